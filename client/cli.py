@@ -1,0 +1,126 @@
+"""`retrieval-client`. Heavy imports wait inside the commands, so that `--help` is quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import structs
+from typer import Argument, Exit, Option
+
+from client.commands.flags import DEFAULT_BUNDLE, Place, Wishes
+from retrieval.console import Json, grouped, make_app, print_json, progress_bar, run_app, say
+from retrieval.errors import QueryError
+
+app = make_app("Get recommendations from a bundle, in process or from a Triton server.")
+
+
+@app.command()
+@grouped
+def query(
+    *,
+    user: Annotated[str | None, Option(metavar="ID", help="A user from the log.")] = None,
+    history: Annotated[
+        list[str] | None,
+        Option(metavar="ID[@TIME],…", help="Items, oldest first. They follow the user's own."),
+    ] = None,
+    wishes: Wishes,
+    place: Place,
+    as_json: Json = False,
+) -> None:
+    """Recommend items for a user, a history or both, and show the interests behind them."""
+    from client.commands.display import show_answer
+
+    if user is None and history is None:
+        raise QueryError("Say whom to recommend for: --user ID, --history ID,ID, or both.")
+    asked = wishes.query(user, history)
+    engine = place.open()
+    answer = engine.answer(asked)
+    print_json(answer) if as_json else show_answer(answer, engine.where)
+
+
+@app.command()
+@grouped
+def batch(
+    *,
+    out: Annotated[Path, Option(help="The CSV file to write: user, item, rank, score, interest.")],
+    users: Annotated[
+        Path | None, Option(help="A file of user ids, one on each line.", show_default="all")
+    ] = None,
+    wishes: Wishes,
+    place: Place,
+) -> None:
+    """Recommend items for every user."""
+    from client.commands.batch import read_users, write_recommendations
+
+    template, engine = wishes.query(), place.open()
+    ids = engine.users() if users is None else read_users(users)
+    if ids is None:
+        raise QueryError("A server does not list its users. Add --users FILE, or --bundle.")
+    with progress_bar() as bar:
+        answers = engine.answers(structs.replace(template, user=user) for user in ids)
+        unknown = write_recommendations(bar.track(answers, len(ids), description="Recommending"), out)
+    fallbacks = f", of whom {unknown:,} are unknown and got the popular items" if unknown else ""
+    say(f"Wrote {out} for {len(ids):,} users{fallbacks} ({engine.where})")
+
+
+@app.command()
+def similar(
+    item: Annotated[str, Argument(metavar="ITEM", help="An item's id.")],
+    k: Annotated[int, Option("-k", help="How many items.")] = 10,
+    bundle: Annotated[Path, Option(metavar="DIR", help="The bundle to read.")] = DEFAULT_BUNDLE,
+    as_json: Json = False,
+) -> None:
+    """Find the items nearest to one item."""
+    from client.commands.display import show_items
+    from retrieval import Recommender
+
+    items = Recommender.load(bundle, device="cpu").similar(item, k=k)
+    print_json({"items": items}) if as_json else show_items(items)
+
+
+@app.command()
+@grouped
+def bench(
+    *,
+    queries: Annotated[int, Option(min=10, help="How many to time, after a warm-up.")] = 1000,
+    concurrency: Annotated[
+        list[int] | None,
+        Option(min=1, max=256, help="Callers at once. May be repeated.", show_default="1, 4, 16"),
+    ] = None,
+    wishes: Wishes,
+    place: Place,
+    as_json: Json = False,
+) -> None:
+    """Time each step of a query, and measure throughput. With --bundle and --triton, on all three paths."""
+    from client.commands.bench import measure, sample_queries, show_bench
+
+    template, engines = wishes.query(), {path: place.open(path) for path in place.paths}
+    engine = engines[place.paths[-1]]
+    result = measure(engines, sample_queries(engine, template), queries, concurrency or [1, 4, 16])
+    print_json(result) if as_json else show_bench(result)
+
+
+@app.command()
+@grouped
+def doctor(place: Place, as_json: Json = False) -> None:
+    """Check the installation, the bundle and the server, and that each path answers alike."""
+    from client.commands.doctor import examine
+
+    findings = list(examine(place))
+    if as_json:
+        print_json({"findings": findings})
+    else:
+        for finding in findings:
+            say(
+                f"{'ok' if finding.ok else 'FAILED':<8}{finding.check:<12}{finding.detail}",
+                style=None if finding.ok else "red",
+            )
+    if not all(finding.ok for finding in findings):
+        raise Exit(1)
+
+
+def main() -> None:
+    run_app(app)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,142 @@
+"""Latency at batch size 1, as in the MIP paper's appendix A.3, and throughput under load."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle, islice
+from time import perf_counter
+
+import numpy as np
+from msgspec import Struct, structs
+
+from client.commands.flags import Engine
+from retrieval.console import print_table, say
+from retrieval.query import Query
+
+_WARM_UP = 50
+_ROUNDS = 10
+_DISTINCT = 1000
+WARD = "scikit-learn's Ward alone, 50 × 32"
+
+
+class Latency(Struct, frozen=True):
+    """In milliseconds."""
+
+    p50: float
+    p95: float
+    p99: float
+    mean: float
+    std: float
+
+
+class Load(Struct, frozen=True):
+    concurrency: int
+    per_second: float
+    p99: float
+
+
+class PathFigures(Struct, frozen=True):
+    """`steps` is empty for the ensemble, whose steps a client cannot see."""
+
+    steps: dict[str, Latency]
+    whole: Latency
+    load: list[Load]
+
+
+class Bench(Struct, frozen=True):
+    queries: int
+    paths: dict[str, PathFigures]
+    scikit_learn_ward: Latency
+
+
+def sample_queries(engine: Engine, template: Query) -> list[Query]:
+    """Real users where their ids are at hand. Otherwise, histories drawn from the popular items."""
+    draw, users = random.Random(0), engine.users()
+    if users is not None:
+        return [
+            structs.replace(template, user=user) for user in draw.sample(users, min(len(users), _DISTINCT))
+        ]
+    popular = [item.item for item in engine.answer(Query(k=1000)).items]
+    return [structs.replace(template, history=draw.choices(popular, k=50)) for _ in range(_DISTINCT)]
+
+
+def measure(
+    engines: dict[str, Engine], queries: Sequence[Query], count: int, concurrencies: Sequence[int]
+) -> Bench:
+    """The paths and the reference take turns, so that a busy spell on the machine slows them alike."""
+    from sklearn.cluster import AgglomerativeClustering
+
+    points = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
+    timed: dict[str, Callable[[Query, Callable[[str], None]], object]] = {
+        n: e.answer for n, e in engines.items()
+    }
+    timed[WARD] = lambda query, done: AgglomerativeClustering(n_clusters=5).fit(points)
+    seconds: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in timed}
+    chosen = list(islice(cycle(queries), count))
+    for work in timed.values():
+        for query in islice(cycle(queries), _WARM_UP):
+            work(query, lambda step: None)
+    for turn in range(_ROUNDS):
+        for name, work in timed.items():
+            for query in chosen[turn::_ROUNDS]:
+                _time_one(work, query, seconds[name])
+    paths = {}
+    for name, engine in engines.items():
+        steps = {step: latency(values) for step, values in seconds[name].items()}
+        whole = steps.pop("whole")
+        paths[name] = PathFigures(
+            steps, whole, [under_load(engine, chosen, level) for level in concurrencies]
+        )
+    return Bench(count, paths, latency(seconds[WARD]["whole"]))
+
+
+def under_load(engine: Engine, queries: Sequence[Query], concurrency: int) -> Load:
+    seconds: dict[str, list[float]] = {"whole": []}
+
+    def work(share: Sequence[Query]) -> None:
+        for query in share:
+            _time_one(lambda query, done: engine.answer(query), query, seconds)
+
+    with ThreadPoolExecutor(concurrency) as pool:
+        start = perf_counter()
+        list(pool.map(work, [queries[n::concurrency] for n in range(concurrency)]))
+        return Load(concurrency, len(queries) / (perf_counter() - start), latency(seconds["whole"]).p99)
+
+
+def latency(seconds: Sequence[float]) -> Latency:
+    values = np.array(seconds) * 1000
+    return Latency(*np.percentile(values, [50, 95, 99]).tolist(), float(values.mean()), float(values.std()))
+
+
+def show_bench(bench: Bench) -> None:
+    rows = []
+    for name, path in bench.paths.items():
+        rows += [
+            (f"{name}: whole query", path.whole),
+            *((f"  {step}", own) for step, own in path.steps.items()),
+        ]
+    rows.append((WARD, bench.scikit_learn_ward))
+    say(f"Milliseconds at batch size 1, over {bench.queries:,} queries", style="bold")
+    print_table(
+        ["", *Latency.__struct_fields__], ([n, *(f"{v:.3f}" for v in structs.astuple(t))] for n, t in rows)
+    )
+    say()
+    say("Under load", style="bold")
+    loads = ((name, load) for name, path in bench.paths.items() for load in path.load)
+    print_table(
+        ["", "concurrency", "queries/s", "p99 ms"],
+        ([name, str(load.concurrency), f"{load.per_second:,.0f}", f"{load.p99:.2f}"] for name, load in loads),
+    )
+
+
+def _time_one(
+    work: Callable[[Query, Callable[[str], None]], object], query: Query, seconds: dict[str, list[float]]
+) -> None:
+    marks: list[tuple[str, float]] = []
+    last = start = perf_counter()
+    work(query, lambda step: marks.append((step, perf_counter())))
+    seconds["whole"].append(perf_counter() - start)
+    for step, moment in marks:
+        seconds[step].append(moment - last)
+        last = moment

@@ -1,0 +1,86 @@
+"""Checking an installation, a bundle and a server."""
+
+import platform
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+
+from msgspec import Struct
+
+from client.commands.flags import Place
+from retrieval.answer import Answer
+from retrieval.errors import PolyrecError, ServerError
+from retrieval.query import Query
+
+
+class Finding(Struct, frozen=True):
+    check: str
+    ok: bool
+    detail: str
+
+
+def examine(place: Place) -> Iterator[Finding]:
+    yield _finding("install", _install)
+    ready = {}
+    if (folder := place.folder) is not None:
+        ready["bundle"] = _finding("bundle", lambda: _bundle(folder))
+    if place.triton is not None:
+        ready["server"] = _finding("server", lambda: _server(place))
+    yield from ready.values()
+    if all(finding.ok for finding in ready.values()):
+        answers: list[Answer] = []
+        for path in place.paths:
+            yield _finding(path, partial(_query, place, path, answers))
+
+
+def _finding(check: str, look: Callable[[], str]) -> Finding:
+    try:
+        return Finding(check, True, look())
+    except PolyrecError as error:
+        return Finding(check, False, str(error))
+
+
+def _install() -> str:
+    import onnxruntime
+
+    from retrieval.networks import gpu_present
+
+    gpu = "a GPU is present" if gpu_present() else "no GPU"
+    return f"polyrec {version('polyrec')}, Python {platform.python_version()}, ONNX Runtime {onnxruntime.__version__}, {gpu}"
+
+
+def _bundle(folder: Path) -> str:
+    from retrieval.storage.bundle import Bundle
+
+    bundle = Bundle.load(folder)
+    search = "exact search" if bundle.index.ef is None else f"hnswlib at ef {bundle.index.ef}"
+    return (
+        f"{bundle.id}: {bundle.spec.model} ({bundle.spec.preset}), {len(bundle.catalogue):,} items, "
+        f"{len(bundle.histories):,} users, {search}; every checksum matches"
+    )
+
+
+def _server(place: Place) -> str:
+    server = place.server()
+    held = server.bundle_id(server.endpoint.deadline())
+    with server.endpoint.explaining():
+        release = server.triton.get_server_metadata(client_timeout=place.timeout).version
+    return f"Triton {release} at {place.triton} holds bundle {held}"
+
+
+def _query(place: Place, path: str, earlier: list[Answer]) -> str:
+    """Ask for a history of popular items, and compare with the paths that were asked before."""
+    engine = place.open(path)
+    popular = engine.answer(Query(k=5))
+    answer = engine.answer(Query(history=[item.item for item in popular.items], k=10, include_seen=True))
+    earlier.append(answer)
+    if answer.bundle != earlier[0].bundle:
+        raise ServerError(
+            f"The server holds bundle {answer.bundle}, not {earlier[0].bundle}. Serve this one."
+        )
+    if {item.item for item in answer.items} != {item.item for item in earlier[0].items}:
+        raise ServerError("The answer differs from the one in process. Export again, with this release.")
+    return f"answered with {len(answer.items)} items ({engine.where})" + (
+        ", the same ones" * (len(earlier) > 1)
+    )

@@ -1,0 +1,133 @@
+"""Flags that several commands share: where a query runs, and its options."""
+
+import csv
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Protocol
+
+from typer import Option
+
+from retrieval.answer import Answer
+from retrieval.errors import QueryError, ServerError
+from retrieval.query import Clustering, Device, Order, Query, Weighting, make_query
+
+if TYPE_CHECKING:
+    from client.paths import Ensemble
+
+DEFAULT_BUNDLE = Path("artifacts/bundle")
+IN_PROCESS, ENSEMBLE, STEPS = "in process", "ensemble", "steps"
+
+
+class Engine(Protocol):
+    """Any of the three paths."""
+
+    @property
+    def where(self) -> str:
+        """For people to read."""
+
+    def users(self) -> list[str] | None:
+        """Every user's id, where the bundle is at hand."""
+
+    def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer: ...
+
+    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]: ...
+
+
+def _place(summary: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=summary, rich_help_panel="Where the query runs", **more)
+
+
+def _option(summary: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=summary, rich_help_panel="Query options", **more)
+
+
+@dataclass(frozen=True)
+class Place:
+    bundle: Annotated[
+        Path | None,
+        _place(
+            "With --triton, only the networks run in the server.",
+            metavar="DIR",
+            show_default=str(DEFAULT_BUNDLE),
+        ),
+    ] = None
+    triton: Annotated[str | None, _place("A Triton server's gRPC address.", metavar="HOST:PORT")] = None
+    device: Annotated[Device, _place("For the networks, in process.")] = "auto"
+    timeout: Annotated[float, _place("The server's deadline.", metavar="SECONDS")] = 5.0
+    tls: Annotated[bool, _place("Connect with TLS, trusting the system's roots.", "--tls")] = False
+    tls_ca: Annotated[Path | None, _place("Connect with TLS, trusting this PEM file.", metavar="FILE")] = None
+
+    def __post_init__(self) -> None:
+        if self.triton is None and (self.tls or self.tls_ca):
+            raise ServerError("TLS is for a server. Add --triton HOST:PORT.")
+
+    @property
+    def folder(self) -> Path | None:
+        """The bundle to read here, if any."""
+        return self.bundle or (DEFAULT_BUNDLE if self.triton is None else None)
+
+    @property
+    def paths(self) -> list[str]:
+        """Every path that these flags allow. The last is the one that they choose."""
+        if self.triton is None:
+            return [IN_PROCESS]
+        return [ENSEMBLE] if self.bundle is None else [IN_PROCESS, ENSEMBLE, STEPS]
+
+    def open(self, path: str | None = None) -> Engine:
+        path = path or self.paths[-1]
+        if path == IN_PROCESS:
+            from retrieval.recommender import open_pipeline
+
+            return open_pipeline(self.bundle or DEFAULT_BUNDLE, self.device)
+        from client.paths import Steps
+
+        return self.server() if path == ENSEMBLE else Steps(self.server(), self.bundle or DEFAULT_BUNDLE)
+
+    def server(self) -> "Ensemble":
+        from client.connection import Endpoint, Tls
+        from client.paths import Ensemble
+
+        tls = Tls(self.tls_ca) if self.tls or self.tls_ca else None
+        return Ensemble(Endpoint(self.triton or "", self.timeout, tls))
+
+
+@dataclass(frozen=True)
+class Wishes:
+    k: Annotated[int, Option("-k", help="How many items, up to 10,000.")] = 50
+    interests: Annotated[
+        int | None, _option("How many interests to look for.", show_default="as trained")
+    ] = None
+    clustering: Annotated[Clustering, _option("How events are grouped into interests.")] = "ward"
+    weights: Annotated[Weighting, _option("How interests are weighted.")] = "learned"
+    order: Annotated[
+        Order | None,
+        _option("Split a `budget` by weight, or rank by overall `score`.", show_default="the model's"),
+    ] = None
+    exclude: Annotated[list[str] | None, _option("Never these items.", metavar="ID,…")] = None
+    allow: Annotated[list[str] | None, _option("Only these items.", metavar="ID,…")] = None
+    include_seen: Annotated[bool, _option("Let the user's own items in.", "--include-seen")] = False
+
+    def query(self, user: str | None = None, history: list[str] | None = None) -> Query:
+        lists = {
+            "exclude": split_list(self.exclude),
+            "allow": None if self.allow is None else split_list(self.allow),
+        }
+        events = [_event(text) for text in split_list(history)]
+        return make_query(user, events, **(vars(self) | lists))
+
+
+def split_list(texts: list[str] | None) -> list[str]:
+    """Values between commas, as in a CSV file, so that quotes protect an id with a comma in it."""
+    lines = [line for text in texts or [] for line in text.splitlines()]
+    try:
+        return [
+            cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()
+        ]
+    except csv.Error as error:
+        raise QueryError(f"Bad query: a list of ids cannot be read: {error}.") from None
+
+
+def _event(text: str) -> str | tuple[str, str | None]:
+    item, at, time = text.rpartition("@")
+    return (item, time or None) if at else text

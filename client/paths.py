@@ -1,0 +1,111 @@
+"""The two ways to use a server: its ensemble, or only its networks."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import numpy as np
+from tritonclient.grpc import InferenceServerClient, InferInput
+
+from client.connection import Endpoint, infer_inputs, time_left
+from retrieval.answer import Answer
+from retrieval.errors import ServerError
+from retrieval.networks import OUTPUTS, Network, Tensors
+from retrieval.query import Query
+from retrieval.wire import ANSWER, ENSEMBLE, QUERY, batched, step_model
+
+if TYPE_CHECKING:
+    from retrieval.pipeline import Pipeline
+
+_ANSWER = msgspec.json.Decoder(Answer)
+
+
+def pack(queries: Sequence[Query]) -> list[InferInput]:
+    return infer_inputs({QUERY: np.array([[msgspec.json.encode(query)] for query in queries], object)})
+
+
+def unpack(result: Any) -> list[Answer]:
+    return [_ANSWER.decode(text) for text in result.as_numpy(ANSWER)[:, 0]]
+
+
+class Ensemble:
+    """Every step runs in the server, in one round trip."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+        self.triton = InferenceServerClient(**endpoint.arguments())
+        self.where = f"in Triton at {endpoint.address}"
+
+    def users(self) -> None:
+        return None
+
+    def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
+        return self._ask([query])[0]
+
+    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]:
+        for batch in batched(queries):
+            yield from self._ask(batch)
+
+    def bundle_id(self, deadline: float) -> str:
+        with self.endpoint.explaining():
+            config = self.triton.get_model_config(ENSEMBLE, client_timeout=time_left(deadline)).config
+        return config.parameters["bundle"].string_value
+
+    def _ask(self, queries: Sequence[Query]) -> list[Answer]:
+        with self.endpoint.explaining():
+            return unpack(self.triton.infer(ENSEMBLE, pack(queries), client_timeout=self.endpoint.timeout))
+
+
+class Steps:
+    """The two networks run in the server. Lookup, clustering and retrieval run here."""
+
+    def __init__(self, ensemble: Ensemble, folder: Path) -> None:
+        from retrieval.storage.bundle import Bundle
+
+        self._ensemble, self._folder = ensemble, folder
+        self.bundle = Bundle.load(folder)
+        self.where = f"networks {ensemble.where}"
+
+    def users(self) -> list[str]:
+        return self.bundle.histories.users.take()
+
+    def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
+        return self._pipeline().answer(query, done)
+
+    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]:
+        for batch in batched(queries):
+            yield from self._pipeline().answers(batch)
+
+    def infer(self, network: Network, tensors: Tensors, deadline: float) -> Tensors:
+        ensemble, endpoint = self._ensemble, self._ensemble.endpoint
+        inputs = infer_inputs({name: tensors[name] for name in self.bundle.spec.inputs(network)})
+        try:
+            with endpoint.explaining():
+                model = step_model(network, self.bundle.id)
+                result = ensemble.triton.infer(model, inputs, client_timeout=time_left(deadline))
+        except ServerError:
+            if (held := ensemble.bundle_id(deadline)) != self.bundle.id:
+                raise ServerError(
+                    f"Triton at {endpoint.address} holds bundle {held}, and {self._folder} is {self.bundle.id}. "
+                    "Use the server's bundle, or none."
+                ) from None
+            raise
+        return {name: result.as_numpy(name) for name in OUTPUTS[network]}
+
+    def _pipeline(self) -> "Pipeline":
+        from retrieval.pipeline import Pipeline
+
+        return Pipeline(self.bundle, _TritonNetworks(self, self._ensemble.endpoint.deadline()))
+
+
+class _TritonNetworks:
+    """Both calls of a query share one deadline."""
+
+    device = "triton"
+
+    def __init__(self, steps: Steps, deadline: float) -> None:
+        self._steps, self._deadline = steps, deadline
+
+    def run(self, network: Network, tensors: Tensors) -> Tensors:
+        return self._steps.infer(network, tensors, self._deadline)

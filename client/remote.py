@@ -1,0 +1,92 @@
+"""`Recommender`'s `recommend`, over gRPC."""
+
+import asyncio
+from os import PathLike
+from pathlib import Path
+from typing import Self, Unpack
+
+from tritonclient.grpc import aio
+
+from client.connection import Endpoint, Tls
+from client.paths import Ensemble, Steps, pack, unpack
+from retrieval.answer import Answer
+from retrieval.query import History, Options, make_query
+from retrieval.wire import ENSEMBLE
+
+
+class Client:
+    """Queries a Triton server. Threads can share it.
+
+    With a `bundle`, only the two networks run in the server, which must hold the same one.
+    `timeout` is each query's deadline, in seconds.
+    """
+
+    def __init__(
+        self,
+        address: str = "localhost:8001",
+        *,
+        bundle: str | PathLike[str] | None = None,
+        timeout: float = 5.0,
+        tls: Tls | None = None,
+    ) -> None:
+        self._ensemble = Ensemble(Endpoint(address, timeout, tls))
+        self._path = self._ensemble if bundle is None else Steps(self._ensemble, Path(bundle))
+
+    def recommend(
+        self, user: str | int | None = None, history: History = (), *, k: int = 50, **options: Unpack[Options]
+    ) -> Answer:
+        """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
+        return self._path.answer(make_query(user, history, k=k, **options))
+
+    def close(self) -> None:
+        self._ensemble.triton.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient:
+    """`Client` for asyncio. Use it from one event loop."""
+
+    def __init__(
+        self,
+        address: str = "localhost:8001",
+        *,
+        bundle: str | PathLike[str] | None = None,
+        timeout: float = 5.0,
+        tls: Tls | None = None,
+    ) -> None:
+        self._endpoint = Endpoint(address, timeout, tls)
+        self._arguments = self._endpoint.arguments()
+        self._triton: aio.InferenceServerClient | None = None
+        # The steps that run here would hold up the loop, so that whole path goes to a thread.
+        self._steps = None if bundle is None else Client(address, bundle=bundle, timeout=timeout, tls=tls)
+
+    async def recommend(
+        self, user: str | int | None = None, history: History = (), *, k: int = 50, **options: Unpack[Options]
+    ) -> Answer:
+        """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
+        if self._steps is not None:
+            return await asyncio.to_thread(self._steps.recommend, user, history, k=k, **options)
+        inputs = pack([make_query(user, history, k=k, **options)])
+        if self._triton is None:  # A channel belongs to the loop that it was made in.
+            self._triton = aio.InferenceServerClient(**self._arguments)
+        with self._endpoint.explaining():
+            return unpack(await self._triton.infer(ENSEMBLE, inputs, client_timeout=self._endpoint.timeout))[
+                0
+            ]
+
+    async def close(self) -> None:
+        if self._triton is not None:
+            await self._triton.close()
+        if self._steps is not None:
+            self._steps.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

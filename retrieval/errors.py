@@ -1,0 +1,25 @@
+"""Errors that a user can cause. Each message names the cause and the way out, on one line."""
+
+
+class PolyrecError(Exception):
+    """The base of every error that Polyrec raises on purpose."""
+
+
+class DataError(PolyrecError):
+    """A log, an items file or a setting cannot be used."""
+
+
+class QueryError(PolyrecError):
+    """A query is malformed or past a limit."""
+
+
+class ArtifactError(PolyrecError):
+    """A run or a bundle is missing, damaged or from a newer release, or cannot be written."""
+
+
+class DeviceError(PolyrecError):
+    """The device that was asked for is not available."""
+
+
+class ServerError(PolyrecError):
+    """A Triton server cannot be started or reached, is too slow, or holds another bundle."""

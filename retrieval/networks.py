@@ -1,0 +1,74 @@
+"""The two networks, behind one protocol that PyTorch, ONNX Runtime and Triton each implement."""
+
+from pathlib import Path
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+from retrieval.errors import DeviceError
+from retrieval.query import Device
+
+Tensors: TypeAlias = dict[str, np.ndarray]
+Network = Literal["encoder", "weights"]
+
+OUTPUTS: dict[Network, list[str]] = {"encoder": ["contexts"], "weights": ["interests", "weights", "offsets"]}
+
+
+class Networks(Protocol):
+    @property
+    def device(self) -> str:
+        """Where the networks really run, for people to read."""
+
+    def run(self, network: Network, tensors: Tensors) -> Tensors:
+        """The network's `OUTPUTS`. It takes the inputs that it needs from `tensors`, by name."""
+
+
+class OnnxNetworks:
+    def __init__(self, folder: Path, device: Device = "auto") -> None:
+        self._sessions = {name: open_session(folder / f"{name}.onnx", device) for name in OUTPUTS}
+        self._inputs = {
+            name: [i.name for i in session.get_inputs()] for name, session in self._sessions.items()
+        }
+        self.device = session_device(self._sessions["encoder"])
+
+    def run(self, network: Network, tensors: Tensors) -> Tensors:
+        feed = {name: tensors[name] for name in self._inputs[network]}
+        return dict(zip(OUTPUTS[network], self._sessions[network].run(OUTPUTS[network], feed), strict=True))
+
+
+def open_session(graph: Path, device: Device, threads: int = 1) -> Any:
+    """An ONNX Runtime session. One thread suits a query: these graphs are too small to gain from more."""
+    import onnxruntime
+
+    if device not in ("auto", "cpu", "cuda"):
+        raise DeviceError(f"Unknown device {device!r}. Choose auto, cpu or cuda.")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    providers: list[Any] = ["CPUExecutionProvider"]
+    if device != "cpu" and "CUDAExecutionProvider" in onnxruntime.get_available_providers() and gpu_present():
+        onnxruntime.preload_dlls()  # Finds the CUDA libraries that were installed as Python packages.
+        # TF32 would move scores by more than the tolerance that export has checked.
+        providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
+    session = onnxruntime.InferenceSession(str(graph), options, providers=providers)
+    if device == "cuda" and session_device(session) != "cuda":
+        raise DeviceError(
+            "CUDA was asked for, but ONNX Runtime cannot use a GPU here. Use device cpu or auto."
+        )
+    return session
+
+
+def session_device(session: Any) -> str:
+    # ONNX Runtime lists CUDA as available without a GPU, and drops to the CPU when it fails to load.
+    return "cuda" if "CUDAExecutionProvider" in session.get_providers() else "cpu"
+
+
+def gpu_present() -> bool:
+    """Whether NVIDIA's driver is installed and sees a GPU."""
+    import ctypes
+
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0

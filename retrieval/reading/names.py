@@ -1,0 +1,91 @@
+"""What columns are usually called, and choosing one by its name."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+
+from retrieval.errors import DataError
+
+
+@dataclass(frozen=True)
+class Role:
+    """`tiers` holds plain names, likeliest first. Two columns of one tier cannot be told apart."""
+
+    name: str
+    tiers: tuple[frozenset[str], ...]
+    endings: tuple[str, ...] = ()
+
+    @property
+    def flag(self) -> str:
+        return f"--{self.name}-column"
+
+    def matches(self, columns: Sequence[str]) -> list[str]:
+        """The columns in the likeliest tier that has any."""
+        for tier in self.tiers:
+            if found := [column for column in columns if plain(column) in tier]:
+                return found
+        return [column for column in columns if plain(column).endswith(self.endings)]
+
+
+def _names(stems: str, suffixes: str = "") -> frozenset[str]:
+    return frozenset(map("".join, product(stems.split(), suffixes.split() or [""])))
+
+
+_USERS = (
+    "user customer cust client member visitor household reviewer reader buyer shopper account person player"
+)
+_ITEMS = "item product movie film article news book song track video sku stock content game business"
+_KEYS = "id key no number code idx uuid"
+
+USER = Role(
+    "user",
+    (_names(_USERS, _KEYS) | {"uid"}, _names(_USERS), _names(_USERS, "name"), _names("session sessionid")),
+    ("userid", "customerid", "visitorid"),
+)
+ITEM = Role(
+    "item",
+    (_names(_ITEMS, _KEYS) | {"iid", "parentasin"}, _names(_ITEMS.replace("stock ", "") + " asin isbn")),
+    ("itemid", "productid", "articleid"),
+)
+TIME = Role("time", (_names("timestamp ts datetime eventtime unixtime unixreviewtime"), _names("time date")))
+TITLE = Role(
+    "title",
+    (_names("title headline") | _names(_ITEMS, "title name"), _names("name"), _names("description")),
+)
+TOPIC = Role("topic", (_names("topic category genre genres section"), _names("department categories")))
+SUBTOPIC = Role("subtopic", (_names("subtopic subcategory subgenre subsection"),))
+
+_KNOWN = frozenset({"id"}).union(*(tier for role in (USER, ITEM, TIME, TITLE, TOPIC) for tier in role.tiers))
+
+
+def plain(name: str) -> str:
+    """`Customer ID` and RecBole's `customer_id:token` are both `customerid`."""
+    return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
+
+
+def is_known(name: str) -> bool:
+    return plain(name) in _KNOWN
+
+
+def named(columns: Sequence[str], given: str, flag: str) -> str:
+    """The column that a flag gives by name or by number."""
+    alike = [column for column in columns if plain(column) == plain(given)]
+    if given in columns or len(alike) == 1:
+        return given if given in columns else alike[0]
+    if given.isdecimal() and 1 <= int(given) <= len(columns):
+        return columns[int(given) - 1]
+    raise DataError(
+        f"{flag} {given} names no one column. Give a number from 1, or one of: {listed(columns)}."
+    )
+
+
+def choose(role: Role, columns: Sequence[str]) -> str | None:
+    found = role.matches(columns)
+    if len(found) > 1:
+        raise DataError(f"Any of {listed(found)} could be the {role.name} column. Choose with {role.flag}.")
+    return found[0] if found else None
+
+
+def listed(columns: Sequence[str]) -> str:
+    return ", ".join(f"{column:.40}" for column in columns[:20]) + (", …" if len(columns) > 20 else "")

@@ -1,0 +1,56 @@
+"""Serving a bundle in process."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Self, Unpack
+
+import numpy as np
+
+from retrieval.answer import Answer, Recommendation
+from retrieval.errors import QueryError
+from retrieval.index import top_k
+from retrieval.networks import OnnxNetworks
+from retrieval.pipeline import Pipeline
+from retrieval.query import Device, History, Options, make_query
+from retrieval.steps.clustering import directions
+from retrieval.steps.describe import recommendations
+from retrieval.storage.bundle import Bundle
+
+
+class Recommender:
+    """Answers queries from a bundle, on ONNX Runtime. Make one with `load`; threads can share it."""
+
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+
+    @classmethod
+    def load(cls, bundle: str | PathLike[str] = "artifacts/bundle", *, device: Device = "auto") -> Self:
+        """Verify and open a bundle. `auto` uses CUDA where it works, and the CPU elsewhere."""
+        return cls(open_pipeline(Path(bundle), device))
+
+    @property
+    def device(self) -> str:
+        """Where the networks run: `cpu` or `cuda`."""
+        return self._pipeline.networks.device
+
+    def recommend(
+        self, user: str | int | None = None, history: History = (), *, k: int = 50, **options: Unpack[Options]
+    ) -> Answer:
+        """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
+        return self._pipeline.answer(make_query(user, history, k=k, **options))
+
+    def similar(self, item: str | int, *, k: int = 10) -> list[Recommendation]:
+        """The k items nearest to this one, scored by the cosine of their vectors."""
+        (item,) = make_query(exclude=[item], k=k).exclude
+        bundle = self._pipeline.bundle
+        row = bundle.catalogue.ids.find([item])[0]
+        if row < 0:
+            raise QueryError(f"Item {item!r:.60} is not in the catalogue. Give an id from the log.")
+        units = directions(bundle.index.vectors, bundle.spec.dim)
+        others = np.arange(len(units)) != row
+        rows, scores = top_k((units @ units[row])[None], others, min(int(k), len(units) - 1))
+        return recommendations(bundle.catalogue, rows[0], scores[0], np.zeros_like(rows[0]))
+
+
+def open_pipeline(folder: Path, device: Device = "auto") -> Pipeline:
+    return Pipeline(Bundle.load(folder), OnnxNetworks(folder, device))

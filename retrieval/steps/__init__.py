@@ -1,0 +1,1 @@
+"""The Python steps of a query: lookup, clustering and retrieval."""

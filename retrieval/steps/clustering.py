@@ -1,0 +1,61 @@
+"""The clustering step: which event belongs to which interest."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from retrieval.networks import Tensors
+from retrieval.query import Clustering, Query
+from retrieval.steps.ward import renumber, ward_batch
+from retrieval.storage.bundle import Spec
+
+
+def cluster(spec: Spec, queries: Sequence[Query], tensors: Tensors) -> Tensors:
+    """`membership` `[batch, interests, window]`: 1 where an event is in an interest. Spare rows are 0."""
+    if spec.masked:
+        labels = tensors["groups"]
+    else:
+        points = tensors["contexts" if spec.cluster_on == "contexts" else "vectors"]
+        labels = label_events(spec, queries, points, tensors["valid"])
+    return {"membership": membership(labels, spec.interests)}
+
+
+def membership(labels: np.ndarray, at_least: int) -> np.ndarray:
+    # A floor on the rows gives ordinary queries one shape, which lets Triton batch them.
+    rows = np.arange(max(at_least, labels.max() + 1))
+    return (labels[:, None, :] == rows[:, None]).astype(np.float32)
+
+
+def label_events(spec: Spec, queries: Sequence[Query], points: np.ndarray, valid: np.ndarray) -> np.ndarray:
+    """Labels `[batch, window]`, -1 for padding, by each query's method and count."""
+    points = directions(points, spec.dim)
+    counts = np.array([query.interests or spec.interests for query in queries])
+    labels = ward_batch(points, np.array(valid), counts)
+    for row, query in enumerate(queries):
+        # With no more distinct points than interests, each is its own, as Ward has them already.
+        if query.clustering != "ward" and len(np.unique(points[row, valid[row]], axis=0)) > counts[row]:
+            labels[row, valid[row]] = _scikit_labels(query.clustering, points[row, valid[row]], counts[row])
+    return labels
+
+
+def directions(points: np.ndarray, dim: int) -> np.ndarray:
+    """The first `dim` columns at unit length, so that clusters follow taste and not popularity."""
+    points = points[..., :dim]
+    return points / np.sqrt(np.einsum("...d,...d->...", points, points) + np.float32(1e-12))[..., None]
+
+
+def _scikit_labels(method: Clustering, points: np.ndarray, count: int) -> np.ndarray:
+    from sklearn.cluster import DBSCAN, Birch, KMeans, SpectralClustering
+    from sklearn.exceptions import ConvergenceWarning
+
+    estimators = {
+        "kmeans": KMeans(count, n_init=1, random_state=0),
+        "spectral": SpectralClustering(count, assign_labels="cluster_qr", random_state=0),
+        "birch": Birch(n_clusters=count, threshold=0.25),
+        # Events within a cosine of 0.5 are neighbours. None is noise: a lone event is an interest too.
+        "dbscan": DBSCAN(eps=1.0, min_samples=1),
+    }
+    # Finding fewer clusters than were asked for is ordinary here.
+    warnings.filterwarnings("ignore", "Number of (subclusters|distinct clusters)", ConvergenceWarning)
+    return renumber(estimators[method].fit_predict(points).astype(np.int64))

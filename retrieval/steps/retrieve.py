@@ -1,0 +1,82 @@
+"""The retrieve step: from interests to min(k, eligible) distinct items."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from retrieval.index import top_k
+from retrieval.networks import Tensors
+from retrieval.steps.budget import fill_budget
+from retrieval.steps.interests import Interests, combine, read_interests
+from retrieval.steps.lookup import Subject
+from retrieval.storage.bundle import Bundle
+
+
+@dataclass(frozen=True, slots=True)
+class Slate:
+    """An answer as catalogue rows, with each one's interest. `interests` is None for the popular items."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    owners: np.ndarray
+    interests: Interests | None
+
+
+def retrieve(bundle: Bundle, subjects: Sequence[Subject], tensors: Tensors) -> list[Slate]:
+    slates = []
+    for row, subject in enumerate(subjects):
+        eligible = _eligible(bundle, subject)
+        if len(subject.items):
+            interests = read_interests(tensors, row, subject.query.weights)
+            slates.append(_personal(bundle, subject, interests, eligible))
+        else:
+            slates.append(_popular(bundle, subject.query.k, eligible))
+    return slates
+
+
+def score_candidates(
+    bundle: Bundle, subject: Subject, tensors: Tensors, row: int, items: np.ndarray
+) -> np.ndarray:
+    """The overall score of each of the given catalogue rows."""
+    if not len(subject.items):
+        return bundle.popularity[items]
+    interests = read_interests(tensors, row, subject.query.weights)
+    return combine(bundle.spec, interests.weights, interests.affinities(bundle.index.vectors[items]))[0]
+
+
+def _eligible(bundle: Bundle, subject: Subject) -> np.ndarray:
+    query, ids = subject.query, bundle.catalogue.ids
+    # The spare last entry absorbs unknown ids, whose row is -1.
+    eligible = np.full(len(ids) + 1, query.allow is None)
+    if query.allow:
+        eligible[ids.find(query.allow)] = True
+    if query.exclude:
+        eligible[ids.find(query.exclude)] = False
+    if not query.include_seen:
+        eligible[subject.items] = False
+    return eligible[:-1]
+
+
+def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: np.ndarray) -> Slate:
+    k = subject.query.k
+    candidates, products = bundle.index.search(interests.vectors, k, eligible)
+    if (subject.query.order or bundle.spec.order) == "budget":
+        owners, places = fill_budget(candidates, interests.weights, k, eligible)
+        return Slate(
+            candidates[owners, places],
+            products[owners, places] + interests.offsets[owners],
+            owners,
+            interests,
+        )
+    rows = np.unique(candidates)
+    affinities = interests.affinities(bundle.index.vectors[rows])
+    overall, owners = combine(bundle.spec, interests.weights, affinities)
+    best = np.argsort(-overall, kind="stable")[:k]
+    return Slate(rows[best], affinities[owners[best], best], owners[best], interests)
+
+
+def _popular(bundle: Bundle, k: int, eligible: np.ndarray) -> Slate:
+    shares = bundle.popularity[None] / np.float32(len(bundle.histories))
+    rows, scores = top_k(shares, eligible, min(k, np.count_nonzero(eligible)))
+    return Slate(rows[0], scores[0], np.zeros(rows.shape[1], np.int64), None)

@@ -1,0 +1,80 @@
+"""A bundle: everything that serving needs, in one folder that never changes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+from msgspec import Struct
+
+from retrieval.index import ItemIndex
+from retrieval.networks import Network
+from retrieval.query import Order
+from retrieval.storage.arrays import load_arrays, save_arrays
+from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.folders import FolderFormat
+from retrieval.storage.histories import Histories
+
+BUNDLE = FolderFormat("bundle", version=1, made_by="retrieval-export")
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    """What the Python steps must know about a model."""
+
+    model: str
+    preset: str
+    window: int
+    """How many of the newest events the encoder reads."""
+    interests: int
+    dim: int
+    """The leading columns of an item vector that describe the item. A bias may follow them."""
+    cluster_on: Literal["items", "contexts"]
+    masked: bool = False
+    """Whether the encoder attends within clusters, which must then be found before it runs."""
+    scoring: Literal["mixture", "max"]
+    """How the interests' scores for one item combine into one."""
+    order: Order
+
+    def inputs(self, network: Network) -> tuple[str, ...]:
+        """The tensors that a network reads, in the order of its arguments."""
+        if network == "weights":
+            return "contexts", "membership", "ages"
+        if self.preset == "paper":
+            return "vectors", "ages", "groups" if self.masked else "valid"
+        return "vectors", "ages", "valid", "summary"
+
+
+class Contents(Struct, frozen=True):
+    """The manifest's account of a bundle. `ef` is None when every search is exact."""
+
+    spec: Spec
+    ef: int | None
+    checks: dict[str, float]
+
+
+@dataclass(frozen=True)
+class Bundle:
+    spec: Spec
+    catalogue: Catalogue
+    histories: Histories
+    popularity: np.ndarray
+    index: ItemIndex
+    id: str = ""
+
+    def save(self, folder: Path, checks: dict[str, float]) -> None:
+        """Write into a folder that already holds the graphs, and seal it."""
+        self.catalogue.save(folder)
+        self.histories.save(folder)
+        save_arrays(folder, "items", vectors=self.index.vectors, popularity=self.popularity)
+        self.index.save(folder)
+        BUNDLE.seal(folder, Contents(self.spec, self.index.ef, checks))
+
+    @classmethod
+    def load(cls, folder: Path, *, searchable: bool = True) -> Self:
+        """Open a bundle. A process that never searches can leave the hnswlib index on disk."""
+        with BUNDLE.reading(folder, Contents) as (identity, contents):
+            vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
+            index = ItemIndex.load(folder, vectors, contents.ef if searchable else None)
+            return cls(
+                contents.spec, Catalogue.load(folder), Histories.load(folder), popularity, index, identity
+            )

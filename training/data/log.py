@@ -1,0 +1,132 @@
+"""From a log's rows to histories. Events pass from DuckDB to arrays, never through Python objects."""
+
+import numpy as np
+
+from retrieval.errors import DataError
+from retrieval.reading.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
+from retrieval.reading.tables import Table, literal, open_table
+from retrieval.reading.times import TimeReading, read_times
+from retrieval.storage.arrays import Ids, Texts
+from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.histories import NO_TIME, Histories
+from training.data.columns import Columns, choose_columns
+from training.data.source import Reading, Source
+from training.data.where import mentioned, passing_rows
+
+# Past this share of unreadable times, it is the format that is wrong and not the rows.
+_MOST_UNREADABLE = 0.02
+
+
+def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
+    """Users and items are numbered in the order of their ids. Events with one time keep the file's order."""
+    flags = [name for name in (source.user_column, source.item_column, source.time_column) if name]
+    with open_table(source.log, source.encoding, flags) as table:
+        columns = choose_columns(table, source)
+        titles = [columns.title] if columns.title else []
+        table.load([columns.user, columns.item, *columns.time, *titles, *mentioned(table, source.where)])
+        times = _judge_rows(table, columns, source)
+        left_out = _left_out(table)
+        users, items = _number(table, "user"), _number(table, "item")
+        events = table.db.execute(
+            f"""SELECT users.number AS owner, items.number AS item, coalesce(time, {NO_TIME}::BIGINT) AS time
+                FROM judged JOIN users ON users.id = "user" JOIN items ON items.id = item
+                WHERE fault ISNULL ORDER BY owner, time, place"""
+        ).fetchnumpy()
+        histories = Histories.of(users, *(np.asarray(events[name]) for name in ("owner", "item", "time")))
+        found = _titles(table) if columns.title else None
+        reading = Reading(
+            users=len(users),
+            items=len(items),
+            events=len(histories.items),
+            rows=len(histories.items) + sum(left_out.values()),
+            left_out=left_out,
+            format=table.form,
+            files=len(table.originals),
+            columns={
+                "user": columns.user,
+                "item": columns.item,
+                "time": " + ".join(columns.time) if times else None,
+                "title": columns.title if found else None,
+            },
+            time_format=times.form if times else None,
+            notes=[f"One malformed line is {table.first_malformed}."] if table.malformed else [],
+        )
+    return Catalogue(items, found or Texts.of([None] * len(items))), histories, reading
+
+
+def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading | None:
+    """Make the table `judged`, in which `fault` says why a row is no event."""
+    user, item = id_expression(table, columns.user), id_expression(table, columns.item)
+    text = f"concat_ws(' ', {', '.join(map(table.key, columns.time))})" if columns.time else "''"
+    text = f"CASE WHEN {text} != '' AND {text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS} THEN {text} END"
+    table.db.execute(f"ALTER TABLE cells ADD COLUMN moment VARCHAR; UPDATE cells SET moment = {text}")
+    times = None
+    if table.value("SELECT count(moment) FROM cells"):
+        times = read_times(table, "moment", columns.time[0], source.time_format)
+    time = times.expression if times else "NULL::BIGINT"
+    if source.where:
+        ready = {columns.user: user, columns.item: item}
+        if times and not times.numeric:
+            ready[columns.time[0]] = f"epoch_ms({time})"
+        passing_rows(table, source.where, ready)
+    faults = {
+        "blank": f"coalesce({table.key(columns.user)}, {table.key(columns.item)}, moment) ISNULL",
+        "repeated header": f'"user" = {literal(columns.user)} AND item = {literal(columns.item)}',
+        "filtered by --where": "place NOT IN (FROM passing)" if source.where else "false",
+        "no user": '"user" ISNULL',
+        "no item": "item ISNULL",
+        "no time": "moment ISNULL" if times else "false",
+        "unreadable time": "time ISNULL" if times else "false",
+    }
+    cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
+    title = table.key(columns.title) if columns.title else "NULL"
+    table.db.execute(
+        f"""CREATE TABLE judged AS SELECT place, "user", item, time, {title} AS title, CASE {cases} END AS fault
+            FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, * FROM cells)"""
+    )
+    unreadable, first, count = table.row(
+        "SELECT count(*), min(place), (SELECT count(*) FROM judged WHERE fault ISNULL) "
+        "FROM judged WHERE fault = 'unreadable time'"
+    )
+    if unreadable > max(1, _MOST_UNREADABLE * count) or (unreadable and not count):
+        example = table.value("SELECT moment FROM cells WHERE rowid = ?", first)
+        raise DataError(
+            f"Column {columns.time[0]} of {table.path} has {unreadable:,} values that are no times, such as "
+            f"{example!r:.40}. Give a pattern with --time-format, or another --time-column (or none)."
+        )
+    table.db.execute("DROP TABLE cells")
+    return times
+
+
+def _left_out(table: Table) -> dict[str, int]:
+    counts = dict(
+        table.db.execute("SELECT fault, count(*) FROM judged GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
+    )
+    counts.pop("blank", None)
+    if not counts.pop(None, 0):
+        reasons = ", ".join(f"{fault}: {count:,}" for fault, count in counts.items()) or "all are blank"
+        raise DataError(f"No row of {table.path} is an event ({reasons}). Check the columns and any --where.")
+    return counts | ({"malformed line": table.malformed} if table.malformed else {})
+
+
+def _number(table: Table, role: str) -> Ids:
+    table.db.execute(
+        f"""CREATE TABLE {role}s AS SELECT id, (row_number() OVER (ORDER BY id) - 1)::INT AS number
+            FROM (SELECT DISTINCT "{role}" AS id FROM judged WHERE fault ISNULL)"""
+    )
+    return Ids.of(table.db.execute(f"SELECT id FROM {role}s ORDER BY number").fetchnumpy()["id"])
+
+
+def _titles(table: Table) -> Texts | None:
+    """Each item's commonest title, unless titles change with every row, as those of reviews do."""
+    table.db.execute(
+        """CREATE TABLE titles AS
+           SELECT item, first(title ORDER BY uses DESC, title) AS title, max(uses) AS agreeing, sum(uses) AS uses
+           FROM (SELECT item, title, count(*) AS uses FROM judged WHERE title NOTNULL GROUP BY ALL) GROUP BY item"""
+    )
+    if not table.value("SELECT 2 * sum(agreeing - 1) >= sum(uses - 1) FROM titles"):
+        return None
+    rows = table.db.execute(
+        "SELECT title FROM items LEFT JOIN titles ON item = id ORDER BY number"
+    ).fetchall()
+    return Texts.of(title for (title,) in rows)

@@ -1,0 +1,53 @@
+"""Where a dataset comes from, and the account of what was read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from msgspec import Struct
+from typer import Argument, Option
+
+
+def _reading(summary: str, metavar: str) -> Any:
+    return Option(help=summary, metavar=metavar, rich_help_panel="Reading the log")
+
+
+@dataclass(frozen=True)
+class Source:
+    """The user's files and flags. A column left as None is chosen from the names or the values."""
+
+    log: Annotated[
+        Path, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines: a file, a folder or a glob.")
+    ]
+    items: Annotated[Path | None, _reading("A table of the items' titles and attributes.", "FILE")] = None
+    item_vectors: Annotated[Path | None, _reading("Each item's features, which stay frozen.", "FILE")] = None
+    user_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
+    item_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
+    time_column: Annotated[str | None, _reading("By name, by number from 1, or `none`.", "COLUMN")] = None
+    time_format: Annotated[
+        str | None,
+        _reading("day-first, month-first, seconds, milliseconds, days, or a strptime pattern.", "FORMAT"),
+    ] = None
+    where: Annotated[str | None, _reading('Keep only these rows, as in "rating >= 4".', "SQL")] = None
+    encoding: Annotated[str, _reading("Of text files.", "NAME")] = "utf-8"
+
+
+class Reading(Struct, kw_only=True):
+    """What `inspect` prints. `rows` is `events` plus everything in `left_out`."""
+
+    users: int
+    items: int
+    events: int
+    rows: int
+    left_out: dict[str, int]
+    format: str
+    files: int
+    columns: dict[str, str | None]
+    time_format: str | None = None
+    first_time: str | None = None
+    last_time: str | None = None
+    median_history: float = 0
+    titles: int = 0
+    attributes: list[str] = []
+    vector_width: int | None = None
+    notes: list[str] = []

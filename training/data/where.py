@@ -1,0 +1,47 @@
+"""`--where`: one SQL condition over a log's own columns."""
+
+import re
+
+import duckdb
+
+from retrieval.errors import DataError
+from retrieval.reading.ids import MISSING_WORDS, NEVER_A_VALUE
+from retrieval.reading.names import listed
+from retrieval.reading.tables import Table, first_line, identifier
+
+_EXAMPLE = """Write one SQL condition, such as "rating >= 4 AND country = 'France'"."""
+
+
+def mentioned(table: Table, where: str | None) -> list[str]:
+    """The columns that the condition may refer to."""
+    return [name for name in table.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", where or "")]
+
+
+def passing_rows(table: Table, where: str, ready: dict[str, str]) -> None:
+    """Make the table `passing`, of the row ids in `cells` that meet the condition.
+
+    `ready` gives SQL for the columns whose type is settled. Any other is a number if all its values are.
+    """
+    typed, hint = ["rowid AS _row"], ""
+    for name in mentioned(table, where):
+        key = table.key(name)
+        numbers, word = table.row(
+            rf"""SELECT avg(is_number::INT), min(text) FILTER (NOT is_number) FROM (
+                     SELECT {key} AS text, try_cast({key} AS DOUBLE) NOTNULL AND NOT regexp_full_match({key}, '0\d+') AS is_number
+                     FROM cells WHERE {key} NOT IN {NEVER_A_VALUE} AND lower({key}) NOT IN {MISSING_WORDS}
+                         AND {key} != ?)""",
+            name,
+        )
+        # NaN is above every number in SQL, and would pass `rating >= 4`.
+        number = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
+        typed.append(f"{ready.get(name, number if numbers == 1 else key)} AS {identifier(name)}")
+        if name not in ready and word and re.search(r"\d", word):
+            hint = f" Column {name} is text, as it holds {word!r:.40}."
+    try:
+        condition = duckdb.SQLExpression(where)
+        table.db.sql(f"SELECT {', '.join(typed)} FROM cells").filter(condition).select("_row").create(
+            "passing"
+        )
+    except duckdb.Error as error:
+        columns = f" The columns are {listed(table.columns)}." if "not found" in str(error) else hint
+        raise DataError(f"Cannot apply --where: {first_line(error)}.{columns} {_EXAMPLE}") from None

@@ -1,0 +1,96 @@
+"""What `retrieval-train` shows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from retrieval.console import print_table, progress_bar, say
+from training.data.source import Reading
+from training.fitting.progress import Outcome, Progress, Watcher
+
+if TYPE_CHECKING:
+    import rich.progress
+
+    from training.evaluation.protocols import Evaluation
+
+
+def show_reading(reading: Reading, *, stderr: bool = False) -> None:
+    columns = ", ".join(f"{role} = {name}" for role, name in reading.columns.items() if name)
+    times = f"{reading.first_time} to {reading.last_time} ({reading.time_format})"
+    lines = {
+        "Read": f"{reading.rows:,} rows"
+        + (f" in {reading.files:,} files" * (reading.files > 1))
+        + f" ({reading.format})",
+        "Columns": columns,
+        "Left out": ", ".join(f"{count:,} ({why})" for why, count in reading.left_out.items()),
+        "Events": f"{reading.events:,}, by {reading.users:,} users, on {reading.items:,} items",
+        "History": f"{reading.median_history:g} different items for the median user",
+        "Times": times if reading.first_time else "none, so events are in the order of the rows",
+        "Titles": f"for {reading.titles:,} items" if reading.titles else "",
+        "Attributes": ", ".join(reading.attributes),
+        "Vectors": f"{reading.vector_width} numbers for each item" if reading.vector_width else "",
+    }
+    for label, text in [*lines.items(), *(("Note", note) for note in reading.notes)]:
+        if text:
+            say(f"{label:<11}{text}", stderr=stderr)
+
+
+def show_outcome(outcome: Outcome, *, stderr: bool = False) -> None:
+    figures = (
+        f"{outcome.metric} {outcome.model:.3f} on validation events (popularity: {outcome.popularity:.3f})"
+    )
+    say(f"{'Fitted':<11}{outcome.steps:,} steps, {figures}", stderr=stderr)
+    if outcome.model <= outcome.popularity:
+        say(
+            "Warning: the model is no better than popularity. The log may be too short, or hold nothing "
+            "personal. Check the columns above.",
+            style="yellow",
+            stderr=True,
+        )
+
+
+def show_evaluation(result: "Evaluation") -> None:
+    held = {
+        "time": f"from {result.cut} on",
+        "user": "at the end of each history",
+        "paper": "each sequence's last 50, ranked against 50 sampled items",
+    }
+    say(f"{'Held out':<11}{result.events:,} events of {result.users:,} users, {held[result.protocol]}")
+    if result.new_users or result.new_item_events:
+        say(
+            f"{'':<11}{result.new_users:,} users are new; {result.new_item_events:,} events are on new items, and are misses"
+        )
+    say()
+    rows = [
+        [name, *(f"{e.value:.3f} ±{max(e.high - e.value, e.value - e.low):.3f}" for e in figures.values())]
+        for name, figures in result.figures.items()
+    ]
+    print_table(["", *result.figures["model"]], rows)
+    say("± is a 95% confidence interval.", style="dim")
+
+
+@contextmanager
+def watching() -> Iterator[Watcher]:
+    with progress_bar() as bar:
+        yield _Bar(bar)
+
+
+class _Bar(Watcher):
+    """A bar in a terminal, and a line for each check in a log file."""
+
+    def __init__(self, bar: "rich.progress.Progress") -> None:
+        self._bar, self._task = bar, bar.add_task("Starting", total=None)
+        self._metric, self._checks = "", 0
+
+    def began(self, device: str, metric: str, step: int) -> None:
+        self._metric = metric
+        say(f"{'Training':<11}on {device}" + (f", resuming from step {step:,}" if step else ""), stderr=True)
+
+    def stepped(self, progress: Progress, loss: float, last_step: int) -> None:
+        figure = f", {self._metric} {progress.checks[-1].validation:.3f}" if progress.checks else ""
+        self._bar.update(
+            self._task, completed=progress.step, total=last_step, description=f"loss {loss:.3f}{figure}"
+        )
+        if self._bar.disable and len(progress.checks) > self._checks:
+            self._checks, check = len(progress.checks), progress.checks[-1]
+            say(f"{'':<11}step {check.step:,}: loss {check.loss:.3f}{figure}", stderr=True)

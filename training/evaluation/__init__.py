@@ -1,0 +1,1 @@
+"""Fitting on the past and scoring the future."""

@@ -1,0 +1,60 @@
+"""What a model has to beat: popularity, and item-kNN."""
+
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from retrieval.index import top_k
+from retrieval.storage.histories import Histories
+from training.evaluation.metrics import stack_lists
+
+Scorer: TypeAlias = Callable[[np.ndarray], np.ndarray]
+"""From a history's rows to a score for every item."""
+
+_NEIGHBOURS = 100
+_PAIRS_AT_ONCE = 20_000_000
+
+
+def popularity(past: Histories, item_count: int) -> Scorer:
+    counts = past.popularity(item_count)
+    return lambda history: counts
+
+
+def item_knn(past: Histories, item_count: int) -> Scorer:
+    """The summed cosines of the history's items to their 100 nearest. Popularity breaks ties."""
+    firsts, counts = past.firsts(), past.popularity(item_count)
+    items = past.items[firsts]
+    units = sparse.csr_array((counts[items] ** -0.5, (items, past.owners()[firsts])), (item_count, len(past)))
+    nearest = sparse.vstack(list(_nearest(units)), format="csr")
+    tie_break = counts * np.float32(1e-6 / counts.max())
+    return lambda history: nearest[np.unique(history)].sum(axis=0).astype(np.float32) + tie_break
+
+
+def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int) -> np.ndarray:
+    """Each user's best unseen items, among those that someone had in the past."""
+    existing = np.bincount(past.items) > 0
+
+    def best(history: np.ndarray) -> np.ndarray:
+        eligible = existing.copy()
+        eligible[history] = False
+        return top_k(scorer(history)[None, : len(eligible)], eligible, min(k, eligible.sum()))[0][0]
+
+    return stack_lists((best(past[user][0]) for user in users), len(users), k)
+
+
+def popular_lists(past: Histories, item_count: int, users: np.ndarray, k: int) -> np.ndarray:
+    return baseline_lists(popularity(past, item_count), past, users, k)
+
+
+def _nearest(units: sparse.csr_array) -> Iterator[sparse.csr_array]:
+    count, columns = units.shape[0], units.T.tocsr()
+    kept, step = min(_NEIGHBOURS, count), max(1, _PAIRS_AT_ONCE // count)
+    for start in range(0, count, step):
+        cosines = (units[start : start + step] @ columns).toarray()
+        np.fill_diagonal(cosines[:, start:], 0)
+        rows, values = top_k(cosines, np.ones(count, bool), kept)
+        yield sparse.csr_array(
+            (values.ravel(), rows.ravel(), np.arange(0, rows.size + 1, kept)), cosines.shape
+        )

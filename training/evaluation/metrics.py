@@ -1,0 +1,73 @@
+"""Measures of ranked lists. Lists are catalogue rows `[users, k]`, padded with -1."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from msgspec import Struct
+
+from retrieval.pipeline import Pipeline
+from retrieval.query import Query
+from retrieval.steps.lookup import Subject
+
+_Z95 = 1.96
+
+
+class Estimate(Struct, frozen=True):
+    """A figure with its 95% confidence interval, over users."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Hits:
+    """One figure for each user."""
+
+    recall: np.ndarray
+    ndcg: np.ndarray
+    hit_rate: np.ndarray
+
+
+def stack_lists(lists: Iterable[np.ndarray], count: int, k: int) -> np.ndarray:
+    stacked = np.full((count, k), -1, np.int32)
+    for row, items in enumerate(lists):
+        stacked[row, : len(items)] = items
+    return stacked
+
+
+def served_lists(pipeline: Pipeline, users: np.ndarray, query: Query) -> np.ndarray:
+    slates = pipeline.slates(Subject(query, *pipeline.bundle.histories[user]) for user in users)
+    return stack_lists((slate.rows for slate in slates), len(users), query.k)
+
+
+def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
+    hit = np.array([np.isin(items, own) for items, own in zip(lists, wanted, strict=True)])
+    sizes = np.array([len(own) for own in wanted])
+    gains = 1 / np.log2(np.arange(lists.shape[1]) + 2)
+    ideal = gains.cumsum()[sizes.clip(max=len(gains)) - 1]
+    return Hits(hit.sum(axis=1) / sizes, hit @ gains / ideal, hit.any(axis=1).astype(float))
+
+
+def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
+    """The chance that a positive outscores a negative. A tie counts half."""
+    return float((np.sign(positives[:, None] - negatives).mean() + 1) / 2)
+
+
+def mean_of(values: np.ndarray) -> Estimate:
+    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.inf
+    return _estimate(values.mean(), error)
+
+
+def coverage_of(lists: np.ndarray, item_count: int) -> Estimate:
+    """The share of the catalogue in anyone's list. The interval is the jackknife's, leaving out one user."""
+    listed = lists >= 0
+    shown = np.bincount(lists[listed], minlength=item_count)
+    only_theirs = (listed & (shown[lists] == 1)).sum(axis=1)
+    error = np.sqrt((len(lists) - 1) * only_theirs.var())
+    return _estimate(np.count_nonzero(shown) / item_count, error / item_count)
+
+
+def _estimate(value: float, error: float) -> Estimate:
+    return Estimate(float(value), float(max(value - _Z95 * error, 0)), float(min(value + _Z95 * error, 1)))

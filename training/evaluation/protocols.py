@@ -1,0 +1,169 @@
+"""The three ways to hold out a future, and the comparison on each."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from msgspec import Struct
+
+from retrieval.errors import DataError
+from retrieval.pipeline import Pipeline
+from retrieval.query import Query, milliseconds
+from retrieval.steps.lookup import Subject
+from retrieval.storage.arrays import Ids
+from retrieval.storage.histories import Histories
+from training.data.dataset import Dataset
+from training.data.loading import iso_time
+from training.data.splits import Split, latest_events, split_at
+from training.evaluation import baselines
+from training.evaluation.metrics import Estimate, auc, coverage_of, hits_of, mean_of, served_lists
+from training.settings import Protocol
+
+Train = Callable[[Dataset], Pipeline]
+Figures = dict[str, dict[str, Estimate]]
+
+_FUTURE_SHARE = 0.1
+_BASELINES = {"popularity": baselines.popularity, "item-kNN": baselines.item_knn}
+_HALF = 50
+_CORE = 10
+
+
+class Evaluation(Struct, frozen=True, kw_only=True):
+    """`figures[recommender][metric]`. `users` counts those scored, and `events` what they were to find."""
+
+    protocol: Protocol
+    users: int
+    events: int
+    figures: Figures
+    cut: str | None = None
+    new_users: int = 0
+    new_item_events: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    protocol: Protocol = "time"
+    cut: str | None = None
+    k: int = 50
+    seed: int = 0
+
+
+def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
+    if plan.cut is not None and plan.protocol != "time":
+        raise DataError(f"--cut has no meaning with --protocol {plan.protocol}. Leave one of them out.")
+    if plan.protocol == "paper":
+        return _paper(data, plan, train)
+    cut = _cut(data.histories, plan.cut) if plan.protocol == "time" else None
+    split = split_at(
+        data.histories, latest_events(data.histories) if cut is None else data.histories.times >= cut
+    )
+    if not len(split.users):
+        raise DataError(
+            "No held-out event is an item new to its user. Give a longer log, or an earlier --cut."
+        )
+    known, rows = _only_past(data, split.past)
+    pipeline = train(known)
+    lists = {"model": np.append(rows, -1)[served_lists(pipeline, split.users, Query(k=plan.k))]}
+    for name, make in _BASELINES.items():
+        scorer = make(split.past, len(data.catalogue))
+        lists[name] = baselines.baseline_lists(scorer, split.past, split.users, plan.k)
+    wanted = np.concatenate(split.wanted)
+    return Evaluation(
+        protocol=plan.protocol,
+        users=len(split.users),
+        events=len(wanted),
+        figures={name: _figures(own, split, len(rows)) for name, own in lists.items()},
+        cut=None if cut is None else iso_time(cut),
+        new_users=int(np.sum(split.past.lengths()[split.users] == 0)),
+        new_item_events=int(np.sum(~np.isin(wanted, rows))),
+    )
+
+
+def _cut(histories: Histories, given: str | None) -> int:
+    times = histories.times
+    if times.min() == times.max():
+        raise DataError(
+            "The log has no times that differ, so it cannot be cut at an instant. Use --protocol user."
+        )
+    later = times[times > times.min()]
+    cut = (
+        max(np.quantile(times, 1 - _FUTURE_SHARE, method="higher"), later.min())
+        if given is None
+        else milliseconds(given)
+    )
+    if cut is None or not times.min() < cut <= times.max():
+        raise DataError(
+            f"--cut {given} is not a time between {iso_time(times.min())} and {iso_time(times.max())}."
+        )
+    return int(cut)
+
+
+def _only_past(data: Dataset, past: Histories) -> tuple[Dataset, np.ndarray]:
+    """The data as it was at the cut, and the rows that its items have in the whole catalogue."""
+    rows, items = np.unique(past.items, return_inverse=True)
+    features = None if data.features is None else data.features[rows]
+    histories = replace(past, items=items.astype(np.int32))
+    return replace(data, catalogue=data.catalogue.subset(rows), histories=histories, features=features), rows
+
+
+def _figures(lists: np.ndarray, split: Split, item_count: int) -> dict[str, Estimate]:
+    hits, k = hits_of(lists, split.wanted), lists.shape[1]
+    return {
+        f"recall@{k}": mean_of(hits.recall),
+        f"ndcg@{k}": mean_of(hits.ndcg),
+        f"hit_rate@{k}": mean_of(hits.hit_rate),
+        "coverage": coverage_of(lists, item_count),
+    }
+
+
+def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:
+    """Section 4.1: sequences of 100 events, of which the last 50 are ranked against 50 sampled items."""
+    random, count = np.random.default_rng(plan.seed), len(data.catalogue)
+    core = np.bincount(data.histories.items, minlength=count) >= _CORE
+    histories = data.histories.select(core[data.histories.items])
+    owners = histories.owners()
+    places = np.arange(len(owners)) - histories.offsets[owners]
+    sequences = np.flatnonzero(places < histories.lengths()[owners] // (2 * _HALF) * 2 * _HALF).reshape(
+        -1, 2 * _HALF
+    )
+    if len(sequences) < 20:
+        raise DataError(
+            f"The paper's protocol needs 20 sequences of 100 events, and this log has {len(sequences)}. "
+            "Use --protocol time or user."
+        )
+    test, taught = np.split(random.permutation(sequences), [min(len(sequences) // 10, 5000)])
+    names = Ids.of(map(str, range(len(taught))))
+    events = taught.ravel()
+    past = Histories.of(
+        names, np.arange(len(events)) // (2 * _HALF), histories.items[events], histories.times[events]
+    )
+    pipeline = train(replace(data, histories=past))
+
+    cases = []
+    for sequence in test:
+        others = np.setdiff1d(np.flatnonzero(core), histories[owners[sequence[0]]][0])
+        if len(others):
+            subject = Subject(Query(), histories.items[sequence[:_HALF]], histories.times[sequence[:_HALF]])
+            negatives = random.choice(others, _HALF, replace=len(others) < _HALF)
+            cases.append((subject, np.append(histories.items[sequence[_HALF:]], negatives)))
+    if not cases:
+        raise DataError(
+            "Every held-out user has had every item, so there are no negatives. Use --protocol time."
+        )
+    figures = {"model": _sampled_figures(pipeline.scores(cases))}
+    for name, make in _BASELINES.items():
+        scorer = make(past, count)
+        figures[name] = _sampled_figures(scorer(subject.items)[items] for subject, items in cases)
+    return Evaluation(protocol="paper", users=len(cases), events=len(cases) * _HALF, figures=figures)
+
+
+def _sampled_figures(scores: Iterable[np.ndarray]) -> dict[str, Estimate]:
+    """Each array holds the positives' scores and then the negatives'. A tie goes to the negative."""
+    table = np.array(list(scores))
+    top = 2 * _HALF - 1 - np.argsort(-table[:, ::-1], kind="stable")[:, :_HALF]
+    hits = hits_of(top, [np.arange(_HALF)] * len(top))
+    return {
+        "auc": mean_of(np.array([auc(row[:_HALF], row[_HALF:]) for row in table])),
+        f"recall@{_HALF}": mean_of(hits.recall),
+        f"ndcg@{_HALF}": mean_of(hits.ndcg),
+    }

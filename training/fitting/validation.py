@@ -1,0 +1,47 @@
+"""The events that a fit holds back, and the figure that decides when it stops."""
+
+import numpy as np
+
+from retrieval.errors import DataError
+from retrieval.query import Query
+from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.histories import Histories
+from training.data.splits import FEWEST_USERS, latest_events, split_at
+from training.evaluation.baselines import popular_lists
+from training.evaluation.metrics import hits_of, served_lists
+from training.models.base import Model
+
+_MOST_USERS = 2000
+_MOST_EVENTS = 0.2
+
+
+class Validation:
+    """Some users' latest events, scored by recall through the serving code."""
+
+    def __init__(self, catalogue: Catalogue, histories: Histories, seed: int) -> None:
+        owners, latest = histories.owners(), latest_events(histories)
+        held = np.bincount(owners[latest], minlength=len(histories))
+        users = np.random.default_rng(seed).permutation(np.flatnonzero(held))
+        if len(users) < FEWEST_USERS:
+            raise DataError(
+                f"The log is too small to learn from: {len(users)} users have two or more different items, "
+                f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
+            )
+        affordable = held[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
+        # One user at least must be left whole, to train on.
+        chosen = users[: np.clip(affordable, 1, min(_MOST_USERS, len(users) - 1))]
+        self.split = split_at(histories, latest & np.isin(owners, chosen))
+        self._catalogue = catalogue
+        # In a tiny catalogue, fifty items would find everything.
+        self.k = int(np.clip(len(catalogue) // 10, 1, 50))
+        self.metric = f"recall@{self.k}"
+
+    def measure(self, model: Model) -> float:
+        pipeline = model.pipeline(self._catalogue, self.split.past)
+        return self._recall(served_lists(pipeline, self.split.users, Query(k=self.k)))
+
+    def popularity(self) -> float:
+        return self._recall(popular_lists(self.split.past, len(self._catalogue), self.split.users, self.k))
+
+    def _recall(self, lists: np.ndarray) -> float:
+        return float(hits_of(lists, self.split.wanted).recall.mean())

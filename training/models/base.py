@@ -1,0 +1,97 @@
+"""What fitting and export need of a model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from retrieval.index import ItemIndex
+from retrieval.networks import OUTPUTS, Network, Tensors
+from retrieval.pipeline import Pipeline
+from retrieval.steps.clustering import directions, membership
+from retrieval.steps.ward import ward_batch
+from retrieval.storage.bundle import Bundle, Spec
+from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.histories import Histories
+
+# Finite, so that a softmax over nothing but padding is uniform and not NaN.
+MASKED = -1e4
+_ROWS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Histories cut in two, as catalogue rows. Padding is -1."""
+
+    window: np.ndarray
+    """`[batch, window]`: the newest events before the cut, padded on the left."""
+    ages: np.ndarray
+    seen: np.ndarray
+    """Every distinct item before the cut; history `b` owns `seen_offsets[b]:seen_offsets[b + 1]`."""
+    seen_offsets: np.ndarray
+    targets: np.ndarray
+    """`[batch, targets]`: the next items that are new to the user."""
+
+    def seen_owners(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.window)), np.diff(self.seen_offsets))
+
+
+class Model(nn.Module):
+    """`items` maps catalogue rows to vectors. The networks take the tensors in `spec.inputs`."""
+
+    spec: Spec
+    items: nn.Module
+    encoder: nn.Module
+    weigher: nn.Module
+    stages = 1
+
+    def begin(self, stage: int) -> None:
+        """Called as each stage of training starts."""
+
+    def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        raise NotImplementedError
+
+    def network(self, name: Network) -> nn.Module:
+        return self.encoder if name == "encoder" else self.weigher
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.tensor(array, device=next(self.parameters()).device)
+
+    def gather(self, *rows: np.ndarray) -> tuple[Tensor, list[Tensor]]:
+        """Run the item tower once: a table of the rows that occur, and each array as places in it."""
+        distinct, places = np.unique(np.concatenate([r.ravel() for r in rows]).clip(0), return_inverse=True)
+        parts = np.split(places, np.cumsum([r.size for r in rows[:-1]]))
+        table = self.items(self.tensor(distinct.astype(np.int64)))
+        return table, [self.tensor(part.reshape(r.shape)) for part, r in zip(parts, rows, strict=True)]
+
+    def cluster(self, points: Tensor, valid: np.ndarray) -> tuple[Tensor, Tensor]:
+        """Ward's labels `[batch, window]` and membership `[batch, interests, window]`, as in serving."""
+        units = directions(points.detach().cpu().numpy(), self.spec.dim)
+        labels = ward_batch(units, valid, np.full(len(valid), self.spec.interests))
+        return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
+
+    @torch.no_grad()
+    def pipeline(self, catalogue: Catalogue, histories: Histories) -> Pipeline:
+        """The serving code over this model as it stands, with exact search."""
+        self.eval()
+        rows = self.tensor(np.arange(len(catalogue))).split(_ROWS_AT_ONCE)
+        vectors = np.concatenate([self.items(some).cpu().numpy() for some in rows])
+        popularity = histories.popularity(len(catalogue))
+        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors))
+        return Pipeline(bundle, TorchNetworks(self))
+
+
+class TorchNetworks:
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.device = next(model.parameters()).device.type
+
+    @torch.no_grad()
+    def run(self, network: Network, tensors: Tensors) -> Tensors:
+        model = self._model
+        outputs = model.network(network)(
+            *(model.tensor(tensors[name]) for name in model.spec.inputs(network))
+        )
+        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
+        return {name: out.cpu().numpy() for name, out in zip(OUTPUTS[network], outputs, strict=True)}

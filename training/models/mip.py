@@ -1,0 +1,190 @@
+"""MIP's preset `default`: the paper's three steps, trained for retrieval.
+
+`p(item) = Σ weight · softmax_items(interest · item + bias)`, so that an interest's weight is its
+expected share of the user's next items, which is what a budget needs.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from retrieval.errors import DataError
+from retrieval.storage.bundle import Spec
+from training.models.base import MASKED, Batch, Model
+from training.models.softmax import Candidates, LogNormaliser
+from training.models.speed import Dropout
+from training.models.times import AgeBuckets
+from training.settings import Mip
+
+_MINUTE = 1 / 1440
+_AGE_BUCKETS = 24
+X = {}
+
+
+class ItemTower(nn.Module):
+    """`[vector; bias]` from a learned table, from frozen features, or from their sum."""
+
+    features: Tensor | None
+
+    def __init__(self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None) -> None:
+        super().__init__()
+        self.ids = self.project = None
+        self.register_buffer("features", None if features is None else torch.tensor(features), False)
+        if features is not None:
+            self.project = nn.Linear(features.shape[1], settings.dim + 1)
+        if features is None or settings.with_ids:
+            self.ids = nn.Embedding(
+                len(popularity), settings.dim + 1, sparse=len(popularity) > settings.full_softmax
+            )
+            with torch.no_grad():
+                self.ids.weight.normal_(std=X.get("init", 0.02))
+                bias = torch.tensor(np.log1p(popularity))
+                self.ids.weight[:, -1] = (bias - bias.mean()) * X.get("bias", 1)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        if self.project is None or self.features is None:
+            assert self.ids is not None
+            out = self.ids(rows)
+            if "cos" in X:
+                out = torch.cat([functional.normalize(out[:, :-1], dim=-1) * X["cos"], out[:, -1:]], -1)
+            return out
+        described = self.project(self.features[rows])
+        return described if self.ids is None else described + self.ids(rows)
+
+
+class Encoder(nn.Module):
+    """One pre-norm, bidirectional attention block over the window, plus the long-term taste."""
+
+    def __init__(self, settings: Mip) -> None:
+        super().__init__()
+        dim, self.heads = settings.dim, settings.heads
+        self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
+        self.ages = nn.Parameter(torch.zeros(_AGE_BUCKETS, dim))
+        self.positions = nn.Parameter(torch.zeros(settings.window, dim))
+        self.norm_items, self.norm_in, self.norm_mid, self.norm_out = (nn.LayerNorm(dim) for _ in range(4))
+        self.project = nn.Linear(dim, 3 * dim)
+        self.merge = nn.Linear(dim, dim)
+        self.feed = nn.Sequential(nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
+        self.taste = nn.Linear(dim, dim, bias=False)
+        nn.init.eye_(self.taste.weight)
+        self.drop = Dropout(settings.dropout)
+
+    def forward(self, vectors: Tensor, ages: Tensor, valid: Tensor, summary: Tensor) -> Tensor:
+        """Contexts `[batch, window, dim]`."""
+        items = vectors[..., :-1]
+        items = self.norm_items(items) if X.get("ln") else items * X.get("scale", 4)
+        x = self.drop(items + self.positions + self.buckets(ages) @ self.ages)
+        # Each is [batch, heads, window, dim / heads].
+        query, key, value = (
+            self.project(self.norm_in(x)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
+        )
+        logits = query @ key.mT / math.sqrt(key.shape[-1]) + torch.where(valid, 0.0, MASKED)[:, None, None]
+        x = x + self.drop(self.merge((logits.softmax(-1) @ value).transpose(1, 2).flatten(2)))
+        x = x + self.drop(self.feed(self.norm_mid(x)))
+        taste = summary[:, :-1]
+        if X.get("tn"):
+            taste = functional.normalize(taste, dim=-1) * X["tn"]
+        return self.norm_out(x) * X.get("out", 0.5) + self.taste(self.drop(taste))[:, None] * X.get(
+            "taste", 0.5
+        )
+
+
+class Weigher(nn.Module):
+    """An interest is its events' attention pool plus the newest context."""
+
+    def __init__(self, settings: Mip) -> None:
+        super().__init__()
+        dim = settings.dim
+        self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
+        self.attend = nn.Linear(dim, 1)
+        self.weigh = nn.Sequential(nn.Linear(dim + _AGE_BUCKETS + 2, 64), nn.ReLU(), nn.Linear(64, 1))
+        self.normalise = nn.Sequential(nn.Linear(dim, 128), nn.ReLU(), nn.Linear(128, 1))
+        self.register_buffer("places", torch.arange(settings.window, 0, -1.0), persistent=False)
+        self.drop = Dropout(X.get("zdrop", 0.0))
+
+    def forward(self, contexts: Tensor, membership: Tensor, ages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Interests `[batch, interests, dim + 1]`, and their weights and offsets `[batch, interests]`.
+
+        An offset estimates minus the log of the softmax's normaliser, so that scores can be compared.
+        """
+        pool = (self.attend(contexts).mT + (1 - membership) * MASKED).softmax(-1)
+        interests = pool @ contexts + contexts[:, -1:]
+        if "newest" in X:
+            interests = (pool @ contexts) * (2 - X["newest"]) + contexts[:, -1:] * X["newest"]
+        sizes = membership.sum(-1, keepdim=True)
+        log_sizes = sizes.clamp(min=1).log()
+        recency = (membership / self.places).amax(-1, keepdim=True).sqrt()
+        histogram = (membership @ self.buckets(ages)).add(1).log()
+        logits = self.weigh(torch.cat([interests, histogram, log_sizes, recency], -1)) + log_sizes
+        weights = torch.where(sizes > 0, logits, MASKED).squeeze(-1).softmax(-1)
+        offsets = self.normalise(interests.detach()).squeeze(-1)
+        return functional.pad(self.drop(interests), (0, 1), value=1.0), weights, offsets
+
+
+class MipModel(Model):
+    def __init__(self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None) -> None:
+        super().__init__()
+        X.clear()
+        X.update({p.split(":")[0]: float(p.split(":")[1]) for p in settings.x.split(",") if p})
+        if settings.dim % settings.heads:
+            raise DataError(f"dim ({settings.dim}) must be a multiple of heads ({settings.heads}).")
+        self.spec = Spec(
+            model="mip",
+            preset="default",
+            window=settings.window,
+            interests=settings.interests,
+            dim=settings.dim,
+            cluster_on="items",
+            scoring="mixture",
+            order="budget",
+        )
+        self.items = ItemTower(settings, popularity, features)
+        self.encoder = Encoder(settings)
+        self.weigher = Weigher(settings)
+        sampled = len(popularity) > settings.full_softmax
+        self._candidates = Candidates(popularity, settings.negatives if sampled else None)
+        nn.init.constant_(self.weigher.normalise[-1].bias, -math.log(len(popularity)))
+
+    def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        candidates, log_chances = self._candidates.draw(random)
+        table, (window, seen, targets, columns) = self.gather(
+            batch.window, batch.seen, batch.targets, candidates
+        )
+        valid, ages, offsets = batch.window >= 0, self.tensor(batch.ages), self.tensor(batch.seen_offsets)
+        vectors = functional.embedding(window, table)
+        summary = (
+            functional.embedding_bag(seen, table, offsets[:-1], mode="sum") / offsets.diff().sqrt()[:, None]
+        )
+        contexts = self.encoder(vectors, ages, self.tensor(valid), summary)
+        interests, weights, estimates = self.weigher(contexts, self.cluster(vectors, valid)[1], ages)
+
+        # A history's own targets enter its softmax exactly, whether or not they were sampled.
+        wanted = self.tensor(batch.targets >= 0)
+        logits = (interests @ functional.embedding(targets, table).mT).masked_fill(~wanted[:, None], MASKED)
+        keys = functional.embedding(columns, table) - functional.pad(
+            self.tensor(log_chances)[:, None], (self.spec.dim, 0)
+        )
+        others = LogNormaliser.apply(interests, keys, self.tensor(_own_columns(batch, candidates)))
+        normalisers = torch.logaddexp(others, logits.logsumexp(-1))
+
+        likelihood = (logits + (weights.clamp(min=1e-30).log() - normalisers)[..., None]).logsumexp(1)
+        w = wanted * torch.arange(1, wanted.shape[1] + 1) ** -X.get("near", 0.0)
+        surprise = -(likelihood * w).sum(-1) / w.sum(-1) ** X.get("tp", 1)
+        error = (weights.detach() * (estimates + normalisers.detach()) ** 2).sum(-1)
+        if "l2" in X:
+            surprise = (
+                surprise
+                + X["l2"] * ((vectors[..., :-1] ** 2).sum(-1) * self.tensor(valid)).sum() / valid.sum()
+            )
+        return (surprise + error).mean()
+
+
+def _own_columns(batch: Batch, candidates: np.ndarray) -> np.ndarray:
+    """`[2, n]`: the (history, column) of each candidate that the history has seen or has as a target."""
+    owners = np.append(batch.seen_owners(), np.indices(batch.targets.shape)[0])
+    items = np.append(batch.seen, batch.targets)
+    columns = candidates.searchsorted(items).clip(max=len(candidates) - 1)
+    return np.stack([owners, columns])[:, candidates[columns] == items]

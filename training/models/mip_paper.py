@@ -1,0 +1,182 @@
+"""MIP's preset `paper`: section 3 of Shi et al., "Everyone's Preference Changes Differently" (ICML 2023)."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from retrieval.storage.bundle import Spec
+from training.models.base import MASKED, Batch, Model
+from training.models.speed import Dropout
+from training.models.times import AgeBuckets, sinusoid, two_hot
+from training.settings import PaperMip
+
+_SINUSOIDS = 8
+_AGE_BUCKETS = 14
+
+
+class ItemTower(nn.Module):
+    """Unit vectors from a learned table, from frozen features as they are, or from their sum."""
+
+    features: Tensor | None
+
+    def __init__(self, count: int, dim: int, features: np.ndarray | None, with_ids: bool) -> None:
+        super().__init__()
+        given = None if features is None else functional.normalize(torch.tensor(features), dim=-1)
+        self.register_buffer("features", given, persistent=False)
+        self.ids = None
+        if given is None or with_ids:
+            self.ids = nn.Embedding(count, dim, sparse=True)
+            nn.init.normal_(self.ids.weight, std=0.1 if given is None else 0.001)
+
+    def forward(self, rows: Tensor) -> Tensor:
+        learned = 0 if self.ids is None else self.ids(rows)
+        given = 0 if self.features is None else self.features[rows]
+        return functional.normalize(torch.as_tensor(learned + given), dim=-1)
+
+
+class Encoder(nn.Module):
+    """Eq. 1 to 6, where every event attends to every other."""
+
+    def __init__(self, settings: PaperMip, dim: int) -> None:
+        super().__init__()
+        self.settings = settings
+        self.buckets = AgeBuckets(1.0, _AGE_BUCKETS)
+        width = self.events(torch.zeros(1, settings.window, dim), torch.zeros(1, settings.window)).shape[-1]
+        self.query = nn.Linear(width, settings.heads * settings.dim)
+        self.key = nn.Linear(width, settings.heads * settings.dim)
+        self.feed = nn.Sequential(
+            Dropout(settings.dropout),
+            nn.Linear(settings.heads * dim, settings.dim),
+            nn.Tanh(),
+            nn.Linear(settings.dim, dim),
+        )
+
+    def forward(self, vectors: Tensor, ages: Tensor, valid: Tensor) -> Tensor:
+        return self.contexts(vectors, ages, valid[:, None, :])
+
+    def events(self, vectors: Tensor, ages: Tensor) -> Tensor:
+        """Eq. 2: `[batch, window, dim + time + position]`."""
+        parts = [vectors]
+        if self.settings.time_encoding == "sinusoid":
+            parts.append(sinusoid(ages, _SINUSOIDS) * (ages >= 0)[..., None])
+        elif self.settings.time_encoding == "one-hot":
+            parts.append(self.buckets(ages))
+        elif self.settings.time_encoding == "two-hot":
+            parts.append(two_hot(ages, _AGE_BUCKETS))
+        if self.settings.positions:
+            places = torch.arange(self.settings.window, device=ages.device).float()
+            parts.append(sinusoid(places, _SINUSOIDS).expand(ages.shape[0], -1, -1))
+        return torch.cat(parts, dim=-1)
+
+    def contexts(self, vectors: Tensor, ages: Tensor, mask: Tensor) -> Tensor:
+        """`[batch, window, dim]`, where event j attends to event i if `mask[batch, j, i]`."""
+        events = self.events(vectors, ages)
+        query, key = (
+            layer(events).unflatten(-1, (self.settings.heads, -1)).transpose(1, 2)
+            for layer in (self.query, self.key)
+        )
+        logits = query @ key.mT / math.sqrt(self.settings.dim)  # Eq. 4
+        attention = (logits + torch.where(mask, 0.0, MASKED)[:, None]).softmax(-1)  # Eq. 3
+        heads = attention @ vectors[:, None]  # Eq. 5
+        return self.feed(heads.transpose(1, 2).flatten(2))  # Eq. 6
+
+
+class MaskedEncoder(Encoder):
+    """With item features, an event attends only to its own cluster."""
+
+    def forward(self, vectors: Tensor, ages: Tensor, groups: Tensor) -> Tensor:
+        return self.contexts(vectors, ages, groups[:, :, None] == groups[:, None, :])
+
+
+class Weigher(nn.Module):
+    """Eq. 7 and 8."""
+
+    learned: Tensor
+
+    def __init__(self, settings: PaperMip, dim: int) -> None:
+        super().__init__()
+        self.buckets = AgeBuckets(1.0, _AGE_BUCKETS)
+        output = nn.Linear(128, 1)
+        self.feed = nn.Sequential(
+            nn.Linear(dim + settings.window * _AGE_BUCKETS, 128), nn.Tanh(), output, nn.Softplus()
+        )
+        # The second stage starts from the first one's weights of 1.
+        nn.init.zeros_(output.weight)
+        nn.init.constant_(output.bias, math.log(math.e - 1))
+        self.register_buffer("learned", torch.ones(()))
+
+    def forward(self, contexts: Tensor, membership: Tensor, ages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Unit interests `[batch, interests, dim]`, their weights, and offsets of 0."""
+        later = membership.sum(-1, keepdim=True) - membership.cumsum(-1)
+        interests = (membership * (later == 0)) @ contexts  # Eq. 7
+        times = (membership[..., None] * self.buckets(ages)[:, None]).flatten(2)
+        weights = self.feed(torch.cat([interests, times], dim=-1)).squeeze(-1)  # Eq. 8
+        weights = (self.learned * weights + (1 - self.learned)) * membership.amax(-1)
+        return functional.normalize(interests, dim=-1), weights, weights * 0
+
+
+class PaperMipModel(Model):
+    weigher: Weigher
+
+    def __init__(self, settings: PaperMip, item_count: int, features: np.ndarray | None) -> None:
+        super().__init__()
+        masked = features is not None
+        dim = settings.dim if features is None else features.shape[1]
+        self.spec = Spec(
+            model="mip",
+            preset="paper",
+            window=settings.window,
+            interests=settings.interests,
+            dim=dim,
+            cluster_on="items" if masked else "contexts",
+            masked=masked,
+            scoring="max",
+            order="score",
+        )
+        self.items = ItemTower(item_count, dim, features, settings.with_ids)
+        self.encoder = (MaskedEncoder if masked else Encoder)(settings, dim)
+        self.weigher = Weigher(settings, dim)
+        self.scale = nn.Parameter(torch.tensor(5.0 if settings.loss == "nll" else 1.0))
+        self.shift = nn.Parameter(torch.tensor(0.0))
+        self.stages = 2 if settings.training == "two-stage" else 1
+        self._settings, self._item_count = settings, item_count
+
+    def begin(self, stage: int) -> None:
+        self.weigher.learned.fill_(stage == self.stages - 1)
+
+    def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        drawn = random.integers(self._item_count, size=batch.targets.shape)
+        table, places = self.gather(batch.window, batch.targets, drawn)
+        vectors, positives, negatives = (functional.embedding(place, table) for place in places)
+        valid, ages = batch.window >= 0, self.tensor(batch.ages)
+        if self.spec.masked:
+            groups, membership = self.cluster(vectors, valid)
+            contexts = self.encoder(vectors, ages, groups)
+        else:
+            contexts = self.encoder(vectors, ages, self.tensor(valid))
+            _, membership = self.cluster(contexts, valid)
+        interests, weights, _ = self.weigher(contexts, membership, ages)
+        unused = (membership.amax(-1, keepdim=True) - 1) * -MASKED
+        liked, other = (
+            # A positive factor, so that training ranks as serving does.
+            self.scale.abs() * (weights[..., None] * (interests @ items.mT) + unused).amax(1)  # Eq. 9
+            for items in (positives, negatives)
+        )
+        wanted = batch.targets >= 0
+        is_target, is_negative = self.tensor(wanted), self.tensor(wanted & ~self._owned(batch, drawn))
+        if self._settings.loss == "triplet":
+            hinges = torch.relu(other - liked + self._settings.margin)[is_negative]  # Eq. 11
+            return hinges.sum() / max(len(hinges), 1)
+        signed = torch.cat([(liked + self.shift)[is_target], -(other + self.shift)[is_negative]])
+        return -functional.logsigmoid(signed).mean()  # Eq. 10
+
+    def _owned(self, batch: Batch, drawn: np.ndarray) -> np.ndarray:
+        """Which drawn items are the user's own, and so no negatives."""
+        stride = self._item_count + 1
+        starts = np.arange(len(drawn))[:, None] * stride
+        return np.isin(
+            starts + drawn, np.append(batch.seen_owners() * stride + batch.seen, starts + batch.targets)
+        )

@@ -1,0 +1,58 @@
+"""Each interest's softmax over the catalogue: whole, or estimated from a sample."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from training.models.base import MASKED
+from training.models.speed import product_type
+
+_LN2 = math.log(2)
+
+
+class Candidates:
+    """The items that stand for the catalogue in one step's softmax."""
+
+    def __init__(self, popularity: np.ndarray, sample: int | None) -> None:
+        self._sample = sample
+        self._chances = np.sqrt(popularity + 1.0, dtype=np.float64)
+        self._chances /= self._chances.sum()
+        self._cumulative = self._chances.cumsum()
+
+    def draw(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted rows, and the log of each one's chance of being among them (the log-Q correction)."""
+        if self._sample is None:
+            return np.arange(len(self._chances)), np.zeros(len(self._chances), np.float32)
+        rows = np.unique(self._cumulative[:-1].searchsorted(random.random(self._sample)))
+        return rows, np.log(-np.expm1(self._sample * np.log1p(-self._chances[rows]))).astype(np.float32)
+
+
+class LogNormaliser(torch.autograd.Function):
+    """`logsumexp(queries @ keys.T)` without the (history, column) pairs in `skip`.
+
+    `queries` is `[batch, interests, dim]` and `keys` `[columns, dim]`. The logits are by far the largest
+    tensor of a step. Written out, they are made once and reused in place, where autograd makes five.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, skip: Tensor) -> Tensor:
+        # In base 2, whose exponential is the quicker one.
+        narrow = product_type(queries.device.type)
+        queries, keys = (queries / _LN2).to(narrow), keys.to(narrow)
+        logits = queries @ keys.T
+        logits[skip[0], :, skip[1]] = MASKED
+        top = logits.amax(dim=-1, keepdim=True)
+        odds = logits.sub_(top).exp2_()
+        total = odds.sum(dim=-1, keepdim=True).float()
+        ctx.save_for_backward(queries, keys, odds, total)
+        return (top.float() * _LN2 + total.log()).squeeze(-1)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
+        queries, keys, odds, total = ctx.saved_tensors
+        scale = gradients[0][..., None] / total
+        scaled = (queries * scale * _LN2).to(odds.dtype)
+        return odds @ keys * scale, (scaled.flatten(0, 1).T @ odds.flatten(0, 1)).T.float(), None

@@ -1,0 +1,35 @@
+"""Encodings of an event's age in days. A negative age is an unknown one."""
+
+import torch
+from torch import Tensor, nn
+
+
+class AgeBuckets(nn.Module):
+    """Buckets that double in width: [0, shortest), [shortest, 2 × shortest), and so on."""
+
+    edges: Tensor
+
+    def __init__(self, shortest: float, count: int) -> None:
+        super().__init__()
+        self.count = count
+        # Compared with edges, since two runtimes may round a logarithm to different sides of one.
+        edges = torch.cat([torch.zeros(1), shortest * 2.0 ** torch.arange(count - 2)])
+        self.register_buffer("edges", edges, persistent=False)
+
+    def forward(self, ages: Tensor) -> Tensor:
+        """One-hot `[..., count]`. The first bucket is for unknown ages."""
+        reached = (ages[..., None] >= self.edges).float()
+        return nn.functional.pad(reached, (1, 0), value=1.0) - nn.functional.pad(reached, (0, 1))
+
+
+def two_hot(ages: Tensor, count: int) -> Tensor:
+    """`[..., count]`: each age shared between the two powers of two around it, in days (section 4.4)."""
+    place = torch.log2(ages.clamp(min=0) + 1).clamp(max=count - 1)
+    steps = torch.arange(count, device=ages.device)
+    return torch.relu(1 - (place[..., None] - steps).abs()) * (ages >= 0)[..., None]
+
+
+def sinusoid(values: Tensor, count: int) -> Tensor:
+    """Eq. 1: `[..., count]`, sines at even places and cosines at odd ones."""
+    angles = values[..., None] / 1e4 ** (torch.arange(0, count, 2, device=values.device) / count)
+    return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
