@@ -40,7 +40,7 @@ class Training:
 
         if self.with_ids and data.features is None:
             raise DataError("--with-ids adds to item features, and there are none. Leave it out.")
-        settings = choose_settings(self.model, self.preset, data.typical_history(), self.seed)
+        settings = choose_settings(self.model, self.preset, data.profile(), self.seed)
         settings = override(settings, [*(["with_ids=true"] * self.with_ids), *(self.assignments or [])])
         with watching() as watcher:
             run = fit(data, settings, out, self.device, watcher)

@@ -74,12 +74,18 @@ class Settings(Struct, frozen=True):
     seed: int = 0
 
 
-def choose_settings(model: ModelName, preset: Preset, typical_history: float, seed: int = 0) -> Settings:
-    """A preset, fitted to the median number of distinct items in a history."""
+class Profile(Struct, frozen=True):
+    """All that a preset may know of a log."""
+
+    typical_history: float
+    """The median number of distinct items among the users who have any."""
+
+
+def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0) -> Settings:
     if preset == "paper":
         schedule = Schedule(steps=2000, learning_rate=0.01, weight_decay=0, average=0)
         return Settings(PaperMip(), schedule, seed)
-    if typical_history < 12:
+    if log.typical_history < 12:
         return Settings(Mip(window=12, interests=3, dropout=0.4, targets=10), Schedule(batch=256), seed)
     return Settings(Mip(), Schedule(), seed)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import Histories
+from training.settings import Profile
 
 
 @dataclass(frozen=True)
@@ -15,10 +16,9 @@ class Dataset:
     features: np.ndarray | None = None
     """Given item vectors `[items, width]`."""
 
-    def typical_history(self) -> float:
-        """The median number of distinct items among the users who have any."""
+    def profile(self) -> Profile:
         counts = np.bincount(self.histories.owners()[self.histories.firsts()])
-        return float(np.median(counts[counts > 0]))
+        return Profile(float(np.median(counts[counts > 0])))
 
     def arrays(self) -> list[np.ndarray]:
         """What a fit depends on."""

@@ -58,7 +58,7 @@ def _summarise(data: Dataset, reading: Reading) -> None:
             iso_time(data.histories.times.min()),
             iso_time(data.histories.times.max()),
         )
-    reading.median_history = data.typical_history()
+    reading.median_history = data.profile().typical_history
     reading.titles = int(np.count_nonzero(np.diff(data.catalogue.titles.offsets)))
     reading.attributes = list(data.catalogue.attributes)
     reading.vector_width = None if data.features is None else data.features.shape[1]

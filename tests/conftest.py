@@ -1,0 +1,61 @@
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from retrieval import Recommender
+from tests import planted
+from tests.commands import run
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@dataclass(frozen=True)
+class Made:
+    run: Path
+    bundle: Path
+
+
+@pytest.fixture(scope="session")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("planted")
+    planted.write_log(folder / "log.csv")
+    planted.write_items(folder / "items.csv")
+    planted.write_vectors(folder / "vectors.npz")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def made(files):
+    """Fits and exports a kind of model on the planted log, the first time that it is asked for."""
+    given = ["--item-vectors", files / "vectors.npz"]
+    kinds = {
+        "default": ["--set", "steps=200"],
+        "paper": ["--preset", "paper", "--set", "steps=60"],
+        "default-vectors": [*given, "--with-ids", "--set", "steps=60"],
+        "paper-vectors": [*given, "--preset", "paper", "--set", "steps=60"],
+    }
+
+    @cache
+    def make(kind):
+        out = Made(files / kind / "run", files / kind / "bundle")
+        small = ["--set", "window=24", "--set", "batch=48", "--set", "check_every=30"]
+        log = [files / "log.csv", "--items", files / "items.csv"]
+        run("retrieval-train", "fit", *log, *small, *kinds[kind], "--out", out.run)
+        run("retrieval-export", "--run", out.run, "--out", out.bundle)
+        return out
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def bundle(made):
+    return made("default").bundle
+
+
+@pytest.fixture(scope="session")
+def recommender(bundle):
+    return Recommender.load(bundle)

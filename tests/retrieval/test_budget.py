@@ -1,0 +1,46 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from retrieval.steps.budget import fill_budget
+from tests.planted import START
+
+
+def filled(candidates, weights, k):
+    candidates = np.array(candidates)
+    owners, places = fill_budget(candidates, np.array(weights), k, np.ones(candidates.max() + 1, bool))
+    return candidates[owners, places].tolist()
+
+
+def test_slots_go_by_weight_over_slots_plus_a_half():
+    # Claims: 1.4, 0.47, 0.28, 0.2 for the first, and 0.6, 0.2 for the second.
+    assert filled([[0, 1, 2, 3], [10, 11, 12, 13]], [0.7, 0.3], 4) == [0, 10, 1, 2]
+
+
+def test_an_item_is_listed_once_and_costs_the_second_interest_nothing():
+    assert filled([[0, 1, 2], [0, 5, 6]], [0.6, 0.4], 4) == [0, 5, 1, 6]
+
+
+def test_a_list_that_ends_leaves_its_share_to_the_others():
+    assert filled([[0, -1, -1], [5, 6, 7]], [0.9, 0.1], 4) == [0, 5, 6, 7]
+
+
+@given(st.floats(0.01, 0.99))
+def test_every_prefix_is_proportional(weight):
+    items = np.array(filled(np.arange(200).reshape(2, 100), [weight, 1 - weight], 100))
+    assert np.abs((items < 100).cumsum() - weight * np.arange(1, 101)).max() <= 0.5 + 1e-9
+
+
+def test_equal_and_decayed_weights(recommender):
+    history = [("jazz-1", START), ("jazz-2", START), ("baking-1", START + 100 * 86_400)]
+
+    def weights(how):
+        answer = recommender.recommend(history=history, interests=2, weights=how)
+        return {interest.history[0]: interest.weight for interest in answer.interests}
+
+    old = 2 * math.exp(-0.01 * 100)
+    assert weights("equal") == {"jazz-2": 0.5, "baking-1": 0.5}
+    assert weights("decay") == pytest.approx({"jazz-2": old / (1 + old), "baking-1": 1 / (1 + old)})

@@ -1,0 +1,66 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from retrieval.storage.arrays import Ids
+from retrieval.storage.histories import DAY, Histories
+from training.fitting.sampling import Sampler
+from training.models.mip_paper import MaskedEncoder, Weigher
+from training.models.softmax import Candidates, LogNormaliser
+from training.models.times import AgeBuckets, sinusoid, two_hot
+from training.settings import PaperMip
+
+
+def test_time_encodings_by_hand():
+    expected = [math.sin(3), math.cos(3), math.sin(0.03), math.cos(0.03)]
+    assert sinusoid(torch.tensor(3.0), 4).tolist() == pytest.approx(expected)
+    ages = torch.tensor([-1, 0, 0.9, 1, 3.9, 4, 1000])
+    assert AgeBuckets(1.0, 5)(ages).argmax(-1).tolist() == [0, 1, 1, 2, 3, 4, 4]
+    assert two_hot(torch.tensor(2**1.25 - 1), 4).tolist() == pytest.approx([0, 0.75, 0.25, 0], abs=1e-6)
+
+
+def test_an_event_attends_to_its_own_cluster_alone():
+    torch.manual_seed(0)
+    encoder = MaskedEncoder(PaperMip(window=4), 3).eval()
+    vectors, ages, groups = torch.randn(1, 4, 3), torch.zeros(1, 4), torch.tensor([[0, 1, 0, 1]])
+    before = encoder(vectors, ages, groups)
+    vectors[0, 1] += 1
+    assert ((encoder(vectors, ages, groups) - before).abs().amax(-1) > 1e-6).tolist() == [[False, True, False, True]]
+
+
+def test_an_interest_is_its_clusters_last_context():
+    contexts = torch.tensor([[[1.0, 0], [0, 2], [3, 4]]])
+    membership = torch.tensor([[[1.0, 0, 1], [0, 1, 0], [0, 0, 0]]])
+    interests, weights, _ = Weigher(PaperMip(window=3), 2)(contexts, membership, torch.zeros(1, 3))
+    assert torch.allclose(interests[0, :2], torch.tensor([[0.6, 0.8], [0, 1]]))
+    assert weights[0].tolist() == pytest.approx([1, 1, 0])
+
+
+def test_the_written_out_softmax_agrees_with_autograd():
+    torch.manual_seed(0)
+    queries, keys = torch.randn(3, 2, 8, requires_grad=True), torch.randn(20, 8, requires_grad=True)
+    skip, mask = torch.tensor([[0, 2], [5, 7]]), torch.zeros(3, 1, 20)
+    mask[skip[0], :, skip[1]] = -math.inf
+    ours, theirs = LogNormaliser.apply(queries, keys, skip), (queries @ keys.T + mask).logsumexp(-1)
+    slopes = [torch.autograd.grad(value.sum(), [queries, keys]) for value in (ours, theirs)]
+    # Loose enough for CPUs that multiply in bfloat16.
+    torch.testing.assert_close([ours, slopes[0]], [theirs, slopes[1]], atol=0.08, rtol=0.03)
+
+
+def test_the_sampled_normaliser_is_unbiased():
+    random = np.random.default_rng(0)
+    odds, candidates = random.random(500), Candidates(random.zipf(1.5, 500).clip(max=1000), 100)
+    draws = (candidates.draw(random) for _ in range(500))
+    estimate = np.mean([(odds[rows] / np.exp(log_chances)).sum() for rows, log_chances in draws])
+    assert estimate == pytest.approx(odds.sum(), rel=0.02)
+
+
+def test_examples_never_look_ahead_and_shuffle_only_within_a_basket():
+    days = np.array([0, 1, 1, 1, 2, 3])
+    histories = Histories.of(Ids.of(["u"]), np.zeros(6, int), np.arange(6), days * DAY)
+    batch = Sampler(histories, 6, window=6, targets=6).draw(200, np.random.default_rng(0))
+    orders = {tuple(row[row >= 0]) for row in np.hstack([batch.window, batch.targets])}
+    assert len(orders) == 6
+    assert all(days[list(order)].tolist() == days.tolist() for order in orders)

@@ -1,0 +1,161 @@
+import gzip
+import json
+from datetime import UTC, datetime
+
+import duckdb
+import pytest
+
+from retrieval.errors import DataError
+from training.data.loading import load_dataset
+from training.data.source import Source
+
+EVENTS = [
+    ("007", "85123A", 1_292_234_400),
+    ("007", "0042", 1_292_925_660),
+    ("12", "0042", 1_293_012_000),
+    ("12", "71053", 1_294_012_920),
+    ("9", "71053", 1_295_000_040),
+]
+
+
+def lines(row, header=None, end="\n"):
+    rows = [row.format(u=u, i=i, t=t, d=datetime.fromtimestamp(t, UTC)) for u, i, t in EVENTS]
+    return end.join([header, *rows] if header else rows) + end
+
+
+def read(path, **flags):
+    data, reading = load_dataset(Source(path, **flags))
+    histories = data.histories
+    users, items = histories.users.take(histories.owners()), data.catalogue.ids.take(histories.items)
+    times = (histories.times // 1000).tolist() if histories.timed else [None] * len(items)
+    return list(zip(users, items, times, strict=True)), reading
+
+
+@pytest.fixture
+def log(tmp_path):
+    def save(text, encoding="utf-8"):
+        (tmp_path / "log.csv").write_bytes(text.encode(encoding))
+        return tmp_path / "log.csv"
+
+    return save
+
+
+CLEAN = lines("{u},{i},{t}", "user,item,time")
+SHAPES = {
+    "MovieLens-100K": lines("{u}\t{i}\t4\t{t}"),
+    "MovieLens-1M": lines("{u}::{i}::4::{t}"),
+    "MovieLens-20M": lines("{u},{i},3.5,{t}", "userId,movieId,rating,timestamp"),
+    "MovieLens on Kaggle": lines("{u},{i},3.5,{d:%Y-%m-%d %H:%M:%S}", '"userId","movieId","rating","timestamp"'),
+    "Amazon ratings": lines("{u},{i},5.0,{t}"),
+    "Amazon 2014": lines(
+        '{{"reviewerID": "{u}", "asin": "{i}", "reviewerName": "A", "unixReviewTime": {t}, "reviewTime": "01 2, 2011"}}'
+    ),
+    "Amazon 2023": lines(
+        '{{"title": "Nice {t}", "asin": "x", "parent_asin": "{i}", "user_id": "{u}", "timestamp": {t}000}}'
+    ),
+    "Taobao": lines("{u},{i},2520377,pv,{t}"),
+    "RecBole": lines("{u}\t{i}\t4\t{t}.0", "user_id:token\titem_id:token\trating:float\ttimestamp:float"),
+    "a shop": lines("C536,{i},-1,{d:%m/%d/%Y %H:%M},{u}", "InvoiceNo,StockCode,Quantity,InvoiceDate,Customer ID"),
+    "a German spreadsheet": "\ufeffExport\r\n\r\n" + lines("{u};{i};{d:%d.%m.%Y %H:%M}", "User;Item;Date", "\r\n"),
+    "a date and a clock": lines("{u},{i},{d:%Y-%m-%d},{d:%H:%M}", "user,item,date,time"),
+    "twelve hours": lines("{u},{i},{d:%m/%d/%Y %I:%M:%S %p}", "user,item,time"),
+    "a zone": lines("{u},{i},{d:%Y-%m-%dT%H:%M:%S}+00:00", "user,item,created_at"),
+    "month names": lines('{u},{i},"{d:%b %d, %Y %H:%M}"', "user,item,time"),
+    "spaces and blank rows": lines(" {u} , {i} , {t} ", "user , item , time", "\n\n") + ",,\n",
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_reads_alike_with_no_flags(log, shape):
+    assert read(log(SHAPES[shape]))[0] == EVENTS
+
+
+@pytest.mark.parametrize("shape", ["Amazon 2014", "MovieLens-1M"])
+def test_gzip(tmp_path, shape):
+    (tmp_path / "log.gz").write_bytes(gzip.compress(SHAPES[shape].encode()))
+    assert read(tmp_path / "log.gz")[0] == EVENTS
+
+
+def test_parquet(tmp_path):
+    query = "SELECT u AS user, i AS item, to_timestamp(t) AS time FROM (VALUES {}) v(u, i, t)"
+    duckdb.sql(query.format(", ".join(map(str, EVENTS)))).write_parquet(str(tmp_path / "log.parquet"))
+    assert read(tmp_path / "log.parquet")[0] == EVENTS
+
+
+@pytest.mark.parametrize("pattern", ["", "*.csv"])
+def test_hourly_files_some_nearly_empty(tmp_path, pattern):
+    header, *rows = lines("{u},s1,{i},{t}000", "user_id,session_id,click_article_id,click_timestamp").splitlines(True)
+    for hour, some in enumerate([rows[:3], [], rows[3:4], rows[4:]]):
+        (tmp_path / f"clicks_{hour}.csv").write_text("".join([header, *some]))
+    (tmp_path / "clicks_9.csv").touch()
+    assert read(tmp_path / pattern)[0] == EVENTS
+
+
+def test_flags_override_the_choice(log):
+    assert read(log(lines("{i},{u},5.0,{t}")), user_column="2", item_column="1")[0] == EVENTS
+    assert read(log(lines("{u},{i},{t}", "who,what,when")), user_column="who", item_column="what")[0] == EVENTS
+
+
+def test_without_times_the_rows_order_counts(log):
+    assert read(log("user,item\nu,b\nu,a\n"))[0] == [("u", "b", None), ("u", "a", None)]
+
+
+def test_rows_left_out_are_counted(log):
+    events, reading = read(log(CLEAN + ",5,1292234400\n12,,1292234400\n3,4,\n9,71053,12950"))
+    assert events == EVENTS
+    assert reading.left_out == {"no user": 1, "no item": 1, "no time": 1, "malformed line": 1}
+    assert reading.rows == 9
+
+
+def test_ids_that_pandas_wrote_as_floats(log):
+    events, reading = read(log("user,item\n17850.0,a\n,b\nNA,b\n12.0,c\n"))
+    assert [user for user, _, _ in events] == ["12", "17850"]
+    assert reading.left_out == {"no user": 2}
+
+
+def test_where_compares_numbers_as_numbers(log):
+    path = log("user,item,rating,country\nu,a,10,FR\nu,b,2,FR\nu,c,9,UK\nu,d,,FR\n")
+    events, reading = read(path, where="rating >= 4 AND country = 'FR'")
+    assert (events, reading.left_out) == ([("u", "a", None)], {"filtered by --where": 3})
+
+
+def test_a_title_in_the_log_is_the_items_commonest(log):
+    data, _ = load_dataset(Source(log("user,item,description\n1,a,MUG\n2,a,damaged\n3,a,MUG\n1,b,\n")))
+    assert data.catalogue.titles.take() == ["MUG", None]
+
+
+def test_ambiguous_dates_need_a_flag(log):
+    path = log("user,item,time\nu,a,03/04/2024\nu,b,05/04/2024\n")
+    with pytest.raises(DataError, match="day-first or month-first"):
+        read(path)
+    assert read(path, time_format="day-first")[0][0][2] == datetime(2024, 4, 3, tzinfo=UTC).timestamp()
+    assert read(path, time_format="month-first")[0][0][2] == datetime(2024, 3, 4, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "cause"),
+    [
+        ("", {}, "is empty"),
+        ("user,item,time\n", {}, "is empty"),
+        ("user_id,customer_id,item\n1,2,3\n", {}, "user_id, customer_id.*--user-column"),
+        ("foo,bar,baz\n1,2,3\n", {}, "foo, bar, baz.*--user-column"),
+        ("user,item\n1.23457E+11,a\n", {}, "rounded"),
+        ('user,item\n1,"a\n2,b\n3,c\n', {}, "quote opens on line 2"),
+        ("user,item,time\n1,a,soon\n2,b,later\n", {}, "no times"),
+        ("user,item,time\n1,a,13/01/2024\n2,b,01/13/2024\n", {}, "mixes"),
+        (json.dumps([{"user": 1, "item": 2}]), {}, "JSON array"),
+        (CLEAN, {"user_column": "buyer"}, "names no one column"),
+        (CLEAN, {"where": "stars > 3"}, "The columns are user, item, time"),
+        (CLEAN, {"where": "item = 'x'"}, "No row"),
+    ],
+)
+def test_what_cannot_be_read_is_explained(log, text, flags, cause):
+    with pytest.raises(DataError, match=cause):
+        read(log(text), **flags)
+
+
+def test_another_encoding_is_asked_for_and_then_read(log):
+    path = log(CLEAN, "utf-16")
+    with pytest.raises(DataError, match="--encoding"):
+        read(path)
+    assert read(path, encoding="utf-16")[0] == EVENTS
