@@ -2,11 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := artifacts/demo
 HOUSEHOLD := 42
+PORT ?= 8001
 
-.PHONY: demo test lint install
+.PHONY: demo serve-demo test lint install
 
 demo: $(DEMO)/bundle/manifest.json
 	$(BIN)/retrieval-client query --bundle $(DEMO)/bundle --user $(HOUSEHOLD) -k 15
+
+# Starts Triton, waits until it says that it is ready, asks it once and stops it.
+serve-demo: $(DEMO)/bundle/manifest.json
+	@rm -f $(DEMO)/ready && mkfifo $(DEMO)/ready
+	$(BIN)/retrieval-server --bundle $(DEMO)/bundle --grpc-port $(PORT) > $(DEMO)/ready & \
+	trap "kill $$! 2> /dev/null; wait" EXIT INT TERM; \
+	grep -m 1 Ready $(DEMO)/ready && \
+	$(BIN)/retrieval-client query --triton 127.0.0.1:$(PORT) --user $(HOUSEHOLD) -k 15
 
 test: install
 	$(BIN)/pytest

@@ -19,8 +19,7 @@ def query(
     *,
     user: Annotated[str | None, Option(metavar="ID", help="A user from the log.")] = None,
     history: Annotated[
-        list[str] | None,
-        Option(metavar="ID[@TIME],…", help="Items, oldest first. They follow the user's own."),
+        list[str] | None, Option(metavar="ID[@TIME],…", help="Items, oldest first. They follow the user's own.")
     ] = None,
     wishes: Wishes,
     place: Place,
@@ -42,9 +41,7 @@ def query(
 def batch(
     *,
     out: Annotated[Path, Option(help="The CSV file to write: user, item, rank, score, interest.")],
-    users: Annotated[
-        Path | None, Option(help="A file of user ids, one on each line.", show_default="all")
-    ] = None,
+    users: Annotated[Path | None, Option(help="A file of user ids, one on each line.", show_default="all")] = None,
     wishes: Wishes,
     place: Place,
 ) -> None:
@@ -83,8 +80,7 @@ def bench(
     *,
     queries: Annotated[int, Option(min=10, help="How many to time, after a warm-up.")] = 1000,
     concurrency: Annotated[
-        list[int] | None,
-        Option(min=1, max=256, help="Callers at once. May be repeated.", show_default="1, 4, 16"),
+        list[int] | None, Option(min=1, max=256, help="Callers at once. May be repeated.", show_default="1, 4, 16")
     ] = None,
     wishes: Wishes,
     place: Place,

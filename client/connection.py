@@ -43,9 +43,7 @@ class Endpoint:
     def __post_init__(self) -> None:
         match = re.fullmatch(r"(?:[\w.-]+|\[[\da-fA-F:.]+\]):(\d{1,5})", self.address)
         if not match or int(match[1]) > 65_535:
-            raise ServerError(
-                f"{self.address!r:.60} is not HOST:PORT. Give the gRPC address, as in localhost:8001."
-            )
+            raise ServerError(f"{self.address!r:.60} is not HOST:PORT. Give the gRPC address, as in localhost:8001.")
         if not 0 < self.timeout < math.inf:
             raise ServerError(f"The timeout must be a number of seconds above 0, not {self.timeout}.")
 
@@ -75,13 +73,9 @@ class Endpoint:
         if BAD_QUERY in message:
             return QueryError(message[message.index(BAD_QUERY) :])
         if "DEADLINE_EXCEEDED" in status or "CANCELLED" in status:
-            return ServerError(
-                f"{server} did not answer within {self.timeout:g} s. Check it, or raise the timeout."
-            )
+            return ServerError(f"{server} did not answer within {self.timeout:g} s. Check it, or raise the timeout.")
         if "unknown model" in message or "not ready" in message:
-            return ServerError(
-                f"{server} is still loading, or serves no Polyrec bundle. Wait, or check its log."
-            )
+            return ServerError(f"{server} is still loading, or serves no Polyrec bundle. Wait, or check its log.")
         if "UNAVAILABLE" in status:
             cause = message.rpartition("last error: ")[2].partition(": ")[2] or message
             return ServerError(

@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-import numpy as np
 from tritonclient.grpc import InferenceServerClient, InferInput
 
 from client.connection import Endpoint, infer_inputs, time_left
@@ -13,7 +12,7 @@ from retrieval.answer import Answer
 from retrieval.errors import ServerError
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.query import Query
-from retrieval.wire import ANSWER, ENSEMBLE, QUERY, batched, step_model
+from retrieval.wire import ANSWER, ENSEMBLE, QUERY, batched, step_model, text_column
 
 if TYPE_CHECKING:
     from retrieval.pipeline import Pipeline
@@ -22,7 +21,7 @@ _ANSWER = msgspec.json.Decoder(Answer)
 
 
 def pack(queries: Sequence[Query]) -> list[InferInput]:
-    return infer_inputs({QUERY: np.array([[msgspec.json.encode(query)] for query in queries], object)})
+    return infer_inputs({QUERY: text_column(map(msgspec.json.encode, queries))})
 
 
 def unpack(result: Any) -> list[Answer]:

@@ -75,9 +75,7 @@ class AsyncClient:
         if self._triton is None:  # A channel belongs to the loop that it was made in.
             self._triton = aio.InferenceServerClient(**self._arguments)
         with self._endpoint.explaining():
-            return unpack(await self._triton.infer(ENSEMBLE, inputs, client_timeout=self._endpoint.timeout))[
-                0
-            ]
+            return unpack(await self._triton.infer(ENSEMBLE, inputs, client_timeout=self._endpoint.timeout))[0]
 
     async def close(self) -> None:
         if self._triton is not None:

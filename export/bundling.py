@@ -14,10 +14,7 @@ from training.run import Run
 
 
 def export_bundle(
-    run: Run,
-    out: Path,
-    search: Literal["hnsw", "exact"] = "hnsw",
-    advance: Advance = lambda done, total: None,
+    run: Run, out: Path, search: Literal["hnsw", "exact"] = "hnsw", advance: Advance = lambda done, total: None
 ) -> Contents:
     reference, subjects = run.pipeline(), real_subjects(run.data.histories)
     bundle = reference.bundle

@@ -23,11 +23,7 @@ def write_networks(model: Model, example: Tensors, folder: Path) -> None:
 
 
 def write_graph(
-    network: nn.Module,
-    example: Tensors,
-    outputs: Sequence[str],
-    path: Path,
-    by_interest: Collection[str] = (),
+    network: nn.Module, example: Tensors, outputs: Sequence[str], path: Path, by_interest: Collection[str] = ()
 ) -> None:
     """One self-contained file. The batch axis is free, and so is the second of the inputs in `by_interest`."""
     batch, interests = torch.export.Dim("batch"), torch.export.Dim("interests")

@@ -14,25 +14,30 @@ app = make_app()
 def export(
     run: Annotated[Path, Option(help="The run to export.")] = Path("artifacts/run"),
     out: Annotated[Path, Option(help="Where to write the bundle.")] = Path("artifacts/bundle"),
+    triton_out: Annotated[
+        Path | None, Option(help="Where to write Triton's model repository.", show_default="`triton`, beside --out")
+    ] = None,
     search: Annotated[Literal["hnsw", "exact"], Option(help="`exact` builds no index.")] = "hnsw",
 ) -> None:
-    """Turn a run into a bundle: the networks as ONNX, the item index and the histories."""
+    """Turn a run into a bundle (ONNX networks, item index, histories) and a Triton model repository."""
     from export.bundling import export_bundle
+    from retrieval.storage.folders import check_apart
     from training.run import Run
+    from triton_repo.repository import REPOSITORY, write_repository
 
+    triton_out = triton_out or out.parent / "triton"
+    check_apart({"--run": run, "--out": out, "--triton-out": triton_out})
+    REPOSITORY.check_target(triton_out)
     with progress_bar() as bar:
         task = bar.add_task("Exporting", total=None)
         contents = export_bundle(
             Run.load(run), out, search, lambda done, total: bar.update(task, completed=done, total=total)
         )
-    say(
-        f"{'Networks':<11}ONNX is within {contents.checks['onnx_difference']:.1g} of PyTorch on real histories"
-    )
+    say(f"{'Networks':<11}ONNX is within {contents.checks['onnx_difference']:.1g} of PyTorch on real histories")
     if contents.ef is not None:
-        say(
-            f"{'Index':<11}finds {contents.checks['index_recall']:.1%} of the exact answers, at ef {contents.ef}"
-        )
-    say(f"{'Wrote':<11}{out}")
+        say(f"{'Index':<11}finds {contents.checks['index_recall']:.1%} of the exact answers, at ef {contents.ef}")
+    write_repository(out, triton_out)
+    say(f"{'Wrote':<11}{out} and {triton_out}")
 
 
 def main() -> None:

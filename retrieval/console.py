@@ -26,10 +26,7 @@ _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 def make_app(summary: str | None = None) -> typer.Typer:
     return typer.Typer(
-        help=summary,
-        add_completion=False,
-        no_args_is_help=summary is not None,
-        pretty_exceptions_enable=False,
+        help=summary, add_completion=False, no_args_is_help=summary is not None, pretty_exceptions_enable=False
     )
 
 
@@ -45,10 +42,7 @@ def grouped(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def call(**values: Any) -> None:
-        made = {
-            name: group(**{f.name: values.pop(f.name) for f in fields(group)})
-            for name, group in groups.items()
-        }
+        made = {name: group(**{f.name: values.pop(f.name) for f in fields(group)}) for name, group in groups.items()}
         command(**made, **values)
 
     call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
@@ -69,9 +63,7 @@ def run_app(app: typer.Typer) -> None:
     except ModuleNotFoundError as error:
         if error.name not in ("torch", "onnx", "onnxscript", "safetensors"):
             raise
-        sys.exit(
-            f"Error: This needs {error.name}. Install Polyrec with its `train` extra: pip install '.[train]'"
-        )
+        sys.exit(f"Error: This needs {error.name}. Install Polyrec with its `train` extra: pip install '.[train]'")
 
 
 def printable(text: str) -> str:
@@ -111,10 +103,5 @@ def progress_bar() -> "Progress":
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
     output = console(stderr=True)
-    columns = (
-        TextColumn("{task.description}", markup=False),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-    )
+    columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
     return Progress(*columns, console=output, transient=True, disable=not output.is_terminal)

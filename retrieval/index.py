@@ -40,7 +40,7 @@ class ItemIndex:
 
     def search(self, queries: np.ndarray, k: int, eligible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each query's best eligible rows and their scores, both `[queries, min(k, eligible)]`."""
-        count = np.count_nonzero(eligible)
+        count = int(np.count_nonzero(eligible))
         k = min(k, count)
         if self.ef is not None and k:
             # hnswlib searches max(its ef, results asked for) wide, so asking for `ef` results sets the
@@ -57,9 +57,7 @@ class ItemIndex:
                 depth *= 3
         return self._exact(queries, k, eligible, count)
 
-    def _exact(
-        self, queries: np.ndarray, k: int, eligible: np.ndarray, count: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _exact(self, queries: np.ndarray, k: int, eligible: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         if count > _GATHER_SHARE * len(eligible):
             return top_k(queries @ self.vectors.T, eligible, k)
         rows = np.flatnonzero(eligible)

@@ -26,9 +26,7 @@ class Networks(Protocol):
 class OnnxNetworks:
     def __init__(self, folder: Path, device: Device = "auto") -> None:
         self._sessions = {name: open_session(folder / f"{name}.onnx", device) for name in OUTPUTS}
-        self._inputs = {
-            name: [i.name for i in session.get_inputs()] for name, session in self._sessions.items()
-        }
+        self._inputs = {name: [i.name for i in session.get_inputs()] for name, session in self._sessions.items()}
         self.device = session_device(self._sessions["encoder"])
 
     def run(self, network: Network, tensors: Tensors) -> Tensors:
@@ -51,9 +49,7 @@ def open_session(graph: Path, device: Device, threads: int = 1) -> Any:
         providers.insert(0, ("CUDAExecutionProvider", {"use_tf32": 0}))
     session = onnxruntime.InferenceSession(str(graph), options, providers=providers)
     if device == "cuda" and session_device(session) != "cuda":
-        raise DeviceError(
-            "CUDA was asked for, but ONNX Runtime cannot use a GPU here. Use device cpu or auto."
-        )
+        raise DeviceError("CUDA was asked for, but ONNX Runtime cannot use a GPU here. Use device cpu or auto.")
     return session
 
 

@@ -15,7 +15,6 @@ from retrieval.steps.retrieve import Slate, retrieve, score_candidates
 from retrieval.storage.bundle import Bundle
 from retrieval.wire import batched
 
-
 StepDone = Callable[[str], None]
 
 

@@ -88,9 +88,7 @@ def parse_query(text: bytes) -> Query:
 def _checked(query: Query) -> Query:
     events = query.events()
     try:
-        "".join(
-            [query.user or "", *(item for item, _ in events), *query.exclude, *(query.allow or ())]
-        ).encode()
+        "".join([query.user or "", *(item for item, _ in events), *query.exclude, *(query.allow or ())]).encode()
     except UnicodeError:
         raise QueryError("Bad query: an id is not valid Unicode text.") from None
     return query

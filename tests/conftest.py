@@ -1,3 +1,5 @@
+import shutil
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -6,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from retrieval import Recommender
-from tests import planted
+from tests import planted, servers
 from tests.commands import run
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -17,6 +19,7 @@ settings.load_profile("seeded")
 class Made:
     run: Path
     bundle: Path
+    triton: Path
 
 
 @pytest.fixture(scope="session")
@@ -41,7 +44,7 @@ def made(files):
 
     @cache
     def make(kind):
-        out = Made(files / kind / "run", files / kind / "bundle")
+        out = Made(*(files / kind / name for name in ("run", "bundle", "triton")))
         small = ["--set", "window=24", "--set", "batch=48", "--set", "check_every=30"]
         log = [files / "log.csv", "--items", files / "items.csv"]
         run("retrieval-train", "fit", *log, *small, *kinds[kind], "--out", out.run)
@@ -59,3 +62,16 @@ def bundle(made):
 @pytest.fixture(scope="session")
 def recommender(bundle):
     return Recommender.load(bundle)
+
+
+@pytest.fixture(scope="session")
+def server(made, tmp_path_factory):
+    """Starts Triton on a kind's model repository, copied away from where it was written."""
+    with ExitStack() as running:
+        moved = tmp_path_factory.mktemp("moved")
+
+        @cache
+        def start(kind):
+            return running.enter_context(servers.triton(shutil.copytree(made(kind).triton, moved / kind)))
+
+        yield start

@@ -8,9 +8,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from client import Client
 from retrieval import PolyrecError, Recommender
 from tests import planted
 from tests.planted import ITEMS, genre_of
+from tests.servers import address
 
 KINDS = ["default", "paper", "default-vectors", "paper-vectors"]
 SEEN = {item for user, item, _ in planted.events(users=8) if user == "7"}
@@ -21,13 +23,40 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def served(made, kind):
-    return Recommender.load(made(kind).bundle)
+@pytest.fixture(scope="module", params=["in process", "ensemble", "steps"])
+def served(request, made, server, kind):
+    if request.param == "in process":
+        yield Recommender.load(made(kind).bundle)
+        return
+    bundle = made(kind).bundle if request.param == "steps" else None
+    with Client(address(server(kind)), bundle=bundle, timeout=60) as client:
+        yield client
 
 
 def ids(answer):
     return [item.item for item in answer.items]
+
+
+@pytest.mark.parametrize(
+    "query",
+    [
+        {},
+        {"k": 1000, "order": "budget"},
+        {"order": "score", "weights": "decay"},
+        {"interests": 1, "weights": "equal"},
+        {"interests": 9, "history": [("jazz-3", "2024-01-01"), "ничего"]},
+        {"exclude": ITEMS[::2], "allow": ITEMS[::3], "include_seen": True},
+        *({"clustering": name, "interests": 2} for name in ("kmeans", "spectral", "birch", "dbscan")),
+    ],
+    ids=lambda query: "-".join(query),
+)
+def test_every_path_gives_the_answer_of_a_new_recommender(served, made, kind, query):
+    actual, expected = (own.recommend(user=7, **query) for own in (served, Recommender.load(made(kind).bundle)))
+    assert [(i.item, i.interest) for i in actual.items] == [(i.item, i.interest) for i in expected.items]
+    assert [i.score for i in actual.items] == pytest.approx([i.score for i in expected.items], abs=1e-4)
+    assert [i.weight for i in actual.interests] == pytest.approx([i.weight for i in expected.interests], abs=1e-4)
+    assert [i.history for i in actual.interests] == [i.history for i in expected.interests]
+    assert (actual.notes, actual.bundle) == (expected.notes, expected.bundle)
 
 
 def test_an_answer_is_consistent_with_itself(served):
@@ -87,12 +116,7 @@ def test_seen_items_are_left_out_from_beyond_the_window_too(served):
 
 @pytest.mark.parametrize(
     ("history", "count"),
-    [
-        (["jazz-1"], 50),
-        (["jazz-1"] * 50, 50),
-        ([(item, planted.START) for item in ITEMS[:30]], 50),
-        (ITEMS[3:], 3),
-    ],
+    [(["jazz-1"], 50), (["jazz-1"] * 50, 50), ([(item, planted.START) for item in ITEMS[:30]], 50), (ITEMS[3:], 3)],
     ids=["one event", "one item fifty times", "all times equal", "nearly everything"],
 )
 def test_unusual_histories_are_ordinary(served, history, count):

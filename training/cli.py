@@ -26,9 +26,9 @@ class Training:
 
     model: Annotated[ModelName, Option(help="The model to fit.")] = "mip"
     preset: Annotated[Preset, Option(help="`paper` is the model as published.")] = "default"
-    with_ids: Annotated[
-        bool, Option("--with-ids", help="Learn a vector for each id, beside the item features.")
-    ] = False
+    with_ids: Annotated[bool, Option("--with-ids", help="Learn a vector for each id, beside the item features.")] = (
+        False
+    )
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
     ] = None
@@ -82,12 +82,10 @@ def evaluate(
     source: Source,
     training: Training,
     protocol: Annotated[
-        Protocol,
-        Option(help="Cut the log at one `time`, hold out each `user`'s last events, or follow the `paper`."),
+        Protocol, Option(help="Cut the log at one `time`, hold out each `user`'s last events, or follow the `paper`.")
     ] = "time",
     cut: Annotated[
-        str | None,
-        Option(metavar="TIME", help="Where to cut.", show_default="before the last tenth of the events"),
+        str | None, Option(metavar="TIME", help="Where to cut.", show_default="before the last tenth of the events")
     ] = None,
     k: Annotated[int, Option("-k", min=1, max=MAX_K, help="The length of each list.")] = 50,
     as_json: Json = False,

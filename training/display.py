@@ -36,9 +36,7 @@ def show_reading(reading: Reading, *, stderr: bool = False) -> None:
 
 
 def show_outcome(outcome: Outcome, *, stderr: bool = False) -> None:
-    figures = (
-        f"{outcome.metric} {outcome.model:.3f} on validation events (popularity: {outcome.popularity:.3f})"
-    )
+    figures = f"{outcome.metric} {outcome.model:.3f} on validation events (popularity: {outcome.popularity:.3f})"
     say(f"{'Fitted':<11}{outcome.steps:,} steps, {figures}", stderr=stderr)
     if outcome.model <= outcome.popularity:
         say(
@@ -57,9 +55,8 @@ def show_evaluation(result: "Evaluation") -> None:
     }
     say(f"{'Held out':<11}{result.events:,} events of {result.users:,} users, {held[result.protocol]}")
     if result.new_users or result.new_item_events:
-        say(
-            f"{'':<11}{result.new_users:,} users are new; {result.new_item_events:,} events are on new items, and are misses"
-        )
+        misses = f"{result.new_item_events:,} events are on new items, and are misses"
+        say(f"{'':<11}{result.new_users:,} users are new; {misses}")
     say()
     rows = [
         [name, *(f"{e.value:.3f} ±{max(e.high - e.value, e.value - e.low):.3f}" for e in figures.values())]
@@ -88,9 +85,7 @@ class _Bar(Watcher):
 
     def stepped(self, progress: Progress, loss: float, last_step: int) -> None:
         figure = f", {self._metric} {progress.checks[-1].validation:.3f}" if progress.checks else ""
-        self._bar.update(
-            self._task, completed=progress.step, total=last_step, description=f"loss {loss:.3f}{figure}"
-        )
+        self._bar.update(self._task, completed=progress.step, total=last_step, description=f"loss {loss:.3f}{figure}")
         if self._bar.disable and len(progress.checks) > self._checks:
             self._checks, check = len(progress.checks), progress.checks[-1]
             say(f"{'':<11}step {check.step:,}: loss {check.loss:.3f}{figure}", stderr=True)

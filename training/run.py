@@ -51,8 +51,6 @@ class Run:
         with RUN.reading(folder, _Contents) as (_, contents):
             features = load_arrays(folder, "items", "features")[0] if contents.features else None
             data = Dataset(Catalogue.load(folder), Histories.load(folder), features)
-            model = build_model(
-                contents.settings.model, data.histories.popularity(len(data.catalogue)), features
-            )
+            model = build_model(contents.settings.model, data.histories.popularity(len(data.catalogue)), features)
             model.load_state_dict(load_file(folder / _WEIGHTS))
             return cls(model.eval(), data, contents.settings, contents.outcome)

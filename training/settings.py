@@ -25,7 +25,7 @@ class Schedule(Struct, frozen=True, kw_only=True):
     """The most that one stage may take. A count, not a time, so that a seed gives one model."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] = 128
     learning_rate: _Amount = 0.003
-    weight_decay: _Amount = 0.1
+    weight_decay: _Amount = 1.0
     check_every: _Count = 100
     patience: _Count = 4
     """Checks without a better validation figure before a stage ends."""
@@ -47,7 +47,6 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     """Larger catalogues are sampled, `negatives` items a step, and their vectors updated sparsely."""
     negatives: _Count = 4096
     with_ids: bool = False
-    x: str = ""
 
 
 class PaperMip(Struct, frozen=True, kw_only=True, tag="mip-paper"):

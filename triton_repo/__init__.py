@@ -1,0 +1,1 @@
+"""From a bundle to a Triton model repository, and a server for it."""

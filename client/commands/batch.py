@@ -14,9 +14,7 @@ from retrieval.storage.files import writing_text
 def read_users(path: Path) -> list[str]:
     """One id on each line, under an optional header such as `user`."""
     with open_text(path, "utf-8") as text:
-        rows = [
-            cells for row in csv.reader(text) if (cells := [cell.strip() for cell in row if cell.strip()])
-        ]
+        rows = [cells for row in csv.reader(text) if (cells := [cell.strip() for cell in row if cell.strip()])]
     if any(len(row) > 1 for row in rows):
         raise DataError(f"{path} has several columns. Give one user id on each line.")
     users = [row[0] for row in rows]
@@ -34,7 +32,5 @@ def write_recommendations(answers: Iterable[Answer], out: Path) -> int:
         writer.writerow(["user", "item", "rank", "score", "interest"])
         for answer in answers:
             unknown += answer.fallback
-            writer.writerows(
-                (answer.user, i.item, i.rank, f"{i.score:.6g}", i.interest) for i in answer.items
-            )
+            writer.writerows((answer.user, i.item, i.rank, f"{i.score:.6g}", i.interest) for i in answer.items)
     return unknown

@@ -54,23 +54,17 @@ def sample_queries(engine: Engine, template: Query) -> list[Query]:
     """Real users where their ids are at hand. Otherwise, histories drawn from the popular items."""
     draw, users = random.Random(0), engine.users()
     if users is not None:
-        return [
-            structs.replace(template, user=user) for user in draw.sample(users, min(len(users), _DISTINCT))
-        ]
+        return [structs.replace(template, user=user) for user in draw.sample(users, min(len(users), _DISTINCT))]
     popular = [item.item for item in engine.answer(Query(k=1000)).items]
     return [structs.replace(template, history=draw.choices(popular, k=50)) for _ in range(_DISTINCT)]
 
 
-def measure(
-    engines: dict[str, Engine], queries: Sequence[Query], count: int, concurrencies: Sequence[int]
-) -> Bench:
+def measure(engines: dict[str, Engine], queries: Sequence[Query], count: int, concurrencies: Sequence[int]) -> Bench:
     """The paths and the reference take turns, so that a busy spell on the machine slows them alike."""
     from sklearn.cluster import AgglomerativeClustering
 
     points = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
-    timed: dict[str, Callable[[Query, Callable[[str], None]], object]] = {
-        n: e.answer for n, e in engines.items()
-    }
+    timed: dict[str, Callable[[Query, Callable[[str], None]], object]] = {n: e.answer for n, e in engines.items()}
     timed[WARD] = lambda query, done: AgglomerativeClustering(n_clusters=5).fit(points)
     seconds: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in timed}
     chosen = list(islice(cycle(queries), count))
@@ -85,9 +79,7 @@ def measure(
     for name, engine in engines.items():
         steps = {step: latency(values) for step, values in seconds[name].items()}
         whole = steps.pop("whole")
-        paths[name] = PathFigures(
-            steps, whole, [under_load(engine, chosen, level) for level in concurrencies]
-        )
+        paths[name] = PathFigures(steps, whole, [under_load(engine, chosen, level) for level in concurrencies])
     return Bench(count, paths, latency(seconds[WARD]["whole"]))
 
 
@@ -106,21 +98,17 @@ def under_load(engine: Engine, queries: Sequence[Query], concurrency: int) -> Lo
 
 def latency(seconds: Sequence[float]) -> Latency:
     values = np.array(seconds) * 1000
-    return Latency(*np.percentile(values, [50, 95, 99]).tolist(), float(values.mean()), float(values.std()))
+    p50, p95, p99 = np.percentile(values, [50, 95, 99]).tolist()
+    return Latency(p50, p95, p99, float(values.mean()), float(values.std()))
 
 
 def show_bench(bench: Bench) -> None:
     rows = []
     for name, path in bench.paths.items():
-        rows += [
-            (f"{name}: whole query", path.whole),
-            *((f"  {step}", own) for step, own in path.steps.items()),
-        ]
+        rows += [(f"{name}: whole query", path.whole), *((f"  {step}", own) for step, own in path.steps.items())]
     rows.append((WARD, bench.scikit_learn_ward))
     say(f"Milliseconds at batch size 1, over {bench.queries:,} queries", style="bold")
-    print_table(
-        ["", *Latency.__struct_fields__], ([n, *(f"{v:.3f}" for v in structs.astuple(t))] for n, t in rows)
-    )
+    print_table(["", *Latency.__struct_fields__], ([n, *(f"{v:.3f}" for v in structs.astuple(t))] for n, t in rows))
     say()
     say("Under load", style="bold")
     loads = ((name, load) for name, path in bench.paths.items() for load in path.load)

@@ -20,10 +20,7 @@ def show_answer(answer: Answer, where: str) -> None:
     for number, interest in enumerate(answer.interests):
         say()
         heading = "Popular items" if interest.kind == "popular" else f"Interest {number}"
-        say(
-            f"{heading}: weight {interest.weight:.2f}, budget {interest.budget}",
-            style=f"bold {_colour(number)}",
-        )
+        say(f"{heading}: weight {interest.weight:.2f}, budget {interest.budget}", style=f"bold {_colour(number)}")
         if interest.history:
             console().print(
                 Text(printable(f"  from {_behind(interest)}"), style="dim"), no_wrap=True, overflow="ellipsis"

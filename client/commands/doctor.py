@@ -47,7 +47,12 @@ def _install() -> str:
     from retrieval.networks import gpu_present
 
     gpu = "a GPU is present" if gpu_present() else "no GPU"
-    return f"polyrec {version('polyrec')}, Python {platform.python_version()}, ONNX Runtime {onnxruntime.__version__}, {gpu}"
+    releases = {
+        "polyrec": version("polyrec"),
+        "Python": platform.python_version(),
+        "ONNX Runtime": onnxruntime.__version__,
+    }
+    return ", ".join([*map(" ".join, releases.items()), gpu])
 
 
 def _bundle(folder: Path) -> str:
@@ -76,11 +81,7 @@ def _query(place: Place, path: str, earlier: list[Answer]) -> str:
     answer = engine.answer(Query(history=[item.item for item in popular.items], k=10, include_seen=True))
     earlier.append(answer)
     if answer.bundle != earlier[0].bundle:
-        raise ServerError(
-            f"The server holds bundle {answer.bundle}, not {earlier[0].bundle}. Serve this one."
-        )
+        raise ServerError(f"The server holds bundle {answer.bundle}, not {earlier[0].bundle}. Serve this one.")
     if {item.item for item in answer.items} != {item.item for item in earlier[0].items}:
         raise ServerError("The answer differs from the one in process. Export again, with this release.")
-    return f"answered with {len(answer.items)} items ({engine.where})" + (
-        ", the same ones" * (len(earlier) > 1)
-    )
+    return f"answered with {len(answer.items)} items ({engine.where})" + (", the same ones" * (len(earlier) > 1))

@@ -46,11 +46,7 @@ def _option(summary: str, *names: str, **more: Any) -> Any:
 class Place:
     bundle: Annotated[
         Path | None,
-        _place(
-            "With --triton, only the networks run in the server.",
-            metavar="DIR",
-            show_default=str(DEFAULT_BUNDLE),
-        ),
+        _place("With --triton, only the networks run in the server.", metavar="DIR", show_default=str(DEFAULT_BUNDLE)),
     ] = None
     triton: Annotated[str | None, _place("A Triton server's gRPC address.", metavar="HOST:PORT")] = None
     device: Annotated[Device, _place("For the networks, in process.")] = "auto"
@@ -95,24 +91,18 @@ class Place:
 @dataclass(frozen=True)
 class Wishes:
     k: Annotated[int, Option("-k", help="How many items, up to 10,000.")] = 50
-    interests: Annotated[
-        int | None, _option("How many interests to look for.", show_default="as trained")
-    ] = None
+    interests: Annotated[int | None, _option("How many interests to look for.", show_default="as trained")] = None
     clustering: Annotated[Clustering, _option("How events are grouped into interests.")] = "ward"
     weights: Annotated[Weighting, _option("How interests are weighted.")] = "learned"
     order: Annotated[
-        Order | None,
-        _option("Split a `budget` by weight, or rank by overall `score`.", show_default="the model's"),
+        Order | None, _option("Split a `budget` by weight, or rank by overall `score`.", show_default="the model's")
     ] = None
     exclude: Annotated[list[str] | None, _option("Never these items.", metavar="ID,…")] = None
     allow: Annotated[list[str] | None, _option("Only these items.", metavar="ID,…")] = None
     include_seen: Annotated[bool, _option("Let the user's own items in.", "--include-seen")] = False
 
     def query(self, user: str | None = None, history: list[str] | None = None) -> Query:
-        lists = {
-            "exclude": split_list(self.exclude),
-            "allow": None if self.allow is None else split_list(self.allow),
-        }
+        lists = {"exclude": split_list(self.exclude), "allow": None if self.allow is None else split_list(self.allow)}
         events = [_event(text) for text in split_list(history)]
         return make_query(user, events, **(vars(self) | lists))
 
@@ -121,9 +111,7 @@ def split_list(texts: list[str] | None) -> list[str]:
     """Values between commas, as in a CSV file, so that quotes protect an id with a comma in it."""
     lines = [line for text in texts or [] for line in text.splitlines()]
     try:
-        return [
-            cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()
-        ]
+        return [cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()]
     except csv.Error as error:
         raise QueryError(f"Bad query: a list of ids cannot be read: {error}.") from None
 

@@ -54,9 +54,7 @@ def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
             try:
                 text = io.TextIOWrapper(stream, "utf-8-sig" if encoding.lower() == "utf-8" else encoding)
             except LookupError:
-                raise DataError(
-                    f"Unknown --encoding {encoding}. Try utf-8, cp1252, latin-1 or utf-16."
-                ) from None
+                raise DataError(f"Unknown --encoding {encoding}. Try utf-8, cp1252, latin-1 or utf-16.") from None
             yield text
     except UnicodeError:
         raise DataError(

@@ -18,25 +18,20 @@ def id_expression(table: Table, column: str) -> str:
     numbers, floats, hashes, rounded, long, binary = table.row(
         rf"""SELECT bool_and(regexp_full_match(id, '-?\d+(\.0+)?')), bool_and(regexp_full_match(id, '-?\d+\.0+')),
                     min(length(id)) = max(length(id)) AND min(length(id)) > 7,
-                    min(id) FILTER (regexp_full_match(id, '\d(\.\d+)?[eE]\+\d+')), min(id) FILTER (strlen(id) > {MAX_ID_BYTES}),
+                    min(id) FILTER (regexp_full_match(id, '\d(\.\d+)?[eE]\+\d+')),
+                    min(id) FILTER (strlen(id) > {MAX_ID_BYTES}),
                     bool_or(contains(id, chr(0)))
              FROM ({values}) WHERE lower(id) NOT IN {MISSING_WORDS}""",
         column,
     )
     where = f"Column {column} of {table.path}"
     if rounded:
-        raise DataError(
-            f"{where} holds {rounded}, an id that was rounded as a number. Export the column as text."
-        )
+        raise DataError(f"{where} holds {rounded}, an id that was rounded as a number. Export the column as text.")
     if long:
-        raise DataError(
-            f"{where} holds an id of over {MAX_ID_BYTES} bytes, {long:.40}…. Choose another column."
-        )
+        raise DataError(f"{where} holds an id of over {MAX_ID_BYTES} bytes, {long:.40}…. Choose another column.")
     if binary:
         raise DataError(f"{where} holds a NUL character, so the file is damaged. Export it again.")
-    missing = f"{key} IN {NEVER_A_VALUE}" + (
-        f" OR lower({key}) IN {MISSING_WORDS}" if numbers or hashes else ""
-    )
+    missing = f"{key} IN {NEVER_A_VALUE}" + (f" OR lower({key}) IN {MISSING_WORDS}" if numbers or hashes else "")
     # pandas writes whole numbers as 17850.0 once a column has a gap.
     text = rf"regexp_replace({key}, '\.0+$', '')" if floats else key
     return f"CASE WHEN {missing} THEN NULL ELSE {text} END"

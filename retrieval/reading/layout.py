@@ -49,7 +49,8 @@ def find_layout(lines: Sequence[str], expected: Collection[str] = ()) -> Layout 
     top = max(rows[:_TITLE_ROWS], key=names_in)
     if names_in(top) < 2:
         top, *below = [row for row in rows if len(row[1]) == width]
-        if not is_known(top[1][0]) and not _looks_like_header(top[1], [cells for _, cells in below]):
+        first = next(cell for cell in top[1] if cell)  # A data frame's index has no name.
+        if not is_known(first) and not _looks_like_header(top[1], [cells for _, cells in below]):
             skip = 0 if top == rows[0] else top[0] - 1
             return Layout(separator, tuple(f"column{n + 1}" for n in range(width)), False, skip)
     return Layout(separator, distinct_names(top[1]), True, top[0])

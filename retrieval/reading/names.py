@@ -32,9 +32,7 @@ def _names(stems: str, suffixes: str = "") -> frozenset[str]:
     return frozenset(map("".join, product(stems.split(), suffixes.split() or [""])))
 
 
-_USERS = (
-    "user customer cust client member visitor household reviewer reader buyer shopper account person player"
-)
+_USERS = "user customer cust client member visitor household reviewer reader buyer shopper account person player"
 _ITEMS = "item product movie film article news book song track video sku stock content game business"
 _KEYS = "id key no number code idx uuid"
 
@@ -49,10 +47,7 @@ ITEM = Role(
     ("itemid", "productid", "articleid"),
 )
 TIME = Role("time", (_names("timestamp ts datetime eventtime unixtime unixreviewtime"), _names("time date")))
-TITLE = Role(
-    "title",
-    (_names("title headline") | _names(_ITEMS, "title name"), _names("name"), _names("description")),
-)
+TITLE = Role("title", (_names("title headline") | _names(_ITEMS, "title name"), _names("name"), _names("description")))
 TOPIC = Role("topic", (_names("topic category genre genres section"), _names("department categories")))
 SUBTOPIC = Role("subtopic", (_names("subtopic subcategory subgenre subsection"),))
 
@@ -75,9 +70,7 @@ def named(columns: Sequence[str], given: str, flag: str) -> str:
         return given if given in columns else alike[0]
     if given.isdecimal() and 1 <= int(given) <= len(columns):
         return columns[int(given) - 1]
-    raise DataError(
-        f"{flag} {given} names no one column. Give a number from 1, or one of: {listed(columns)}."
-    )
+    raise DataError(f"{flag} {given} names no one column. Give a number from 1, or one of: {listed(columns)}.")
 
 
 def choose(role: Role, columns: Sequence[str]) -> str | None:

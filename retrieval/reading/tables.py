@@ -86,9 +86,7 @@ class Table:
         for copy, line, is_open in self.db.execute(first).fetchall():
             self.first_malformed = f"line {line} of {self.originals[copy]}"
             if is_open:
-                raise DataError(
-                    f"A quote opens on {self.first_malformed} and is not closed. Close or remove it."
-                )
+                raise DataError(f"A quote opens on {self.first_malformed} and is not closed. Close or remove it.")
 
 
 @contextmanager
@@ -96,10 +94,7 @@ def open_table(path: Path, encoding: str = "utf-8", expected: Collection[str] = 
     """Open a file, a folder or a glob. `expected` holds column names that the user has given."""
     files = find_files(path)
     with tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:
-        settings: dict[str, Any] = {
-            "temp_directory": f"{scratch}/spill",
-            "autoinstall_known_extensions": False,
-        }
+        settings: dict[str, Any] = {"temp_directory": f"{scratch}/spill", "autoinstall_known_extensions": False}
         with duckdb.connect(config=settings) as db:
             db.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
             try:
@@ -131,9 +126,7 @@ def _parquet(path: Path, db: duckdb.DuckDBPyConnection, files: list[Path]) -> Ta
     reader = f"read_parquet({_paths([file.resolve() for file in files])}, union_by_name=true)"
     columns = db.sql(f"FROM {reader}").columns
     cells = ", ".join(f"{identifier(name)}::VARCHAR AS c{n}" for n, name in enumerate(columns))
-    return Table(
-        path, db, "Parquet", columns, f"SELECT {cells} FROM {reader}", originals={str(f): f for f in files}
-    )
+    return Table(path, db, "Parquet", columns, f"SELECT {cells} FROM {reader}", originals={str(f): f for f in files})
 
 
 def _copies(files: list[Path], encoding: str, scratch: Path) -> dict[str, Path]:
@@ -150,9 +143,7 @@ def _head(copy: str) -> list[str]:
         return list(islice(iter(lambda: text.readline(_LONGEST_LINE), ""), _PEEK))
 
 
-def _text(
-    path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path], expected: Collection[str]
-) -> Table:
+def _text(path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path], expected: Collection[str]) -> Table:
     largest = max(originals, key=lambda copy: Path(copy).stat().st_size)
     head = _head(largest)
     if any("\0" in line for line in head):
@@ -187,15 +178,9 @@ def _text(
 
 def _delimited(copies: list[str], own: Layout, layout: Layout) -> str:
     names, quoted = list(map(plain, own.columns)), own.separator in QUOTED
-    places = (
-        range(len(names))
-        if own.columns == layout.columns
-        else [names.index(plain(c)) for c in layout.columns]
-    )
+    places = range(len(names)) if own.columns == layout.columns else [names.index(plain(c)) for c in layout.columns]
     unquoted = """CASE WHEN f{0} LIKE '"%"' THEN replace(f{0}[2:-2], '""', '"') ELSE f{0} END"""
-    cells = ", ".join(
-        f"{('f{0}' if quoted else unquoted).format(place)} AS c{n}" for n, place in enumerate(places)
-    )
+    cells = ", ".join(f"{('f{0}' if quoted else unquoted).format(place)} AS c{n}" for n, place in enumerate(places))
     fields = ", ".join(f"f{n}: 'VARCHAR'" for n in range(len(names)))
     quote = literal('"' if quoted else "")
     return f"""SELECT {cells} FROM read_csv(
@@ -211,15 +196,14 @@ def _drop_cut_line(copy: Path, separator: str) -> bool:
         file.seek(max(size - 20_000, 0))
         *before, last = file.read().split(b"\n")
         *widths, width = (len(line.rpartition(separator.encode())[2]) for line in [*before[1:], last])
+        widths = list(filter(None, widths))
         cut = bool(last.strip()) and len(widths) > 2 and len(set(widths)) == 1 and widths[0] > max(width, 9)
         if cut:
             file.truncate(size - len(last))
         return cut
 
 
-def _json_lines(
-    path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path], head: list[str]
-) -> Table:
+def _json_lines(path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path], head: list[str]) -> Table:
     keys: dict[str, Any] = {}
     for line in head:
         with suppress(ValueError, TypeError, RecursionError):

@@ -47,7 +47,8 @@ def read_times(table: Table, text: str, column: str, given: str | None) -> TimeR
         return TimeReading(_by_pattern(table, text, given), given, False)
     count, numbers, low, middle, high, compact = table.row(
         rf"""SELECT count(text), count(number), min(number), approx_quantile(number, 0.5), max(number),
-                    bool_and(regexp_full_match(text, '(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{{6}})?')) FILTER (number NOTNULL)
+                    bool_and(regexp_full_match(text, '(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d(\d{{6}})?'))
+                        FILTER (number NOTNULL)
              FROM (SELECT {text} AS text, CASE WHEN isfinite({number}) THEN {number} END AS number FROM cells)"""
     )
     if 2 * numbers < count:
@@ -59,9 +60,7 @@ def read_times(table: Table, text: str, column: str, given: str | None) -> TimeR
         return TimeReading(_bounded(f"{days} * 1000"), "spreadsheet days", True)
     # Each value's size gives its unit, so a log that changed units on the way is read too.
     limits = {"seconds": FIRST_MILLISECOND, "milliseconds": 1e14, "microseconds": 1e17, "nanoseconds": 1e20}
-    cases = " ".join(
-        f"WHEN abs({number}) < {limit} THEN {number} / {limit / 1e14}" for limit in limits.values()
-    )
+    cases = " ".join(f"WHEN abs({number}) < {limit} THEN {number} / {limit / 1e14}" for limit in limits.values())
     unit = next((name for name, limit in limits.items() if abs(middle or 0) < limit), "nanoseconds")
     return TimeReading(_bounded(f"CASE {cases} END"), f"epoch {unit}", True)
 
@@ -113,9 +112,7 @@ def _day_or_month(table: Table, text: str, column: str) -> str | None:
             f"{where} holds {short}, whose year could be first or last. Add --time-format '%y-%m-%d' or so."
         )
     if day_first and month_first:
-        raise DataError(
-            f"{where} mixes day-first ({day_first}) and month-first ({month_first}) dates. Use one order."
-        )
+        raise DataError(f"{where} mixes day-first ({day_first}) and month-first ({month_first}) dates. Use one order.")
     if day_first or month_first:
         return "day-first" if day_first else "month-first"
     if either:

@@ -51,13 +51,9 @@ def _from_npz(path: Path) -> tuple[list[str], np.ndarray]:
         with np.load(path, allow_pickle=False) as arrays, np.errstate(over="ignore"):
             ids, vectors = arrays["ids"], arrays["vectors"].astype(np.float32)
     except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise DataError(
-            f"Cannot read {path}: {error}. Save `ids` as text or whole numbers, and `vectors`."
-        ) from None
+        raise DataError(f"Cannot read {path}: {error}. Save `ids` as text or whole numbers, and `vectors`.") from None
     if ids.ndim != 1 or vectors.ndim != 2 or len(ids) != len(vectors) or not len(ids):
-        raise DataError(
-            f"{path} has ids of shape {ids.shape} and vectors of {vectors.shape}. Give a row to each id."
-        )
+        raise DataError(f"{path} has ids of shape {ids.shape} and vectors of {vectors.shape}. Give a row to each id.")
     return ids.astype(str).tolist(), vectors
 
 
@@ -68,9 +64,7 @@ def _from_table(path: Path, encoding: str, id_name: str | None) -> tuple[list[st
         others = [
             name
             for number, name in enumerate(table.columns, 1)
-            if name != column
-            and sample[name]
-            and not (table.header and name in (f"column{number}", "Unnamed: 0"))
+            if name != column and sample[name] and not (table.header and name in (f"column{number}", "Unnamed: 0"))
         ]
         lists = [name for name in others if sample[name][0].startswith("[")]
         table.load([column, *(lists or others)])
@@ -95,7 +89,5 @@ def _from_table(path: Path, encoding: str, id_name: str | None) -> tuple[list[st
         if odd is not None or not width:
             raise DataError(f"In {path}, item {odd} does not have a list of {width} numbers. {_SHAPES}")
         ids = [name for (name,) in table.db.execute("SELECT id FROM given").fetchall()]
-        numbers = table.db.execute(
-            "SELECT coalesce(unnest(vector), 'nan'::FLOAT) AS x FROM given"
-        ).fetchnumpy()["x"]
+        numbers = table.db.execute("SELECT coalesce(unnest(vector), 'nan'::FLOAT) AS x FROM given").fetchnumpy()["x"]
         return ids, np.asarray(numbers, np.float32).reshape(len(ids), width)

@@ -16,8 +16,7 @@ def cluster(spec: Spec, queries: Sequence[Query], tensors: Tensors) -> Tensors:
     if spec.masked:
         labels = tensors["groups"]
     else:
-        points = tensors["contexts" if spec.cluster_on == "contexts" else "vectors"]
-        labels = label_events(spec, queries, points, tensors["valid"])
+        labels = label_events(spec, queries, *(tensors[name] for name in spec.inputs("clustering")))
     return {"membership": membership(labels, spec.interests)}
 
 
@@ -58,4 +57,6 @@ def _scikit_labels(method: Clustering, points: np.ndarray, count: int) -> np.nda
     }
     # Finding fewer clusters than were asked for is ordinary here.
     warnings.filterwarnings("ignore", "Number of (subclusters|distinct clusters)", ConvergenceWarning)
+    # So is a history with as many events as its vectors have columns.
+    warnings.filterwarnings("ignore", "The spectral clustering API has changed", UserWarning)
     return renumber(estimators[method].fit_predict(points).astype(np.int64))

@@ -24,13 +24,9 @@ def describe(bundle: Bundle, subject: Subject, slate: Slate) -> Answer:
         weights = slate.interests.weights.tolist()
         budgets = np.bincount(slate.owners, minlength=len(weights)).tolist()
         interests = []
-        for weight, budget, members in zip(
-            weights, budgets, slate.interests.membership[:, ::-1], strict=True
-        ):
+        for weight, budget, members in zip(weights, budgets, slate.interests.membership[:, ::-1], strict=True):
             history = list(dict.fromkeys([ids[event] for event in members.nonzero()[0].tolist()]))
-            interests.append(
-                Interest("interest", weight, budget, history, [titles[item] for item in history])
-            )
+            interests.append(Interest("interest", weight, budget, history, [titles[item] for item in history]))
     if len(items) < subject.query.k:
         notes.append(f"Only {len(items)} items are eligible.")
     return Answer(subject.query.user, items, interests, slate.interests is None, notes, bundle.id)

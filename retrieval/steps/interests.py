@@ -42,10 +42,7 @@ def read_interests(tensors: Tensors, row: int, weighting: Weighting) -> Interest
     order = np.argsort(-weights, kind="stable")
     used = used[order]
     return Interests(
-        tensors["interests"][row, used],
-        tensors["offsets"][row, used],
-        weights[order] / weights.sum(),
-        membership[used],
+        tensors["interests"][row, used], tensors["offsets"][row, used], weights[order] / weights.sum(), membership[used]
     )
 
 

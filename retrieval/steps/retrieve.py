@@ -35,9 +35,7 @@ def retrieve(bundle: Bundle, subjects: Sequence[Subject], tensors: Tensors) -> l
     return slates
 
 
-def score_candidates(
-    bundle: Bundle, subject: Subject, tensors: Tensors, row: int, items: np.ndarray
-) -> np.ndarray:
+def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: int, items: np.ndarray) -> np.ndarray:
     """The overall score of each of the given catalogue rows."""
     if not len(subject.items):
         return bundle.popularity[items]
@@ -64,10 +62,7 @@ def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: 
     if (subject.query.order or bundle.spec.order) == "budget":
         owners, places = fill_budget(candidates, interests.weights, k, eligible)
         return Slate(
-            candidates[owners, places],
-            products[owners, places] + interests.offsets[owners],
-            owners,
-            interests,
+            candidates[owners, places], products[owners, places] + interests.offsets[owners], owners, interests
         )
     rows = np.unique(candidates)
     affinities = interests.affinities(bundle.index.vectors[rows])
@@ -78,5 +73,5 @@ def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: 
 
 def _popular(bundle: Bundle, k: int, eligible: np.ndarray) -> Slate:
     shares = bundle.popularity[None] / np.float32(len(bundle.histories))
-    rows, scores = top_k(shares, eligible, min(k, np.count_nonzero(eligible)))
+    rows, scores = top_k(shares, eligible, min(k, int(np.count_nonzero(eligible))))
     return Slate(rows[0], scores[0], np.zeros(rows.shape[1], np.int64), None)

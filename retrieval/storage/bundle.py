@@ -8,12 +8,12 @@ import numpy as np
 from msgspec import Struct
 
 from retrieval.index import ItemIndex
-from retrieval.networks import Network
 from retrieval.query import Order
 from retrieval.storage.arrays import load_arrays, save_arrays
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.folders import FolderFormat
 from retrieval.storage.histories import Histories
+from retrieval.wire import Step
 
 BUNDLE = FolderFormat("bundle", version=1, made_by="retrieval-export")
 
@@ -35,10 +35,14 @@ class Spec(Struct, frozen=True, kw_only=True):
     """How the interests' scores for one item combine into one."""
     order: Order
 
-    def inputs(self, network: Network) -> tuple[str, ...]:
-        """The tensors that a network reads, in the order of its arguments."""
-        if network == "weights":
+    def inputs(self, step: Step) -> tuple[str, ...]:
+        """The tensors that a step after lookup reads. For a network, they are in the order of its arguments."""
+        if step == "clustering":
+            return ("groups",) if self.masked else ("contexts" if self.cluster_on == "contexts" else "vectors", "valid")
+        if step == "weights":
             return "contexts", "membership", "ages"
+        if step == "retrieve":
+            return "interests", "weights", "offsets", "membership", "ages"
         if self.preset == "paper":
             return "vectors", "ages", "groups" if self.masked else "valid"
         return "vectors", "ages", "valid", "summary"
@@ -75,6 +79,4 @@ class Bundle:
         with BUNDLE.reading(folder, Contents) as (identity, contents):
             vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
             index = ItemIndex.load(folder, vectors, contents.ef if searchable else None)
-            return cls(
-                contents.spec, Catalogue.load(folder), Histories.load(folder), popularity, index, identity
-            )
+            return cls(contents.spec, Catalogue.load(folder), Histories.load(folder), popularity, index, identity)

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import permutations
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -115,6 +116,13 @@ class FolderFormat:
         return ArtifactError(
             f"The {self.kind} at {folder} is damaged: {how}. Copy it again, or remake it with `{self.made_by}`."
         )
+
+
+def check_apart(folders: dict[str, Path]) -> None:
+    """Refuse folders, named by their flags, of which one is another or lies within it."""
+    for (flag, folder), (other_flag, other) in permutations(folders.items(), 2):
+        if folder.resolve().is_relative_to(other.resolve()):
+            raise ArtifactError(f"{flag} {folder} is within {other_flag} {other}. Give each a folder of its own.")
 
 
 def _files(folder: Path) -> list[str]:

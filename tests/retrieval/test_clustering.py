@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
+from retrieval import Recommender
 from retrieval.steps.ward import ward, ward_batch
 from tests.planted import genre_of
 
@@ -25,11 +26,11 @@ def test_padding_is_in_no_cluster_and_copies_are_in_one():
 @pytest.mark.parametrize("clustering", ["ward", "kmeans", "spectral", "birch", "dbscan"])
 @pytest.mark.parametrize("kind", ["default", "paper-vectors"])
 def test_every_clustering_separates_genres(made, kind, clustering):
-    from retrieval import Recommender
-
     history = [f"{genre}-{number}" for number in range(6) for genre in ("jazz", "baking")]
     answer = Recommender.load(made(kind).bundle).recommend(history=history, interests=2, clustering=clustering)
-    assert sorted(sorted({genre_of(i) for i in own.history}) for own in answer.interests) == [["baking"], ["jazz"]]
+    genres = [frozenset(map(genre_of, interest.history)) for interest in answer.interests]
+    assert set(genres) == {frozenset(["jazz"]), frozenset(["baking"])}
+    assert len(genres) == 2 or clustering == "dbscan"  # It finds its own count.
 
 
 @pytest.mark.parametrize("count", [1, 3, 12])

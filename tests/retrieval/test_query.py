@@ -10,8 +10,7 @@ def test_recommends_keywords_are_the_querys_fields():
 
 
 @pytest.mark.parametrize(
-    "time",
-    ["2024-03-01T10:00", "2024-03-01 11:00+01:00", "2024-03-01T10:00:00Z", 1709287200, "1709287200000"],
+    "time", ["2024-03-01T10:00", "2024-03-01 11:00+01:00", "2024-03-01T10:00:00Z", 1709287200, "1709287200000"]
 )
 def test_one_instant_however_written(time):
     assert milliseconds(time) == 1_709_287_200_000

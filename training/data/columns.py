@@ -23,9 +23,7 @@ class Columns:
 
 def choose_columns(table: Table, source: Source) -> Columns:
     if len(table.columns) < 2:
-        raise DataError(
-            f"{table.path} has one column, and a log needs a user and an item. Check its separators."
-        )
+        raise DataError(f"{table.path} has one column, and a log needs a user and an item. Check its separators.")
     flags = {USER: source.user_column, ITEM: source.item_column, TIME: source.time_column}
     given = {
         role: named(table.columns, name, role.flag)
@@ -80,7 +78,5 @@ def _time_columns(table: Table, sample: dict[str, list[str]]) -> tuple[str, ...]
             found = [name for name in found if plain(name).endswith("timestamp")] or found
     if len(found) > 1:
         raise DataError(f"Any of {listed(found)} could be the time column. Choose with {TIME.flag}.")
-    dates_alone = (
-        found and looks_like_times(sample[found[0]]) and not re.search(r":|^\d+$", sample[found[0]][0])
-    )
+    dates_alone = found and looks_like_times(sample[found[0]]) and not re.search(r":|^\d+$", sample[found[0]][0])
     return (*found, *clocks) if dates_alone and len(clocks) == 1 else tuple(found)

@@ -45,9 +45,7 @@ def _described(catalogue: Catalogue, described: Catalogue, rows: np.ndarray) -> 
     def aligned(texts: Texts) -> list[str | None]:
         return [text if row >= 0 else None for text, row in zip(texts.take(rows.clip(0)), rows, strict=True)]
 
-    titles = [
-        given or own for given, own in zip(aligned(described.titles), catalogue.titles.take(), strict=True)
-    ]
+    titles = [given or own for given, own in zip(aligned(described.titles), catalogue.titles.take(), strict=True)]
     attributes = {name: Texts.of(aligned(texts)) for name, texts in described.attributes.items()}
     return Catalogue(catalogue.ids, Texts.of(titles), attributes)
 

@@ -28,7 +28,7 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
         left_out = _left_out(table)
         users, items = _number(table, "user"), _number(table, "item")
         events = table.db.execute(
-            f"""SELECT users.number AS owner, items.number AS item, coalesce(time, {NO_TIME}::BIGINT) AS time
+            f"""SELECT users.number AS owner, items.number AS item, coalesce(time, ({NO_TIME})::BIGINT) AS time
                 FROM judged JOIN users ON users.id = "user" JOIN items ON items.id = item
                 WHERE fault ISNULL ORDER BY owner, time, place"""
         ).fetchnumpy()
@@ -58,8 +58,11 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
     """Make the table `judged`, in which `fault` says why a row is no event."""
     user, item = id_expression(table, columns.user), id_expression(table, columns.item)
     text = f"concat_ws(' ', {', '.join(map(table.key, columns.time))})" if columns.time else "''"
-    text = f"CASE WHEN {text} != '' AND {text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS} THEN {text} END"
-    table.db.execute(f"ALTER TABLE cells ADD COLUMN moment VARCHAR; UPDATE cells SET moment = {text}")
+    table.db.execute(
+        f"""ALTER TABLE cells ADD COLUMN moment VARCHAR;
+            UPDATE cells SET moment = {text}
+            WHERE {text} != '' AND {text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS}"""
+    )
     times = None
     if table.value("SELECT count(moment) FROM cells"):
         times = read_times(table, "moment", columns.time[0], source.time_format)
@@ -99,9 +102,7 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
 
 
 def _left_out(table: Table) -> dict[str, int]:
-    counts = dict(
-        table.db.execute("SELECT fault, count(*) FROM judged GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
-    )
+    counts = dict(table.db.execute("SELECT fault, count(*) FROM judged GROUP BY 1 ORDER BY 2 DESC, 1").fetchall())
     counts.pop("blank", None)
     if not counts.pop(None, 0):
         reasons = ", ".join(f"{fault}: {count:,}" for fault, count in counts.items()) or "all are blank"
@@ -126,7 +127,5 @@ def _titles(table: Table) -> Texts | None:
     )
     if not table.value("SELECT 2 * sum(agreeing - 1) >= sum(uses - 1) FROM titles"):
         return None
-    rows = table.db.execute(
-        "SELECT title FROM items LEFT JOIN titles ON item = id ORDER BY number"
-    ).fetchall()
+    rows = table.db.execute("SELECT title FROM items LEFT JOIN titles ON item = id ORDER BY number").fetchall()
     return Texts.of(title for (title,) in rows)

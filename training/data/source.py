@@ -16,17 +16,14 @@ def _reading(summary: str, metavar: str) -> Any:
 class Source:
     """The user's files and flags. A column left as None is chosen from the names or the values."""
 
-    log: Annotated[
-        Path, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines: a file, a folder or a glob.")
-    ]
+    log: Annotated[Path, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines: a file, a folder or a glob.")]
     items: Annotated[Path | None, _reading("A table of the items' titles and attributes.", "FILE")] = None
     item_vectors: Annotated[Path | None, _reading("Each item's features, which stay frozen.", "FILE")] = None
     user_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
     item_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
     time_column: Annotated[str | None, _reading("By name, by number from 1, or `none`.", "COLUMN")] = None
     time_format: Annotated[
-        str | None,
-        _reading("day-first, month-first, seconds, milliseconds, days, or a strptime pattern.", "FORMAT"),
+        str | None, _reading("day-first, month-first, seconds, milliseconds, days, or a strptime pattern.", "FORMAT")
     ] = None
     where: Annotated[str | None, _reading('Keep only these rows, as in "rating >= 4".', "SQL")] = None
     encoding: Annotated[str, _reading("Of text files.", "NAME")] = "utf-8"

@@ -27,7 +27,8 @@ def passing_rows(table: Table, where: str, ready: dict[str, str]) -> None:
         key = table.key(name)
         numbers, word = table.row(
             rf"""SELECT avg(is_number::INT), min(text) FILTER (NOT is_number) FROM (
-                     SELECT {key} AS text, try_cast({key} AS DOUBLE) NOTNULL AND NOT regexp_full_match({key}, '0\d+') AS is_number
+                     SELECT {key} AS text,
+                            try_cast({key} AS DOUBLE) NOTNULL AND NOT regexp_full_match({key}, '0\d+') AS is_number
                      FROM cells WHERE {key} NOT IN {NEVER_A_VALUE} AND lower({key}) NOT IN {MISSING_WORDS}
                          AND {key} != ?)""",
             name,
@@ -39,9 +40,7 @@ def passing_rows(table: Table, where: str, ready: dict[str, str]) -> None:
             hint = f" Column {name} is text, as it holds {word!r:.40}."
     try:
         condition = duckdb.SQLExpression(where)
-        table.db.sql(f"SELECT {', '.join(typed)} FROM cells").filter(condition).select("_row").create(
-            "passing"
-        )
+        table.db.sql(f"SELECT {', '.join(typed)} FROM cells").filter(condition).select("_row").create("passing")
     except duckdb.Error as error:
         columns = f" The columns are {listed(table.columns)}." if "not found" in str(error) else hint
         raise DataError(f"Cannot apply --where: {first_line(error)}.{columns} {_EXAMPLE}") from None

@@ -55,6 +55,4 @@ def _nearest(units: sparse.csr_array) -> Iterator[sparse.csr_array]:
         cosines = (units[start : start + step] @ columns).toarray()
         np.fill_diagonal(cosines[:, start:], 0)
         rows, values = top_k(cosines, np.ones(count, bool), kept)
-        yield sparse.csr_array(
-            (values.ravel(), rows.ravel(), np.arange(0, rows.size + 1, kept)), cosines.shape
-        )
+        yield sparse.csr_array((values.ravel(), rows.ravel(), np.arange(0, rows.size + 1, kept)), cosines.shape)

@@ -54,13 +54,9 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     if plan.protocol == "paper":
         return _paper(data, plan, train)
     cut = _cut(data.histories, plan.cut) if plan.protocol == "time" else None
-    split = split_at(
-        data.histories, latest_events(data.histories) if cut is None else data.histories.times >= cut
-    )
+    split = split_at(data.histories, latest_events(data.histories) if cut is None else data.histories.times >= cut)
     if not len(split.users):
-        raise DataError(
-            "No held-out event is an item new to its user. Give a longer log, or an earlier --cut."
-        )
+        raise DataError("No held-out event is an item new to its user. Give a longer log, or an earlier --cut.")
     known, rows = _only_past(data, split.past)
     pipeline = train(known)
     lists = {"model": np.append(rows, -1)[served_lists(pipeline, split.users, Query(k=plan.k))]}
@@ -82,9 +78,7 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
 def _cut(histories: Histories, given: str | None) -> int:
     times = histories.times
     if times.min() == times.max():
-        raise DataError(
-            "The log has no times that differ, so it cannot be cut at an instant. Use --protocol user."
-        )
+        raise DataError("The log has no times that differ, so it cannot be cut at an instant. Use --protocol user.")
     later = times[times > times.min()]
     cut = (
         max(np.quantile(times, 1 - _FUTURE_SHARE, method="higher"), later.min())
@@ -92,9 +86,7 @@ def _cut(histories: Histories, given: str | None) -> int:
         else milliseconds(given)
     )
     if cut is None or not times.min() < cut <= times.max():
-        raise DataError(
-            f"--cut {given} is not a time between {iso_time(times.min())} and {iso_time(times.max())}."
-        )
+        raise DataError(f"--cut {given} is not a time between {iso_time(times.min())} and {iso_time(times.max())}.")
     return int(cut)
 
 
@@ -123,9 +115,7 @@ def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     histories = data.histories.select(core[data.histories.items])
     owners = histories.owners()
     places = np.arange(len(owners)) - histories.offsets[owners]
-    sequences = np.flatnonzero(places < histories.lengths()[owners] // (2 * _HALF) * 2 * _HALF).reshape(
-        -1, 2 * _HALF
-    )
+    sequences = np.flatnonzero(places < histories.lengths()[owners] // (2 * _HALF) * 2 * _HALF).reshape(-1, 2 * _HALF)
     if len(sequences) < 20:
         raise DataError(
             f"The paper's protocol needs 20 sequences of 100 events, and this log has {len(sequences)}. "
@@ -134,9 +124,7 @@ def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     test, taught = np.split(random.permutation(sequences), [min(len(sequences) // 10, 5000)])
     names = Ids.of(map(str, range(len(taught))))
     events = taught.ravel()
-    past = Histories.of(
-        names, np.arange(len(events)) // (2 * _HALF), histories.items[events], histories.times[events]
-    )
+    past = Histories.of(names, np.arange(len(events)) // (2 * _HALF), histories.items[events], histories.times[events])
     pipeline = train(replace(data, histories=past))
 
     cases = []
@@ -147,9 +135,7 @@ def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:
             negatives = random.choice(others, _HALF, replace=len(others) < _HALF)
             cases.append((subject, np.append(histories.items[sequence[_HALF:]], negatives)))
     if not cases:
-        raise DataError(
-            "Every held-out user has had every item, so there are no negatives. Use --protocol time."
-        )
+        raise DataError("Every held-out user has had every item, so there are no negatives. Use --protocol time.")
     figures = {"model": _sampled_figures(pipeline.scores(cases))}
     for name, make in _BASELINES.items():
         scorer = make(past, count)

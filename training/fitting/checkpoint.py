@@ -25,9 +25,7 @@ class Checkpoint:
         try:
             save_file(learner.state(), self._draft, notes)
         except SafetensorError as error:
-            raise ArtifactError(
-                f"Cannot write {self.path}: {error}. Free some space and run again."
-            ) from None
+            raise ArtifactError(f"Cannot write {self.path}: {error}. Free some space and run again.") from None
         self._draft.replace(self.path)
 
     def resume(self, learner: Learner) -> Progress | None:

@@ -23,11 +23,7 @@ from training.settings import Settings
 
 
 def fit(
-    data: Dataset,
-    settings: Settings,
-    out: Path | None = None,
-    device: Device = "auto",
-    watcher: Watcher | None = None,
+    data: Dataset, settings: Settings, out: Path | None = None, device: Device = "auto", watcher: Watcher | None = None
 ) -> Run:
     """Fit a model. With `out`, the run is saved there, and an interrupted fit resumes."""
     checkpoint = None
@@ -50,9 +46,7 @@ class _Fit:
         self.data, self.settings, self.checkpoint, self.watcher = data, settings, checkpoint, watcher
         self.validation = Validation(data.catalogue, data.histories, settings.seed)
         popularity = self.validation.split.past.popularity(len(data.catalogue))
-        self.learner = Learner(
-            build_model(settings.model, popularity, data.features).to(device), settings.schedule
-        )
+        self.learner = Learner(build_model(settings.model, popularity, data.features).to(device), settings.schedule)
         self.progress = (checkpoint and checkpoint.resume(self.learner)) or Progress()
         watcher.began(device, self.validation.metric, self.progress.step)
 
@@ -67,9 +61,7 @@ class _Fit:
             self.learner.go_back(min(progress.stage, stages - 1))
         self._last_pass(self._sampler(self.data.histories))
         validation = self.validation
-        outcome = Outcome(
-            validation.metric, progress.best, validation.popularity(), progress.step, progress.checks
-        )
+        outcome = Outcome(validation.metric, progress.best, validation.popularity(), progress.step, progress.checks)
         return Run(self.learner.average.eval(), self.data, self.settings, outcome)
 
     def _until_no_better(self, sampler: Sampler) -> None:
@@ -101,9 +93,7 @@ class _Fit:
             random = np.random.default_rng([self.settings.seed, progress.step])
             losses.append(self.learner.step(progress.step, sampler.draw(schedule.batch, random), random))
             if not math.isfinite(losses[-1]):
-                raise DataError(
-                    f"Training diverged at step {progress.step}. Lower it with --set learning_rate=…"
-                )
+                raise DataError(f"Training diverged at step {progress.step}. Lower it with --set learning_rate=…")
             self.watcher.stepped(progress, float(np.mean(losses)), last_step)
         return float(np.mean(losses))
 
@@ -125,10 +115,7 @@ def _choose(device: Device) -> str:
 @contextmanager
 def _reproducible(seed: int) -> Iterator[None]:
     """Seed PyTorch and keep it to deterministic kernels, leaving the caller's state as it was."""
-    before = (
-        torch.are_deterministic_algorithms_enabled(),
-        torch.is_deterministic_algorithms_warn_only_enabled(),
-    )
+    before = (torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled())
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
         torch.manual_seed(seed)
         torch.use_deterministic_algorithms(True, warn_only=True)

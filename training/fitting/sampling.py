@@ -9,11 +9,6 @@ from training.models.base import Batch
 
 # So that a history which comes without times is familiar to the model.
 _HIDE_TIMES = 0.1
-import os
-
-POW = float(os.environ.get("POW", 0.5))
-SHUF = float(os.environ.get("SHUF", 0))
-DROP = float(os.environ.get("DROP", 0))
 
 
 class Sampler:
@@ -22,7 +17,7 @@ class Sampler:
         self._marks = np.zeros(item_count, bool)
         self._distinct = np.bincount(histories.owners()[histories.firsts()], minlength=len(histories))
         # Between counting each user once, as recall does, and counting each event once.
-        self._cumulative = ((self._distinct - 1).clip(0) ** POW).cumsum()
+        self._cumulative = np.sqrt((self._distinct - 1).clip(0)).cumsum()
 
     def draw(self, size: int, random: np.random.Generator) -> Batch:
         histories = self._histories
@@ -33,18 +28,15 @@ class Sampler:
         targets = np.full((size, self._targets), -1)
         offsets = np.append(0, cuts.cumsum())
         seen = np.empty(offsets[-1], np.int64)
-        shuffled = random.random(size) < SHUF
         for row, user in enumerate(users):
             items, times = histories[user]
-            if shuffled[row]:
-                times = np.zeros_like(times)
             if histories.timed:
                 # The order of events that share a time means nothing, so each draw sees another.
                 items = _shuffle_ties(items, times, random.random(len(items)))
             end = _cut(items, self._marks, seen[offsets[row] : offsets[row + 1]], targets[row])
             recent = slice(max(end - self._window, 0), end)
             window[row, recent.start - end :] = items[recent]
-            if histories.timed and not shuffled[row]:
+            if histories.timed:
                 ages[row, recent.start - end :] = (times[end - 1] - times[recent]) / DAY
         ages[random.random(size) < _HIDE_TIMES] = UNKNOWN_AGE
         return Batch(window, ages, seen, offsets, targets)

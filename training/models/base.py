@@ -90,8 +90,6 @@ class TorchNetworks:
     @torch.no_grad()
     def run(self, network: Network, tensors: Tensors) -> Tensors:
         model = self._model
-        outputs = model.network(network)(
-            *(model.tensor(tensors[name]) for name in model.spec.inputs(network))
-        )
+        outputs = model.network(network)(*(model.tensor(tensors[name]) for name in model.spec.inputs(network)))
         outputs = outputs if isinstance(outputs, tuple) else (outputs,)
         return {name: out.cpu().numpy() for name, out in zip(OUTPUTS[network], outputs, strict=True)}

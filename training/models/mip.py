@@ -21,7 +21,9 @@ from training.settings import Mip
 
 _MINUTE = 1 / 1440
 _AGE_BUCKETS = 24
-X = {}
+# Item vectors start small, and the layer norms put out large ones. These bring the two to one scale.
+_INTO_BLOCK = 4.0
+_OUT_OF_BLOCK = 0.5
 
 
 class ItemTower(nn.Module):
@@ -36,21 +38,16 @@ class ItemTower(nn.Module):
         if features is not None:
             self.project = nn.Linear(features.shape[1], settings.dim + 1)
         if features is None or settings.with_ids:
-            self.ids = nn.Embedding(
-                len(popularity), settings.dim + 1, sparse=len(popularity) > settings.full_softmax
-            )
+            self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=len(popularity) > settings.full_softmax)
             with torch.no_grad():
-                self.ids.weight.normal_(std=X.get("init", 0.02))
+                self.ids.weight.normal_(std=0.02)
                 bias = torch.tensor(np.log1p(popularity))
-                self.ids.weight[:, -1] = (bias - bias.mean()) * X.get("bias", 1)
+                self.ids.weight[:, -1] = bias - bias.mean()
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.project is None or self.features is None:
             assert self.ids is not None
-            out = self.ids(rows)
-            if "cos" in X:
-                out = torch.cat([functional.normalize(out[:, :-1], dim=-1) * X["cos"], out[:, -1:]], -1)
-            return out
+            return self.ids(rows)
         described = self.project(self.features[rows])
         return described if self.ids is None else described + self.ids(rows)
 
@@ -64,7 +61,7 @@ class Encoder(nn.Module):
         self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
         self.ages = nn.Parameter(torch.zeros(_AGE_BUCKETS, dim))
         self.positions = nn.Parameter(torch.zeros(settings.window, dim))
-        self.norm_items, self.norm_in, self.norm_mid, self.norm_out = (nn.LayerNorm(dim) for _ in range(4))
+        self.norm_in, self.norm_mid, self.norm_out = (nn.LayerNorm(dim) for _ in range(3))
         self.project = nn.Linear(dim, 3 * dim)
         self.merge = nn.Linear(dim, dim)
         self.feed = nn.Sequential(nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
@@ -74,9 +71,7 @@ class Encoder(nn.Module):
 
     def forward(self, vectors: Tensor, ages: Tensor, valid: Tensor, summary: Tensor) -> Tensor:
         """Contexts `[batch, window, dim]`."""
-        items = vectors[..., :-1]
-        items = self.norm_items(items) if X.get("ln") else items * X.get("scale", 4)
-        x = self.drop(items + self.positions + self.buckets(ages) @ self.ages)
+        x = self.drop(vectors[..., :-1] * _INTO_BLOCK + self.positions + self.buckets(ages) @ self.ages)
         # Each is [batch, heads, window, dim / heads].
         query, key, value = (
             self.project(self.norm_in(x)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
@@ -84,26 +79,25 @@ class Encoder(nn.Module):
         logits = query @ key.mT / math.sqrt(key.shape[-1]) + torch.where(valid, 0.0, MASKED)[:, None, None]
         x = x + self.drop(self.merge((logits.softmax(-1) @ value).transpose(1, 2).flatten(2)))
         x = x + self.drop(self.feed(self.norm_mid(x)))
-        taste = summary[:, :-1]
-        if X.get("tn"):
-            taste = functional.normalize(taste, dim=-1) * X["tn"]
-        return self.norm_out(x) * X.get("out", 0.5) + self.taste(self.drop(taste))[:, None] * X.get(
-            "taste", 0.5
-        )
+        return (self.norm_out(x) + self.taste(self.drop(summary[:, :-1]))[:, None]) * _OUT_OF_BLOCK
 
 
 class Weigher(nn.Module):
-    """An interest is its events' attention pool plus the newest context."""
+    """An interest is its events' attention pool, with a learned share of the newest context."""
 
-    def __init__(self, settings: Mip) -> None:
+    places: Tensor
+
+    def __init__(self, settings: Mip, item_count: int) -> None:
         super().__init__()
         dim = settings.dim
         self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
         self.attend = nn.Linear(dim, 1)
         self.weigh = nn.Sequential(nn.Linear(dim + _AGE_BUCKETS + 2, 64), nn.ReLU(), nn.Linear(64, 1))
-        self.normalise = nn.Sequential(nn.Linear(dim, 128), nn.ReLU(), nn.Linear(128, 1))
+        offset = nn.Linear(128, 1)
+        nn.init.constant_(offset.bias, -math.log(item_count))
+        self.normalise = nn.Sequential(nn.Linear(dim, 128), nn.ReLU(), offset)
         self.register_buffer("places", torch.arange(settings.window, 0, -1.0), persistent=False)
-        self.drop = Dropout(X.get("zdrop", 0.0))
+        self.newest = nn.Parameter(torch.zeros(1))
 
     def forward(self, contexts: Tensor, membership: Tensor, ages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Interests `[batch, interests, dim + 1]`, and their weights and offsets `[batch, interests]`.
@@ -111,9 +105,7 @@ class Weigher(nn.Module):
         An offset estimates minus the log of the softmax's normaliser, so that scores can be compared.
         """
         pool = (self.attend(contexts).mT + (1 - membership) * MASKED).softmax(-1)
-        interests = pool @ contexts + contexts[:, -1:]
-        if "newest" in X:
-            interests = (pool @ contexts) * (2 - X["newest"]) + contexts[:, -1:] * X["newest"]
+        interests = (pool @ contexts) * (2 - self.newest) + contexts[:, -1:] * self.newest
         sizes = membership.sum(-1, keepdim=True)
         log_sizes = sizes.clamp(min=1).log()
         recency = (membership / self.places).amax(-1, keepdim=True).sqrt()
@@ -121,14 +113,12 @@ class Weigher(nn.Module):
         logits = self.weigh(torch.cat([interests, histogram, log_sizes, recency], -1)) + log_sizes
         weights = torch.where(sizes > 0, logits, MASKED).squeeze(-1).softmax(-1)
         offsets = self.normalise(interests.detach()).squeeze(-1)
-        return functional.pad(self.drop(interests), (0, 1), value=1.0), weights, offsets
+        return functional.pad(interests, (0, 1), value=1.0), weights, offsets
 
 
 class MipModel(Model):
     def __init__(self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None) -> None:
         super().__init__()
-        X.clear()
-        X.update({p.split(":")[0]: float(p.split(":")[1]) for p in settings.x.split(",") if p})
         if settings.dim % settings.heads:
             raise DataError(f"dim ({settings.dim}) must be a multiple of heads ({settings.heads}).")
         self.spec = Spec(
@@ -143,21 +133,16 @@ class MipModel(Model):
         )
         self.items = ItemTower(settings, popularity, features)
         self.encoder = Encoder(settings)
-        self.weigher = Weigher(settings)
+        self.weigher = Weigher(settings, len(popularity))
         sampled = len(popularity) > settings.full_softmax
         self._candidates = Candidates(popularity, settings.negatives if sampled else None)
-        nn.init.constant_(self.weigher.normalise[-1].bias, -math.log(len(popularity)))
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         candidates, log_chances = self._candidates.draw(random)
-        table, (window, seen, targets, columns) = self.gather(
-            batch.window, batch.seen, batch.targets, candidates
-        )
+        table, (window, seen, targets, columns) = self.gather(batch.window, batch.seen, batch.targets, candidates)
         valid, ages, offsets = batch.window >= 0, self.tensor(batch.ages), self.tensor(batch.seen_offsets)
         vectors = functional.embedding(window, table)
-        summary = (
-            functional.embedding_bag(seen, table, offsets[:-1], mode="sum") / offsets.diff().sqrt()[:, None]
-        )
+        summary = functional.embedding_bag(seen, table, offsets[:-1], mode="sum") / offsets.diff().sqrt()[:, None]
         contexts = self.encoder(vectors, ages, self.tensor(valid), summary)
         interests, weights, estimates = self.weigher(contexts, self.cluster(vectors, valid)[1], ages)
 
@@ -171,14 +156,10 @@ class MipModel(Model):
         normalisers = torch.logaddexp(others, logits.logsumexp(-1))
 
         likelihood = (logits + (weights.clamp(min=1e-30).log() - normalisers)[..., None]).logsumexp(1)
-        w = wanted * torch.arange(1, wanted.shape[1] + 1) ** -X.get("near", 0.0)
-        surprise = -(likelihood * w).sum(-1) / w.sum(-1) ** X.get("tp", 1)
+        # The next few items say more about the user as they are now than the thirtieth does.
+        nearness = wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device) ** -0.5
+        surprise = -(likelihood * nearness).sum(-1) / nearness.sum(-1)
         error = (weights.detach() * (estimates + normalisers.detach()) ** 2).sum(-1)
-        if "l2" in X:
-            surprise = (
-                surprise
-                + X["l2"] * ((vectors[..., :-1] ** 2).sum(-1) * self.tensor(valid)).sum() / valid.sum()
-            )
         return (surprise + error).mean()
 
 

@@ -75,8 +75,7 @@ class Encoder(nn.Module):
         """`[batch, window, dim]`, where event j attends to event i if `mask[batch, j, i]`."""
         events = self.events(vectors, ages)
         query, key = (
-            layer(events).unflatten(-1, (self.settings.heads, -1)).transpose(1, 2)
-            for layer in (self.query, self.key)
+            layer(events).unflatten(-1, (self.settings.heads, -1)).transpose(1, 2) for layer in (self.query, self.key)
         )
         logits = query @ key.mT / math.sqrt(self.settings.dim)  # Eq. 4
         attention = (logits + torch.where(mask, 0.0, MASKED)[:, None]).softmax(-1)  # Eq. 3
@@ -177,6 +176,4 @@ class PaperMipModel(Model):
         """Which drawn items are the user's own, and so no negatives."""
         stride = self._item_count + 1
         starts = np.arange(len(drawn))[:, None] * stride
-        return np.isin(
-            starts + drawn, np.append(batch.seen_owners() * stride + batch.seen, starts + batch.targets)
-        )
+        return np.isin(starts + drawn, np.append(batch.seen_owners() * stride + batch.seen, starts + batch.targets))

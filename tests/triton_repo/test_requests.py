@@ -1,0 +1,89 @@
+"""Requests as callers in other languages send them, with no client of ours to check them first."""
+
+import json
+import queue
+import urllib.request
+
+import numpy as np
+import pytest
+from tritonclient.grpc import InferenceServerClient
+from tritonclient.utils import InferenceServerException
+
+from client.connection import infer_inputs
+from tests.servers import address
+
+
+@pytest.fixture(scope="module")
+def triton(server):
+    with InferenceServerClient(address(server("default"))) as client:
+        yield client
+
+
+def request(*texts):
+    return infer_inputs({"query": np.array([[text] for text in texts], object)})
+
+
+def items(answer):
+    return [item["item"] for item in json.loads(answer)["items"]]
+
+
+@pytest.mark.parametrize(
+    ("inputs", "cause"),
+    [
+        (request(b"{"), "Bad query"),
+        (request(b"\xff"), "Bad query"),
+        (request(b'{"k": 10001}'), "`k`.*10000"),
+        (request(b'{"user": 7}'), "`user`.*str"),
+        (request(b'{"colour": "red"}'), "`colour`"),
+        (request(json.dumps({"history": ["a"] * 10_001})), "`history`.*10000"),
+        (infer_inputs({"query": np.array([[b"{}", b"{}"]], object)}), "shape.*'query'"),
+        (infer_inputs({"query": np.array([[1.5]], np.float32)}), "'query'.*FP32"),
+        (infer_inputs({"user": np.array([[b"7"]], object)}), "'user'"),
+    ],
+)
+def test_a_malformed_request_is_told_its_field_and_the_server_goes_on(triton, inputs, cause):
+    with pytest.raises(InferenceServerException, match=cause) as refusal:
+        triton.infer("polyrec", inputs)
+    assert "INVALID_ARGUMENT" in refusal.value.status()
+    assert len(items(triton.infer("polyrec", request(b'{"k": 3}')).as_numpy("answer")[0, 0])) == 3
+
+
+def test_a_bad_request_fails_alone_within_a_batch(triton, recommender):
+    def batches():
+        (lookup,) = [m for m in triton.get_inference_statistics().model_stats if m.name.startswith("lookup")]
+        return lookup.execution_count
+
+    before, results = batches(), queue.Queue()
+    for user in range(200):
+        text = json.dumps({"user": str(user), "k": 5 if user % 10 else -1, "interests": user % 7 + 1})
+        triton.async_infer(
+            "polyrec", request(text), lambda result, error, user=user: results.put((user, result, error))
+        )
+    for user, result, error in (results.get(timeout=60) for _ in range(200)):
+        if user % 10:
+            expected = recommender.recommend(user, k=5, interests=user % 7 + 1)
+            assert items(result.as_numpy("answer")[0, 0]) == [item.item for item in expected.items]
+        else:
+            assert "`k`" in error.message()
+    assert batches() - before < 180, "nothing was batched"
+
+
+def test_one_request_can_hold_many_queries(triton):
+    answers = triton.infer("polyrec", request(*(json.dumps({"k": k}) for k in range(1, 65)))).as_numpy("answer")
+    assert [len(items(answer)) for answer in answers[:, 0]] == list(range(1, 65))
+
+
+def test_http_and_metrics(server, recommender):
+    at = server("default")
+    body = {"inputs": [{"name": "query", "datatype": "BYTES", "shape": [1, 1], "data": ['{"user": "7", "k": 5}']}]}
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    reply = json.load(direct.open(f"http://{at.host}:{at.http}/v2/models/polyrec/infer", json.dumps(body).encode()))
+    assert items(reply["outputs"][0]["data"][0]) == [item.item for item in recommender.recommend(7, k=5).items]
+    assert (
+        b'nv_inference_request_success{model="polyrec"' in direct.open(f"http://{at.host}:{at.metrics}/metrics").read()
+    )
+
+
+def test_callers_cannot_change_the_server(triton):
+    with pytest.raises(InferenceServerException, match="restricted"):
+        triton.update_log_settings({"log_verbose_level": 1})

@@ -1,0 +1,87 @@
+"""Triton's model configs. They use only fields that both the wheel's release and the container's know."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from google.protobuf import text_format
+from tritonclient.grpc.model_config_pb2 import ModelConfig
+from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
+
+from retrieval.networks import Tensors
+from retrieval.wire import ANSWER, ENSEMBLE, MAX_BATCH, QUERY
+
+Ports: TypeAlias = list[dict[str, Any]]
+
+# A query chooses its number of interests, which is the first axis of these after the batch.
+BY_INTEREST = ("membership", "interests", "weights", "offsets")
+
+
+def ports(example: Tensors, names: Sequence[str]) -> Ports:
+    """The named tensors' types, and their shapes without the batch axis."""
+    return [
+        _port(name, example[name], [-1, *example[name].shape[2:]] if name in BY_INTEREST else None) for name in names
+    ]
+
+
+def step_config(name: str, backend: str, inputs: Ports, outputs: Ports, **parameters: str) -> ModelConfig:
+    config = ModelConfig(
+        name=name,
+        backend=backend,
+        max_batch_size=MAX_BATCH,
+        input=inputs,
+        output=outputs,
+        # With no queue delay: requests that wait anyway are batched, and a lone one is not held up.
+        dynamic_batching={},
+        parameters={key: {"string_value": value} for key, value in parameters.items()},
+    )
+    # A network has no instance group, so that Triton gives it each GPU there is, or else the CPU.
+    if backend == "python":
+        config.instance_group.add(kind="KIND_CPU", count=1)
+    return config
+
+
+def ensemble_config(steps: Sequence[ModelConfig], bundle_id: str) -> ModelConfig:
+    """The steps joined by their tensors' names."""
+    schedule = [
+        {
+            "model_name": step.name,
+            "model_version": 1,
+            "input_map": {port.name: port.name for port in step.input},
+            "output_map": {port.name: port.name for port in step.output},
+        }
+        for step in steps
+    ]
+    text = np.empty((1, 1), object)
+    return ModelConfig(
+        name=ENSEMBLE,
+        platform="ensemble",
+        max_batch_size=MAX_BATCH,
+        input=[_port(QUERY, text)],
+        output=[_port(ANSWER, text)],
+        ensemble_scheduling={"step": schedule},
+        parameters={"bundle": {"string_value": bundle_id}},
+    )
+
+
+def write_model(repository: Path, config: ModelConfig, warm_ups: Mapping[str, Tensors]) -> Path:
+    """Write a model's config and warm-up requests, and return its version folder."""
+    folder = repository / config.name
+    (folder / "1").mkdir(parents=True, exist_ok=True)
+    for sample, tensors in warm_ups.items():
+        (folder / "warmup").mkdir(exist_ok=True)
+        inputs = {}
+        for port in config.input:
+            array, file = tensors[port.name], f"{sample}.{port.name}"
+            data = serialize_byte_tensor(array).item() if array.dtype == object else array.tobytes()
+            (folder / "warmup" / file).write_bytes(data)
+            inputs[port.name] = {"data_type": port.data_type, "dims": array.shape[1:], "input_data_file": file}
+        config.model_warmup.add(name=sample, batch_size=1, inputs=inputs)
+    (folder / "config.pbtxt").write_text(text_format.MessageToString(config, use_short_repeated_primitives=True))
+    return folder / "1"
+
+
+def _port(name: str, example: np.ndarray, dims: Sequence[int] | None = None) -> dict[str, Any]:
+    kind = np_to_triton_dtype(example.dtype).replace("BYTES", "STRING")
+    return {"name": name, "data_type": f"TYPE_{kind}", "dims": dims or example.shape[1:]}

@@ -1,0 +1,15 @@
+# Triton 2.71, with Python 3.12 and ONNX Runtime 1.27. The model repository is mounted at /models.
+FROM nvcr.io/nvidia/tritonserver:26.07-py3
+
+# hnswlib compiles from source, and would otherwise use instructions that only the building CPU has.
+COPY requirements.txt /tmp/requirements.txt
+RUN apt-get update \
+    && apt-get install --yes --no-install-recommends g++ python3-dev \
+    && HNSWLIB_NO_NATIVE=1 python3 -m pip install --no-cache-dir --requirement /tmp/requirements.txt \
+    && rm -rf /var/lib/apt/lists/*
+
+# /models is read-only, so numba keeps its compiled code elsewhere. Each step is a process with one thread.
+ENV NUMBA_CACHE_DIR=/tmp/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+
+EXPOSE 8000 8001 8002
+CMD ["tritonserver", "--model-repository=/models", "--disable-auto-complete-config"]

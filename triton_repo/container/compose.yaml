@@ -1,0 +1,32 @@
+# Serves the model repository that this file lies in.
+#   docker compose up        on the GPUs
+#   docker compose up cpu    without one
+name: polyrec
+
+x-triton: &triton
+  build: .
+  image: polyrec-triton
+  shm_size: 1gb
+  volumes:
+    - .:/models:ro
+  ports:
+    - 127.0.0.1:8000:8000 # HTTP
+    - 127.0.0.1:8001:8001 # gRPC
+    - 127.0.0.1:8002:8002 # metrics
+  healthcheck:
+    test: [CMD, python3, -c, "import urllib.request; urllib.request.urlopen('http://127.0.0.1:8000/v2/health/ready')"]
+    interval: 10s
+    timeout: 5s
+    start_period: 2m
+
+services:
+  gpu:
+    <<: *triton
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - { driver: nvidia, count: all, capabilities: [gpu] }
+  cpu:
+    <<: *triton
+    profiles: [cpu]
