@@ -60,7 +60,7 @@ def prepare(setting_up: Callable[[Path], None] = lambda folder: None) -> Environ
 
 def _install(environment: Environment, runtime: str) -> None:
     folder, backends = environment.folder, environment.triton / "backends"
-    pip = [folder / "bin/python", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    pip = [str(folder / "bin/python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     _run(sys.executable, "-m", "venv", "--clear", folder)
     _run(*pip, "--requirement", CONTAINER / "requirements.txt", runtime)
     _run(*pip, "--no-deps", "--target", folder / "wheel", _WHEEL)

@@ -24,6 +24,9 @@ _AGE_BUCKETS = 24
 # Item vectors start small, and the layer norms put out large ones. These bring the two to one scale.
 _INTO_BLOCK = 4.0
 _OUT_OF_BLOCK = 0.5
+# The mixture alone lets any interest explain any target, and a weight then says nothing of the events shown
+# with it. This share of the loss asks the interest whose events are most like the target.
+_STAY_HOME = 0.3
 
 
 class ItemTower(nn.Module):
@@ -144,23 +147,35 @@ class MipModel(Model):
         vectors = functional.embedding(window, table)
         summary = functional.embedding_bag(seen, table, offsets[:-1], mode="sum") / offsets.diff().sqrt()[:, None]
         contexts = self.encoder(vectors, ages, self.tensor(valid), summary)
-        interests, weights, estimates = self.weigher(contexts, self.cluster(vectors, valid)[1], ages)
+        _, membership = self.cluster(vectors, valid)
+        interests, weights, estimates = self.weigher(contexts, membership, ages)
 
         # A history's own targets enter its softmax exactly, whether or not they were sampled.
         wanted = self.tensor(batch.targets >= 0)
-        logits = (interests @ functional.embedding(targets, table).mT).masked_fill(~wanted[:, None], MASKED)
+        liked = functional.embedding(targets, table)
+        logits = (interests @ liked.mT).masked_fill(~wanted[:, None], MASKED)
         keys = functional.embedding(columns, table) - functional.pad(
             self.tensor(log_chances)[:, None], (self.spec.dim, 0)
         )
         others = LogNormaliser.apply(interests, keys, self.tensor(_own_columns(batch, candidates)))
         normalisers = torch.logaddexp(others, logits.logsumexp(-1))
 
-        likelihood = (logits + (weights.clamp(min=1e-30).log() - normalisers)[..., None]).logsumexp(1)
+        joint = logits + (weights.clamp(min=1e-30).log() - normalisers)[..., None]
+        at_home = joint.gather(1, _nearest_clusters(vectors, membership, liked)).squeeze(1)
+        likelihood = torch.lerp(joint.logsumexp(1), at_home, _STAY_HOME)
         # The next few items say more about the user as they are now than the thirtieth does.
         nearness = wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device) ** -0.5
         surprise = -(likelihood * nearness).sum(-1) / nearness.sum(-1)
         error = (weights.detach() * (estimates + normalisers.detach()) ** 2).sum(-1)
         return (surprise + error).mean()
+
+
+@torch.no_grad()
+def _nearest_clusters(vectors: Tensor, membership: Tensor, targets: Tensor) -> Tensor:
+    """`[batch, 1, targets]`: the cluster whose centre points most nearly at each target."""
+    centres = functional.normalize(membership @ functional.normalize(vectors[..., :-1], dim=-1), dim=-1)
+    unused = (1 - membership.amax(-1, keepdim=True)) * MASKED
+    return (centres @ targets[..., :-1].mT + unused).argmax(1, keepdim=True)
 
 
 def _own_columns(batch: Batch, candidates: np.ndarray) -> np.ndarray:
