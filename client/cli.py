@@ -7,10 +7,14 @@ from msgspec import structs
 from typer import Argument, Exit, Option
 
 from client.commands.flags import DEFAULT_BUNDLE, Place, Wishes
-from retrieval.console import Json, grouped, make_app, print_json, progress_bar, run_app, say
+from retrieval.console import Json, advancing, grouped, make_app, print_json, progress_bar, run_app, say
 from retrieval.errors import QueryError
+from retrieval.query import Device
 
 app = make_app("Get recommendations from a bundle, in process or from a Triton server.")
+
+BundleFolder = Annotated[Path, Option(metavar="DIR", help="The bundle to read.")]
+Encoding = Annotated[str, Option(metavar="NAME", help="Of text files.")]
 
 
 @app.command()
@@ -60,10 +64,56 @@ def batch(
 
 
 @app.command()
+def rank(
+    behaviors: Annotated[Path, Option(metavar="FILE", help="MIND's behaviors.tsv, or its folder or zip.")],
+    out: Annotated[Path, Option(metavar="FILE", help="Where to write the ranks.")] = Path("prediction.txt"),
+    bundle: BundleFolder = DEFAULT_BUNDLE,
+    device: Annotated[Device, Option(help="For the networks.")] = "auto",
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Order each impression's candidates, in MIND's submission format. New ones are read from news.tsv."""
+    from client.commands.rank import open_ranking
+
+    with advancing("Ranking") as advance:
+        ranking = open_ranking(bundle, behaviors, device, encoding, advance)
+        ranking.write(out, advance)
+    for note in ranking.notes():
+        say(note)
+    say(f"Wrote {out} for {len(ranking.impressions):,} impressions ({ranking.pipeline.where})")
+
+
+@app.command()
+def add_items(
+    file: Annotated[Path, Argument(metavar="FILE", help="A table of items, as for `fit --items`, or news.tsv.")],
+    item_vectors: Annotated[
+        Path | None, Option(metavar="FILE", help="Their features, if the model was fitted on given ones.")
+    ] = None,
+    bundle: BundleFolder = DEFAULT_BUNDLE,
+    out: Annotated[
+        Path | None, Option(metavar="DIR", help="Where to write the new bundle.", show_default="in --bundle's place")
+    ] = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Write a new bundle in which new items can be retrieved, without retraining."""
+    from retrieval import intake
+    from retrieval.storage.folders import check_apart
+
+    out = out or bundle
+    if out.resolve() != bundle.resolve():
+        check_apart({"--bundle": bundle, "--out": out})
+    with advancing("Adding items") as advance:
+        addition = intake.add_items(bundle, file, item_vectors, out, encoding, advance)
+    for note in addition.notes:
+        say(note)
+    known = f"; {addition.known:,} were there already, and are unchanged" if addition.known else ""
+    say(f"Wrote {out} with {addition.added:,} new items{known}")
+
+
+@app.command()
 def similar(
     item: Annotated[str, Argument(metavar="ITEM", help="An item's id.")],
     k: Annotated[int, Option("-k", help="How many items.")] = 10,
-    bundle: Annotated[Path, Option(metavar="DIR", help="The bundle to read.")] = DEFAULT_BUNDLE,
+    bundle: BundleFolder = DEFAULT_BUNDLE,
     as_json: Json = False,
 ) -> None:
     """Find the items nearest to one item."""

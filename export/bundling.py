@@ -4,9 +4,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from export.checks import check_networks, real_subjects
+from export.checks import check_networks
 from export.graphs import write_networks
-from export.indexing import Advance, build_graph, calibrate
+from export.new_items import write_intake
+from retrieval.console import Advance, unwatched
+from retrieval.indexing import indexed, real_subjects
 from retrieval.networks import OnnxNetworks
 from retrieval.pipeline import Pipeline
 from retrieval.storage.bundle import BUNDLE, Contents
@@ -14,17 +16,16 @@ from training.run import Run
 
 
 def export_bundle(
-    run: Run, out: Path, search: Literal["hnsw", "exact"] = "hnsw", advance: Advance = lambda done, total: None
+    run: Run, out: Path, search: Literal["hnsw", "exact"] = "hnsw", advance: Advance = unwatched
 ) -> Contents:
     reference, subjects = run.pipeline(), real_subjects(run.data.histories)
-    bundle = reference.bundle
     with BUNDLE.writing(out) as folder:
         write_networks(run.model, reference.interests(subjects[:3]), folder)
-        networks = OnnxNetworks(folder, "cpu")
-        checks = {"onnx_difference": check_networks(reference, networks, subjects)}
+        exact = Pipeline(reference.bundle, OnnxNetworks(folder, "cpu"))
+        checks = {"onnx_difference": check_networks(reference, exact.networks, subjects)}
+        bundle = exact.bundle
         if search == "hnsw":
-            graph = build_graph(bundle.index.vectors, advance)
-            index, checks["index_recall"] = calibrate(Pipeline(bundle, networks), graph, subjects)
-            bundle = replace(bundle, index=index)
+            bundle, checks["index_recall"] = indexed(exact, None, advance)
+        bundle = replace(bundle, intake=write_intake(run, exact, subjects, folder))
         bundle.save(folder, checks)
-    return Contents(bundle.spec, bundle.index.ef, checks)
+    return Contents(bundle.spec, bundle.index.ef, checks, bundle.intake)

@@ -9,16 +9,10 @@ from retrieval.networks import OUTPUTS, Networks
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.steps.lookup import Subject
-from retrieval.storage.histories import NO_TIME, Histories
+from retrieval.storage.histories import NO_TIME
 from retrieval.wire import batched
 
 TOLERANCE = 1e-4
-_HISTORIES = 256
-
-
-def real_subjects(histories: Histories) -> list[Subject]:
-    users = np.random.default_rng(0).permutation(np.flatnonzero(histories.lengths()))[:_HISTORIES]
-    return [Subject(Query(), *histories[user]) for user in users]
 
 
 def check_networks(reference: Pipeline, exported: Networks, subjects: Sequence[Subject]) -> float:
@@ -34,11 +28,16 @@ def check_networks(reference: Pipeline, exported: Networks, subjects: Sequence[S
         expected = reference.interests(batch)
         for network in OUTPUTS:
             for name, actual in exported.run(network, expected).items():
-                difference = np.abs(actual - expected[name]).max() / max(np.abs(expected[name]).max(), 1)
-                if not difference <= TOLERANCE:
-                    raise ArtifactError(
-                        f"{network}.onnx differs from PyTorch by {difference:.2g} in `{name}`, so no bundle was "
-                        "written. Install the PyTorch release in constraints.txt, and export again."
-                    )
-                worst = max(worst, float(difference))
+                worst = max(worst, difference(f"{network}.onnx", name, actual, expected[name]))
     return worst
+
+
+def difference(graph: str, output: str, actual: np.ndarray, expected: np.ndarray) -> float:
+    """Relative to the output's size. One past the tolerance is an error."""
+    relative = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1))
+    if not relative <= TOLERANCE:
+        raise ArtifactError(
+            f"{graph} differs from PyTorch by {relative:.2g} in `{output}`, so no bundle was written. "
+            "Install the PyTorch release in constraints.txt, and export again."
+        )
+    return relative

@@ -10,6 +10,7 @@ from torch import nn
 
 from retrieval.networks import OUTPUTS, Tensors
 from training.models import Model
+from triton_repo.configs import BY_INTEREST
 
 # What the ONNX Runtime in Triton's containers accepts, back to release 24.10.
 _OPSET = 18
@@ -19,7 +20,7 @@ def write_networks(model: Model, example: Tensors, folder: Path) -> None:
     """`example` holds real tensors of two or more queries."""
     for name, outputs in OUTPUTS.items():
         inputs = {key: example[key] for key in model.spec.inputs(name)}
-        write_graph(model.network(name), inputs, outputs, folder / f"{name}.onnx", by_interest=["membership"])
+        write_graph(model.network(name), inputs, outputs, folder / f"{name}.onnx", by_interest=BY_INTEREST)
 
 
 def write_graph(

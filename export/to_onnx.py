@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from retrieval.console import make_app, progress_bar, run_app, say
+from retrieval.console import advancing, make_app, run_app, say
 
 app = make_app()
 
@@ -28,11 +28,8 @@ def export(
     triton_out = triton_out or out.parent / "triton"
     check_apart({"--run": run, "--out": out, "--triton-out": triton_out})
     REPOSITORY.check_target(triton_out)
-    with progress_bar() as bar:
-        task = bar.add_task("Exporting", total=None)
-        contents = export_bundle(
-            Run.load(run), out, search, lambda done, total: bar.update(task, completed=done, total=total)
-        )
+    with advancing("Exporting") as advance:
+        contents = export_bundle(Run.load(run), out, search, advance)
     say(f"{'Networks':<11}ONNX is within {contents.checks['onnx_difference']:.1g} of PyTorch on real histories")
     if contents.ef is not None:
         say(f"{'Index':<11}finds {contents.checks['index_recall']:.1%} of the exact answers, at ef {contents.ef}")

@@ -21,6 +21,8 @@ class Interest(Struct, frozen=True):
     """One source of items: its share of the user's attention, and how many items it supplied.
 
     `history` holds the items behind it, newest first, and `history_titles` their titles.
+    `kind` is `interest` for MIP and `popular` for the fallback. For HieRec it is `subtopic`, `topic` or `user`,
+    and `topic` and `subtopic` give its place in the tree.
     """
 
     kind: str
@@ -28,6 +30,8 @@ class Interest(Struct, frozen=True):
     budget: int
     history: list[str]
     history_titles: list[str | None]
+    topic: str | None = None
+    subtopic: str | None = None
 
 
 class Answer(Struct, frozen=True):

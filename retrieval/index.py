@@ -12,7 +12,7 @@ from retrieval.storage.arrays import read_only
 _FILE = "items.hnsw"
 # One result from the graph costs about as much as scoring this many items exactly.
 _ITEMS_PER_RESULT = 25
-# Scoring every item is cheaper than gathering more than this share of them first.
+# Past this share of eligible items, one matrix product over them all is quicker than picking them out.
 _GATHER_SHARE = 0.25
 
 
@@ -57,12 +57,36 @@ class ItemIndex:
                 depth *= 3
         return self._exact(queries, k, eligible, count)
 
+    def search_within(self, queries: np.ndarray, k: int, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """`search`, where query `q` may find only the rows at which `scopes` is `q`. Lists end at -1."""
+        rows = np.full((len(queries), min(k, len(scopes))), -1)
+        scores = np.zeros(rows.shape, np.float32)
+        for query in range(len(queries)):
+            found, products = self.search(queries[query : query + 1], k, scopes == query)
+            rows[query, : found.size], scores[query, : found.size] = found[0], products[0]
+        return rows, scores
+
     def _exact(self, queries: np.ndarray, k: int, eligible: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        if count > _GATHER_SHARE * len(eligible):
+        if count > _GATHER_SHARE * len(eligible) and len(queries) > 1:
             return top_k(queries @ self.vectors.T, eligible, k)
-        rows = np.flatnonzero(eligible)
-        best, scores = top_k(queries @ self.vectors[rows].T, np.ones(count, bool), k)
-        return rows[best], scores
+        return _best_of_few(read_only(queries), self.vectors, eligible, k)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _best_of_few(
+    queries: np.ndarray, vectors: np.ndarray, eligible: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Exact search that reads the eligible vectors alone, where they lie."""
+    rows = np.flatnonzero(eligible)
+    products = np.empty((len(queries), len(rows)), np.float32)
+    for place, row in enumerate(rows):
+        for query in range(len(queries)):
+            total = np.float32(0)
+            for column in range(vectors.shape[1]):
+                total += queries[query, column] * vectors[row, column]
+            products[query, place] = total
+    best, scores = top_k(products, np.ones(len(rows), np.bool_), k)
+    return rows[best.ravel()].reshape(best.shape), scores
 
 
 @njit(cache=True, nogil=True)

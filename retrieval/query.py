@@ -77,6 +77,14 @@ def make_query(user: str | int | None = None, history: History = (), **options: 
         raise _refusal(error) from None
 
 
+def id_list(name: str, values: Iterable[str | int]) -> list[str]:
+    """Validate a list of ids that is no part of a query."""
+    try:
+        return make_query(exclude=values).exclude
+    except QueryError as error:
+        raise QueryError(str(error).replace("`exclude", f"`{name}")) from None
+
+
 def parse_query(text: bytes) -> Query:
     """Validate a query that arrived as JSON."""
     try:

@@ -1,5 +1,6 @@
 """Serving a bundle in process."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Self, Unpack
@@ -11,9 +12,10 @@ from retrieval.errors import QueryError
 from retrieval.index import top_k
 from retrieval.networks import OnnxNetworks
 from retrieval.pipeline import Pipeline
-from retrieval.query import Device, History, Options, make_query
+from retrieval.query import Device, History, Options, id_list, make_query
 from retrieval.steps.clustering import directions
 from retrieval.steps.describe import recommendations
+from retrieval.steps.lookup import resolve
 from retrieval.storage.bundle import Bundle
 
 
@@ -39,16 +41,29 @@ class Recommender:
         """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
         return self._pipeline.answer(make_query(user, history, k=k, **options))
 
+    def rank(
+        self, candidates: Iterable[str | int], user: str | int | None = None, history: History = ()
+    ) -> list[Recommendation]:
+        """Every candidate, best first, with its overall score. Those that the bundle lacks come last, at −inf."""
+        query, ids, bundle = make_query(user, history), id_list("candidates", candidates), self._pipeline.bundle
+        rows = bundle.catalogue.ids.find(ids)
+        (scores,) = self._pipeline.scores([(resolve(bundle, query), rows)])
+        titles = bundle.catalogue.titles.take(rows.clip(0))
+        return [
+            Recommendation(ids[place], titles[place] if rows[place] >= 0 else None, rank, float(scores[place]), 0)
+            for rank, place in enumerate(np.argsort(-scores, kind="stable"), 1)
+        ]
+
     def similar(self, item: str | int, *, k: int = 10) -> list[Recommendation]:
         """The k items nearest to this one, scored by the cosine of their vectors."""
-        (item,) = make_query(exclude=[item], k=k).exclude
+        (item,), k = id_list("item", [item]), make_query(k=k).k
         bundle = self._pipeline.bundle
         row = bundle.catalogue.ids.find([item])[0]
         if row < 0:
             raise QueryError(f"Item {item!r:.60} is not in the catalogue. Give an id from the log.")
         units = directions(bundle.index.vectors, bundle.spec.dim)
         others = np.arange(len(units)) != row
-        rows, scores = top_k((units @ units[row])[None], others, min(int(k), len(units) - 1))
+        rows, scores = top_k((units @ units[row])[None], others, min(k, len(units) - 1))
         return recommendations(bundle.catalogue, rows[0], scores[0], np.zeros_like(rows[0]))
 
 

@@ -27,6 +27,7 @@ def show_reading(reading: Reading, *, stderr: bool = False) -> None:
         "History": f"{reading.median_history:g} different items for the median user",
         "Times": times if reading.first_time else "none, so events are in the order of the rows",
         "Titles": f"for {reading.titles:,} items" if reading.titles else "",
+        "Topics": f"{reading.topics:,}, with {reading.subtopics or 'no'} subtopics" if reading.topics else "",
         "Attributes": ", ".join(reading.attributes),
         "Vectors": f"{reading.vector_width} numbers for each item" if reading.vector_width else "",
     }
@@ -53,13 +54,17 @@ def show_evaluation(result: "Evaluation") -> None:
         "user": "at the end of each history",
         "paper": "each sequence's last 50, ranked against 50 sampled items",
     }
-    say(f"{'Held out':<11}{result.events:,} events of {result.users:,} users, {held[result.protocol]}")
+    if result.protocol == "impressions":
+        since = f", from {result.cut} on" if result.cut else ""
+        say(f"{'Held out':<11}{result.impressions:,} impressions of {result.users:,} users{since}")
+    else:
+        say(f"{'Held out':<11}{result.events:,} events of {result.users:,} users, {held[result.protocol]}")
     if result.new_users or result.new_item_events:
         misses = f"{result.new_item_events:,} events are on new items, and are misses"
         say(f"{'':<11}{result.new_users:,} users are new; {misses}")
     say()
     rows = [
-        [name, *(f"{e.value:.3f} ±{max(e.high - e.value, e.value - e.low):.3f}" for e in figures.values())]
+        [name, *(f"{e.value:.4f} ±{max(e.high - e.value, e.value - e.low):.4f}" for e in figures.values())]
         for name, figures in result.figures.items()
     ]
     print_table(["", *result.figures["model"]], rows)

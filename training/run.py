@@ -7,8 +7,10 @@ from typing import Self
 from msgspec import Struct
 from safetensors.torch import load_file, save
 
+from retrieval.features import load_text_encoder
 from retrieval.pipeline import Pipeline
 from retrieval.storage.arrays import load_arrays, save_arrays
+from retrieval.storage.bundle import FeatureKind
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.folders import FolderFormat
 from retrieval.storage.histories import Histories
@@ -24,7 +26,7 @@ _WEIGHTS = "model.safetensors"
 class _Contents(Struct, frozen=True):
     settings: Settings
     outcome: Outcome
-    features: bool
+    features: FeatureKind | None
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,19 @@ class Run:
             (folder / _WEIGHTS).write_bytes(save(self.model.state_dict()))
             self.data.catalogue.save(folder)
             self.data.histories.save(folder)
-            if self.data.features is not None:
-                save_arrays(folder, "items", features=self.data.features)
-            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.features is not None))
+            features, text = self.data.features, self.data.text
+            if features is not None:
+                save_arrays(folder, "items", features=features)
+            if text is not None:
+                text.save(folder)
+            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         with RUN.reading(folder, _Contents) as (_, contents):
             features = load_arrays(folder, "items", "features")[0] if contents.features else None
-            data = Dataset(Catalogue.load(folder), Histories.load(folder), features)
-            model = build_model(contents.settings.model, data.histories.popularity(len(data.catalogue)), features)
+            text = load_text_encoder(folder, contents.features)
+            data = Dataset(Catalogue.load(folder), Histories.load(folder), features, text)
+            model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
             return cls(model.eval(), data, contents.settings, contents.outcome)

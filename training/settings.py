@@ -1,5 +1,6 @@
 """Every setting of a fit, the presets, and `--set name=value`."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
@@ -9,7 +10,7 @@ from msgspec import Meta, Struct
 from retrieval.errors import DataError
 from retrieval.query import MAX_INTERESTS
 
-ModelName = Literal["mip"]
+ModelName = Literal["mip", "hierec"]
 Preset = Literal["default", "paper"]
 Protocol = Literal["time", "user", "paper"]
 
@@ -17,6 +18,7 @@ _Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 _Size = Annotated[int, Meta(ge=1, le=1024)]
 _Interests = Annotated[int, Meta(ge=1, le=MAX_INTERESTS)]
 _Share = Annotated[float, Meta(ge=0, lt=1)]
+_Portion = Annotated[float, Meta(ge=0, le=1)]
 _Amount = Annotated[float, Meta(ge=0, le=1000)]
 
 
@@ -47,6 +49,8 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     """Larger catalogues are sampled, `negatives` items a step, and their vectors updated sparsely."""
     negatives: _Count = 4096
     with_ids: bool = False
+    id_dropout: _Share = 0.2
+    """With both features and ids, the share of items that each step knows by their features alone."""
 
 
 class PaperMip(Struct, frozen=True, kw_only=True, tag="mip-paper"):
@@ -64,7 +68,40 @@ class PaperMip(Struct, frozen=True, kw_only=True, tag="mip-paper"):
     with_ids: bool = False
 
 
-ModelSettings: TypeAlias = Mip | PaperMip
+class _Hierarchy(Struct, frozen=True, kw_only=True):
+    window: _Size = 50
+    subtopic_lambda: _Portion = 0.7
+    topic_lambda: _Portion = 0.15
+    """Eq. 4's λs and λt, as in the authors' code. The user's level takes the rest."""
+    subtopic_budget: _Portion = 0.7
+    topic_budget: _Portion = 0.2
+    """These levels' shares of an answer. The user's level takes the rest."""
+    trained_levels: Literal["all", "user"] = "all"
+    """With `user`, the other two terms of Eq. 4 come in only when scoring."""
+
+
+class HieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec"):
+    dim: _Size = 64
+    """Learned columns, after the features' own."""
+    attention: _Size = 32
+    targets: _Size = 8
+    negatives: _Size = 48
+    with_ids: bool = True
+    id_dropout: _Share = 0.2
+
+
+class PaperHieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec-paper"):
+    dim: _Size = 400
+    word_dim: _Size = 300
+    entity_dim: _Size = 100
+    heads: _Size = 20
+    attention: _Size = 200
+    dropout: _Share = 0.2
+    targets: _Size = 1
+    negatives: _Size = 4
+
+
+ModelSettings: TypeAlias = Mip | PaperMip | HieRec | PaperHieRec
 
 
 class Settings(Struct, frozen=True):
@@ -78,15 +115,46 @@ class Profile(Struct, frozen=True):
 
     typical_history: float
     """The median number of distinct items among the users who have any."""
+    examples: int
+    """Clicks in impressions, or else events."""
+    impressions: bool
+    token_widths: dict[str, int]
+    """Of the given vectors of `words` and of `entities`."""
 
 
 def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0) -> Settings:
+    if model == "hierec":
+        return _hierec(preset, log, seed)
     if preset == "paper":
         schedule = Schedule(steps=2000, learning_rate=0.01, weight_decay=0, average=0)
         return Settings(PaperMip(), schedule, seed)
     if log.typical_history < 12:
         return Settings(Mip(window=12, interests=3, dropout=0.4, targets=10), Schedule(batch=256), seed)
     return Settings(Mip(), Schedule(), seed)
+
+
+def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:
+    if preset == "default":
+        # A short log is overfitted within a hundred steps, so it is checked more often.
+        every = min(max(log.examples // 500, 10), 100)
+        schedule = Schedule(weight_decay=0.1, check_every=every, patience=max(4, 100 // every))
+        return Settings(HieRec(negatives=16 if log.impressions else 48), schedule, seed)
+    epochs, batch = 5, 32
+    epoch = math.ceil(log.examples / batch)
+    schedule = Schedule(
+        steps=epochs * epoch,
+        batch=batch,
+        learning_rate=1e-4,
+        weight_decay=0,
+        average=0,
+        check_every=math.ceil(epoch / 4),
+        patience=4 * epochs,
+        last_pass=0.05,
+    )
+    widths = log.token_widths
+    return Settings(
+        PaperHieRec(word_dim=widths.get("words", 300), entity_dim=widths.get("entities", 100)), schedule, seed
+    )
 
 
 def override(settings: Settings, assignments: Sequence[str]) -> Settings:

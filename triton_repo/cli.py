@@ -30,12 +30,20 @@ def serve(
     device: Annotated[Device, Option(help="For the networks. `auto` takes a GPU where it works.")] = "auto",
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve gRPC over TLS, with this PEM file.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    triton_out: Annotated[
+        Path | None, Option(metavar="DIR", help="Only write the bundle's model repository, for the container.")
+    ] = None,
 ) -> None:
     """Serve a bundle on NVIDIA Triton, without Docker. Ctrl-C stops it."""
+    from retrieval.storage.folders import check_apart
     from triton_repo.environment import prepare
-    from triton_repo.repository import link_repository
+    from triton_repo.repository import link_repository, write_repository
     from triton_repo.server import Listening, check_device, serving
 
+    if triton_out is not None:
+        check_apart({"--bundle": bundle, "--triton-out": triton_out})
+        write_repository(bundle, triton_out)
+        return say(f"Wrote {triton_out}")
     at = Listening(host, grpc_port, http_port or grpc_port - 1, metrics_port or grpc_port + 1, tls_cert, tls_key)
     at.check()
     check_device(device)

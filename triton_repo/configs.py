@@ -15,7 +15,7 @@ from retrieval.wire import ANSWER, ENSEMBLE, MAX_BATCH, QUERY
 Ports: TypeAlias = list[dict[str, Any]]
 
 # A query chooses its number of interests, which is the first axis of these after the batch.
-BY_INTEREST = ("membership", "interests", "weights", "offsets")
+BY_INTEREST = ("membership", "levels", "interests", "weights", "offsets")
 
 
 def ports(example: Tensors, names: Sequence[str]) -> Ports:

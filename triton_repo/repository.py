@@ -45,7 +45,8 @@ def write_models(folder: Path, repository: Path) -> Path:
     inputs = {"lookup": (QUERY,), **{step: bundle.spec.inputs(step) for step in STEP_NAMES[1:]}}
     for step in ("clustering", "retrieve"):
         inputs[step] = (SUBJECT, *inputs[step])
-    outputs: dict[str, list[str]] = {"clustering": ["membership"], "retrieve": [ANSWER]}
+    clusters = ["membership", "levels"] if bundle.spec.hierarchical else ["membership"]
+    outputs: dict[str, list[str]] = {"clustering": clusters, "retrieve": [ANSWER]}
     outputs.update(OUTPUTS.items())
     made_later = {QUERY}.union(*outputs.values())
     outputs["lookup"] = sorted(set().union(*inputs.values()) - made_later)

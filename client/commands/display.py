@@ -1,5 +1,6 @@
 """Answers, for a terminal."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 from rich.table import Table
@@ -17,20 +18,18 @@ def show_answer(answer: Answer, where: str) -> None:
     say(f"{len(answer.items)} items for {whom} ({where})", style="bold")
     for note in answer.notes:
         say(note, style="yellow")
-    for number, interest in enumerate(answer.interests):
-        say()
-        heading = "Popular items" if interest.kind == "popular" else f"Interest {number}"
-        say(f"{heading}: weight {interest.weight:.2f}, budget {interest.budget}", style=f"bold {_colour(number)}")
-        if interest.history:
-            console().print(
-                Text(printable(f"  from {_behind(interest)}"), style="dim"), no_wrap=True, overflow="ellipsis"
-            )
-        show_items([item for item in answer.items if item.interest == number])
+    if answer.interests[0].kind in ("interest", "popular"):
+        for number, interest in enumerate(answer.interests):
+            say()
+            heading = "Popular items" if interest.kind == "popular" else f"Interest {number}"
+            _show_interest(answer, number, heading, _colour(number))
+    else:
+        _show_tree(answer)
 
 
-def show_items(items: Sequence[Recommendation]) -> None:
+def show_items(items: Sequence[Recommendation], indent: int = 0) -> None:
     table = Table.grid(padding=(0, 2))
-    table.add_column(justify="right", min_width=4)
+    table.add_column(justify="right", min_width=4 + indent)
     table.add_column(overflow="fold")
     table.add_column(style="dim", overflow="fold")
     table.add_column(style="dim", justify="right")
@@ -39,6 +38,43 @@ def show_items(items: Sequence[Recommendation]) -> None:
         table.add_row(str(item.rank), printable(label), printable(code), f"{item.score:.3f}")
     if items:
         console().print(table)
+
+
+def _show_tree(answer: Answer) -> None:
+    """Each topic with its subtopics, heaviest first. Branches that supplied no item are left out."""
+    topics: dict[str | None, list[int]] = defaultdict(list)
+    for number, interest in enumerate(answer.interests):
+        if interest.kind != "user":
+            topics[interest.topic].append(number)
+    weights = {topic: sum(answer.interests[n].weight for n in numbers) for topic, numbers in topics.items()}
+    for place, topic in enumerate(sorted(topics, key=lambda topic: -weights[topic])):
+        branches = {n: answer.interests[n] for n in topics[topic]}
+        if not (budget := sum(interest.budget for interest in branches.values())):
+            continue
+        say()
+        heading = topic or "No topic"
+        if len(branches) == 1:
+            _show_interest(answer, topics[topic][0], heading, _colour(place))
+            continue
+        say(f"{heading}: weight {weights[topic]:.2f}, budget {budget}", style=f"bold {_colour(place)}")
+        for number, interest in sorted(branches.items(), key=lambda pair: pair[1].kind == "topic"):
+            if interest.budget:
+                name = "Other subtopics" if interest.kind == "topic" else interest.subtopic or "No subtopic"
+                _show_interest(answer, number, name, _colour(place), indent=2)
+    for number, interest in enumerate(answer.interests):
+        if interest.kind == "user" and interest.budget:
+            say()
+            _show_interest(answer, number, "Other topics", "default")
+
+
+def _show_interest(answer: Answer, number: int, heading: str, colour: str, indent: int = 0) -> None:
+    interest, margin = answer.interests[number], " " * indent
+    style = colour if indent else f"bold {colour}"
+    say(f"{margin}{heading}: weight {interest.weight:.2f}, budget {interest.budget}", style=style)
+    if interest.history:
+        behind = Text(printable(f"{margin}  from {_behind(interest)}"), style="dim")
+        console().print(behind, no_wrap=True, overflow="ellipsis")
+    show_items([item for item in answer.items if item.interest == number], indent)
 
 
 def _colour(number: int) -> str:

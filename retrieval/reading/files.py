@@ -3,13 +3,16 @@
 import glob
 import gzip
 import io
+import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
+from typing import TextIO, TypeAlias
 
 from retrieval.errors import DataError
+
+File: TypeAlias = Path | zipfile.Path
 
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".json", ".jsonl", ".ndjson", ".parquet"}
 
@@ -35,22 +38,22 @@ def find_files(path: Path) -> list[Path]:
     return files
 
 
-def empty(path: Path) -> DataError:
+def empty(path: File) -> DataError:
     return DataError(f"{path} is empty: it has no rows. Export it again.")
 
 
-def starts_with(file: Path, signature: bytes) -> bool:
+def starts_with(file: File, signature: bytes) -> bool:
     with file.open("rb") as stream:
         return stream.read(len(signature)) == signature
 
 
 @contextmanager
-def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
+def open_text(file: File, encoding: str) -> Iterator[TextIO]:
     """The file's text, gzipped or not, with every kind of line end as a newline."""
-    if starts_with(file, b"PK\x03\x04"):
-        raise DataError(f"{file} is a zip archive or a workbook. Unpack it, or save it as CSV.")
     try:
-        with gzip.open(file) if starts_with(file, b"\x1f\x8b") else file.open("rb") as stream:
+        if starts_with(file, b"PK\x03\x04"):
+            raise DataError(f"{file} is a zip archive or a workbook. Unpack it, or save it as CSV.")
+        with file.open("rb") as raw, gzip.open(raw) if starts_with(file, b"\x1f\x8b") else raw as stream:
             try:
                 text = io.TextIOWrapper(stream, "utf-8-sig" if encoding.lower() == "utf-8" else encoding)
             except LookupError:
@@ -60,8 +63,8 @@ def open_text(file: Path, encoding: str) -> Iterator[TextIO]:
         raise DataError(
             f"{file} is not {encoding} text. Name its encoding, as in --encoding latin-1 (or cp1252, or utf-16)."
         ) from None
-    except (EOFError, gzip.BadGzipFile, zlib.error):
-        raise DataError(f"{file} is a damaged or unfinished gzip file. Copy it again.") from None
+    except (EOFError, gzip.BadGzipFile, zipfile.BadZipFile, zlib.error):
+        raise DataError(f"{file} is a damaged or unfinished gzip or zip file. Copy it again.") from None
 
 
 def _is_table(name: Path) -> bool:

@@ -1,14 +1,20 @@
-"""An items file: ids, with titles and attributes."""
+"""An items file: ids, with titles, topics and attributes."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from retrieval.errors import DataError
+from retrieval.reading.files import File
 from retrieval.reading.ids import id_expression
-from retrieval.reading.names import ITEM, TITLE, listed, plain
+from retrieval.reading.mind import find_news, read_news
+from retrieval.reading.names import ITEM, SUBTOPIC, TITLE, TOPIC, choose, listed, named, plain
 from retrieval.reading.tables import Table, open_table
 from retrieval.storage.arrays import Ids, Texts
-from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.catalogue import Catalogue, ItemColumns
+from retrieval.storage.taxonomy import Branch, Taxonomy
 
 # Longer text is prose, which no one filters by, and which would only swell the bundle.
 _LONGEST_ATTRIBUTE = 300
@@ -17,35 +23,49 @@ _LONGEST_ATTRIBUTE = 300
 @dataclass(frozen=True)
 class ItemsFile:
     catalogue: Catalogue
-    id_column: str
-    title_column: str | None
     notes: list[str]
 
 
-def read_items(path: Path, encoding: str = "utf-8", id_name: str | None = None) -> ItemsFile:
-    """`id_name` is what the log calls its item column. Of rows with one id, the first counts."""
-    with open_table(path, encoding, [id_name] if id_name else []) as table:
-        column = id_column(table, id_name)
-        others = [name for name in table.columns if name != column]
-        title = next(iter(TITLE.matches(others) if table.header else others), None)
+def read_items(
+    path: Path, encoding: str = "utf-8", names: ItemColumns | None = None, *, topics: bool = False, insist: bool = True
+) -> ItemsFile:
+    """Of rows with one id, the first counts. With `topics`, the file must give them.
+
+    `names` overrides the choice of columns. Its `item` is only a hint, and without `insist` so are the others.
+    """
+    if news := find_news(path, encoding):
+        return news_items(news, encoding, topics)
+    names = names or ItemColumns()
+    with open_table(path, encoding, list(filter(None, structs.astuple(names)))) as table:
+        columns = _choose_columns(table, names, topics, insist)
+        assert columns.item is not None
+        others = [name for name in table.columns if name != columns.item]
         count = table.load(table.columns)
         keys = "".join(f", {table.key(name)}" for name in others)
         rows = table.db.execute(
-            f"""SELECT {id_expression(table, column)} AS id{keys} FROM cells WHERE id NOTNULL
+            f"""SELECT {id_expression(table, columns.item)} AS id{keys} FROM cells WHERE id NOTNULL
                 QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY rowid"""
         ).fetchall()
     if not rows:
-        raise DataError(f"Column {column} of {path} holds no ids. Export the file again.")
-    ids, *cells = zip(*rows, strict=True)
-    texts = {name: Texts.of(values) for name, values in zip(others, cells, strict=True)}
-    titles = Texts.of([None] * len(ids)) if title is None else texts.pop(title)
-    attributes = {name: t for name, t in texts.items() if 0 < len(t.data) <= _LONGEST_ATTRIBUTE * len(ids)}
+        raise DataError(f"Column {columns.item} of {path} holds no ids. Export the file again.")
+    cells = dict(zip([columns.item, *others], zip(*rows, strict=True), strict=True))
+    nothing = (None,) * len(rows)
+    titles, coarse, fine = (cells.get(name or "", nothing) for name in (columns.title, columns.topic, columns.subtopic))
+    texts = {name: Texts.of(cells[name]) for name in others if name != columns.title}
+    attributes = {name: t for name, t in texts.items() if 0 < len(t.data) <= _LONGEST_ATTRIBUTE * len(rows)}
+    taxonomy = Taxonomy.of(_branches(coarse, fine)) if topics else None
     notes = []
     if table.malformed:
         notes.append(f"Left out {table.malformed:,} malformed lines, such as {table.first_malformed}.")
-    if count > len(ids):
-        notes.append(f"Left out {count - len(ids):,} rows of {path} whose id is missing or repeated.")
-    return ItemsFile(Catalogue(Ids.of(ids), titles, attributes), column, title, notes)
+    if count > len(rows):
+        notes.append(f"Left out {count - len(rows):,} rows of {path} whose id is missing or repeated.")
+    return ItemsFile(Catalogue(Ids.of(cells[columns.item]), Texts.of(titles), attributes, taxonomy, columns), notes)
+
+
+def news_items(file: File, encoding: str, topics: bool) -> ItemsFile:
+    catalogue, repeats = read_news(file, encoding)
+    notes = [f"Left out {repeats:,} lines of {file} whose id is repeated."] if repeats else []
+    return ItemsFile(catalogue if topics else replace(catalogue, taxonomy=None), notes)
 
 
 def id_column(table: Table, id_name: str | None) -> str:
@@ -63,3 +83,31 @@ def id_column(table: Table, id_name: str | None) -> str:
         f"Cannot tell which column of {table.path} holds the item's id: {listed(table.columns)}. "
         f"Name it {id_name or 'item'}."
     )
+
+
+def _choose_columns(table: Table, names: ItemColumns, topics: bool, insist: bool) -> ItemColumns:
+    present = set(map(plain, table.columns))
+    given = {
+        role: named(table.columns, name, role.flag)
+        for role, name in {TITLE: names.title, TOPIC: names.topic, SUBTOPIC: names.subtopic}.items()
+        if name is not None and (insist or plain(name) in present)
+    }
+    item = id_column(table, names.item)
+    free = [name for name in table.columns if name != item and name not in given.values()]
+    title = given.get(TITLE) or next(iter(TITLE.matches(free) if table.header else free), None)
+    if not topics:
+        return ItemColumns(item, title)
+    free = [name for name in free if name != title]
+    # Without a header there is only MovieLens's shape to go by: id, title, genres.
+    topic = given.get(TOPIC) or (free[0] if not table.header and len(free) == 1 else choose(TOPIC, free))
+    if topic is None:
+        way_out = f"Choose with {TOPIC.flag}." if insist else f"Name it {names.topic or 'category'}."
+        raise DataError(f"Cannot tell which column of {table.path} is the topic: {listed(table.columns)}. {way_out}")
+    return ItemColumns(item, title, topic, given.get(SUBTOPIC) or choose(SUBTOPIC, free))
+
+
+def _branches(topics: Sequence[str | None], subtopics: Sequence[str | None]) -> list[Branch]:
+    """A list such as `Comedy|Romance` gives its first as the topic, and is the subtopic where there is none."""
+    lists = any("|" in (topic or "") for topic in topics) and not any(subtopics)
+    firsts = [(topic or "").partition("|")[0].strip() or None for topic in topics]
+    return list(zip(firsts, topics if lists else subtopics, strict=True))

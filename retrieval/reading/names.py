@@ -48,7 +48,15 @@ ITEM = Role(
 )
 TIME = Role("time", (_names("timestamp ts datetime eventtime unixtime unixreviewtime"), _names("time date")))
 TITLE = Role("title", (_names("title headline") | _names(_ITEMS, "title name"), _names("name"), _names("description")))
-TOPIC = Role("topic", (_names("topic category genre genres section"), _names("department categories")))
+TOPIC = Role(
+    "topic",
+    (
+        _names("topic category genre genres section"),
+        _names("department categories topics maincategory"),
+        _names(_ITEMS, "category") | _names("topic category genre section", "name"),
+        _names("topic category genre section", _KEYS),
+    ),
+)
 SUBTOPIC = Role("subtopic", (_names("subtopic subcategory subgenre subsection"),))
 
 _KNOWN = frozenset({"id"}).union(*(tier for role in (USER, ITEM, TIME, TITLE, TOPIC) for tier in role.tiers))

@@ -7,12 +7,15 @@ import numpy as np
 
 from retrieval.networks import Tensors
 from retrieval.query import Clustering, Query
+from retrieval.steps.hierarchy import branch
 from retrieval.steps.ward import renumber, ward_batch
 from retrieval.storage.bundle import Spec
 
 
 def cluster(spec: Spec, queries: Sequence[Query], tensors: Tensors) -> Tensors:
     """`membership` `[batch, interests, window]`: 1 where an event is in an interest. Spare rows are 0."""
+    if spec.hierarchical:
+        return branch(tensors["subtopics"], tensors["topics"], spec.cluster_on == "subtopics")
     if spec.masked:
         labels = tensors["groups"]
     else:

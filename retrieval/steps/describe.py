@@ -5,10 +5,13 @@ from itertools import count
 import numpy as np
 
 from retrieval.answer import Answer, Interest, Recommendation
+from retrieval.steps.hierarchy import LEVELS, SUBTOPIC, USER
+from retrieval.steps.interests import Interests
 from retrieval.steps.lookup import Subject
 from retrieval.steps.retrieve import Slate
 from retrieval.storage.bundle import Bundle
 from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.taxonomy import Taxonomy
 
 
 def describe(bundle: Bundle, subject: Subject, slate: Slate) -> Answer:
@@ -18,15 +21,9 @@ def describe(bundle: Bundle, subject: Subject, slate: Slate) -> Answer:
         notes.append("There is no known history, so these are the most popular items.")
         interests = [Interest("popular", 1.0, len(items), [], [])]
     else:
-        newest_first = subject.items[: -bundle.spec.window - 1 : -1]
-        ids = bundle.catalogue.ids.take(newest_first)
-        titles = dict(zip(ids, bundle.catalogue.titles.take(newest_first), strict=True))
-        weights = slate.interests.weights.tolist()
-        budgets = np.bincount(slate.owners, minlength=len(weights)).tolist()
-        interests = []
-        for weight, budget, members in zip(weights, budgets, slate.interests.membership[:, ::-1], strict=True):
-            history = list(dict.fromkeys([ids[event] for event in members.nonzero()[0].tolist()]))
-            interests.append(Interest("interest", weight, budget, history, [titles[item] for item in history]))
+        interests = _interests(bundle, subject, slate.interests, slate.owners)
+    if bundle.spec.hierarchical and (subject.query.interests or subject.query.clustering != "ward"):
+        notes.append("HieRec's interests are its topics, so `interests` and `clustering` have no effect.")
     if len(items) < subject.query.k:
         notes.append(f"Only {len(items)} items are eligible.")
     return Answer(subject.query.user, items, interests, slate.interests is None, notes, bundle.id)
@@ -37,3 +34,30 @@ def recommendations(
 ) -> list[Recommendation]:
     ids, titles = catalogue.ids.take(rows), catalogue.titles.take(rows)
     return list(map(Recommendation, ids, titles, count(1), scores.tolist(), owners.tolist()))
+
+
+def _interests(bundle: Bundle, subject: Subject, found: Interests, owners: np.ndarray) -> list[Interest]:
+    newest_first = subject.items[: -bundle.spec.window - 1 : -1]
+    ids = bundle.catalogue.ids.take(newest_first)
+    titles = dict(zip(ids, bundle.catalogue.titles.take(newest_first), strict=True))
+    weights = found.weights.tolist()
+    budgets = np.bincount(owners, minlength=len(weights)).tolist()
+    places = _places(bundle.catalogue.taxonomy, found)
+    interests = []
+    for weight, budget, members, (kind, *names) in zip(
+        weights, budgets, found.membership[:, ::-1], places, strict=True
+    ):
+        history = list(dict.fromkeys([ids[event] for event in members.nonzero()[0].tolist()]))
+        interests.append(Interest(kind, weight, budget, history, [titles[item] for item in history], *names))
+    return interests
+
+
+def _places(taxonomy: Taxonomy | None, found: Interests) -> list[tuple[str, str | None, str | None]]:
+    """Each interest's kind, topic and subtopic."""
+    if taxonomy is None or found.tree is None:
+        return [("interest", None, None)] * len(found.weights)
+    names = taxonomy.topic_names.take(found.tree.topics), taxonomy.subtopic_names.take(found.tree.subtopics)
+    return [
+        (LEVELS[level], topic if level != USER else None, subtopic if level == SUBTOPIC else None)
+        for level, topic, subtopic in zip(found.tree.levels.tolist(), *names, strict=True)
+    ]

@@ -23,6 +23,10 @@ class Subject:
     times: np.ndarray
     notes: tuple[str, ...] = ()
 
+    @classmethod
+    def untimed(cls, items: np.ndarray) -> "Subject":
+        return cls(Query(), items, np.full(len(items), NO_TIME))
+
 
 def resolve(bundle: Bundle, query: Query) -> Subject:
     """The user's stored events, then the query's own."""
@@ -47,27 +51,30 @@ def resolve(bundle: Bundle, query: Query) -> Subject:
 def lookup(bundle: Bundle, subjects: Sequence[Subject]) -> Tensors:
     """The newest events, padded on the left.
 
-    `vectors` is `[batch, window, dim]`; `ages` (days), `valid` and `groups` are `[batch, window]`;
-    `summary` is `[batch, dim]`, over the whole history.
+    `vectors` is `[batch, window, dim]`; `summary` is `[batch, dim]`, over the whole history.
+    `ages` (days), `valid`, `groups`, `subtopics` and `topics` are `[batch, window]`.
     """
     table, window = bundle.index.vectors, bundle.spec.window
-    vectors = np.zeros((len(subjects), window, table.shape[1]), np.float32)
-    ages = np.full((len(subjects), window), UNKNOWN_AGE, np.float32)
-    valid = np.zeros((len(subjects), window), bool)
+    rows = np.full((len(subjects), window), -1)
+    ages = np.full(rows.shape, UNKNOWN_AGE, np.float32)
     summary = np.zeros((len(subjects), table.shape[1]), np.float32)
     for row, subject in enumerate(subjects):
         items, times = subject.items[-window:], subject.times[-window:]
         if not len(items):
             continue
-        vectors[row, -len(items) :] = table[items]
-        valid[row, -len(items) :] = True
+        rows[row, -len(items) :] = items
         if times[-1] != NO_TIME:
             ages[row, -len(items) :] = (times[-1] - times) / DAY
-        seen = np.unique(subject.items)
-        summary[row] = table[seen].sum(axis=0) / np.sqrt(len(seen))
+        if "summary" in bundle.spec.inputs("encoder"):
+            seen = np.unique(subject.items)
+            summary[row] = table.take(seen, axis=0).sum(axis=0) / np.sqrt(len(seen))
+    vectors, valid = table.take(rows, axis=0), rows >= 0
+    vectors[~valid] = 0
     tensors = {"vectors": vectors, "ages": ages, "valid": valid, "summary": summary}
     if bundle.spec.masked:
         tensors["groups"] = label_events(bundle.spec, [s.query for s in subjects], vectors, valid)
+    if (taxonomy := bundle.catalogue.taxonomy) is not None:
+        tensors["subtopics"], tensors["topics"] = taxonomy.codes(rows)
     return tensors
 
 

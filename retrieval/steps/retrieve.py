@@ -28,7 +28,7 @@ def retrieve(bundle: Bundle, subjects: Sequence[Subject], tensors: Tensors) -> l
     for row, subject in enumerate(subjects):
         eligible = _eligible(bundle, subject)
         if len(subject.items):
-            interests = read_interests(tensors, row, subject.query.weights)
+            interests = read_interests(bundle, tensors, row, subject.query.weights)
             slates.append(_personal(bundle, subject, interests, eligible))
         else:
             slates.append(_popular(bundle, subject.query.k, eligible))
@@ -36,11 +36,15 @@ def retrieve(bundle: Bundle, subjects: Sequence[Subject], tensors: Tensors) -> l
 
 
 def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: int, items: np.ndarray) -> np.ndarray:
-    """The overall score of each of the given catalogue rows."""
-    if not len(subject.items):
-        return bundle.popularity[items]
-    interests = read_interests(tensors, row, subject.query.weights)
-    return combine(bundle.spec, interests.weights, interests.affinities(bundle.index.vectors[items]))[0]
+    """The overall score of each of the given catalogue rows. An unknown item, at -1, scores least."""
+    vectors = bundle.plain_vectors(items)
+    if len(subject.items):
+        scores, _, _ = combine(bundle, read_interests(bundle, tensors, row, subject.query.weights), items, vectors)
+    elif bundle.spec.hierarchical and vectors.shape[1] > bundle.spec.dim:
+        scores = vectors[:, -1]  # The bias is all that is left of Eq. 4, and new items have one too.
+    else:
+        scores = bundle.popularity[items]
+    return np.where(items >= 0, scores, -np.inf)
 
 
 def _eligible(bundle: Bundle, subject: Subject) -> np.ndarray:
@@ -58,17 +62,20 @@ def _eligible(bundle: Bundle, subject: Subject) -> np.ndarray:
 
 def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: np.ndarray) -> Slate:
     k = subject.query.k
-    candidates, products = bundle.index.search(interests.vectors, k, eligible)
+    if interests.tree is not None and bundle.catalogue.taxonomy is not None:
+        scopes = np.where(eligible, interests.tree.owners(bundle.catalogue.taxonomy), -1)
+        candidates, products = bundle.index.search_within(interests.vectors, k, scopes)
+    else:
+        candidates, products = bundle.index.search(interests.vectors, k, eligible)
     if (subject.query.order or bundle.spec.order) == "budget":
         owners, places = fill_budget(candidates, interests.weights, k, eligible)
         return Slate(
             candidates[owners, places], products[owners, places] + interests.offsets[owners], owners, interests
         )
-    rows = np.unique(candidates)
-    affinities = interests.affinities(bundle.index.vectors[rows])
-    overall, owners = combine(bundle.spec, interests.weights, affinities)
+    rows = np.unique(candidates[candidates >= 0])
+    overall, owners, affinities = combine(bundle, interests, rows, bundle.index.vectors[rows])
     best = np.argsort(-overall, kind="stable")[:k]
-    return Slate(rows[best], affinities[owners[best], best], owners[best], interests)
+    return Slate(rows[best], affinities[best], owners[best], interests)
 
 
 def _popular(bundle: Bundle, k: int, eligible: np.ndarray) -> Slate:

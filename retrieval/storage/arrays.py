@@ -77,6 +77,9 @@ class Texts:
         encoded = [(text or "").encode() for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
         spans: Iterable[tuple[int, int]]
         if rows is None:

@@ -16,6 +16,16 @@ from retrieval.storage.histories import Histories
 from retrieval.wire import Step
 
 BUNDLE = FolderFormat("bundle", version=1, made_by="retrieval-export")
+ITEM_GRAPH = "items.onnx"
+
+FeatureKind = Literal["given", "sentences", "words"]
+
+_HIERARCHY_INPUTS = {
+    "encoder": ("vectors", "subtopics"),
+    "clustering": ("subtopics", "topics"),
+    "weights": ("contexts", "membership", "levels", "subtopics", "topics"),
+    "retrieve": ("interests", "weights", "offsets", "membership", "levels", "subtopics", "topics", "ages"),
+}
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -28,15 +38,21 @@ class Spec(Struct, frozen=True, kw_only=True):
     interests: int
     dim: int
     """The leading columns of an item vector that describe the item. A bias may follow them."""
-    cluster_on: Literal["items", "contexts"]
+    cluster_on: Literal["items", "contexts", "subtopics", "topics"]
     masked: bool = False
     """Whether the encoder attends within clusters, which must then be found before it runs."""
-    scoring: Literal["mixture", "max"]
+    scoring: Literal["mixture", "max", "hierarchy"]
     """How the interests' scores for one item combine into one."""
     order: Order
 
+    @property
+    def hierarchical(self) -> bool:
+        return self.scoring == "hierarchy"
+
     def inputs(self, step: Step) -> tuple[str, ...]:
         """The tensors that a step after lookup reads. For a network, they are in the order of its arguments."""
+        if self.hierarchical:
+            return _HIERARCHY_INPUTS[step]
         if step == "clustering":
             return ("groups",) if self.masked else ("contexts" if self.cluster_on == "contexts" else "vectors", "valid")
         if step == "weights":
@@ -48,12 +64,24 @@ class Spec(Struct, frozen=True, kw_only=True):
         return "vectors", "ages", "valid", "summary"
 
 
+class Intake(Struct, frozen=True):
+    """How a bundle takes in new items: their features go through `ITEM_GRAPH`."""
+
+    features: FeatureKind
+    width: int
+    trained: int
+    """Rows from this one on were added after training."""
+    lift: float
+    """What is added to their bias in the index, so that they are retrieved as often as the average item."""
+
+
 class Contents(Struct, frozen=True):
     """The manifest's account of a bundle. `ef` is None when every search is exact."""
 
     spec: Spec
     ef: int | None
     checks: dict[str, float]
+    intake: Intake | None = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +91,16 @@ class Bundle:
     histories: Histories
     popularity: np.ndarray
     index: ItemIndex
+    intake: Intake | None = None
+    """None for a model of learned ids alone."""
     id: str = ""
+
+    def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
+        """The items' vectors as the model gives them, without the lift of new ones."""
+        vectors = self.index.vectors[rows]
+        if self.intake is not None:
+            vectors[rows >= self.intake.trained, -1] -= self.intake.lift
+        return vectors
 
     def save(self, folder: Path, checks: dict[str, float]) -> None:
         """Write into a folder that already holds the graphs, and seal it."""
@@ -71,7 +108,7 @@ class Bundle:
         self.histories.save(folder)
         save_arrays(folder, "items", vectors=self.index.vectors, popularity=self.popularity)
         self.index.save(folder)
-        BUNDLE.seal(folder, Contents(self.spec, self.index.ef, checks))
+        BUNDLE.seal(folder, Contents(self.spec, self.index.ef, checks, self.intake))
 
     @classmethod
     def load(cls, folder: Path, *, searchable: bool = True) -> Self:
@@ -79,4 +116,5 @@ class Bundle:
         with BUNDLE.reading(folder, Contents) as (identity, contents):
             vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
             index = ItemIndex.load(folder, vectors, contents.ef if searchable else None)
-            return cls(contents.spec, Catalogue.load(folder), Histories.load(folder), popularity, index, identity)
+            stored = Catalogue.load(folder), Histories.load(folder)
+            return cls(contents.spec, *stored, popularity, index, contents.intake, identity)

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 from export import bundling
-from export.checks import real_subjects
 from retrieval import Recommender
 from retrieval.errors import ArtifactError
+from retrieval.indexing import real_subjects
 from retrieval.networks import OUTPUTS, OnnxNetworks
 from retrieval.query import Query
 from training.run import Run

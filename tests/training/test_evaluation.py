@@ -40,7 +40,7 @@ def test_item_knn_sums_cosines(tmp_path):
     had = np.zeros((len(data.catalogue), 40))
     had[data.histories.items, data.histories.owners()] = 1
     cosines = cosine_similarity(had) - np.eye(len(had))
-    scores = item_knn(data.histories, len(had))(np.array([3, 5]))
+    scores = item_knn(data.histories, len(had))(np.array([3, 5]), slice(None))
     assert scores == pytest.approx(cosines[[3, 5]].sum(axis=0), abs=1e-5)
 
 

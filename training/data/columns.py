@@ -59,6 +59,8 @@ def choose_columns(table: Table, source: Source) -> Columns:
         time = _time_columns(table, {name: sample[name] for name in free})
     else:
         time = (given[TIME],) if TIME in given else ()
+    if source.title_column is not None and source.items is None:
+        return Columns(user, item, time, named(table.columns, source.title_column, TITLE.flag))
     return Columns(user, item, time, next(iter(TITLE.matches(free)), None))
 
 

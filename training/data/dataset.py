@@ -1,11 +1,15 @@
 """Everything that a model learns from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from retrieval.features import TextEncoder
+from retrieval.reading.behaviors import Impressions
+from retrieval.storage.bundle import FeatureKind
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import Histories
+from training.data.token_vectors import TokenVectors
 from training.settings import Profile
 
 
@@ -14,14 +18,33 @@ class Dataset:
     catalogue: Catalogue
     histories: Histories
     features: np.ndarray | None = None
-    """Given item vectors `[items, width]`."""
+    """`[items, width]`: given vectors, or what `text` made of the items."""
+    text: TextEncoder | None = None
+    impressions: Impressions | None = None
+    token_vectors: dict[str, TokenVectors] = field(default_factory=dict)
+    """Where the embeddings of `words` and `entities` start."""
+
+    @property
+    def feature_kind(self) -> FeatureKind | None:
+        return None if self.features is None else "given" if self.text is None else self.text.kind
 
     def profile(self) -> Profile:
         counts = np.bincount(self.histories.owners()[self.histories.firsts()])
-        return Profile(float(np.median(counts[counts > 0])))
+        clicks = None if self.impressions is None else self.impressions.clicks
+        return Profile(
+            typical_history=float(np.median(counts[counts > 0])),
+            examples=len(self.histories.items) if clicks is None else int(clicks.values.sum()),
+            impressions=clicks is not None,
+            token_widths={name: given.vectors.shape[1] for name, given in self.token_vectors.items()},
+        )
 
     def arrays(self) -> list[np.ndarray]:
         """What a fit depends on."""
-        histories = self.histories
-        given = [] if self.features is None else [self.features]
-        return [histories.offsets, histories.items, histories.times, *given]
+        histories, taxonomy, shown = self.histories, self.catalogue.taxonomy, self.impressions
+        arrays = [histories.offsets, histories.items, histories.times]
+        arrays += [] if self.features is None else [self.features]
+        arrays += [] if taxonomy is None else [taxonomy.subtopics, taxonomy.topics]
+        for lists in filter(None, [] if shown is None else [shown.histories, shown.candidates, shown.clicks]):
+            arrays += [lists.offsets, lists.values]
+        arrays += [] if shown is None else [shown.times]
+        return arrays + [given.vectors for given in self.token_vectors.values()]

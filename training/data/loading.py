@@ -1,62 +1,94 @@
 """Joining a log with its items file and its item vectors."""
 
+from dataclasses import replace
+
 import numpy as np
+from msgspec import structs
 
 from retrieval.errors import DataError
 from retrieval.reading.items import read_items
+from retrieval.reading.mind import find_behaviors
 from retrieval.reading.vectors import read_vectors, vectors_for
-from retrieval.storage.arrays import Texts
-from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.arrays import Ids, Texts
+from retrieval.storage.catalogue import Catalogue, ItemColumns
+from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
+from training.data.impressions import read_mind
 from training.data.log import read_log
-from training.data.source import Reading, Source
+from training.data.source import Reading, Source, iso_time
 
 
-def load_dataset(source: Source) -> tuple[Dataset, Reading]:
-    catalogue, histories, reading = read_log(source)
-    id_name, features = reading.columns["item"], None
-    if source.items is not None:
-        items = read_items(source.items, source.encoding, id_name)
-        rows = items.catalogue.ids.find(catalogue.ids.take())
-        if (rows < 0).all():
-            raise DataError(
-                f"No id in column {items.id_column} of {source.items} is in the log: it has "
-                f"{items.catalogue.ids.take(slice(1))[0]}, and the log has {catalogue.ids.take(slice(1))[0]}. "
-                "Write ids the same way in both."
-            )
-        catalogue = _described(catalogue, items.catalogue, rows)
-        reading.columns["title"] = items.title_column or reading.columns["title"]
-        reading.notes += items.notes
-        if (rows < 0).any():
-            reading.notes.append(f"{np.sum(rows < 0):,} of the log's items are not in {source.items}.")
+def load_dataset(source: Source, *, topics: bool = False, by_text: bool = False) -> tuple[Dataset, Reading]:
+    """For a model that needs `topics`, or knows items `by_text`, events on undescribed items are left out."""
+    if behaviors := find_behaviors(source.log):
+        data, reading = read_mind(source, behaviors, topics)
+    else:
+        if topics and source.items is None:
+            raise DataError("Topics come from an items file, with a title and a category for each item. Add --items.")
+        catalogue, histories, reading = read_log(source)
+        columns = ItemColumns(reading.columns["item"], reading.columns["title"])
+        data = Dataset(replace(catalogue, columns=columns), histories)
+        if source.items is not None:
+            data = _described(data, source, reading, topics, by_text)
     if source.item_vectors is not None:
-        given = read_vectors(source.item_vectors, source.encoding, id_name)
-        features = vectors_for(catalogue.ids, *given, source.item_vectors)
-    data = Dataset(catalogue, histories, features)
+        given = read_vectors(source.item_vectors, source.encoding, data.catalogue.columns.item)
+        data = replace(data, features=vectors_for(data.catalogue.ids, *given, source.item_vectors))
     _summarise(data, reading)
     return data, reading
 
 
-def iso_time(milliseconds: int) -> str:
-    return f"{np.datetime64(int(milliseconds), 'ms').astype('datetime64[s]')}Z"
+def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray]:
+    """The dataset with these histories and only the items in them, and the rows that those had before."""
+    rows, items = np.unique(histories.items, return_inverse=True)
+    features = None if data.features is None else data.features[rows]
+    histories = replace(histories, items=items.astype(np.int32))
+    return replace(data, catalogue=data.catalogue.subset(rows), histories=histories, features=features), rows
 
 
-def _described(catalogue: Catalogue, described: Catalogue, rows: np.ndarray) -> Catalogue:
-    def aligned(texts: Texts) -> list[str | None]:
-        return [text if row >= 0 else None for text, row in zip(texts.take(rows.clip(0)), rows, strict=True)]
+def _described(data: Dataset, source: Source, reading: Reading, topics: bool, by_text: bool) -> Dataset:
+    assert source.items is not None
+    names = structs.replace(source.item_columns(), item=reading.columns["item"])
+    items = read_items(source.items, source.encoding, names, topics=topics)
+    described, ids = items.catalogue, data.catalogue.ids
+    missing = described.ids.find(ids.take()) < 0
+    if missing.all():
+        raise DataError(
+            f"No id in {source.items} is in the log: it has {described.ids.take(slice(1))[0]}, "
+            f"and the log has {ids.take(slice(1))[0]}. Write ids the same way in both."
+        )
+    reading.notes += items.notes
+    if missing.any():
+        reading.notes.append(f"{missing.sum():,} of the log's items are not in {source.items}.")
+    if by_text and not topics:
+        missing &= np.diff(data.catalogue.titles.offsets) == 0
+    if (topics or by_text) and missing.any():
+        skipped = missing[data.histories.items]
+        reading.left_out["item not in the items file"] = int(skipped.sum())
+        data, _ = only_items(data, data.histories.select(~skipped))
+    reading.columns["title"] = described.columns.title or reading.columns["title"]
+    return replace(data, catalogue=_joined(data.catalogue, described))
 
-    titles = [given or own for given, own in zip(aligned(described.titles), catalogue.titles.take(), strict=True)]
-    attributes = {name: Texts.of(aligned(texts)) for name, texts in described.attributes.items()}
-    return Catalogue(catalogue.ids, Texts.of(titles), attributes)
+
+def _joined(catalogue: Catalogue, described: Catalogue) -> Catalogue:
+    """The log's items, with what the items file says of them."""
+    lacking = described.unknown_in(catalogue)
+    blank = Catalogue(Ids.of(catalogue.ids.take(lacking)), Texts.of([None] * len(lacking)))
+    whole = described.followed_by(blank) if len(lacking) else described
+    joined = whole.subset(whole.ids.find(catalogue.ids.take()))
+    titles = [given or own for given, own in zip(joined.titles.take(), catalogue.titles.take(), strict=True)]
+    return replace(joined, titles=Texts.of(titles))
 
 
 def _summarise(data: Dataset, reading: Reading) -> None:
-    if data.histories.timed:
-        reading.first_time, reading.last_time = (
-            iso_time(data.histories.times.min()),
-            iso_time(data.histories.times.max()),
-        )
+    catalogue, histories = data.catalogue, data.histories
+    if histories.timed:
+        reading.first_time, reading.last_time = iso_time(histories.times.min()), iso_time(histories.times.max())
+    reading.items, reading.events = len(catalogue), len(histories.items)
     reading.median_history = data.profile().typical_history
-    reading.titles = int(np.count_nonzero(np.diff(data.catalogue.titles.offsets)))
-    reading.attributes = list(data.catalogue.attributes)
+    reading.titles = int(np.count_nonzero(np.diff(catalogue.titles.offsets)))
+    reading.attributes = list(catalogue.attributes)
     reading.vector_width = None if data.features is None else data.features.shape[1]
+    if (taxonomy := catalogue.taxonomy) is not None:
+        reading.columns |= {"topic": catalogue.columns.topic, "subtopic": catalogue.columns.subtopic}
+        reading.topics = len(taxonomy.topic_names)
+        reading.subtopics = len(taxonomy.subtopic_names) * taxonomy.has_subtopics

@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Struct
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from retrieval.storage.catalogue import ItemColumns
 
 
 def _reading(summary: str, metavar: str) -> Any:
@@ -16,21 +19,31 @@ def _reading(summary: str, metavar: str) -> Any:
 class Source:
     """The user's files and flags. A column left as None is chosen from the names or the values."""
 
-    log: Annotated[Path, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines: a file, a folder or a glob.")]
+    log: Annotated[
+        Path, Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines (a file, a folder or a glob), or MIND.")
+    ]
     items: Annotated[Path | None, _reading("A table of the items' titles and attributes.", "FILE")] = None
     item_vectors: Annotated[Path | None, _reading("Each item's features, which stay frozen.", "FILE")] = None
     user_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
     item_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
     time_column: Annotated[str | None, _reading("By name, by number from 1, or `none`.", "COLUMN")] = None
+    title_column: Annotated[str | None, _reading("Of the items file, or else of the log.", "COLUMN")] = None
+    topic_column: Annotated[str | None, _reading("Of the items file, for HieRec.", "COLUMN")] = None
+    subtopic_column: Annotated[str | None, _reading("Of the items file, for HieRec.", "COLUMN")] = None
     time_format: Annotated[
         str | None, _reading("day-first, month-first, seconds, milliseconds, days, or a strptime pattern.", "FORMAT")
     ] = None
     where: Annotated[str | None, _reading('Keep only these rows, as in "rating >= 4".', "SQL")] = None
     encoding: Annotated[str, _reading("Of text files.", "NAME")] = "utf-8"
 
+    def item_columns(self) -> "ItemColumns":
+        from retrieval.storage.catalogue import ItemColumns
+
+        return ItemColumns(None, self.title_column, self.topic_column, self.subtopic_column)
+
 
 class Reading(Struct, kw_only=True):
-    """What `inspect` prints. `rows` is `events` plus everything in `left_out`."""
+    """What `inspect` prints. For a log, `rows` is `events` plus everything in `left_out`."""
 
     users: int
     items: int
@@ -44,7 +57,16 @@ class Reading(Struct, kw_only=True):
     first_time: str | None = None
     last_time: str | None = None
     median_history: float = 0
+    impressions: int = 0
     titles: int = 0
+    topics: int = 0
+    subtopics: int = 0
     attributes: list[str] = []
     vector_width: int | None = None
     notes: list[str] = []
+
+
+def iso_time(milliseconds: int) -> str:
+    import numpy as np
+
+    return f"{np.datetime64(int(milliseconds), 'ms').astype('datetime64[s]')}Z"

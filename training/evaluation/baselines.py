@@ -1,4 +1,4 @@
-"""What a model has to beat: popularity, and item-kNN."""
+"""What a model has to beat: popularity, item-kNN, and its own features without training."""
 
 from collections.abc import Callable, Iterator
 from typing import TypeAlias
@@ -7,11 +7,13 @@ import numpy as np
 from scipy import sparse
 
 from retrieval.index import top_k
+from retrieval.steps.clustering import directions
 from retrieval.storage.histories import Histories
+from training.data.dataset import Dataset
 from training.evaluation.metrics import stack_lists
 
-Scorer: TypeAlias = Callable[[np.ndarray], np.ndarray]
-"""From a history's rows to a score for every item."""
+Scorer: TypeAlias = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
+"""From a history's rows, and some items' rows, to those items' scores."""
 
 _NEIGHBOURS = 100
 _PAIRS_AT_ONCE = 20_000_000
@@ -19,7 +21,7 @@ _PAIRS_AT_ONCE = 20_000_000
 
 def popularity(past: Histories, item_count: int) -> Scorer:
     counts = past.popularity(item_count)
-    return lambda history: counts
+    return lambda history, items: counts[items]
 
 
 def item_knn(past: Histories, item_count: int) -> Scorer:
@@ -29,7 +31,20 @@ def item_knn(past: Histories, item_count: int) -> Scorer:
     units = sparse.csr_array((counts[items] ** -0.5, (items, past.owners()[firsts])), (item_count, len(past)))
     nearest = sparse.vstack(list(_nearest(units)), format="csr")
     tie_break = counts * np.float32(1e-6 / counts.max())
-    return lambda history: nearest[np.unique(history)].sum(axis=0).astype(np.float32) + tie_break
+    return lambda history, rows: nearest[np.unique(history)].sum(axis=0)[rows].astype(np.float32) + tie_break[rows]
+
+
+def mean_cosine(features: np.ndarray) -> Scorer:
+    """An item's mean cosine to the history, with centred features."""
+    units = directions(features - features.mean(axis=0), features.shape[1])
+    return lambda history, items: units[items] @ units[history].sum(axis=0)
+
+
+def scorers(past: Histories, data: Dataset) -> Iterator[tuple[str, Scorer]]:
+    yield "popularity", popularity(past, len(data.catalogue))
+    yield "item-kNN", item_knn(past, len(data.catalogue))
+    if data.features is not None and data.feature_kind != "words":
+        yield "untrained", mean_cosine(data.features)
 
 
 def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int) -> np.ndarray:
@@ -39,7 +54,7 @@ def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int) -
     def best(history: np.ndarray) -> np.ndarray:
         eligible = existing.copy()
         eligible[history] = False
-        return top_k(scorer(history)[None, : len(eligible)], eligible, min(k, eligible.sum()))[0][0]
+        return top_k(scorer(history, slice(len(eligible)))[None], eligible, min(k, eligible.sum()))[0][0]
 
     return stack_lists((best(past[user][0]) for user in users), len(users), k)
 

@@ -1,7 +1,8 @@
-"""The three ways to hold out a future, and the comparison on each."""
+"""The ways to hold out a future, and the comparison on each."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 from msgspec import Struct
@@ -9,13 +10,17 @@ from msgspec import Struct
 from retrieval.errors import DataError
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query, milliseconds
+from retrieval.reading.behaviors import Impressions
 from retrieval.steps.lookup import Subject
 from retrieval.storage.arrays import Ids
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
-from training.data.loading import iso_time
+from training.data.impressions import contested, labels, with_impressions
+from training.data.loading import only_items
+from training.data.source import iso_time
 from training.data.splits import Split, latest_events, split_at
 from training.evaluation import baselines
+from training.evaluation.impressions import impression_figures, served_scores
 from training.evaluation.metrics import Estimate, auc, coverage_of, hits_of, mean_of, served_lists
 from training.settings import Protocol
 
@@ -23,7 +28,6 @@ Train = Callable[[Dataset], Pipeline]
 Figures = dict[str, dict[str, Estimate]]
 
 _FUTURE_SHARE = 0.1
-_BASELINES = {"popularity": baselines.popularity, "item-kNN": baselines.item_knn}
 _HALF = 50
 _CORE = 10
 
@@ -31,11 +35,12 @@ _CORE = 10
 class Evaluation(Struct, frozen=True, kw_only=True):
     """`figures[recommender][metric]`. `users` counts those scored, and `events` what they were to find."""
 
-    protocol: Protocol
+    protocol: Literal["time", "user", "paper", "impressions"]
     users: int
     events: int
     figures: Figures
     cut: str | None = None
+    impressions: int = 0
     new_users: int = 0
     new_item_events: int = 0
 
@@ -46,22 +51,27 @@ class Plan:
     cut: str | None = None
     k: int = 50
     seed: int = 0
+    test: Impressions | None = None
 
 
 def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     if plan.cut is not None and plan.protocol != "time":
         raise DataError(f"--cut has no meaning with --protocol {plan.protocol}. Leave one of them out.")
+    if plan.test is not None and (plan.cut is not None or plan.protocol != "time"):
+        raise DataError("--test gives the held-out impressions, so --cut and --protocol have no meaning with it.")
+    if data.impressions is not None and plan.protocol == "time":
+        return _impressions(data, plan, train)
+    data = replace(data, impressions=None)
     if plan.protocol == "paper":
         return _paper(data, plan, train)
-    cut = _cut(data.histories, plan.cut) if plan.protocol == "time" else None
+    cut = _cut(data.histories.times, plan.cut, "Use --protocol user.") if plan.protocol == "time" else None
     split = split_at(data.histories, latest_events(data.histories) if cut is None else data.histories.times >= cut)
     if not len(split.users):
         raise DataError("No held-out event is an item new to its user. Give a longer log, or an earlier --cut.")
-    known, rows = _only_past(data, split.past)
+    known, rows = only_items(data, split.past)
     pipeline = train(known)
     lists = {"model": np.append(rows, -1)[served_lists(pipeline, split.users, Query(k=plan.k))]}
-    for name, make in _BASELINES.items():
-        scorer = make(split.past, len(data.catalogue))
+    for name, scorer in baselines.scorers(split.past, data):
         lists[name] = baselines.baseline_lists(scorer, split.past, split.users, plan.k)
     wanted = np.concatenate(split.wanted)
     return Evaluation(
@@ -75,10 +85,9 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     )
 
 
-def _cut(histories: Histories, given: str | None) -> int:
-    times = histories.times
+def _cut(times: np.ndarray, given: str | None, way_out: str) -> int:
     if times.min() == times.max():
-        raise DataError("The log has no times that differ, so it cannot be cut at an instant. Use --protocol user.")
+        raise DataError(f"The log has no times that differ, so it cannot be cut at an instant. {way_out}")
     later = times[times > times.min()]
     cut = (
         max(np.quantile(times, 1 - _FUTURE_SHARE, method="higher"), later.min())
@@ -90,12 +99,29 @@ def _cut(histories: Histories, given: str | None) -> int:
     return int(cut)
 
 
-def _only_past(data: Dataset, past: Histories) -> tuple[Dataset, np.ndarray]:
-    """The data as it was at the cut, and the rows that its items have in the whole catalogue."""
-    rows, items = np.unique(past.items, return_inverse=True)
-    features = None if data.features is None else data.features[rows]
-    histories = replace(past, items=items.astype(np.int32))
-    return replace(data, catalogue=data.catalogue.subset(rows), histories=histories, features=features), rows
+def _impressions(data: Dataset, plan: Plan, train: Train) -> Evaluation:
+    """Each held-out impression's own candidates: those of a test set, or else the newest."""
+    assert data.impressions is not None
+    shown, cut = plan.test, None
+    if shown is None:
+        cut = _cut(data.impressions.times, plan.cut, "Give a --test set.")
+        later = data.impressions.times >= cut
+        shown, data = data.impressions.only(later), with_impressions(data, data.impressions.only(~later))
+    shown = shown.only(contested(shown))
+    if not len(shown):
+        raise DataError("No held-out impression has both a click and an item that was passed over. Give more.")
+    figures = {"model": impression_figures(served_scores(train(data), shown), shown)}
+    for name, scorer in baselines.scorers(data.histories, data):
+        scores = (scorer(shown.history(number), shown.candidates[number]) for number in range(len(shown)))
+        figures[name] = impression_figures(scores, shown)
+    return Evaluation(
+        protocol="impressions",
+        users=len(set(shown.users)),
+        events=int(labels(shown).values.sum()),
+        impressions=len(shown),
+        figures=figures,
+        cut=None if cut is None else iso_time(cut),
+    )
 
 
 def _figures(lists: np.ndarray, split: Split, item_count: int) -> dict[str, Estimate]:
@@ -137,9 +163,8 @@ def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     if not cases:
         raise DataError("Every held-out user has had every item, so there are no negatives. Use --protocol time.")
     figures = {"model": _sampled_figures(pipeline.scores(cases))}
-    for name, make in _BASELINES.items():
-        scorer = make(past, count)
-        figures[name] = _sampled_figures(scorer(subject.items)[items] for subject, items in cases)
+    for name, scorer in baselines.scorers(past, data):
+        figures[name] = _sampled_figures(scorer(subject.items, items) for subject, items in cases)
     return Evaluation(protocol="paper", users=len(cases), events=len(cases) * _HALF, figures=figures)
 
 

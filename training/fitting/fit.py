@@ -10,16 +10,16 @@ import torch
 
 from retrieval.errors import DataError, DeviceError
 from retrieval.query import Device
-from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
 from training.fitting.checkpoint import Checkpoint, fingerprint
+from training.fitting.impressions import ImpressionSampler, ImpressionValidation
 from training.fitting.learner import Learner
 from training.fitting.progress import Check, Outcome, Progress, Watcher
 from training.fitting.sampling import Sampler
 from training.fitting.validation import Validation
 from training.models import build_model
 from training.run import RUN, Run
-from training.settings import Settings
+from training.settings import HieRec, PaperHieRec, Settings
 
 
 def fit(
@@ -44,27 +44,32 @@ class _Fit:
         self, data: Dataset, settings: Settings, device: str, checkpoint: Checkpoint | None, watcher: Watcher
     ) -> None:
         self.data, self.settings, self.checkpoint, self.watcher = data, settings, checkpoint, watcher
-        self.validation = Validation(data.catalogue, data.histories, settings.seed)
-        popularity = self.validation.split.past.popularity(len(data.catalogue))
-        self.learner = Learner(build_model(settings.model, popularity, data.features).to(device), settings.schedule)
+        self.validation: Validation | ImpressionValidation
+        if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):
+            self.validation = ImpressionValidation(data, settings.model)
+        else:
+            self.validation = Validation(data, settings)
+        self.learner = Learner(build_model(settings.model, data, self.validation.fame()).to(device), settings.schedule)
         self.progress = (checkpoint and checkpoint.resume(self.learner)) or Progress()
         watcher.began(device, self.validation.metric, self.progress.step)
 
     def run(self) -> Run:
         progress, stages = self.progress, self.learner.model.stages
-        sampler = self._sampler(self.validation.split.past)
+        sampler = self.validation.sampler(everything=False)
         if progress.step == 0:
             self.learner.go_back(0)
+            if self.learner.model.useful_untrained:
+                progress.best = self.validation.measure(self.learner.average)
         while progress.stage < stages:
             self._until_no_better(sampler)
             progress.stage, progress.stage_began = progress.stage + 1, progress.step
             self.learner.go_back(min(progress.stage, stages - 1))
-        self._last_pass(self._sampler(self.data.histories))
+        self._last_pass(self.validation.sampler(everything=True))
         validation = self.validation
         outcome = Outcome(validation.metric, progress.best, validation.popularity(), progress.step, progress.checks)
         return Run(self.learner.average.eval(), self.data, self.settings, outcome)
 
-    def _until_no_better(self, sampler: Sampler) -> None:
+    def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule
         last_step = progress.stage_began + schedule.steps
         waiting = schedule.patience * schedule.check_every
@@ -77,14 +82,14 @@ class _Fit:
                 self.learner.keep()
             self._save()
 
-    def _last_pass(self, sampler: Sampler) -> None:
+    def _last_pass(self, sampler: Sampler | ImpressionSampler) -> None:
         progress = self.progress
         last_step = progress.stage_began + math.ceil(self.settings.schedule.last_pass * progress.best_step)
         while progress.step < last_step:
             self._train(sampler, last_step)
             self._save()
 
-    def _train(self, sampler: Sampler, last_step: int) -> float:
+    def _train(self, sampler: Sampler | ImpressionSampler, last_step: int) -> float:
         """Train up to the next check, and return the mean loss."""
         progress, schedule, losses = self.progress, self.settings.schedule, []
         for _ in range(min(schedule.check_every, last_step - progress.step)):
@@ -96,10 +101,6 @@ class _Fit:
                 raise DataError(f"Training diverged at step {progress.step}. Lower it with --set learning_rate=…")
             self.watcher.stepped(progress, float(np.mean(losses)), last_step)
         return float(np.mean(losses))
-
-    def _sampler(self, histories: Histories) -> Sampler:
-        model = self.settings.model
-        return Sampler(histories, len(self.data.catalogue), model.window, model.targets)
 
     def _save(self) -> None:
         if self.checkpoint is not None:

@@ -18,7 +18,9 @@ _AVERAGED_PER_STEP = 5_000_000
 
 class Learner:
     def __init__(self, model: Model, schedule: Schedule) -> None:
-        self.model, self.average, self.best = model, copy.deepcopy(model), copy.deepcopy(model)
+        features = model.items.features  # Frozen and large, so the copies share them.
+        self.model = model
+        self.average, self.best = (copy.deepcopy(model, {id(features): features}) for _ in range(2))
         self._schedule = schedule
         self._stride = 1 + sum(p.numel() for p in model.parameters()) // _AVERAGED_PER_STEP
         tables = [m.weight for m in model.modules() if isinstance(m, nn.Embedding) and m.sparse]

@@ -4,12 +4,13 @@ import numpy as np
 
 from retrieval.errors import DataError
 from retrieval.query import Query
-from retrieval.storage.catalogue import Catalogue
-from retrieval.storage.histories import Histories
+from training.data.dataset import Dataset
 from training.data.splits import FEWEST_USERS, latest_events, split_at
 from training.evaluation.baselines import popular_lists
 from training.evaluation.metrics import hits_of, served_lists
+from training.fitting.sampling import Sampler
 from training.models.base import Model
+from training.settings import HieRec, Settings
 
 _MOST_USERS = 2000
 _MOST_EVENTS = 0.2
@@ -18,7 +19,8 @@ _MOST_EVENTS = 0.2
 class Validation:
     """Some users' latest events, scored by recall through the serving code."""
 
-    def __init__(self, catalogue: Catalogue, histories: Histories, seed: int) -> None:
+    def __init__(self, data: Dataset, settings: Settings) -> None:
+        catalogue, histories, seed = data.catalogue, data.histories, settings.seed
         owners, latest = histories.owners(), latest_events(histories)
         held = np.bincount(owners[latest], minlength=len(histories))
         users = np.random.default_rng(seed).permutation(np.flatnonzero(held))
@@ -31,10 +33,20 @@ class Validation:
         # One user at least must be left whole, to train on.
         chosen = users[: np.clip(affordable, 1, min(_MOST_USERS, len(users) - 1))]
         self.split = split_at(histories, latest & np.isin(owners, chosen))
-        self._catalogue = catalogue
+        self._catalogue, self._histories, self._model = catalogue, histories, settings.model
         # In a tiny catalogue, fifty items would find everything.
         self.k = int(np.clip(len(catalogue) // 10, 1, 50))
         self.metric = f"recall@{self.k}"
+
+    def fame(self) -> np.ndarray:
+        """How many users had each item, before the validation events."""
+        counts = self.split.past.popularity(len(self._catalogue))
+        # To HieRec, 0 is an item that training never meets. Here it meets them all, as negatives at least.
+        return counts + 1 if isinstance(self._model, HieRec) else counts
+
+    def sampler(self, *, everything: bool) -> Sampler:
+        histories = self._histories if everything else self.split.past
+        return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets)
 
     def measure(self, model: Model) -> float:
         pipeline = model.pipeline(self._catalogue, self.split.past)

@@ -14,10 +14,11 @@ from retrieval.steps.ward import ward_batch
 from retrieval.storage.bundle import Bundle, Spec
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import Histories
+from training.models.towers import Tower
 
 # Finite, so that a softmax over nothing but padding is uniform and not NaN.
 MASKED = -1e4
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)
@@ -32,19 +33,28 @@ class Batch:
     seen_offsets: np.ndarray
     targets: np.ndarray
     """`[batch, targets]`: the next items that are new to the user."""
+    negatives: np.ndarray | None = None
+    """`[batch, negatives]`: items that were shown and passed over, where the log has such."""
 
     def seen_owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.window)), np.diff(self.seen_offsets))
+
+    def owns(self, drawn: np.ndarray) -> np.ndarray:
+        """Which of the items `[batch, n]` are the user's own, and so no negatives."""
+        starts = np.arange(len(drawn))[:, None] << 32
+        return np.isin(starts + drawn, np.append((self.seen_owners() << 32) + self.seen, starts + self.targets))
 
 
 class Model(nn.Module):
     """`items` maps catalogue rows to vectors. The networks take the tensors in `spec.inputs`."""
 
     spec: Spec
-    items: nn.Module
+    items: Tower
     encoder: nn.Module
     weigher: nn.Module
     stages = 1
+    useful_untrained = False
+    """Whether validation should weigh the model as it starts, and keep it if training brings nothing."""
 
     def begin(self, stage: int) -> None:
         """Called as each stage of training starts."""

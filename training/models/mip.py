@@ -17,6 +17,7 @@ from training.models.base import MASKED, Batch, Model
 from training.models.softmax import Candidates, LogNormaliser
 from training.models.speed import Dropout
 from training.models.times import AgeBuckets
+from training.models.towers import Forgetting, Standardiser, Tower
 from training.settings import Mip
 
 _MINUTE = 1 / 1440
@@ -29,17 +30,15 @@ _OUT_OF_BLOCK = 0.5
 _STAY_HOME = 0.3
 
 
-class ItemTower(nn.Module):
+class ItemTower(Tower):
     """`[vector; bias]` from a learned table, from frozen features, or from their sum."""
 
-    features: Tensor | None
-
     def __init__(self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None) -> None:
-        super().__init__()
-        self.ids = self.project = None
-        self.register_buffer("features", None if features is None else torch.tensor(features), False)
+        super().__init__(features)
+        self.ids = None
         if features is not None:
-            self.project = nn.Linear(features.shape[1], settings.dim + 1)
+            self.project = nn.Sequential(Standardiser(features), nn.Linear(features.shape[1], settings.dim + 1, False))
+            self.forget = Forgetting(settings.id_dropout)
         if features is None or settings.with_ids:
             self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=len(popularity) > settings.full_softmax)
             with torch.no_grad():
@@ -47,12 +46,15 @@ class ItemTower(nn.Module):
                 bias = torch.tensor(np.log1p(popularity))
                 self.ids.weight[:, -1] = bias - bias.mean()
 
+    def describe(self, features: Tensor) -> Tensor:
+        return self.project(features)
+
     def forward(self, rows: Tensor) -> Tensor:
-        if self.project is None or self.features is None:
-            assert self.ids is not None
+        if self.ids is None:
+            return self.describe(self.features[rows])
+        if not len(self.features):
             return self.ids(rows)
-        described = self.project(self.features[rows])
-        return described if self.ids is None else described + self.ids(rows)
+        return self.describe(self.features[rows]) + self.forget(self.ids(rows))
 
 
 class Encoder(nn.Module):

@@ -11,29 +11,29 @@ from retrieval.storage.bundle import Spec
 from training.models.base import MASKED, Batch, Model
 from training.models.speed import Dropout
 from training.models.times import AgeBuckets, sinusoid, two_hot
+from training.models.towers import Tower
 from training.settings import PaperMip
 
 _SINUSOIDS = 8
 _AGE_BUCKETS = 14
 
 
-class ItemTower(nn.Module):
+class ItemTower(Tower):
     """Unit vectors from a learned table, from frozen features as they are, or from their sum."""
 
-    features: Tensor | None
-
     def __init__(self, count: int, dim: int, features: np.ndarray | None, with_ids: bool) -> None:
-        super().__init__()
-        given = None if features is None else functional.normalize(torch.tensor(features), dim=-1)
-        self.register_buffer("features", given, persistent=False)
+        super().__init__(features)
         self.ids = None
-        if given is None or with_ids:
+        if features is None or with_ids:
             self.ids = nn.Embedding(count, dim, sparse=True)
-            nn.init.normal_(self.ids.weight, std=0.1 if given is None else 0.001)
+            nn.init.normal_(self.ids.weight, std=0.1 if features is None else 0.001)
+
+    def describe(self, features: Tensor) -> Tensor:
+        return functional.normalize(features, dim=-1)
 
     def forward(self, rows: Tensor) -> Tensor:
         learned = 0 if self.ids is None else self.ids(rows)
-        given = 0 if self.features is None else self.features[rows]
+        given = self.describe(self.features[rows]) if len(self.features) else 0
         return functional.normalize(torch.as_tensor(learned + given), dim=-1)
 
 
@@ -165,15 +165,9 @@ class PaperMipModel(Model):
             for items in (positives, negatives)
         )
         wanted = batch.targets >= 0
-        is_target, is_negative = self.tensor(wanted), self.tensor(wanted & ~self._owned(batch, drawn))
+        is_target, is_negative = self.tensor(wanted), self.tensor(wanted & ~batch.owns(drawn))
         if self._settings.loss == "triplet":
             hinges = torch.relu(other - liked + self._settings.margin)[is_negative]  # Eq. 11
             return hinges.sum() / max(len(hinges), 1)
         signed = torch.cat([(liked + self.shift)[is_target], -(other + self.shift)[is_negative]])
         return -functional.logsigmoid(signed).mean()  # Eq. 10
-
-    def _owned(self, batch: Batch, drawn: np.ndarray) -> np.ndarray:
-        """Which drawn items are the user's own, and so no negatives."""
-        stride = self._item_count + 1
-        starts = np.arange(len(drawn))[:, None] * stride
-        return np.isin(starts + drawn, np.append(batch.seen_owners() * stride + batch.seen, starts + batch.targets))

@@ -1,16 +1,20 @@
 """Building the hnswlib index, and choosing how widely to search it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import hnswlib
 import numpy as np
 
+from retrieval.console import Advance
 from retrieval.errors import ArtifactError
 from retrieval.index import ItemIndex
 from retrieval.pipeline import Pipeline
+from retrieval.query import Query
 from retrieval.steps.lookup import Subject
 from retrieval.steps.retrieve import retrieve
+from retrieval.storage.bundle import Bundle
+from retrieval.storage.histories import Histories
 
 TARGET = 0.95
 # `ef` is chosen on a sample of users, so it aims higher than the target that must hold for all of them.
@@ -19,22 +23,30 @@ _WIDTHS = (100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
 _LINKS = 24
 _BUILD_WIDTH = 200
 _AT_ONCE = 5000
-
-Advance = Callable[[int, int], None]
-"""Hears how many items are done, of how many."""
+_HISTORIES = 256
 
 
-def build_graph(vectors: np.ndarray, advance: Advance) -> hnswlib.Index:
-    graph = hnswlib.Index("ip", vectors.shape[1])
-    graph.init_index(len(vectors), M=_LINKS, ef_construction=_BUILD_WIDTH, random_seed=0)
-    for start in range(0, len(vectors), _AT_ONCE):
+def real_subjects(histories: Histories) -> list[Subject]:
+    users = np.random.default_rng(0).permutation(np.flatnonzero(histories.lengths()))[:_HISTORIES]
+    return [Subject(Query(), *histories[user]) for user in users]
+
+
+def indexed(exact: Pipeline, graph: hnswlib.Index | None, advance: Advance) -> tuple[Bundle, float]:
+    """The bundle with an index, and the share of exact answers that it finds. A given graph is extended."""
+    vectors = exact.bundle.index.vectors
+    if graph is None:
+        graph = hnswlib.Index("ip", vectors.shape[1])
+        graph.init_index(len(vectors), M=_LINKS, ef_construction=_BUILD_WIDTH, random_seed=0)
+    graph.resize_index(len(vectors))
+    for start in range(graph.get_current_count(), len(vectors), _AT_ONCE):
         rows = np.arange(start, min(start + _AT_ONCE, len(vectors)))
         graph.add_items(vectors[rows], rows)
         advance(rows[-1] + 1, len(vectors))
-    return graph
+    index, share = _calibrate(exact, graph, real_subjects(exact.bundle.histories))
+    return replace(exact.bundle, index=index), share
 
 
-def calibrate(exact: Pipeline, graph: hnswlib.Index, subjects: Sequence[Subject]) -> tuple[ItemIndex, float]:
+def _calibrate(exact: Pipeline, graph: hnswlib.Index, subjects: Sequence[Subject]) -> tuple[ItemIndex, float]:
     """The index at the narrowest search that finds enough of real users' exact answers, and the share found."""
     tensors = exact.interests(subjects)
     answers = [slate.rows for slate in retrieve(exact.bundle, subjects, tensors)]

@@ -1,0 +1,128 @@
+"""Taking in new items, from their text or given vectors, without retraining."""
+
+import shutil
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from retrieval.console import Advance, unwatched
+from retrieval.errors import DataError
+from retrieval.features import load_text_encoder
+from retrieval.index import ItemIndex
+from retrieval.indexing import indexed
+from retrieval.networks import OUTPUTS, OnnxNetworks, open_session
+from retrieval.pipeline import Pipeline
+from retrieval.reading.items import ItemsFile, read_items
+from retrieval.reading.vectors import read_vectors, vectors_for
+from retrieval.storage.arrays import Texts
+from retrieval.storage.bundle import BUNDLE, ITEM_GRAPH, Bundle, Intake
+from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.taxonomy import Taxonomy
+
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Addition:
+    added: int
+    known: int
+    """How many of the file's items the bundle had already."""
+    notes: list[str]
+
+
+def add_items(
+    folder: Path, file: Path, vectors: Path | None, out: Path, encoding: str = "utf-8", advance: Advance = unwatched
+) -> Addition:
+    """Write the bundle in `folder` to `out`, with the file's new items after its own."""
+    bundle = Bundle.load(folder)
+    intake = _intake(bundle, folder)
+    BUNDLE.check_target(out)
+    if vectors is not None and intake.features != "given":
+        raise DataError(f"{folder} knows items by their text, so --item-vectors has no use. Leave it out.")
+    items, features = _read(bundle, file, vectors, encoding)
+    fresh = bundle.catalogue.unknown_in(items.catalogue)
+    new = items.catalogue.subset(fresh)
+    if features is None:
+        _check_titles(new, file)
+    elif features.shape[1] != intake.width:
+        raise DataError(
+            f"{vectors or file} has {features.shape[1]} numbers for each item, and the model was fitted on "
+            f"{intake.width}. Give vectors of the same kind."
+        )
+    grown = extended(bundle, folder, new, None if features is None else features[fresh], advance)
+    checks = {}
+    if bundle.index.graph is not None:
+        exact = Pipeline(grown, OnnxNetworks(folder, "cpu"))
+        grown, checks["index_recall"] = indexed(exact, bundle.index.graph, advance)
+    with BUNDLE.writing(out) as target:
+        for graph in (ITEM_GRAPH, *(f"{network}.onnx" for network in OUTPUTS)):
+            shutil.copyfile(folder / graph, target / graph)
+        if text := load_text_encoder(folder, intake.features):
+            text.save(target)
+        grown.save(target, checks)
+    return Addition(len(new), len(items.catalogue) - len(new), items.notes)
+
+
+def extended(
+    bundle: Bundle, folder: Path, new: Catalogue, features: np.ndarray | None = None, advance: Advance = unwatched
+) -> Bundle:
+    """The bundle with more items, in memory and without a graph. `features` default to their text's."""
+    intake, vectors = _intake(bundle, folder), [bundle.index.vectors]
+    if len(new):
+        if text := load_text_encoder(folder, intake.features):
+            features = text.encode(new, advance)
+        assert features is not None
+        vectors.append(item_vectors(folder, features))
+        vectors[-1][:, -1] += intake.lift
+    if bundle.spec.cluster_on == "topics" and new.taxonomy is not None:
+        new = replace(new, taxonomy=Taxonomy.of((topic, None) for topic, _ in new.taxonomy.take()))
+    return replace(
+        bundle,
+        catalogue=bundle.catalogue.followed_by(new),
+        popularity=np.pad(bundle.popularity, (0, len(new))),
+        index=ItemIndex(np.concatenate(vectors)),
+    )
+
+
+def item_vectors(folder: Path, features: np.ndarray) -> np.ndarray:
+    """The vectors of items that are known by these features alone."""
+    session = open_session(folder / ITEM_GRAPH, "cpu", threads=0)
+    parts = (features[start : start + _AT_ONCE] for start in range(0, len(features), _AT_ONCE))
+    return np.concatenate([session.run(None, {"features": part})[0] for part in parts])
+
+
+def _intake(bundle: Bundle, folder: Path) -> Intake:
+    if bundle.intake is None:
+        raise DataError(
+            f"{folder} knows items only by their learned ids, so it has no way to place a new one. "
+            "Fit with --text-model or --item-vectors."
+        )
+    return bundle.intake
+
+
+def _read(bundle: Bundle, file: Path, vectors: Path | None, encoding: str) -> tuple[ItemsFile, np.ndarray | None]:
+    """The file's items, with features for at least the new ones if the bundle takes given vectors."""
+    known, topics = bundle.catalogue, bundle.spec.hierarchical
+    given = bundle.intake is not None and bundle.intake.features == "given"
+    if given and vectors is None:
+        if topics:
+            raise DataError("HieRec needs each item's topic and its vector. Add --item-vectors FILE.")
+        try:
+            ids, features = read_vectors(file, encoding, known.columns.item)
+        except DataError as error:
+            raise DataError(f"{error} If the vectors are in another file, add --item-vectors.") from None
+        return ItemsFile(Catalogue(ids, Texts.of([None] * len(ids))), []), features
+    items = read_items(file, encoding, known.columns, topics=topics, insist=False)
+    if vectors is None:
+        return items, None
+    fresh = known.unknown_in(items.catalogue)
+    ids, table = read_vectors(vectors, encoding, known.columns.item)
+    features = np.zeros((len(items.catalogue), table.shape[1]), np.float32)
+    features[fresh] = vectors_for(items.catalogue.subset(fresh).ids, ids, table, vectors)
+    return items, features
+
+
+def _check_titles(new: Catalogue, file: Path) -> None:
+    if len(new) and not len(new.titles.data):
+        raise DataError(f"The new items in {file} have no titles to be known by. Name their column title.")

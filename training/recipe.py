@@ -1,0 +1,116 @@
+"""From the flags that `fit` and `evaluate` share to a dataset with the features that the model needs, and a run."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from retrieval.console import advancing, say
+from retrieval.errors import DataError
+from retrieval.query import Device
+from training.data.source import Reading, Source
+from training.display import show_outcome, watching
+from training.settings import ModelName, Preset, Settings, choose_settings, override
+
+if TYPE_CHECKING:
+    from training.data.dataset import Dataset
+    from training.run import Run
+
+TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
+
+
+def _feature(summary: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=summary, rich_help_panel="Item features", **more)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    model: Annotated[ModelName, Option(help="`hierec` needs each item's title and topic.")] = "mip"
+    preset: Annotated[Preset, Option(help="`paper` is the model as published.")] = "default"
+    text_model: Annotated[
+        str | None,
+        _feature(
+            "Know items by their titles, through this sentence model: a hub id or a folder.",
+            metavar="MODEL",
+            show_default=f"for HieRec, {TEXT_MODEL}",
+        ),
+    ] = None
+    with_ids: Annotated[bool, _feature("Learn a vector for each id, beside the features.", "--with-ids")] = False
+    word_vectors: Annotated[Path | None, _feature("GloVe, for HieRec's preset `paper`.", metavar="FILE")] = None
+    entity_vectors: Annotated[
+        Path | None, _feature("For the same.", metavar="FILE", show_default="MIND's entity_embedding.vec")
+    ] = None
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting. May be repeated.")
+    ] = None
+    seed: Annotated[int, Option(min=0, max=2**32, help="The same seed gives the same model.")] = 0
+    device: Annotated[Device, Option(help="`auto` takes a GPU when there is one.")] = "auto"
+
+    def load(self, source: Source) -> tuple["Dataset", Reading]:
+        from training.data.loading import load_dataset
+
+        self._check(source)
+        return load_dataset(source, topics=self.model == "hierec", by_text=self.text_model is not None)
+
+    def with_features(self, data: "Dataset", source: Source) -> "Dataset":
+        """Encode the items' text, where the model reads it."""
+        from retrieval.features import SentenceEncoder, Vocabulary
+
+        if data.features is not None or (self.model == "mip" and self.text_model is None):
+            return data
+        self._settings(data)  # A mistyped setting should not wait for the encoding.
+        if not len(data.catalogue.titles.data):
+            raise DataError("No item has a title to be known by. Give --items FILE, or choose with --title-column.")
+        text = (
+            Vocabulary.of(data.catalogue) if self._reads_words else SentenceEncoder.named(self.text_model or TEXT_MODEL)
+        )
+        with advancing("Encoding titles") as advance:
+            data = replace(data, text=text, features=text.encode(data.catalogue, advance))
+        if isinstance(text, Vocabulary):
+            return self._with_token_vectors(data, source, {"words": text.words, "entities": text.entities})
+        say(f"{'Text':<11}titles encoded by {self.text_model or TEXT_MODEL}", stderr=True)
+        return data
+
+    def fit(self, data: "Dataset", out: Path | None = None) -> "Run":
+        from training.fitting.fit import fit
+
+        with watching() as watcher:
+            run = fit(data, self._settings(data), out, self.device, watcher)
+        show_outcome(run.outcome, stderr=out is None)
+        return run
+
+    @property
+    def _reads_words(self) -> bool:
+        return (self.model, self.preset) == ("hierec", "paper")
+
+    def _settings(self, data: "Dataset") -> Settings:
+        settings = choose_settings(self.model, self.preset, data.profile(), self.seed)
+        return override(settings, [*(["with_ids=true"] * self.with_ids), *(self.assignments or [])])
+
+    def _check(self, source: Source) -> None:
+        features = self.text_model is not None, source.item_vectors is not None
+        if all(features):
+            raise DataError("--text-model and --item-vectors each give the items' features. Choose one.")
+        if self._reads_words and (any(features) or self.with_ids):
+            raise DataError("HieRec's preset `paper` knows items by their words alone. Use --preset default.")
+        if not self._reads_words and (self.word_vectors or self.entity_vectors):
+            raise DataError("--word-vectors and --entity-vectors are for --model hierec --preset paper.")
+        if self.with_ids and self.model == "mip" and not any(features):
+            raise DataError("--with-ids adds to --text-model or --item-vectors. Give one, or leave it out.")
+        if self.model == "mip" and (source.topic_column or source.subtopic_column):
+            raise DataError("MIP has no use for topics. Add --model hierec, or leave the topic flags out.")
+
+    def _with_token_vectors(self, data: "Dataset", source: Source, tokens: dict[str, dict[str, int]]) -> "Dataset":
+        from retrieval.reading.mind import ENTITY_VECTORS, beside, find_behaviors
+        from training.data.token_vectors import read_token_vectors
+
+        behaviors = find_behaviors(source.log)
+        shipped = beside(behaviors, ENTITY_VECTORS) if behaviors else None
+        found = {}
+        for name, file in {"words": self.word_vectors, "entities": self.entity_vectors or shipped}.items():
+            if file is not None:
+                found[name] = read_token_vectors(file, tokens[name], source.encoding)
+                counts = f"{len(found[name].rows):,} of {len(tokens[name]):,}"
+                say(f"{name.capitalize():<11}{counts} start from {file}", stderr=True)
+        return replace(data, token_vectors=found)
