@@ -25,7 +25,7 @@ def export_bundle(
         checks = {"onnx_difference": check_networks(reference, exact.networks, subjects)}
         bundle = exact.bundle
         if search == "hnsw":
-            bundle, checks["index_recall"] = indexed(exact, None, advance)
+            bundle, checks["index_recall"] = indexed(exact, advance)
         bundle = replace(bundle, intake=write_intake(run, exact, subjects, folder))
         bundle.save(folder, checks)
     return Contents(bundle.spec, bundle.index.ef, checks, bundle.intake)

@@ -9,7 +9,7 @@ from numba import njit
 
 from retrieval.storage.arrays import read_only
 
-_FILE = "items.hnsw"
+GRAPH_FILE = "items.hnsw"
 # One result from the graph costs about as much as scoring this many items exactly.
 _ITEMS_PER_RESULT = 25
 # Past this share of eligible items, one matrix product over them all is quicker than picking them out.
@@ -26,7 +26,7 @@ class ItemIndex:
 
     def save(self, folder: Path) -> None:
         if self.graph is not None:
-            self.graph.save_index(str(folder / _FILE))
+            self.graph.save_index(str(folder / GRAPH_FILE))
 
     @classmethod
     def load(cls, folder: Path, vectors: np.ndarray, ef: int | None) -> Self:
@@ -35,7 +35,7 @@ class ItemIndex:
         import hnswlib
 
         graph = hnswlib.Index("ip", vectors.shape[1])
-        graph.load_index(str(folder / _FILE))
+        graph.load_index(str(folder / GRAPH_FILE))
         return cls(vectors, graph, ef)
 
     def search(self, queries: np.ndarray, k: int, eligible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

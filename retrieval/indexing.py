@@ -1,14 +1,16 @@
 """Building the hnswlib index, and choosing how widely to search it."""
 
+import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import hnswlib
 import numpy as np
 
 from retrieval.console import Advance
 from retrieval.errors import ArtifactError
-from retrieval.index import ItemIndex
+from retrieval.index import GRAPH_FILE, ItemIndex
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.steps.lookup import Subject
@@ -31,17 +33,25 @@ def real_subjects(histories: Histories) -> list[Subject]:
     return [Subject(Query(), *histories[user]) for user in users]
 
 
-def indexed(exact: Pipeline, graph: hnswlib.Index | None, advance: Advance) -> tuple[Bundle, float]:
-    """The bundle with an index, and the share of exact answers that it finds. A given graph is extended."""
+def indexed(exact: Pipeline, advance: Advance, earlier: Path | None = None) -> tuple[Bundle, float]:
+    """The bundle with an index, and the share of exact answers that it finds. It extends an `earlier` bundle's.
+
+    The graph is linked by distance and searched by inner product. Linked by inner product, every item points
+    at the few with the largest bias, and on a long-tailed catalogue most of the rest cannot be reached.
+    """
     vectors = exact.bundle.index.vectors
-    if graph is None:
-        graph = hnswlib.Index("ip", vectors.shape[1])
+    graph = hnswlib.Index("l2", vectors.shape[1])
+    if earlier is None:
         graph.init_index(len(vectors), M=_LINKS, ef_construction=_BUILD_WIDTH, random_seed=0)
-    graph.resize_index(len(vectors))
+    else:
+        graph.load_index(str(earlier / GRAPH_FILE), max_elements=len(vectors))
     for start in range(graph.get_current_count(), len(vectors), _AT_ONCE):
         rows = np.arange(start, min(start + _AT_ONCE, len(vectors)))
         graph.add_items(vectors[rows], rows)
         advance(rows[-1] + 1, len(vectors))
+    with tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:  # hnswlib takes another metric only on loading.
+        ItemIndex(vectors, graph).save(Path(scratch))
+        graph = ItemIndex.load(Path(scratch), vectors, _WIDTHS[0]).graph
     index, share = _calibrate(exact, graph, real_subjects(exact.bundle.histories))
     return replace(exact.bundle, index=index), share
 

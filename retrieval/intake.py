@@ -9,7 +9,7 @@ import numpy as np
 from retrieval.console import Advance, unwatched
 from retrieval.errors import DataError
 from retrieval.features import load_text_encoder
-from retrieval.index import ItemIndex
+from retrieval.index import GRAPH_FILE, ItemIndex
 from retrieval.indexing import indexed
 from retrieval.networks import OUTPUTS, OnnxNetworks, open_session
 from retrieval.pipeline import Pipeline
@@ -35,7 +35,7 @@ def add_items(
     folder: Path, file: Path, vectors: Path | None, out: Path, encoding: str = "utf-8", advance: Advance = unwatched
 ) -> Addition:
     """Write the bundle in `folder` to `out`, with the file's new items after its own."""
-    bundle = Bundle.load(folder)
+    bundle = Bundle.load(folder, searchable=False)
     intake = _intake(bundle, folder)
     BUNDLE.check_target(out)
     if vectors is not None and intake.features != "given":
@@ -52,9 +52,9 @@ def add_items(
         )
     grown = extended(bundle, folder, new, None if features is None else features[fresh], advance)
     checks = {}
-    if bundle.index.graph is not None:
+    if (folder / GRAPH_FILE).exists():
         exact = Pipeline(grown, OnnxNetworks(folder, "cpu"))
-        grown, checks["index_recall"] = indexed(exact, bundle.index.graph, advance)
+        grown, checks["index_recall"] = indexed(exact, advance, folder)
     with BUNDLE.writing(out) as target:
         for graph in (ITEM_GRAPH, *(f"{network}.onnx" for network in OUTPUTS)):
             shutil.copyfile(folder / graph, target / graph)

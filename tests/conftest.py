@@ -10,6 +10,7 @@ from hypothesis import settings
 from retrieval import Recommender
 from tests import planted, servers
 from tests.commands import run
+from training.recipe import TEXT_MODEL
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
@@ -40,6 +41,9 @@ def made(files):
         "paper": ["--preset", "paper", "--set", "steps=60"],
         "default-vectors": [*given, "--with-ids", "--set", "steps=60"],
         "paper-vectors": [*given, "--preset", "paper", "--set", "steps=60"],
+        "default-text": ["--text-model", TEXT_MODEL, "--with-ids", "--set", "steps=90"],
+        "hierec": ["--model", "hierec", "--set", "steps=30"],
+        "hierec-paper": ["--model", "hierec", "--preset", "paper", *planted.SMALL_HIEREC, "--set", "steps=60"],
     }
 
     @cache

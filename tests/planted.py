@@ -1,6 +1,7 @@
 """Logs with a known answer: each user draws from two genres, three parts to one."""
 
 import csv
+import json
 
 import numpy as np
 
@@ -16,6 +17,9 @@ PER_GENRE = 60
 ITEMS = [f"{genre}-{number}" for genre in GENRES for number in range(PER_GENRE)]
 HEAVY_SHARE = 0.75
 START = 1_700_000_000
+SMALL_HIEREC = [
+    f"--set={change}" for change in ("dim=32", "word_dim=16", "heads=2", "attention=8", "learning_rate=0.01")
+]
 
 
 def genre_of(item):
@@ -68,3 +72,27 @@ def write_items(path, items=ITEMS):
 def write_vectors(path, items=ITEMS):
     np.savez(path, ids=np.array(items), vectors=vectors(items))
     return path
+
+
+def news_line(item):
+    entities = json.dumps([{"Label": "?", "WikidataId": f"Q{list(GENRES).index(genre_of(item))}"}])
+    return "\t".join([item, genre_of(item), title_of(item).split()[0], title_of(item), "", "", entities, "[]"])
+
+
+def write_mind(folder, items=ITEMS, shown=None, users=150):
+    """Each user has a history of their own genres, and clicks one such item among five of others."""
+    random, lines = np.random.default_rng(len(items)), []
+    for user in range(users):
+        own = [[item for item in pool if genre_of(item) in tastes_of(user)] for pool in (items, shown or items)]
+        others = [item for item in shown or items if genre_of(item) not in tastes_of(user)]
+        history = " ".join(random.choice(own[0], 8, replace=False))
+        for hour in (1, 2):
+            candidates = [f"{random.choice(own[1])}-1", *(f"{i}-0" for i in random.choice(others, 5, replace=False))]
+            time = f"11/{hour + 11}/2019 {hour}:{user % 60:02}:46 PM"
+            lines.append(f"{len(lines) + 1}\tU{user}\t{time}\t{history}\t{' '.join(random.permutation(candidates))}")
+    folder.mkdir()
+    (folder / "behaviors.tsv").write_text("\n".join(lines) + "\n")
+    (folder / "news.tsv").write_text(
+        "".join(news_line(item) + "\n" for item in dict.fromkeys([*items, *(shown or [])]))
+    )
+    return folder

@@ -14,7 +14,7 @@ from tests import planted
 from tests.planted import ITEMS, genre_of
 from tests.servers import address
 
-KINDS = ["default", "paper", "default-vectors", "paper-vectors"]
+KINDS = ["default", "paper", "default-vectors", "paper-vectors", "hierec", "hierec-paper"]
 SEEN = {item for user, item, _ in planted.events(users=8) if user == "7"}
 
 
@@ -55,7 +55,8 @@ def test_every_path_gives_the_answer_of_a_new_recommender(served, made, kind, qu
     assert [(i.item, i.interest) for i in actual.items] == [(i.item, i.interest) for i in expected.items]
     assert [i.score for i in actual.items] == pytest.approx([i.score for i in expected.items], abs=1e-4)
     assert [i.weight for i in actual.interests] == pytest.approx([i.weight for i in expected.interests], abs=1e-4)
-    assert [i.history for i in actual.interests] == [i.history for i in expected.interests]
+    for field in ("kind", "topic", "subtopic", "history"):
+        assert [getattr(i, field) for i in actual.interests] == [getattr(i, field) for i in expected.interests]
     assert (actual.notes, actual.bundle) == (expected.notes, expected.bundle)
 
 

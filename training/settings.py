@@ -73,8 +73,8 @@ class _Hierarchy(Struct, frozen=True, kw_only=True):
     subtopic_lambda: _Portion = 0.7
     topic_lambda: _Portion = 0.15
     """Eq. 4's λs and λt, as in the authors' code. The user's level takes the rest."""
-    subtopic_budget: _Portion = 0.7
-    topic_budget: _Portion = 0.2
+    subtopic_budget: _Portion = 0.4
+    topic_budget: _Portion = 0.45
     """These levels' shares of an answer. The user's level takes the rest."""
     trained_levels: Literal["all", "user"] = "all"
     """With `user`, the other two terms of Eq. 4 come in only when scoring."""

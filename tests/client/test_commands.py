@@ -31,6 +31,18 @@ def test_query_in_a_terminal_shows_interests_by_title(bundle, recommender):
     assert all(item.title in out for item in answer.items)
 
 
+def test_hierec_is_shown_as_a_tree(made):
+    flags = ["--bundle", made("hierec").bundle, "--history", "jazz-1", "-k", 20, "--interests", 3]
+    lines = run("retrieval-client", "query", *flags).out.splitlines()
+    assert "no effect" in lines[1]
+    assert [line for line in lines if "weight" in line] == [
+        "jazz: weight 0.85, budget 17",
+        f"  {planted.title_of('jazz-1').split()[0]}: weight 0.40, budget 8",
+        "  Other subtopics: weight 0.45, budget 9",
+        "Other topics: weight 0.15, budget 3",
+    ]
+
+
 def test_users_text_is_not_markup_or_terminal_codes(bundle):
     out = run("retrieval-client", "query", "--bundle", bundle, "--user", "[/bold]\x1b[2J:smile:").out
     assert "[/bold] [2J:smile:" in out

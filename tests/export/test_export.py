@@ -15,7 +15,7 @@ from retrieval.query import Query
 from training.run import Run
 
 
-@pytest.mark.parametrize("kind", ["default", "paper", "paper-vectors"])
+@pytest.mark.parametrize("kind", ["default", "paper", "paper-vectors", "hierec", "hierec-paper"])
 @pytest.mark.parametrize("size", [1, 2, 77])
 def test_the_graphs_agree_with_pytorch_at_any_batch_size(made, kind, size):
     fitted, networks = Run.load(made(kind).run), OnnxNetworks(made(kind).bundle)

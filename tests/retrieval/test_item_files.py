@@ -30,6 +30,19 @@ def test_movielens_1m_in_latin_1(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("id,title,genres\n1,A,Comedy|Drama\n2,B,Comedy\n", [("Comedy", "Comedy|Drama"), ("Comedy", "Comedy")]),
+        ("1::A::Comedy|Drama\n2::B::War\n", [("Comedy", "Comedy|Drama"), ("War", "War")]),
+        ("id,title,Category\n1,A,news\n2,B,\n", [("news", None), (None, None)]),
+        ("id,Sub-Category,title,category\n1,golf,A,sport\n2,,B,sport\n", [("sport", "golf"), ("sport", None)]),
+    ],
+)
+def test_topics_and_subtopics(tmp_path, text, expected):
+    assert read_items(saved(tmp_path, text), topics=True).catalogue.taxonomy.take() == expected
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "item,x,y\na,1,2\nb,3,-4.5\n",

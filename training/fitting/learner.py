@@ -1,6 +1,7 @@
 """A model in training: its optimisers, its moving average, and the best of it so far."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,7 @@ class Learner:
             {"params": [p for p in dense if p.ndim <= 1], "weight_decay": 0},
         ]
         self._optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True)]
+        self._tables = tables
         if tables:
             self._optimisers.append(torch.optim.SparseAdam(tables))
 
@@ -40,11 +42,15 @@ class Learner:
         with quick_products():
             loss = self.model.loss(batch, random)
             loss.backward()
+        rate = self._schedule.learning_rate * min(number / _WARM_UP, 1)
         for optimiser in self._optimisers:
             for group in optimiser.param_groups:
-                group["lr"] = self._schedule.learning_rate * min(number / _WARM_UP, 1)
+                group["lr"] = rate
             optimiser.step()
             optimiser.zero_grad()
+        if number % self._stride == 0 and self._schedule.weight_decay:
+            for table in self._tables:  # SparseAdam has no weight decay, and without any a table overfits at once.
+                table.data.mul_(math.exp(-self._stride * rate * self._schedule.weight_decay))
         if number % self._stride == 0 or not self._schedule.average:
             # The average is short at first, or it would hold on to the untrained model.
             decay = min(self._schedule.average, number / (number + 5)) ** self._stride

@@ -66,7 +66,7 @@ class Encoder(nn.Module):
 
     def forward(self, vectors: Tensor, subtopics: Tensor) -> Tensor:
         """Eq. 1: `[batch, window, dim]`, the vector of each event's subtopic."""
-        news = vectors[..., : self.dim]
+        news = vectors[..., : self.dim] if vectors.shape[-1] > self.dim else vectors
         return _attend(self.level.logits(news), _together(subtopics), news) + self.level.embedding(subtopics)
 
 
@@ -88,10 +88,10 @@ class Weigher(nn.Module):
             if fine + coarse > 1 + 1e-9:
                 raise DataError(f"subtopic_{name[:-1]} and topic_{name[:-1]} add up to more than 1. Lower one.")
             own = [fine, coarse] if taxonomy.has_subtopics else [0, fine + coarse]
-            self.register_buffer(name, torch.tensor([*own, max(1 - fine - coarse, 0)]))
+            self.register_buffer(name, torch.tensor([*own, round(1 - fine - coarse, 6)]))
 
-    def terms(self, contexts: Tensor, subtopics: Tensor, topics: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Eq. 4's vectors: `λs·ws·us` and `λt·wt·ut` for each event, and `(1 − λs − λt)·ug` `[batch, 1, dim]`."""
+    def levels(self, contexts: Tensor, subtopics: Tensor, topics: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+        """`us` and `ut` for each event and `ug` once, `[batch, window or 1, dim]`, and their factors in Eq. 4."""
         valid, in_topic = (topics >= 0).float()[:, None], _together(topics)
         fine, coarse = _together(subtopics).sum(-1, keepdim=True), in_topic.sum(-1, keepdim=True)
         beta = self.topic.logits(contexts, fine) + self._once(fine)
@@ -99,18 +99,14 @@ class Weigher(nn.Module):
         alpha = self.user.logits(by_topic, coarse) + self._once(coarse)
         whole = _attend(alpha, valid, by_topic)  # Eq. 3
         events, mix = valid.sum(-1, keepdim=True), self._mix()
-        length = events.clamp(min=1)
-        return (
-            contexts * (mix[SUBTOPIC] * fine / length),
-            by_topic * (mix[TOPIC] * coarse / length),
-            whole * (mix[USER] * events / length),
-        )
+        shares = [clicks / events.clamp(min=1) for clicks in (fine, coarse, events)]  # ws, wt, and 1
+        return [contexts, by_topic, whole], [mix[level] * share for level, share in enumerate(shares)]
 
     def forward(
         self, contexts: Tensor, membership: Tensor, levels: Tensor, subtopics: Tensor, topics: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Interests that hold the terms of their own level and those above, their weights, and offsets of 0."""
-        fine, coarse, whole = self.terms(contexts, subtopics, topics)
+        fine, coarse, whole = map(torch.mul, *self.levels(contexts, subtopics, topics))
         sizes, level = membership.sum(-1, keepdim=True), levels[..., None]
         mean = membership / sizes.clamp(min=1)
         interests = whole + (mean * (level <= TOPIC)) @ coarse + (mean * (level == SUBTOPIC)) @ fine
@@ -126,11 +122,14 @@ class Weigher(nn.Module):
         if self.gains is None:
             return self.lambdas
         start = functional.pad(_FIRST_SCALE * (self.lambdas[USER:] > 0), (USER, 0))
-        return start + self.lambdas.sqrt() * self.gains * BRISK
+        return start + self.lambdas.sqrt() * self.gains * _FIRST_SCALE * BRISK
 
 
 class HieRecModel(Model):
+    """Preset `default` first learns its few gains and priors alone, and then everything."""
+
     weigher: Weigher
+    few_only: Tensor
 
     def __init__(self, settings: Either, items: Tower, dim: int, taxonomy: Taxonomy) -> None:
         super().__init__()
@@ -148,10 +147,17 @@ class HieRecModel(Model):
         self.items = items
         self.encoder = Encoder(settings, dim, len(taxonomy.subtopic_names) * taxonomy.has_subtopics)
         self.weigher = Weigher(settings, dim, taxonomy)
-        self.useful_untrained = not paper
+        self.useful_untrained, self.stages = not paper, 1 if paper else 2
+        self.register_buffer("few_only", torch.tensor(False))
         self._settings, self._codes, self._item_count = settings, taxonomy.codes, len(taxonomy.topics)
 
+    def begin(self, stage: int) -> None:
+        self.few_only.fill_(stage < self.stages - 1)
+
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        everything = not self.few_only
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(everything or name in ("weigher.gains", "items.prior"))
         negatives = batch.negatives
         if negatives is None:
             drawn = random.integers(self._item_count, size=(len(batch.window), self._settings.negatives))
@@ -165,16 +171,19 @@ class HieRecModel(Model):
 
     def scores(self, window: np.ndarray, candidates: np.ndarray) -> Tensor:
         """Eq. 4: `[batch, candidates]`, from catalogue rows."""
-        table, places = self.gather(window, candidates)
-        vectors, news = (functional.embedding(place, table) for place in places)
-        news, bias = news.tensor_split([self.spec.dim], dim=-1)
+        table, (clicked, shown) = self.gather(window, candidates)
+        news, bias = (part.contiguous() for part in table.tensor_split([self.spec.dim], dim=1))
         codes = [self.tensor(level) for level in self._codes(window)]
-        *by_event, whole = self.weigher.terms(self.encoder(vectors, codes[0]), *codes)
-        scores = (news @ whole.mT).squeeze(-1) + bias.sum(-1)
+        contexts = self.encoder(functional.embedding(clicked, news), codes[0])
+        vectors, factors = self.weigher.levels(contexts, *codes)
+        # One product, and the scalar factors after it: tensors as wide as the vectors are what a step costs.
+        products = (torch.cat(vectors, dim=1) @ functional.embedding(shown, news).mT) * torch.cat(factors, dim=1)
+        *by_event, whole = products.split(window.shape[1], dim=1)
+        scores = whole.squeeze(1) + bias.sum(-1)[shown]
         if self._settings.trained_levels == "user":
             return scores
-        for term, clicked, own in zip(by_event, codes, self._codes(candidates), strict=True):
+        for term, own, theirs in zip(by_event, codes, self._codes(candidates), strict=True):
             # Every event of a node holds the node's vector. An unclicked node has no events, and adds nothing.
-            same = (self.tensor(own)[:, :, None] == clicked[:, None]).float()
-            scores = scores + (news @ term.mT * same).sum(-1) / same.sum(-1).clamp(min=1)
+            same = (own[:, :, None] == self.tensor(theirs)[:, None]).float()
+            scores = scores + (term * same).sum(1) / same.sum(1).clamp(min=1)
         return scores

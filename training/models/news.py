@@ -13,8 +13,8 @@ from training.models.speed import Dropout
 from training.models.towers import Forgetting, Standardiser, Tower
 from training.settings import HieRec, PaperHieRec
 
-# Adam moves every number at one pace. These few have far to go before the many have learned noise.
-BRISK = 20.0
+# Adam moves every number at one pace, and the gains and priors have much further to go than a weight has.
+BRISK = 10.0
 _HEAD_WIDTH = 20
 _ENTITY_HEADS = 5
 
