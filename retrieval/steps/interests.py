@@ -11,11 +11,14 @@ from retrieval.storage.bundle import Bundle
 
 # PinnerSage's rate, which the MIP paper uses for its decayed weights (section 4.3).
 DECAY_PER_DAY = 0.01
+# Of two items that suit an interest alike, the one that suits the user's other interests too is the likelier.
+# So under the mixture, this much of an item's affinity to an interest is its overall score.
+_OVERALL = 2 / 3
 
 
 @dataclass(frozen=True, slots=True)
 class Interests:
-    """Heaviest first. An item's affinity to interest i is `vectors[i] @ item + offsets[i]`."""
+    """Heaviest first. By itself, interest i scores an item `vectors[i] @ item + offsets[i]`."""
 
     vectors: np.ndarray
     """`[interests, dim]`"""
@@ -62,13 +65,26 @@ def combine(
         owners = interests.tree.owners(bundle.catalogue.taxonomy, rows)
         scores = np.einsum("id,id->i", interests.vectors[owners], vectors)  # HieRec's Eq. 4
         return scores, owners, scores
-    affinities = interests.vectors @ vectors.T + interests.offsets[:, None]
+    own = interests.vectors @ vectors.T + interests.offsets[:, None]
     if bundle.spec.scoring == "max":
-        parts = interests.weights[:, None] * affinities  # MIP's Eq. 9
-        overall = parts.max(axis=0)
-    else:
-        parts = np.log(interests.weights)[:, None] + affinities  # Affinities are log p(item | interest).
-        top = parts.max(axis=0)
-        overall = top + np.log(np.exp(parts - top).sum(axis=0))
-    owners = parts.argmax(axis=0)
-    return overall, owners, affinities[owners, np.arange(len(rows))]
+        parts = interests.weights[:, None] * own  # MIP's Eq. 9
+        return parts.max(axis=0), parts.argmax(axis=0), own[parts.argmax(axis=0), np.arange(len(rows))]
+    overall, owners = _mixture(own, interests.weights), (np.log(interests.weights)[:, None] + own).argmax(axis=0)
+    return overall, owners, _OVERALL * overall + (1 - _OVERALL) * own[owners, np.arange(len(rows))]
+
+
+def rescored(
+    interests: Interests, table: np.ndarray, candidates: np.ndarray, products: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each interest's candidates `[interests, depth]` in order of their affinity under the mixture, with it."""
+    own = interests.vectors @ table.take(candidates.ravel(), axis=0).T + interests.offsets[:, None]
+    overall = _mixture(own, interests.weights).reshape(candidates.shape)
+    affinities = _OVERALL * overall + (1 - _OVERALL) * (products + interests.offsets[:, None])
+    order = np.arange(len(candidates))[:, None], np.argsort(-affinities, axis=1, kind="stable")
+    return candidates[order], affinities[order]
+
+
+def _mixture(own: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`log p(item)`, from each `log p(item | interest)`."""
+    top = own.max(axis=0)
+    return top + np.log(weights @ np.exp(own - top))

@@ -8,9 +8,14 @@ import numpy as np
 from retrieval.index import top_k
 from retrieval.networks import Tensors
 from retrieval.steps.budget import fill_budget
-from retrieval.steps.interests import Interests, combine, read_interests
+from retrieval.steps.interests import Interests, combine, read_interests, rescored
 from retrieval.steps.lookup import Subject
 from retrieval.storage.bundle import Bundle
+
+# Each interest offers at least this many candidates for rescoring, so a shorter answer is a prefix of this one.
+_DEPTH = 50
+# HieRec splits a budget among this many times as many items, the best under Eq. 4.
+_SHORTLIST = 1.5
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,21 +66,29 @@ def _eligible(bundle: Bundle, subject: Subject) -> np.ndarray:
 
 
 def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: np.ndarray) -> Slate:
-    k = subject.query.k
+    k, depth = subject.query.k, max(subject.query.k, _DEPTH)
     if interests.tree is not None and bundle.catalogue.taxonomy is not None:
         scopes = np.where(eligible, interests.tree.owners(bundle.catalogue.taxonomy), -1)
-        candidates, products = bundle.index.search_within(interests.vectors, k, scopes)
+        candidates, products = bundle.index.search_within(interests.vectors, depth, scopes)
     else:
-        candidates, products = bundle.index.search(interests.vectors, k, eligible)
+        candidates, products = bundle.index.search(interests.vectors, depth, eligible)
     if (subject.query.order or bundle.spec.order) == "budget":
+        if bundle.spec.scoring == "mixture":
+            candidates, products = rescored(interests, bundle.index.vectors, candidates, products)
+        elif bundle.spec.hierarchical:
+            candidates = _shortlisted(candidates, products, int(_SHORTLIST * depth))
         owners, places = fill_budget(candidates, interests.weights, k, eligible)
-        return Slate(
-            candidates[owners, places], products[owners, places] + interests.offsets[owners], owners, interests
-        )
+        return Slate(candidates[owners, places], products[owners, places], owners, interests)
     rows = np.unique(candidates[candidates >= 0])
     overall, owners, affinities = combine(bundle, interests, rows, bundle.index.vectors[rows])
     best = np.argsort(-overall, kind="stable")[:k]
     return Slate(rows[best], affinities[best], owners[best], interests)
+
+
+def _shortlisted(candidates: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """Only the best of all the lists' items. A scope can be tiny, and its best item a poor one."""
+    real = scores[candidates >= 0]
+    return candidates if len(real) <= count else np.where(scores >= np.partition(real, -count)[-count], candidates, -1)
 
 
 def _popular(bundle: Bundle, k: int, eligible: np.ndarray) -> Slate:

@@ -15,6 +15,7 @@ from training.settings import HieRec, PaperHieRec
 
 # Adam moves every number at one pace, and the gains and priors have much further to go than a weight has.
 BRISK = 10.0
+_HIDDEN = 256
 _HEAD_WIDTH = 20
 _ENTITY_HEADS = 5
 
@@ -22,7 +23,7 @@ _ENTITY_HEADS = 5
 class FeatureTower(Tower):
     """`[centred unit features; learned part; bias]`. The learned part and the bias start near zero.
 
-    Both are a projection of the features, plus, with ids, what is known of the item itself.
+    Both are a function of the features, plus, with ids, what is known of the item itself.
     """
 
     fame: Tensor
@@ -32,6 +33,9 @@ class FeatureTower(Tower):
         self.standardise = Standardiser(features)
         self.project = nn.Linear(features.shape[1], settings.dim + 1, bias=False)
         nn.init.normal_(self.project.weight, std=0.002)
+        output = nn.Linear(_HIDDEN, settings.dim + 1, bias=False)
+        nn.init.zeros_(output.weight)
+        self.bend = nn.Sequential(nn.Linear(features.shape[1], _HIDDEN), nn.ReLU(), Dropout(0.3), output)
         self.ids = None
         if settings.with_ids:
             self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=True)
@@ -42,7 +46,8 @@ class FeatureTower(Tower):
 
     def describe(self, features: Tensor) -> Tensor:
         units = functional.normalize(self.standardise(features), dim=-1)
-        return torch.cat([units, self.project(units)], dim=-1)
+        # A unit vector's entries are small for a hidden layer, and the layer's are large beside the projection.
+        return torch.cat([units, self.project(units) + self.bend(units * 10) / 5], dim=-1)
 
     def forward(self, rows: Tensor) -> Tensor:
         vectors = self.describe(self.features[rows])
