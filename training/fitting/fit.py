@@ -54,7 +54,7 @@ class _Fit:
         watcher.began(device, self.validation.metric, self.progress.step)
 
     def run(self) -> Run:
-        progress, stages = self.progress, self.learner.model.stages
+        progress, stages = self.progress, len(self.learner.model.stages)
         sampler = self.validation.sampler(everything=False)
         if progress.step == 0:
             self.learner.go_back(0)
@@ -71,7 +71,9 @@ class _Fit:
 
     def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule
-        last_step = progress.stage_began + schedule.steps
+        last_step = progress.stage_began + min(
+            schedule.steps, self.learner.model.stages[progress.stage] or schedule.steps
+        )
         waiting = schedule.patience * schedule.check_every
         while progress.step < min(last_step, max(progress.best_step, progress.stage_began) + waiting):
             loss = self._train(sampler, last_step)

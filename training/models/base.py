@@ -52,7 +52,8 @@ class Model(nn.Module):
     items: Tower
     encoder: nn.Module
     weigher: nn.Module
-    stages = 1
+    stages: tuple[int | None, ...] = (None,)
+    """The most steps of each stage of training, where that is fewer than the schedule's."""
     useful_untrained = False
     """Whether validation should weigh the model as it starts, and keep it if training brings nothing."""
 
@@ -72,7 +73,8 @@ class Model(nn.Module):
         """Run the item tower once: a table of the rows that occur, and each array as places in it."""
         distinct, places = np.unique(np.concatenate([r.ravel() for r in rows]).clip(0), return_inverse=True)
         parts = np.split(places, np.cumsum([r.size for r in rows[:-1]]))
-        table = self.items(self.tensor(distinct.astype(np.int64)))
+        # oneDNN builds and keeps a kernel for every new shape, which over a fit would add up to gigabytes.
+        table = self.items(self.tensor(np.pad(distinct, (0, -len(distinct) % 128)).astype(np.int64)))
         return table, [self.tensor(part.reshape(r.shape)) for part, r in zip(parts, rows, strict=True)]
 
     def cluster(self, points: Tensor, valid: np.ndarray) -> tuple[Tensor, Tensor]:

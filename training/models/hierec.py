@@ -24,6 +24,7 @@ Either: TypeAlias = HieRec | PaperHieRec
 
 # What the mean cosine is multiplied by when training starts.
 _FIRST_SCALE = 10.0
+_FEW_STEPS = 150
 
 
 class _Level(nn.Module):
@@ -147,17 +148,17 @@ class HieRecModel(Model):
         self.items = items
         self.encoder = Encoder(settings, dim, len(taxonomy.subtopic_names) * taxonomy.has_subtopics)
         self.weigher = Weigher(settings, dim, taxonomy)
-        self.useful_untrained, self.stages = not paper, 1 if paper else 2
+        self.useful_untrained, self.stages = not paper, (None,) if paper else (_FEW_STEPS, None)
         self.register_buffer("few_only", torch.tensor(False))
         self._settings, self._codes, self._item_count = settings, taxonomy.codes, len(taxonomy.topics)
 
     def begin(self, stage: int) -> None:
-        self.few_only.fill_(stage < self.stages - 1)
+        self.few_only.fill_(stage < len(self.stages) - 1)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         everything = not self.few_only
         for name, parameter in self.named_parameters():
-            parameter.requires_grad_(everything or name in ("weigher.gains", "items.prior"))
+            parameter.requires_grad_(everything or name in ("weigher.gains", "items.prior", "items.common"))
         negatives = batch.negatives
         if negatives is None:
             drawn = random.integers(self._item_count, size=(len(batch.window), self._settings.negatives))

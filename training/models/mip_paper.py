@@ -140,11 +140,11 @@ class PaperMipModel(Model):
         self.weigher = Weigher(settings, dim)
         self.scale = nn.Parameter(torch.tensor(5.0 if settings.loss == "nll" else 1.0))
         self.shift = nn.Parameter(torch.tensor(0.0))
-        self.stages = 2 if settings.training == "two-stage" else 1
+        self.stages = (None, None) if settings.training == "two-stage" else (None,)
         self._settings, self._item_count = settings, item_count
 
     def begin(self, stage: int) -> None:
-        self.weigher.learned.fill_(stage == self.stages - 1)
+        self.weigher.learned.fill_(stage == len(self.stages) - 1)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         drawn = random.integers(self._item_count, size=batch.targets.shape)

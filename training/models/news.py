@@ -36,6 +36,8 @@ class FeatureTower(Tower):
         output = nn.Linear(_HIDDEN, settings.dim + 1, bias=False)
         nn.init.zeros_(output.weight)
         self.bend = nn.Sequential(nn.Linear(features.shape[1], _HIDDEN), nn.ReLU(), Dropout(0.3), output)
+        # What all items have in common, so that a share of the history counts even where the features differ.
+        self.common = nn.Parameter(torch.full((1,), 0.02 / BRISK))
         self.ids = None
         if settings.with_ids:
             self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=True)
@@ -47,7 +49,8 @@ class FeatureTower(Tower):
     def describe(self, features: Tensor) -> Tensor:
         units = functional.normalize(self.standardise(features), dim=-1)
         # A unit vector's entries are small for a hidden layer, and the layer's are large beside the projection.
-        return torch.cat([units, self.project(units) + self.bend(units * 10) / 5], dim=-1)
+        learned = self.project(units) + self.bend(units * 10) / 5
+        return torch.cat([units, learned + functional.pad(BRISK * self.common, (0, learned.shape[1] - 1))], dim=-1)
 
     def forward(self, rows: Tensor) -> Tensor:
         vectors = self.describe(self.features[rows])
