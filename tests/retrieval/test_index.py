@@ -69,8 +69,9 @@ def test_a_search_gives_min_k_eligible_rows_with_their_true_scores(indexed, shar
 
 
 def test_an_index_that_finds_too_little_is_refused(exact, monkeypatch):
-    monkeypatch.setattr(indexing, "_LINKS", 2)
-    monkeypatch.setattr(indexing, "_BUILD_WIDTH", 2)
+    # Poorly linked, but still in one piece: a graph that reaches too few items gives way to exact search.
+    monkeypatch.setattr(indexing, "_LINKS", 4)
+    monkeypatch.setattr(indexing, "_BUILD_WIDTH", 4)
     monkeypatch.setattr(indexing, "_WIDTHS", (100,))
     with pytest.raises(ArtifactError, match="--search exact"):
         indexing.indexed(exact, unwatched)
