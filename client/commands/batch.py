@@ -7,6 +7,7 @@ from pathlib import Path
 from retrieval.answer import Answer
 from retrieval.errors import DataError
 from retrieval.reading.files import open_text
+from retrieval.reading.layout import TITLE_ROWS
 from retrieval.reading.names import USER
 from retrieval.storage.files import writing_text
 
@@ -18,7 +19,10 @@ def read_users(path: Path) -> list[str]:
     if any(len(row) > 1 for row in rows):
         raise DataError(f"{path} has several columns. Give one user id on each line.")
     users = [row[0] for row in rows]
-    users = users[1:] if USER.matches(users[:1]) else users
+    if USER.matches(users[:1]):
+        users = users[1:]
+    elif header := USER.matches(users[:TITLE_ROWS]):
+        raise DataError(f"{path} has lines above its header, {header[0]}. Remove them, or start with the line `user`.")
     if not users:
         raise DataError(f"{path} is empty. Give one user id on each line.")
     return list(dict.fromkeys(users))

@@ -14,7 +14,7 @@ from retrieval.reading.names import is_known, plain
 SEPARATORS = {"\t": "tabs", "::": "::", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 # Files with other separators often hold stray quotes, so there a quote never hides a separator.
 QUOTED = (",", ";", "|")
-_TITLE_ROWS = 20
+TITLE_ROWS = 20
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eTZ]*")
 
 _Row = tuple[int, list[str]]
@@ -46,7 +46,7 @@ def find_layout(lines: Sequence[str], expected: Collection[str] = ()) -> Layout 
     def names_in(row: _Row) -> int:
         return sum(is_known(cell) or plain(cell) in given for cell in row[1])
 
-    top = max(rows[:_TITLE_ROWS], key=names_in)
+    top = max(rows[:TITLE_ROWS], key=names_in)
     if names_in(top) < 2:
         top, *below = [row for row in rows if len(row[1]) == width]
         first = next(cell for cell in top[1] if cell)  # A data frame's index has no name.

@@ -20,6 +20,7 @@ from retrieval.storage.taxonomy import Taxonomy
 NEWS, ENTITY_VECTORS = "news.tsv", "entity_embedding.vec"
 _BEHAVIORS = re.compile(r"(?i)(?!\.).*behaviou?rs\.tsv(\.gz)?")
 _NEWS_FIELDS = 8
+_REQUOTED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 
 
 class _Entity(msgspec.Struct):
@@ -67,9 +68,15 @@ def find_news(path: Path, encoding: str) -> File | None:
 
 @contextmanager
 def tab_lines(file: File, encoding: str) -> Iterator[Iterator[tuple[int, list[str]]]]:
-    """The number and the fields of each line that is not blank. A quote is a character like any other."""
+    """The number and the fields of each line that is not blank. A quote never hides a tab."""
     with open_text(file, encoding) as text:
-        yield ((n, [cell.strip() for cell in line.split("\t")]) for n, line in enumerate(text, 1) if line.strip())
+        yield ((n, list(map(_as_shipped, line.split("\t")))) for n, line in enumerate(text, 1) if line.strip())
+
+
+def _as_shipped(cell: str) -> str:
+    """MIND quotes nothing. Saved again by pandas or a spreadsheet, a field with quotes is quoted, and they doubled."""
+    cell = cell.strip()
+    return cell[1:-1].replace('""', '"') if _REQUOTED.fullmatch(cell) else cell
 
 
 def malformed(file: File, number: int, fault: str) -> DataError:

@@ -151,7 +151,7 @@ def _text(path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path],
     start = "".join(head).lstrip()
     if start.startswith("[") and start[1:].lstrip().startswith("{"):
         raise DataError(f"{path} is a JSON array. Save it as JSON Lines, one object on each line.")
-    if start.startswith("{"):
+    if start.startswith("{") or sum(line.startswith('{"') for line in head) > len(head) / 2:
         return _json_lines(path, db, originals, head)
     layout = find_layout(head, expected)
     if layout is None:

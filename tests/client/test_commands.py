@@ -63,6 +63,12 @@ def test_batch_for_some_users(bundle, tmp_path):
     assert "2 users, of whom 1 are unknown" in run("retrieval-client", "batch", "--bundle", bundle, *flags).out
 
 
+def test_a_title_above_the_users_header_is_not_taken_for_a_user(bundle, tmp_path):
+    (tmp_path / "users.csv").write_text("Weekly report\nuser_id\n7\n")
+    flags = ["--users", tmp_path / "users.csv", "--out", tmp_path / "recs.csv"]
+    assert "lines above its header" in refusal("retrieval-client", "batch", "--bundle", bundle, *flags)
+
+
 def test_similar_items_share_a_genre(bundle):
     items = run("retrieval-client", "similar", "jazz-1", "--bundle", bundle, "--json").json["items"]
     assert [planted.genre_of(item["item"]) for item in items] == ["jazz"] * 10

@@ -1,3 +1,5 @@
+import csv
+import io
 import math
 import shutil
 
@@ -60,6 +62,15 @@ def test_mind_as_it_is_shipped(tmp_path, form):
         "Skipped 2 ids in histories",
         "Skipped 1 ids in lists of candidates",
     ]
+
+
+def test_news_that_a_spreadsheet_saved_again(tmp_path):
+    shipped, saved = NEWS + 'N5\tsports\tgolf\t"Fore"\t\t\t[]\t[]\n', io.StringIO()
+    csv.writer(saved, delimiter="\t").writerows(line.split("\t") for line in shipped.split("\n")[:-1])
+    for name, news in {"shipped": shipped, "saved": saved.getvalue()}.items():
+        catalogue = load_dataset(Source(mind(tmp_path / name, news)))[0].catalogue
+        assert catalogue.titles.take()[::2] == ['"Unclosed quote', 'Say "when"', '"Fore"']
+        assert catalogue.attribute("entities")[0] == "Q1 Q2"
 
 
 @pytest.mark.parametrize(

@@ -70,6 +70,12 @@ def test_every_shape_reads_alike_with_no_flags(log, shape):
     assert read(log(SHAPES[shape]))[0] == EVENTS
 
 
+def test_a_comment_above_json_lines_is_counted_and_passed_over(log):
+    events, reading = read(log("# Exported on Monday\n" + SHAPES["Amazon 2014"]))
+    assert events == EVENTS
+    assert sum(reading.left_out.values()) == 1
+
+
 @pytest.mark.parametrize("shape", ["Amazon 2014", "MovieLens-1M"])
 def test_gzip(tmp_path, shape):
     (tmp_path / "log.gz").write_bytes(gzip.compress(SHAPES[shape].encode()))
