@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from export.checks import difference
 from export.graphs import write_graph
+from retrieval.borrowing import with_borrowed
 from retrieval.index import ItemIndex
 from retrieval.intake import item_vectors
 from retrieval.pipeline import Pipeline
@@ -44,6 +45,7 @@ def write_intake(run: Run, pipeline: Pipeline, subjects: Sequence[Subject], fold
         difference(ITEM_GRAPH, "vectors", vectors, run.model.items.describe(torch.tensor(features[rows])).numpy())
     if text is not None:
         text.save(folder)
+    vectors = with_borrowed(pipeline.bundle, rows, vectors, *features.shape)
     lift = _lift(pipeline, subjects, rows, vectors) if vectors.shape[1] > pipeline.bundle.spec.dim else 0.0
     return Intake(kind, features.shape[1], len(features), lift)
 
@@ -67,4 +69,4 @@ def _lift(pipeline: Pipeline, subjects: Sequence[Subject], rows: np.ndarray, as_
     for (subject, _), bar in zip(answers, bars, strict=True):
         unseen = np.setdiff1d(rows, subject.items)
         margins.append(score_candidates(renewed, subject, pipeline.interests([subject]), 0, unseen) - bar)
-    return max(-float(np.quantile(np.concatenate(margins), 1 - k / len(vectors))), 0.0)
+    return -float(np.quantile(np.concatenate(margins), 1 - k / len(vectors)))

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from retrieval.borrowing import with_borrowed
 from retrieval.console import Advance, unwatched
 from retrieval.errors import DataError
 from retrieval.features import load_text_encoder
@@ -68,21 +69,21 @@ def extended(
     bundle: Bundle, folder: Path, new: Catalogue, features: np.ndarray | None = None, advance: Advance = unwatched
 ) -> Bundle:
     """The bundle with more items, in memory and without a graph. `features` default to their text's."""
-    intake, vectors = _intake(bundle, folder), [bundle.index.vectors]
-    if len(new):
-        if text := load_text_encoder(folder, intake.features):
-            features = text.encode(new, advance)
-        assert features is not None
-        vectors.append(item_vectors(folder, features))
-        vectors[-1][:, -1] += intake.lift
+    intake = _intake(bundle, folder)
+    if not len(new):
+        return replace(bundle, index=ItemIndex(bundle.index.vectors))
+    if text := load_text_encoder(folder, intake.features):
+        features = text.encode(new, advance)
+    assert features is not None
     if bundle.spec.cluster_on == "topics" and new.taxonomy is not None:
         new = replace(new, taxonomy=Taxonomy.of((topic, None) for topic, _ in new.taxonomy.take()))
-    return replace(
-        bundle,
-        catalogue=bundle.catalogue.followed_by(new),
-        popularity=np.pad(bundle.popularity, (0, len(new))),
-        index=ItemIndex(np.concatenate(vectors)),
+    rows = len(bundle.catalogue) + np.arange(len(new))
+    grown = replace(
+        bundle, catalogue=bundle.catalogue.followed_by(new), popularity=np.pad(bundle.popularity, (0, len(new)))
     )
+    vectors = with_borrowed(grown, rows, item_vectors(folder, features), intake.trained, intake.width)
+    vectors[:, -1] += intake.lift
+    return replace(grown, index=ItemIndex(np.concatenate([bundle.index.vectors, vectors])))
 
 
 def item_vectors(folder: Path, features: np.ndarray) -> np.ndarray:

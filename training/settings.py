@@ -137,7 +137,7 @@ def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:
     if preset == "default":
         # A short log is overfitted within a hundred steps, so it is checked more often.
         every = min(max(log.examples // 500, 10), 100)
-        schedule = Schedule(check_every=every, patience=max(4, 100 // every))
+        schedule = Schedule(steps=1500, check_every=every, patience=max(4, 100 // every))
         return Settings(HieRec(negatives=16 if log.impressions else 48), schedule, seed)
     epochs, batch = 5, 32
     epoch = math.ceil(log.examples / batch)

@@ -15,7 +15,7 @@ from retrieval.storage.bundle import Bundle
 # Each interest offers at least this many candidates for rescoring, so a shorter answer is a prefix of this one.
 _DEPTH = 50
 # HieRec splits a budget among this many times as many items, the best under Eq. 4.
-_SHORTLIST = 1.5
+_SHORTLIST = 1.25
 
 
 @dataclass(frozen=True, slots=True)
