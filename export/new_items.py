@@ -16,7 +16,7 @@ from retrieval.intake import item_vectors
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.steps.lookup import Subject
-from retrieval.steps.retrieve import score_candidates
+from retrieval.steps.retrieve import retrieve, score_candidates
 from retrieval.storage.bundle import ITEM_GRAPH, Intake
 from training.models.towers import Tower
 from training.run import Run
@@ -58,15 +58,13 @@ def _lift(pipeline: Pipeline, subjects: Sequence[Subject], rows: np.ndarray, as_
     bundle = pipeline.bundle
     k = int(np.clip(len(bundle.catalogue) // 10, 1, 50))
     asked = [replace(subject, query=Query(k=k, order="score")) for subject in subjects]
-    answers = [(s, slate.rows) for s, slate in zip(asked, pipeline.slates(asked), strict=True) if len(slate.rows)]
-    if not answers:
-        return 0.0
-    bars = [scores.min() for scores in pipeline.scores(answers)]
     vectors = bundle.index.vectors.copy()
     vectors[rows] = as_new
-    renewed = replace(bundle, index=ItemIndex(vectors))
+    renewed, tensors = replace(bundle, index=ItemIndex(vectors)), pipeline.interests(asked)
     margins = []
-    for (subject, _), bar in zip(answers, bars, strict=True):
-        unseen = np.setdiff1d(rows, subject.items)
-        margins.append(score_candidates(renewed, subject, pipeline.interests([subject]), 0, unseen) - bar)
-    return -float(np.quantile(np.concatenate(margins), 1 - k / len(vectors)))
+    for row, (subject, slate) in enumerate(zip(asked, retrieve(bundle, asked, tensors), strict=True)):
+        if len(slate.rows):
+            bar = score_candidates(bundle, subject, tensors, row, slate.rows).min()
+            unseen = np.setdiff1d(rows, subject.items)
+            margins.append(score_candidates(renewed, subject, tensors, row, unseen) - bar)
+    return -float(np.quantile(np.concatenate(margins), 1 - k / len(vectors))) if margins else 0.0

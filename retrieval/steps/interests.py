@@ -68,9 +68,11 @@ def combine(
     own = interests.vectors @ vectors.T + interests.offsets[:, None]
     if bundle.spec.scoring == "max":
         parts = interests.weights[:, None] * own  # MIP's Eq. 9
-        return parts.max(axis=0), parts.argmax(axis=0), own[parts.argmax(axis=0), np.arange(len(rows))]
-    overall, owners = _mixture(own, interests.weights), (np.log(interests.weights)[:, None] + own).argmax(axis=0)
-    return overall, owners, _OVERALL * overall + (1 - _OVERALL) * own[owners, np.arange(len(rows))]
+        owners = parts.argmax(axis=0)
+        return parts.max(axis=0), owners, own[owners, np.arange(len(rows))]
+    overall = _mixture(own, interests.weights)
+    owners = (np.log(interests.weights)[:, None] + own).argmax(axis=0)
+    return overall, owners, _affinity(overall, own[owners, np.arange(len(rows))])
 
 
 def rescored(
@@ -79,9 +81,13 @@ def rescored(
     """Each interest's candidates `[interests, depth]` in order of their affinity under the mixture, with it."""
     own = interests.vectors @ table.take(candidates.ravel(), axis=0).T + interests.offsets[:, None]
     overall = _mixture(own, interests.weights).reshape(candidates.shape)
-    affinities = _OVERALL * overall + (1 - _OVERALL) * (products + interests.offsets[:, None])
+    affinities = _affinity(overall, products + interests.offsets[:, None])
     order = np.arange(len(candidates))[:, None], np.argsort(-affinities, axis=1, kind="stable")
     return candidates[order], affinities[order]
+
+
+def _affinity(overall: np.ndarray, own: np.ndarray) -> np.ndarray:
+    return _OVERALL * overall + (1 - _OVERALL) * own
 
 
 def _mixture(own: np.ndarray, weights: np.ndarray) -> np.ndarray:

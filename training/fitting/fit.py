@@ -71,9 +71,8 @@ class _Fit:
 
     def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule
-        last_step = progress.stage_began + min(
-            schedule.steps, self.learner.model.stages[progress.stage] or schedule.steps
-        )
+        most_steps = self.learner.model.stages[progress.stage] or schedule.steps
+        last_step = progress.stage_began + min(most_steps, schedule.steps)
         waiting = schedule.patience * schedule.check_every
         while progress.step < min(last_step, max(progress.best_step, progress.stage_began) + waiting):
             loss = self._train(sampler, last_step)
