@@ -27,5 +27,4 @@ def export_bundle(
         if search == "hnsw":
             bundle, checks["index_recall"] = indexed(exact, advance)
         bundle = replace(bundle, intake=write_intake(run, exact, subjects, folder))
-        bundle.save(folder, checks)
-    return Contents(bundle.spec, bundle.index.ef, checks, bundle.intake)
+        return bundle.save(folder, checks)

@@ -60,7 +60,7 @@ def _lift(pipeline: Pipeline, subjects: Sequence[Subject], rows: np.ndarray, as_
     asked = [replace(subject, query=Query(k=k, order="score")) for subject in subjects]
     vectors = bundle.index.vectors.copy()
     vectors[rows] = as_new
-    renewed, tensors = replace(bundle, index=ItemIndex(vectors)), pipeline.interests(asked)
+    renewed, tensors = replace(bundle, index=ItemIndex(vectors), neighbours=None), pipeline.interests(asked)
     margins = []
     for row, (subject, slate) in enumerate(zip(asked, retrieve(bundle, asked, tensors), strict=True)):
         if len(slate.rows):

@@ -1,17 +1,21 @@
 """Finding the items with the largest inner product: by hnswlib, or exactly where that is as fast."""
 
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 from numba import njit
 
+from retrieval.selection import distinct, top_k
 from retrieval.storage.arrays import read_only
 
 GRAPH_FILE = "items.hnsw"
 # One result from the graph costs about as much as scoring this many items exactly.
 _ITEMS_PER_RESULT = 25
+# Or this many, where one matrix product serves several queries.
+_ITEMS_PER_SHARED_RESULT = 50
 # Past this share of eligible items, one matrix product over them all is quicker than picking them out.
 _GATHER_SHARE = 0.25
 
@@ -43,19 +47,24 @@ class ItemIndex:
         count = int(np.count_nonzero(eligible))
         k = min(k, count)
         if self.ef is not None and k:
-            # hnswlib searches max(its ef, results asked for) wide, so asking for `ef` results sets the
-            # width for this call alone. Filtering afterwards avoids its slow Python callback.
-            depth = math.ceil(max(self.ef, 2 * k) * len(eligible) / count)
-            while depth * _ITEMS_PER_RESULT < count:
-                try:
-                    rows, distances = self.graph.knn_query(queries, depth, num_threads=1)
-                except RuntimeError:  # The graph reaches fewer nodes than that.
-                    break
-                rows, scores, full = _first_eligible(rows, distances, eligible, k)
+            for found, distances in self._widening(queries, max(self.ef, 2 * k), count, _ITEMS_PER_RESULT):
+                rows, scores, full = _first_eligible(found, distances, eligible, k)
                 if full:
                     return rows, scores
-                depth *= 3
         return self._exact(queries, k, eligible, count)
+
+    def pool(self, queries: np.ndarray, depths: np.ndarray, k: int, eligible: np.ndarray) -> np.ndarray:
+        """The distinct rows among each query's `depths[q]` best: `min(k, eligible)` at least, if one depth is k."""
+        count = int(np.count_nonzero(eligible))
+        if self.ef is not None and count:
+            for found, _ in self._widening(queries, max(self.ef, 2 * k), count, _ITEMS_PER_SHARED_RESULT):
+                if len(rows := _leading(found, depths, eligible)) >= k:
+                    return rows
+        # BLAS is a third quicker with the long matrix on the left.
+        if count > _GATHER_SHARE * len(eligible):
+            return _best_of_each(self.vectors @ queries.T, depths, eligible, count)
+        rows = np.flatnonzero(eligible)
+        return rows[_best_of_each(self.vectors[rows] @ queries.T, depths, np.ones(count, bool), count)]
 
     def search_within(self, queries: np.ndarray, k: int, scopes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """`search`, where query `q` may find only the rows at which `scopes` is `q`. Lists end at -1."""
@@ -65,6 +74,23 @@ class ItemIndex:
             found, products = self.search(queries[query : query + 1], k, scopes == query)
             rows[query, : found.size], scores[query, : found.size] = found[0], products[0]
         return rows, scores
+
+    def _widening(
+        self, queries: np.ndarray, width: int, eligible: int, items_per_result: int
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The graph's results, ever more of them, for as long as that is quicker than exact search.
+
+        hnswlib searches max(its ef, results asked for) wide, so asking for `ef` results sets the width for this
+        call alone. Filtering them afterwards avoids its slow Python callback.
+        """
+        width = math.ceil(width * len(self.vectors) / eligible)
+        while width * items_per_result < eligible:
+            try:
+                found = self.graph.knn_query(queries, width, num_threads=1)
+            except RuntimeError:  # The graph reaches fewer nodes than that.
+                return
+            yield found
+            width *= 3
 
     def _exact(self, queries: np.ndarray, k: int, eligible: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
         if count > _GATHER_SHARE * len(eligible) and len(queries) > 1:
@@ -108,44 +134,22 @@ def _first_eligible(
 
 
 @njit(cache=True, nogil=True)
-def top_k(scores: np.ndarray, eligible: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The k best eligible columns of each row of `scores`, best first; ties go to the lower column.
-
-    At least k columns must be eligible.
-    """
-    columns = np.empty((len(scores), k), np.int64)
-    best = np.empty((len(scores), k), np.float32)
-    for row in range(len(scores) if k else 0):
-        line, places, values = scores[row], columns[row], best[row]
-        # A heap with the worst kept entry on top, so that most columns cost one comparison.
-        values[:] = -np.inf
-        places[:] = len(line)
-        floor = values[0]
-        for column in range(len(line)):
-            if line[column] > floor and eligible[column]:
-                _replace_top(values, places, k, line[column], column)
-                floor = values[0]
-        for size in range(k - 1, 0, -1):
-            value, place = values[size], places[size]
-            values[size], places[size] = values[0], places[0]
-            _replace_top(values, places, size, value, place)
-    return columns, best
+def _leading(found: np.ndarray, depths: np.ndarray, eligible: np.ndarray) -> np.ndarray:
+    rows, count = np.empty(depths.sum(), np.int64), 0
+    for query in range(len(found)):
+        end = count + depths[query]
+        for row in found[query]:
+            if count < end and eligible[row]:
+                rows[count] = row
+                count += 1
+    return distinct(rows[:count])
 
 
-@njit(cache=True, nogil=True, inline="always")
-def _replace_top(values: np.ndarray, places: np.ndarray, size: int, value: float, place: int) -> None:
-    at = 0
-    while 2 * at + 1 < size:
-        child = 2 * at + 1
-        if child + 1 < size and _worse(values[child + 1], places[child + 1], values[child], places[child]):
-            child += 1
-        if not _worse(values[child], places[child], value, place):
-            break
-        values[at], places[at] = values[child], places[child]
-        at = child
-    values[at], places[at] = value, place
-
-
-@njit(cache=True, nogil=True, inline="always")
-def _worse(value: float, place: int, other_value: float, other_place: int) -> bool:
-    return (value < other_value) | ((value == other_value) & (place > other_place))
+@njit(cache=True, nogil=True)
+def _best_of_each(scores: np.ndarray, depths: np.ndarray, eligible: np.ndarray, count: int) -> np.ndarray:
+    """From `scores` `[items, queries]`, of which `count` rows are eligible."""
+    rows, filled = np.empty(depths.sum(), np.int64), 0
+    for query, depth in enumerate(np.minimum(depths, count)):
+        rows[filled : filled + depth] = top_k(scores[:, query].copy().reshape(1, -1), eligible, depth)[0][0]
+        filled += depth
+    return distinct(rows[:filled])

@@ -9,10 +9,10 @@ import numpy as np
 
 from retrieval.answer import Answer, Recommendation
 from retrieval.errors import QueryError
-from retrieval.index import top_k
 from retrieval.networks import OnnxNetworks
 from retrieval.pipeline import Pipeline
 from retrieval.query import Device, History, Options, id_list, make_query
+from retrieval.selection import top_k
 from retrieval.steps.clustering import directions
 from retrieval.steps.describe import recommendations
 from retrieval.steps.lookup import resolve
@@ -58,7 +58,7 @@ class Recommender:
         """The k items nearest to this one, scored by the cosine of their vectors."""
         (item,), k = id_list("item", [item]), make_query(k=k).k
         bundle = self._pipeline.bundle
-        row = bundle.catalogue.ids.find([item])[0]
+        row = bundle.catalogue.ids.row(item)
         if row < 0:
             raise QueryError(f"Item {item!r:.60} is not in the catalogue. Give an id from the log.")
         units = directions(bundle.index.vectors, bundle.spec.dim)

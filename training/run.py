@@ -8,6 +8,7 @@ from msgspec import Struct
 from safetensors.torch import load_file, save
 
 from retrieval.features import load_text_encoder
+from retrieval.neighbours import Neighbours
 from retrieval.pipeline import Pipeline
 from retrieval.storage.arrays import load_arrays, save_arrays
 from retrieval.storage.bundle import FeatureKind
@@ -27,6 +28,7 @@ class _Contents(Struct, frozen=True):
     settings: Settings
     outcome: Outcome
     features: FeatureKind | None
+    neighbours: bool
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,10 @@ class Run:
     data: Dataset
     settings: Settings
     outcome: Outcome
+    neighbours: Neighbours | None = None
 
     def pipeline(self) -> Pipeline:
-        return self.model.pipeline(self.data.catalogue, self.data.histories)
+        return self.model.pipeline(self.data.catalogue, self.data.histories, self.neighbours)
 
     def save(self, target: Path) -> None:
         with RUN.writing(target) as folder:
@@ -49,7 +52,9 @@ class Run:
                 save_arrays(folder, "items", features=features)
             if text is not None:
                 text.save(folder)
-            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind))
+            if self.neighbours is not None:
+                self.neighbours.save(folder)
+            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind, bool(self.neighbours)))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -59,4 +64,5 @@ class Run:
             data = Dataset(Catalogue.load(folder), Histories.load(folder), features, text)
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
-            return cls(model.eval(), data, contents.settings, contents.outcome)
+            neighbours = Neighbours.load(folder) if contents.neighbours else None
+            return cls(model.eval(), data, contents.settings, contents.outcome, neighbours)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Annotated, Literal, TypeAlias
 
 import msgspec
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, structs
 
 from retrieval.errors import DataError
 from retrieval.query import MAX_INTERESTS
@@ -40,14 +40,24 @@ class Schedule(Struct, frozen=True, kw_only=True):
 class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     dim: _Size = 64
     window: _Size = 50
-    interests: _Interests = 5
+    interests: _Interests = 8
+    """The most. A window of n events gets up to 1.5 √n."""
     heads: _Size = 2
+    feed_forward: bool = False
+    """Whether the attention block has its second half. It pays on short histories, and costs a third on long ones."""
     dropout: _Share = 0.2
+    event_dropout: _Share = 0.3
+    """The share of a history's events that each step hides. The newest always stays."""
+    whole_baskets: _Portion = 0.5
+    """The share of cuts that move to the edge of their basket. Above 0, the networks are told of the other cuts."""
     targets: _Size = 30
     """How many of the next items each history is trained to find."""
-    full_softmax: _Count = 20_000
-    """Larger catalogues are sampled, `negatives` items a step, and their vectors updated sparsely."""
-    negatives: _Count = 4096
+    negatives: _Count = 2048
+    """How many draws stand for the catalogue in each step's softmax. A smaller catalogue is taken whole."""
+    dense_items: _Count = 20_000
+    """The vectors of a larger catalogue are updated only where a step has touched them."""
+    neighbours: Annotated[int, Meta(ge=0, le=1000)] = 50
+    """How many followers of each item are kept, to lift the network's candidates."""
     with_ids: bool = False
     id_dropout: _Share = 0.2
     """With both features and ids, the share of items that each step knows by their features alone."""
@@ -115,11 +125,23 @@ class Profile(Struct, frozen=True):
 
     typical_history: float
     """The median number of distinct items among the users who have any."""
+    items: int
     examples: int
     """Clicks in impressions, or else events."""
     impressions: bool
     token_widths: dict[str, int]
     """Of the given vectors of `words` and of `entities`."""
+
+
+_SHORT_HISTORIES = {
+    "window": 12,
+    "interests": 6,
+    "feed_forward": True,
+    "dropout": 0.3,
+    "event_dropout": 0.2,
+    "whole_baskets": 0.0,
+    "targets": 10,
+}
 
 
 def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0) -> Settings:
@@ -128,9 +150,12 @@ def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 
     if preset == "paper":
         schedule = Schedule(steps=2000, learning_rate=0.01, weight_decay=0, average=0)
         return Settings(PaperMip(), schedule, seed)
+    mip = Mip(negatives=2048 if log.items <= Mip().dense_items else 4096)
+    schedule = Schedule(steps=min(max(log.examples // 125, 2000), 8000), average=0.998)
     if log.typical_history < 12:
-        return Settings(Mip(window=12, interests=3, dropout=0.4, targets=10), Schedule(batch=256), seed)
-    return Settings(Mip(), Schedule(), seed)
+        mip = structs.replace(mip, **_SHORT_HISTORIES)
+        schedule = structs.replace(schedule, batch=256)
+    return Settings(mip, schedule, seed)
 
 
 def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:

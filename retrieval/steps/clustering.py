@@ -4,11 +4,13 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+from numba import njit
 
 from retrieval.networks import Tensors
 from retrieval.query import Clustering, Query
 from retrieval.steps.hierarchy import branch
 from retrieval.steps.ward import renumber, ward_batch
+from retrieval.storage.arrays import read_only
 from retrieval.storage.bundle import Spec
 
 
@@ -17,23 +19,27 @@ def cluster(spec: Spec, queries: Sequence[Query], tensors: Tensors) -> Tensors:
     if spec.hierarchical:
         return branch(tensors["subtopics"], tensors["topics"], spec.cluster_on == "subtopics")
     if spec.masked:
-        labels = tensors["groups"]
+        labels = np.array(tensors["groups"])
     else:
         labels = label_events(spec, queries, *(tensors[name] for name in spec.inputs("clustering")))
     return {"membership": membership(labels, spec.interests)}
 
 
+@njit(cache=True, nogil=True)
 def membership(labels: np.ndarray, at_least: int) -> np.ndarray:
     # A floor on the rows gives ordinary queries one shape, which lets Triton batch them.
-    rows = np.arange(max(at_least, labels.max() + 1))
-    return (labels[:, None, :] == rows[:, None]).astype(np.float32)
+    members = np.zeros((len(labels), max(at_least, labels.max() + 1), labels.shape[1]), np.float32)
+    for (row, event), label in np.ndenumerate(labels):
+        if label >= 0:
+            members[row, label, event] = 1
+    return members
 
 
 def label_events(spec: Spec, queries: Sequence[Query], points: np.ndarray, valid: np.ndarray) -> np.ndarray:
     """Labels `[batch, window]`, -1 for padding, by each query's method and count."""
     points = directions(points, spec.dim)
-    counts = np.array([query.interests or spec.interests for query in queries])
-    labels = ward_batch(points, np.array(valid), counts)
+    counts = [q.interests or spec.interests_for(sum(own)) for q, own in zip(queries, valid.tolist(), strict=True)]
+    labels = ward_batch(points, np.array(valid), np.array(counts))
     for row, query in enumerate(queries):
         # With no more distinct points than interests, each is its own, as Ward has them already.
         if query.clustering != "ward" and len(np.unique(points[row, valid[row]], axis=0)) > counts[row]:
@@ -43,8 +49,20 @@ def label_events(spec: Spec, queries: Sequence[Query], points: np.ndarray, valid
 
 def directions(points: np.ndarray, dim: int) -> np.ndarray:
     """The first `dim` columns at unit length, so that clusters follow taste and not popularity."""
-    points = points[..., :dim]
-    return points / np.sqrt(np.einsum("...d,...d->...", points, points) + np.float32(1e-12))[..., None]
+    return _units(read_only(points, np.float32).reshape(-1, points.shape[-1]), dim).reshape(*points.shape[:-1], dim)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _units(points: np.ndarray, dim: int) -> np.ndarray:
+    units = np.empty((len(points), dim), np.float32)
+    for row in range(len(points)):
+        total = np.float32(0)
+        for column in range(dim):
+            total += points[row, column] * points[row, column]
+        scale = np.float32(1 / np.sqrt(total + 1e-12))
+        for column in range(dim):
+            units[row, column] = points[row, column] * scale
+    return units
 
 
 def _scikit_labels(method: Clustering, points: np.ndarray, count: int) -> np.ndarray:

@@ -37,19 +37,19 @@ def recommendations(
 
 
 def _interests(bundle: Bundle, subject: Subject, found: Interests, owners: np.ndarray) -> list[Interest]:
-    newest_first = subject.items[: -bundle.spec.window - 1 : -1]
-    ids = bundle.catalogue.ids.take(newest_first)
-    titles = dict(zip(ids, bundle.catalogue.titles.take(newest_first), strict=True))
+    window = subject.items[-bundle.spec.window :]
+    ids, titles = bundle.catalogue.ids.take(window), bundle.catalogue.titles.take(window)
     weights = found.weights.tolist()
+    histories: list[dict[str, str | None]] = [{} for _ in weights]
+    interests, events = found.membership[:, -len(ids) :].nonzero()
+    for interest, event in zip(interests.tolist()[::-1], events.tolist()[::-1], strict=True):
+        histories[interest][ids[event]] = titles[event]
     budgets = np.bincount(owners, minlength=len(weights)).tolist()
     places = _places(bundle.catalogue.taxonomy, found)
-    interests = []
-    for weight, budget, members, (kind, *names) in zip(
-        weights, budgets, found.membership[:, ::-1], places, strict=True
-    ):
-        history = list(dict.fromkeys([ids[event] for event in members.nonzero()[0].tolist()]))
-        interests.append(Interest(kind, weight, budget, history, [titles[item] for item in history], *names))
-    return interests
+    return [
+        Interest(kind, weight, budget, list(history), list(history.values()), topic, subtopic)
+        for weight, budget, history, (kind, topic, subtopic) in zip(weights, budgets, histories, places, strict=True)
+    ]
 
 
 def _places(taxonomy: Taxonomy | None, found: Interests) -> list[tuple[str, str | None, str | None]]:

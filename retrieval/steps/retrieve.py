@@ -4,16 +4,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
-from retrieval.index import top_k
 from retrieval.networks import Tensors
+from retrieval.selection import top_k
 from retrieval.steps.budget import fill_budget
-from retrieval.steps.interests import Interests, combine, read_interests, rescored
+from retrieval.steps.interests import Interests, combine, read_interests
 from retrieval.steps.lookup import Subject
+from retrieval.steps.mixture import lifts, mix
 from retrieval.storage.bundle import Bundle
 
-# Each interest offers at least this many candidates for rescoring, so a shorter answer is a prefix of this one.
+# Candidates are fetched for an answer this long at least, so that a shorter one is its prefix.
 _DEPTH = 50
+# Under the mixture, an interest fetches this many times its share of the budget.
+_DEPTH_BY_WEIGHT = 4
 # HieRec splits a budget among this many times as many items, the best under Eq. 4.
 _SHORTLIST = 1.25
 
@@ -44,7 +48,8 @@ def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: in
     """The overall score of each of the given catalogue rows. An unknown item, at -1, scores least."""
     vectors = bundle.plain_vectors(items)
     if len(subject.items):
-        scores, _, _ = combine(bundle, read_interests(bundle, tensors, row, subject.query.weights), items, vectors)
+        interests = read_interests(bundle, tensors, row, subject.query.weights)
+        scores, _, _ = combine(bundle, subject, interests, items, vectors)
     elif bundle.spec.hierarchical and vectors.shape[1] > bundle.spec.dim:
         scores = vectors[:, -1]  # The bias is all that is left of Eq. 4, and new items have one too.
     else:
@@ -55,34 +60,61 @@ def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: in
 def _eligible(bundle: Bundle, subject: Subject) -> np.ndarray:
     query, ids = subject.query, bundle.catalogue.ids
     # The spare last entry absorbs unknown ids, whose row is -1.
-    eligible = np.full(len(ids) + 1, query.allow is None)
+    eligible = np.empty(len(ids) + 1, bool)
+    eligible.fill(query.allow is None)
     if query.allow:
         eligible[ids.find(query.allow)] = True
     if query.exclude:
         eligible[ids.find(query.exclude)] = False
     if not query.include_seen:
-        eligible[subject.items] = False
+        eligible.put(subject.items, False)
     return eligible[:-1]
 
 
 def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: np.ndarray) -> Slate:
     k, depth = subject.query.k, max(subject.query.k, _DEPTH)
-    if interests.tree is not None and bundle.catalogue.taxonomy is not None:
-        scopes = np.where(eligible, interests.tree.owners(bundle.catalogue.taxonomy), -1)
-        candidates, products = bundle.index.search_within(interests.vectors, depth, scopes)
+    by_budget = (subject.query.order or bundle.spec.order) == "budget"
+    if bundle.spec.scoring == "mixture":
+        rows = bundle.index.pool(interests.vectors, _depths(interests.weights, depth), depth, eligible)
+        if not by_budget:
+            return _by_score(bundle, subject, interests, rows)
+        candidates, scores = _rescored(bundle, subject, interests, rows)
     else:
-        candidates, products = bundle.index.search(interests.vectors, depth, eligible)
-    if (subject.query.order or bundle.spec.order) == "budget":
-        if bundle.spec.scoring == "mixture":
-            candidates, products = rescored(interests, bundle.index.vectors, candidates, products)
-        elif bundle.spec.hierarchical:
-            candidates = _shortlisted(candidates, products, int(_SHORTLIST * depth))
-        owners, places = fill_budget(candidates, interests.weights, k, eligible)
-        return Slate(candidates[owners, places], products[owners, places], owners, interests)
-    rows = np.unique(candidates[candidates >= 0])
-    overall, owners, affinities = combine(bundle, interests, rows, bundle.index.vectors[rows])
-    best = np.argsort(-overall, kind="stable")[:k]
+        if interests.tree is not None and bundle.catalogue.taxonomy is not None:
+            scopes = np.where(eligible, interests.tree.owners(bundle.catalogue.taxonomy), -1)
+            candidates, scores = bundle.index.search_within(interests.vectors, depth, scopes)
+        else:
+            candidates, scores = bundle.index.search(interests.vectors, depth, eligible)
+        if not by_budget:
+            return _by_score(bundle, subject, interests, np.unique(candidates[candidates >= 0]))
+        if bundle.spec.hierarchical:
+            candidates = _shortlisted(candidates, scores, int(_SHORTLIST * depth))
+    owners, places = fill_budget(candidates, interests.weights, k, eligible)
+    return Slate(candidates[owners, places], scores[owners, places], owners, interests)
+
+
+def _by_score(bundle: Bundle, subject: Subject, interests: Interests, rows: np.ndarray) -> Slate:
+    overall, owners, affinities = combine(bundle, subject, interests, rows, bundle.index.vectors[rows])
+    best = np.argsort(-overall, kind="stable")[: subject.query.k]
     return Slate(rows[best], affinities[best], owners[best], interests)
+
+
+@njit(cache=True, nogil=True)
+def _depths(weights: np.ndarray, k: int) -> np.ndarray:
+    """How many candidates each interest fetches for rescoring. The heaviest alone could fill the answer."""
+    depths = (weights * (_DEPTH_BY_WEIGHT * k) + k / 5).astype(np.int64)
+    depths[0] = max(depths[0], 2 * k)
+    return depths
+
+
+def _rescored(
+    bundle: Bundle, subject: Subject, interests: Interests, rows: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each interest's k best among the candidates of them all, by affinity, and those affinities."""
+    vectors, lifted = bundle.index.vectors.take(rows, axis=0), lifts(bundle, subject, rows)
+    _, _, affinities = mix(interests.vectors, interests.offsets, interests.weights, vectors, lifted)
+    places, best = top_k(affinities, np.ones(len(rows), bool), min(subject.query.k, len(rows)))
+    return rows.take(places), best
 
 
 def _shortlisted(candidates: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

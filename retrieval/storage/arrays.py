@@ -21,10 +21,10 @@ def load_arrays(folder: Path, prefix: str, *names: str) -> list[np.ndarray]:
     return [np.asarray(np.load(folder / f"{prefix}.{name}.npy", mmap_mode="r")) for name in names]
 
 
-def read_only(array: np.ndarray) -> np.ndarray:
+def read_only(array: np.ndarray, dtype: type | None = None) -> np.ndarray:
     """A view with a mapped array's flags, so that numba compiles one kernel for both."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
+    view = np.ascontiguousarray(array, dtype).view()
+    view.setflags(write=False)
     return view
 
 
@@ -44,7 +44,14 @@ class Ids:
         return len(self.values)
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
-        return [value.decode() for value in self.values[rows].tolist()]
+        return list(map(bytes.decode, self.values[rows].tolist()))
+
+    def row(self, name: str) -> int:
+        """`find` for one id, at a third of the cost."""
+        encoded = name.encode()
+        place = self.values.searchsorted(np.array(encoded, self.values.dtype), sorter=self.order)
+        found = place < len(self.values) and self.values.item(self.order.item(place)) == encoded
+        return self.order.item(place) if found else -1
 
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """The row of each id, or -1."""
@@ -81,6 +88,8 @@ class Texts:
         return len(self.offsets) - 1
 
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
+        if not len(self.data):
+            return [None] * len(self if rows is None else rows)
         spans: Iterable[tuple[int, int]]
         if rows is None:
             spans = pairwise(self.offsets.tolist())

@@ -1,5 +1,6 @@
 """A bundle: everything that serving needs, in one folder that never changes."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -8,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from retrieval.index import ItemIndex
+from retrieval.neighbours import Neighbours
 from retrieval.query import Order
 from retrieval.storage.arrays import load_arrays, save_arrays
 from retrieval.storage.catalogue import Catalogue
@@ -36,6 +38,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     window: int
     """How many of the newest events the encoder reads."""
     interests: int
+    """The most that a query gets unless it asks for more."""
     dim: int
     """The leading columns of an item vector that describe the item. A bias may follow them."""
     cluster_on: Literal["items", "contexts", "subtopics", "topics"]
@@ -48,6 +51,10 @@ class Spec(Struct, frozen=True, kw_only=True):
     @property
     def hierarchical(self) -> bool:
         return self.scoring == "hierarchy"
+
+    def interests_for(self, events: int) -> int:
+        """How many interests to look for in a window with this many events."""
+        return min(self.interests, math.ceil(1.5 * math.sqrt(events))) if self.scoring == "mixture" else self.interests
 
     def inputs(self, step: Step) -> tuple[str, ...]:
         """The tensors that a step after lookup reads. For a network, they are in the order of its arguments."""
@@ -82,6 +89,7 @@ class Contents(Struct, frozen=True):
     ef: int | None
     checks: dict[str, float]
     intake: Intake | None = None
+    neighbours: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +101,7 @@ class Bundle:
     index: ItemIndex
     intake: Intake | None = None
     """None for a model of learned ids alone."""
+    neighbours: Neighbours | None = None
     id: str = ""
 
     def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
@@ -102,13 +111,17 @@ class Bundle:
             vectors[rows >= self.intake.trained, -1] -= self.intake.lift
         return vectors
 
-    def save(self, folder: Path, checks: dict[str, float]) -> None:
+    def save(self, folder: Path, checks: dict[str, float]) -> Contents:
         """Write into a folder that already holds the graphs, and seal it."""
         self.catalogue.save(folder)
         self.histories.save(folder)
         save_arrays(folder, "items", vectors=self.index.vectors, popularity=self.popularity)
         self.index.save(folder)
-        BUNDLE.seal(folder, Contents(self.spec, self.index.ef, checks, self.intake))
+        if self.neighbours is not None:
+            self.neighbours.save(folder)
+        contents = Contents(self.spec, self.index.ef, checks, self.intake, self.neighbours is not None)
+        BUNDLE.seal(folder, contents)
+        return contents
 
     @classmethod
     def load(cls, folder: Path, *, searchable: bool = True) -> Self:
@@ -117,4 +130,5 @@ class Bundle:
             vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
             index = ItemIndex.load(folder, vectors, contents.ef if searchable else None)
             stored = Catalogue.load(folder), Histories.load(folder)
-            return cls(contents.spec, *stored, popularity, index, contents.intake, identity)
+            neighbours = Neighbours.load(folder) if contents.neighbours else None
+            return cls(contents.spec, *stored, popularity, index, contents.intake, neighbours, identity)

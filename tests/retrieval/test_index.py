@@ -75,3 +75,15 @@ def test_an_index_that_finds_too_little_is_refused(exact, monkeypatch):
     monkeypatch.setattr(indexing, "_WIDTHS", (100,))
     with pytest.raises(ArtifactError, match="--search exact"):
         indexing.indexed(exact, unwatched)
+
+
+@pytest.mark.parametrize("share", [1, 0.9, 0.1, 0.001, 0])
+def test_a_pool_holds_each_querys_best_eligible_rows(exact, indexed, share):
+    vectors, depths = indexed.index.vectors, np.array([100, 30, 10])
+    eligible = np.random.default_rng(0).random(len(vectors)) < share
+    ranked = [[row for row in np.argsort(-(vectors @ query)) if eligible[row]] for query in vectors[:3]]
+    expected = {row for own, depth in zip(ranked, depths, strict=True) for row in own[:depth]}
+    assert sorted(exact.bundle.index.pool(vectors[:3], depths, 50, eligible)) == sorted(expected)
+    rows = indexed.index.pool(vectors[:3], depths, 50, eligible)
+    assert eligible[rows].all()
+    assert len(set(rows)) == len(rows) >= min(50, eligible.sum())

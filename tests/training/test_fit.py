@@ -63,7 +63,7 @@ def test_a_seed_gives_one_model(data):
 
 @pytest.mark.parametrize(
     ("preset", "changes", "at"),
-    [("default", [], 15), ("default", ["full_softmax=10", "negatives=50"], 22), ("paper", [], 35)],
+    [("default", [], 15), ("default", ["dense_items=10", "negatives=50"], 22), ("paper", [], 35)],
 )
 def test_an_interrupted_fit_ends_where_an_unbroken_one_does(data, tmp_path, preset, changes, at):
     settings, watcher = settings_for(data, *changes, preset=preset), Interrupter()
@@ -104,7 +104,7 @@ def test_the_last_pass_learns_from_validation_events(tmp_path):
 @pytest.mark.parametrize(
     ("preset", "changes"),
     [
-        ("default", ["full_softmax=10", "negatives=60"]),
+        ("default", ["dense_items=10", "negatives=60"]),
         ("paper", ["loss=triplet", "time_encoding=one-hot"]),
         ("paper", ["training=joint", "time_encoding=two-hot"]),
     ],

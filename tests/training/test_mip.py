@@ -64,3 +64,13 @@ def test_examples_never_look_ahead_and_shuffle_only_within_a_basket():
     orders = {tuple(row[row >= 0]) for row in np.hstack([batch.window, batch.targets])}
     assert len(orders) == 6
     assert all(days[list(order)].tolist() == days.tolist() for order in orders)
+
+
+def test_cuts_move_to_the_edge_of_a_basket_and_the_others_are_marked():
+    days = np.array([0, 0, 1, 1, 1, 2])
+    histories = Histories.of(Ids.of(["u"]), np.zeros(6, int), np.arange(6), days * DAY)
+    for whole, expected in [(1, {2, 5}), (0.5, {1, 2, 3, 4, 5})]:
+        batch = Sampler(histories, 6, 6, 6, whole).draw(200, np.random.default_rng(0))
+        cuts = np.diff(batch.seen_offsets)
+        assert set(cuts) == expected
+        assert batch.split.tolist() == [cut in (1, 3, 4) for cut in cuts]

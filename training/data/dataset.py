@@ -33,6 +33,7 @@ class Dataset:
         clicks = None if self.impressions is None else self.impressions.clicks
         return Profile(
             typical_history=float(np.median(counts[counts > 0])),
+            items=len(self.catalogue),
             examples=len(self.histories.items) if clicks is None else int(clicks.values.sum()),
             impressions=clicks is not None,
             token_widths={name: given.vectors.shape[1] for name, given in self.token_vectors.items()},

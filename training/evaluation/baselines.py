@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from retrieval.index import top_k
+from retrieval.selection import top_k
 from retrieval.steps.clustering import directions
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset

@@ -1,6 +1,6 @@
 """The ways to hold out a future, and the comparison on each."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -11,9 +11,6 @@ from retrieval.errors import DataError
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query, milliseconds
 from retrieval.reading.behaviors import Impressions
-from retrieval.steps.lookup import Subject
-from retrieval.storage.arrays import Ids
-from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
 from training.data.impressions import contested, labels, with_impressions
 from training.data.loading import only_items
@@ -21,15 +18,14 @@ from training.data.source import iso_time
 from training.data.splits import Split, latest_events, split_at
 from training.evaluation import baselines
 from training.evaluation.impressions import impression_figures, served_scores
-from training.evaluation.metrics import Estimate, auc, coverage_of, hits_of, mean_of, served_lists
+from training.evaluation.metrics import Estimate, coverage_of, hits_of, mean_of, served_lists
+from training.evaluation.sequences import HALF, paper_cases, sampled_figures
 from training.settings import Protocol
 
 Train = Callable[[Dataset], Pipeline]
 Figures = dict[str, dict[str, Estimate]]
 
 _FUTURE_SHARE = 0.1
-_HALF = 50
-_CORE = 10
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
@@ -135,46 +131,8 @@ def _figures(lists: np.ndarray, split: Split, item_count: int) -> dict[str, Esti
 
 
 def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:
-    """Section 4.1: sequences of 100 events, of which the last 50 are ranked against 50 sampled items."""
-    random, count = np.random.default_rng(plan.seed), len(data.catalogue)
-    core = np.bincount(data.histories.items, minlength=count) >= _CORE
-    histories = data.histories.select(core[data.histories.items])
-    owners = histories.owners()
-    places = np.arange(len(owners)) - histories.offsets[owners]
-    sequences = np.flatnonzero(places < histories.lengths()[owners] // (2 * _HALF) * 2 * _HALF).reshape(-1, 2 * _HALF)
-    if len(sequences) < 20:
-        raise DataError(
-            f"The paper's protocol needs 20 sequences of 100 events, and this log has {len(sequences)}. "
-            "Use --protocol time or user."
-        )
-    test, taught = np.split(random.permutation(sequences), [min(len(sequences) // 10, 5000)])
-    names = Ids.of(map(str, range(len(taught))))
-    events = taught.ravel()
-    past = Histories.of(names, np.arange(len(events)) // (2 * _HALF), histories.items[events], histories.times[events])
-    pipeline = train(replace(data, histories=past))
-
-    cases = []
-    for sequence in test:
-        others = np.setdiff1d(np.flatnonzero(core), histories[owners[sequence[0]]][0])
-        if len(others):
-            subject = Subject(Query(), histories.items[sequence[:_HALF]], histories.times[sequence[:_HALF]])
-            negatives = random.choice(others, _HALF, replace=len(others) < _HALF)
-            cases.append((subject, np.append(histories.items[sequence[_HALF:]], negatives)))
-    if not cases:
-        raise DataError("Every held-out user has had every item, so there are no negatives. Use --protocol time.")
-    figures = {"model": _sampled_figures(pipeline.scores(cases))}
+    past, cases = paper_cases(data, plan.seed)
+    figures = {"model": sampled_figures(train(replace(data, histories=past)).scores(cases))}
     for name, scorer in baselines.scorers(past, data):
-        figures[name] = _sampled_figures(scorer(subject.items, items) for subject, items in cases)
-    return Evaluation(protocol="paper", users=len(cases), events=len(cases) * _HALF, figures=figures)
-
-
-def _sampled_figures(scores: Iterable[np.ndarray]) -> dict[str, Estimate]:
-    """Each array holds the positives' scores and then the negatives'. A tie goes to the negative."""
-    table = np.array(list(scores))
-    top = 2 * _HALF - 1 - np.argsort(-table[:, ::-1], kind="stable")[:, :_HALF]
-    hits = hits_of(top, [np.arange(_HALF)] * len(top))
-    return {
-        "auc": mean_of(np.array([auc(row[:_HALF], row[_HALF:]) for row in table])),
-        f"recall@{_HALF}": mean_of(hits.recall),
-        f"ndcg@{_HALF}": mean_of(hits.ndcg),
-    }
+        figures[name] = sampled_figures(scorer(subject.items, items) for subject, items in cases)
+    return Evaluation(protocol="paper", users=len(cases), events=len(cases) * HALF, figures=figures)

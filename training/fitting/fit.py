@@ -1,7 +1,7 @@
 """Training until validation stops improving, and then a last pass over every event."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,16 +14,24 @@ from training.data.dataset import Dataset
 from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
 from training.fitting.learner import Learner
+from training.fitting.neighbours import count_neighbours
 from training.fitting.progress import Check, Outcome, Progress, Watcher
 from training.fitting.sampling import Sampler
 from training.fitting.validation import Validation
-from training.models import build_model
+from training.models import Model, build_model
 from training.run import RUN, Run
-from training.settings import HieRec, PaperHieRec, Settings
+from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
+
+Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 
 
 def fit(
-    data: Dataset, settings: Settings, out: Path | None = None, device: Device = "auto", watcher: Watcher | None = None
+    data: Dataset,
+    settings: Settings,
+    out: Path | None = None,
+    device: Device = "auto",
+    watcher: Watcher | None = None,
+    build: Builder = build_model,
 ) -> Run:
     """Fit a model. With `out`, the run is saved there, and an interrupted fit resumes."""
     checkpoint = None
@@ -32,7 +40,7 @@ def fit(
         unfinished = out.resolve().with_name(f"{out.resolve().name}.unfinished")
         checkpoint = Checkpoint(unfinished, fingerprint([RUN.version, settings], *data.arrays()))
     with _reproducible(settings.seed):
-        run = _Fit(data, settings, _choose(device), checkpoint, watcher or Watcher()).run()
+        run = _Fit(data, settings, _choose(device), checkpoint, watcher or Watcher(), build).run()
     if out is not None and checkpoint is not None:
         run.save(out)
         checkpoint.remove()
@@ -41,7 +49,13 @@ def fit(
 
 class _Fit:
     def __init__(
-        self, data: Dataset, settings: Settings, device: str, checkpoint: Checkpoint | None, watcher: Watcher
+        self,
+        data: Dataset,
+        settings: Settings,
+        device: str,
+        checkpoint: Checkpoint | None,
+        watcher: Watcher,
+        build: Builder,
     ) -> None:
         self.data, self.settings, self.checkpoint, self.watcher = data, settings, checkpoint, watcher
         self.validation: Validation | ImpressionValidation
@@ -49,7 +63,7 @@ class _Fit:
             self.validation = ImpressionValidation(data, settings.model)
         else:
             self.validation = Validation(data, settings)
-        self.learner = Learner(build_model(settings.model, data, self.validation.fame()).to(device), settings.schedule)
+        self.learner = Learner(build(settings.model, data, self.validation.fame()).to(device), settings.schedule)
         self.progress = (checkpoint and checkpoint.resume(self.learner)) or Progress()
         watcher.began(device, self.validation.metric, self.progress.step)
 
@@ -64,10 +78,16 @@ class _Fit:
             self._until_no_better(sampler)
             progress.stage, progress.stage_began = progress.stage + 1, progress.step
             self.learner.go_back(min(progress.stage, stages - 1))
-        self._last_pass(self.validation.sampler(everything=True))
-        validation = self.validation
+        validation, model = self.validation, self.settings.model
+        count = model.neighbours if isinstance(model, Mip) else 0
+        if count and isinstance(validation, Validation) and progress.gains is None:
+            progress.gains, progress.best = validation.weigh_neighbours(self.learner.average, count)
+        self._last_pass(validation.sampler(everything=True))
+        neighbours = None
+        if progress.gains:
+            neighbours = count_neighbours(self.data.histories, len(self.data.catalogue), count, progress.gains)
         outcome = Outcome(validation.metric, progress.best, validation.popularity(), progress.step, progress.checks)
-        return Run(self.learner.average.eval(), self.data, self.settings, outcome)
+        return Run(self.learner.average.eval(), self.data, self.settings, outcome, neighbours)
 
     def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule

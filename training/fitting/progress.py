@@ -21,6 +21,8 @@ class Progress(Struct):
     best: float = -1.0
     best_step: int = 0
     checks: list[Check] = []
+    gains: list[float] | None = None
+    """Of the neighbours' signals, once they are learned. Empty where they bring nothing."""
 
 
 class Outcome(Struct, frozen=True):

@@ -12,10 +12,12 @@ _HIDE_TIMES = 0.1
 
 
 class Sampler:
-    def __init__(self, histories: Histories, item_count: int, window: int, targets: int) -> None:
-        self._histories, self._window, self._targets = histories, window, targets
+    def __init__(self, histories: Histories, item_count: int, window: int, targets: int, whole: float = 0) -> None:
+        """`whole` is the share of cuts that move to the edge of their basket, where it has one inside the history."""
+        self._histories, self._window, self._targets, self._whole = histories, window, targets, whole
         self._marks = np.zeros(item_count, bool)
-        self._distinct = np.bincount(histories.owners()[histories.firsts()], minlength=len(histories))
+        self._firsts = histories.select(histories.firsts())
+        self._distinct = self._firsts.lengths()
         # Between counting each user once, as recall does, and counting each event once.
         self._cumulative = np.sqrt((self._distinct - 1).clip(0)).cumsum()
 
@@ -23,6 +25,11 @@ class Sampler:
         histories = self._histories
         users = self._cumulative[:-1].searchsorted(random.random(size) * self._cumulative[-1], side="right")
         cuts = random.integers(1, self._distinct[users])
+        split = None
+        if self._whole and histories.timed:
+            split = _keep_baskets(
+                self._firsts.offsets, self._firsts.times, users, cuts, random.random(size) < self._whole
+            )
         window = np.full((size, self._window), -1)
         ages = np.full(window.shape, UNKNOWN_AGE, np.float32)
         targets = np.full((size, self._targets), -1)
@@ -39,7 +46,22 @@ class Sampler:
             if histories.timed:
                 ages[row, recent.start - end :] = (times[end - 1] - times[recent]) / DAY
         ages[random.random(size) < _HIDE_TIMES] = UNKNOWN_AGE
-        return Batch(window, ages, seen, offsets, targets)
+        return Batch(window, ages, seen, offsets, targets, split=split)
+
+
+@njit(cache=True)
+def _keep_baskets(
+    offsets: np.ndarray, times: np.ndarray, users: np.ndarray, cuts: np.ndarray, moved: np.ndarray
+) -> np.ndarray:
+    """Move some cuts to the start of their basket, or the end of a first one, and mark those that split one."""
+    split = np.zeros(len(users), np.float32)
+    for row, user in enumerate(users):
+        own = times[offsets[user] : offsets[user + 1]]
+        edge = np.searchsorted(own, own[cuts[row]]) or np.searchsorted(own, own[0], side="right")
+        if moved[row] and edge < len(own):
+            cuts[row] = edge
+        split[row] = own[cuts[row]] == own[cuts[row] - 1]
+    return split
 
 
 @njit(cache=True)

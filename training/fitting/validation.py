@@ -1,16 +1,20 @@
 """The events that a fit holds back, and the figure that decides when it stops."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from retrieval.errors import DataError
+from retrieval.neighbours import Neighbours
 from retrieval.query import Query
 from training.data.dataset import Dataset
 from training.data.splits import FEWEST_USERS, latest_events, split_at
 from training.evaluation.baselines import popular_lists
 from training.evaluation.metrics import hits_of, served_lists
+from training.fitting.neighbours import count_neighbours, learn_gains
 from training.fitting.sampling import Sampler
 from training.models.base import Model
-from training.settings import HieRec, Settings
+from training.settings import HieRec, Mip, Settings
 
 _MOST_USERS = 2000
 _MOST_EVENTS = 0.2
@@ -46,11 +50,19 @@ class Validation:
 
     def sampler(self, *, everything: bool) -> Sampler:
         histories = self._histories if everything else self.split.past
-        return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets)
+        whole = self._model.whole_baskets if isinstance(self._model, Mip) else 0
+        return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets, whole)
 
-    def measure(self, model: Model) -> float:
-        pipeline = model.pipeline(self._catalogue, self.split.past)
+    def measure(self, model: Model, neighbours: Neighbours | None = None) -> float:
+        pipeline = model.pipeline(self._catalogue, self.split.past, neighbours)
         return self._recall(served_lists(pipeline, self.split.users, Query(k=self.k)))
+
+    def weigh_neighbours(self, model: Model, count: int) -> tuple[list[float], float]:
+        """The neighbours' gains and the figure with them, or no gains where the model does as well alone."""
+        counted = count_neighbours(self.split.past, len(self._catalogue), count, [])
+        gains = learn_gains(model.pipeline(self._catalogue, self.split.past), counted, self.split)
+        alone, lifted = self.measure(model), self.measure(model, replace(counted, gains=np.array(gains, np.float32)))
+        return (gains, lifted) if lifted > alone else ([], alone)
 
     def popularity(self) -> float:
         return self._recall(popular_lists(self.split.past, len(self._catalogue), self.split.users, self.k))

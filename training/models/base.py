@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from retrieval.index import ItemIndex
+from retrieval.neighbours import Neighbours
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.pipeline import Pipeline
 from retrieval.steps.clustering import directions, membership
@@ -35,6 +36,8 @@ class Batch:
     """`[batch, targets]`: the next items that are new to the user."""
     negatives: np.ndarray | None = None
     """`[batch, negatives]`: items that were shown and passed over, where the log has such."""
+    split: np.ndarray | None = None
+    """`[batch]`: 1 where the cut falls among events that share a time, so that the targets open with their rest."""
 
     def seen_owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.window)), np.diff(self.seen_offsets))
@@ -80,17 +83,17 @@ class Model(nn.Module):
     def cluster(self, points: Tensor, valid: np.ndarray) -> tuple[Tensor, Tensor]:
         """Ward's labels `[batch, window]` and membership `[batch, interests, window]`, as in serving."""
         units = directions(points.detach().cpu().numpy(), self.spec.dim)
-        labels = ward_batch(units, valid, np.full(len(valid), self.spec.interests))
+        labels = ward_batch(units, valid, np.array([self.spec.interests_for(count) for count in valid.sum(axis=1)]))
         return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
 
     @torch.no_grad()
-    def pipeline(self, catalogue: Catalogue, histories: Histories) -> Pipeline:
+    def pipeline(self, catalogue: Catalogue, histories: Histories, neighbours: Neighbours | None = None) -> Pipeline:
         """The serving code over this model as it stands, with exact search."""
         self.eval()
         rows = self.tensor(np.arange(len(catalogue))).split(_ROWS_AT_ONCE)
         vectors = np.concatenate([self.items(some).cpu().numpy() for some in rows])
         popularity = histories.popularity(len(catalogue))
-        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors))
+        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors), neighbours=neighbours)
         return Pipeline(bundle, TorchNetworks(self))
 
 

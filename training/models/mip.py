@@ -28,6 +28,7 @@ _OUT_OF_BLOCK = 0.5
 # The mixture alone lets any interest explain any target, and a weight then says nothing of the events shown
 # with it. This share of the loss asks the interest whose events are most like the target.
 _STAY_HOME = 0.3
+_INTEREST_DROPOUT = 0.2
 
 
 class ItemTower(Tower):
@@ -40,7 +41,7 @@ class ItemTower(Tower):
             self.project = nn.Sequential(Standardiser(features), nn.Linear(features.shape[1], settings.dim + 1, False))
             self.forget = Forgetting(settings.id_dropout)
         if features is None or settings.with_ids:
-            self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=len(popularity) > settings.full_softmax)
+            self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=len(popularity) > settings.dense_items)
             with torch.no_grad():
                 self.ids.weight.normal_(std=0.02)
                 bias = torch.tensor(np.log1p(popularity))
@@ -66,24 +67,32 @@ class Encoder(nn.Module):
         self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
         self.ages = nn.Parameter(torch.zeros(_AGE_BUCKETS, dim))
         self.positions = nn.Parameter(torch.zeros(settings.window, dim))
-        self.norm_in, self.norm_mid, self.norm_out = (nn.LayerNorm(dim) for _ in range(3))
+        self.in_basket = nn.Parameter(torch.zeros(dim))
+        self.norm_in, self.norm_out = nn.LayerNorm(dim), nn.LayerNorm(dim)
         self.project = nn.Linear(dim, 3 * dim)
         self.merge = nn.Linear(dim, dim)
-        self.feed = nn.Sequential(nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
+        self.feed = None
+        if settings.feed_forward:
+            self.feed = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
         self.taste = nn.Linear(dim, dim, bias=False)
         nn.init.eye_(self.taste.weight)
         self.drop = Dropout(settings.dropout)
 
-    def forward(self, vectors: Tensor, ages: Tensor, valid: Tensor, summary: Tensor) -> Tensor:
-        """Contexts `[batch, window, dim]`."""
+    def forward(
+        self, vectors: Tensor, ages: Tensor, valid: Tensor, summary: Tensor, split: Tensor | None = None
+    ) -> Tensor:
+        """Contexts `[batch, window, dim]`. Only training gives `split`, so that serving looks to the next basket."""
         x = self.drop(vectors[..., :-1] * _INTO_BLOCK + self.positions + self.buckets(ages) @ self.ages)
+        if split is not None:
+            x = x + split * self.in_basket
         # Each is [batch, heads, window, dim / heads].
         query, key, value = (
             self.project(self.norm_in(x)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
         )
         logits = query @ key.mT / math.sqrt(key.shape[-1]) + torch.where(valid, 0.0, MASKED)[:, None, None]
         x = x + self.drop(self.merge((logits.softmax(-1) @ value).transpose(1, 2).flatten(2)))
-        x = x + self.drop(self.feed(self.norm_mid(x)))
+        if self.feed is not None:
+            x = x + self.drop(self.feed(x))
         return (self.norm_out(x) + self.taste(self.drop(summary[:, :-1]))[:, None]) * _OUT_OF_BLOCK
 
 
@@ -102,20 +111,27 @@ class Weigher(nn.Module):
         nn.init.constant_(offset.bias, -math.log(item_count))
         self.normalise = nn.Sequential(nn.Linear(dim, 128), nn.ReLU(), offset)
         self.register_buffer("places", torch.arange(settings.window, 0, -1.0), persistent=False)
-        self.newest = nn.Parameter(torch.zeros(1))
+        self.newest, self.newest_in_basket = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(1))
+        self.weigh_in_basket = nn.Linear(dim + _AGE_BUCKETS + 2, 1)
 
-    def forward(self, contexts: Tensor, membership: Tensor, ages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, contexts: Tensor, membership: Tensor, ages: Tensor, split: Tensor | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """Interests `[batch, interests, dim + 1]`, and their weights and offsets `[batch, interests]`.
 
         An offset estimates minus the log of the softmax's normaliser, so that scores can be compared.
         """
         pool = (self.attend(contexts).mT + (1 - membership) * MASKED).softmax(-1)
-        interests = (pool @ contexts) * (2 - self.newest) + contexts[:, -1:] * self.newest
+        newest = self.newest if split is None else self.newest + 5 * split * self.newest_in_basket
+        interests = (pool @ contexts) * (2 - newest) + contexts[:, -1:] * newest
         sizes = membership.sum(-1, keepdim=True)
         log_sizes = sizes.clamp(min=1).log()
         recency = (membership / self.places).amax(-1, keepdim=True).sqrt()
         histogram = (membership @ self.buckets(ages)).add(1).log()
-        logits = self.weigh(torch.cat([interests, histogram, log_sizes, recency], -1)) + log_sizes
+        features = torch.cat([interests, histogram, log_sizes, recency], -1)
+        logits = self.weigh(features) + log_sizes
+        if split is not None:
+            logits = logits + split * self.weigh_in_basket(features)
         weights = torch.where(sizes > 0, logits, MASKED).squeeze(-1).softmax(-1)
         offsets = self.normalise(interests.detach()).squeeze(-1)
         return functional.pad(interests, (0, 1), value=1.0), weights, offsets
@@ -139,18 +155,24 @@ class MipModel(Model):
         self.items = ItemTower(settings, popularity, features)
         self.encoder = Encoder(settings)
         self.weigher = Weigher(settings, len(popularity))
-        sampled = len(popularity) > settings.full_softmax
-        self._candidates = Candidates(popularity, settings.negatives if sampled else None)
+        self.drop = Dropout(_INTEREST_DROPOUT)
+        self._candidates = Candidates(popularity, settings.negatives if len(popularity) > settings.negatives else None)
+        self._kept = 1 - settings.event_dropout
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         candidates, log_chances = self._candidates.draw(random)
         table, (window, seen, targets, columns) = self.gather(batch.window, batch.seen, batch.targets, candidates)
-        valid, ages, offsets = batch.window >= 0, self.tensor(batch.ages), self.tensor(batch.seen_offsets)
+        valid = (batch.window >= 0) & (random.random(batch.window.shape) < self._kept)
+        valid[:, -1] = True
+        ages, offsets = self.tensor(batch.ages), self.tensor(batch.seen_offsets)
+        split = None if batch.split is None else self.tensor(batch.split)[:, None, None]
         vectors = functional.embedding(window, table)
-        summary = functional.embedding_bag(seen, table, offsets[:-1], mode="sum") / offsets.diff().sqrt()[:, None]
-        contexts = self.encoder(vectors, ages, self.tensor(valid), summary)
+        shares = self.tensor((random.random(len(seen)) < self._kept) / np.float32(self._kept))
+        summary = functional.embedding_bag(seen, table, offsets[:-1], mode="sum", per_sample_weights=shares)
+        contexts = self.encoder(vectors, ages, self.tensor(valid), summary / offsets.diff().sqrt()[:, None], split)
         _, membership = self.cluster(vectors, valid)
-        interests, weights, estimates = self.weigher(contexts, membership, ages)
+        interests, weights, estimates = self.weigher(contexts, membership, ages, split)
+        interests = torch.cat([self.drop(interests[..., :-1]), interests[..., -1:]], -1)
 
         # A history's own targets enter its softmax exactly, whether or not they were sampled.
         wanted = self.tensor(batch.targets >= 0)

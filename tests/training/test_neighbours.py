@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+
+from retrieval import Recommender
+from retrieval.storage.arrays import Ids
+from retrieval.storage.histories import NO_TIME, Histories
+from tests import planted
+from tests.commands import run
+from training.fitting.neighbours import count_neighbours
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_strengths_agree_with_a_dense_count(timed):
+    random = np.random.default_rng(0)
+    owners, items = np.sort(random.integers(6, size=400)), random.integers(70, size=400)
+    times = np.arange(400) // 3 if timed else np.full(400, NO_TIME)
+    pairs = np.zeros((72, 72))
+    for user in range(6):
+        first = {}
+        for event in np.flatnonzero(owners == user):
+            first.setdefault(items[event], times[event] if timed else event)
+        for a, (item, time) in enumerate(first.items()):
+            for b, (other, other_time) in enumerate(first.items()):
+                if 0 < abs(a - b) <= 30:
+                    pairs[item, other] += (0.4 if other_time < time else 1) / abs(a - b) ** 0.5
+    given, taken = (np.sqrt(sums + np.median(sums)) for sums in (pairs.sum(axis=1), pairs.sum(axis=0)))
+    cosines = pairs / given[:, None] / taken
+
+    found = count_neighbours(Histories.of(Ids.of("abcdef"), owners, items, times), 72, 5, [])
+    np.testing.assert_allclose(found.strengths, -np.sort(-cosines)[:, :5], rtol=1e-5)
+    np.testing.assert_allclose(np.take_along_axis(cosines, found.rows, 1), found.strengths, rtol=1e-5)
+    assert (found.rows[70:] == -1).all()
+
+
+def test_a_fit_keeps_neighbours_that_find_what_the_network_misses(tmp_path):
+    # Everyone reads a stretch of one series. A network that does not learn has only popularity to go by.
+    starts = np.random.default_rng(0).integers(40, size=300)
+    rows = [(user, f"part{(start + n) % 40}", n + 1) for user, start in enumerate(starts) for n in range(5)]
+    log = planted.write_log(tmp_path / "log.csv", rows)
+    run("retrieval-train", "fit", log, "--set=steps=1", "--set=learning_rate=0", "--out", tmp_path / "run")
+    run("retrieval-export", "--run", tmp_path / "run", "--out", tmp_path / "bundle")
+    recommender = Recommender.load(tmp_path / "bundle")
+    found = [
+        recommender.recommend(history=[f"part{n}" for n in range(start, start + 4)], k=3).items for start in range(30)
+    ]
+    assert np.mean([f"part{start + 4}" in [i.item for i in own] for start, own in enumerate(found)]) > 0.5  # Of 0.08.

@@ -1,0 +1,97 @@
+"""Counting which items follow which, and learning how much that should add to the network's scores."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numba import njit
+from scipy import optimize, special
+
+from retrieval.neighbours import SIGNALS, Neighbours
+from retrieval.pipeline import Pipeline
+from retrieval.query import Query
+from retrieval.selection import top_k
+from retrieval.steps.lookup import Subject
+from retrieval.storage.arrays import read_only
+from retrieval.storage.histories import Histories
+from training.data.splits import Split
+from training.evaluation.metrics import served_lists
+
+# Two events further apart than this in a history are no pair, so counting grows with the log and no faster.
+_REACH = 30
+# What a pair says of the earlier item, as a share of what it says of the later one.
+_BACKWARDS = 0.4
+_CANDIDATES = 150
+# Towards the network alone, which matters where few users are held out.
+_SHRINKAGE = 0.1
+
+
+def count_neighbours(histories: Histories, item_count: int, count: int, gains: Sequence[float]) -> Neighbours:
+    firsts = histories.select(histories.firsts())
+    by_item = np.argsort(firsts.items, kind="stable")
+    starts = np.append(0, np.bincount(firsts.items, minlength=item_count).cumsum())
+    times = firsts.times if firsts.timed else np.arange(len(firsts.items))
+    rows, strengths = _strongest(firsts.owners(), firsts.items, times, by_item, starts, count)
+    return Neighbours(read_only(rows), read_only(strengths), np.array(gains, np.float32))
+
+
+def learn_gains(pipeline: Pipeline, neighbours: Neighbours, split: Split) -> list[float]:
+    """The gains under which held-out items are likeliest among the best candidates of a pipeline that has none."""
+    count = min(_CANDIDATES, len(pipeline.bundle.catalogue) // 2)
+    lists = served_lists(pipeline, split.users, Query(k=count, order="score"))
+    cases = [(Subject(Query(), *split.past[user]), own[own >= 0]) for user, own in zip(split.users, lists, strict=True)]
+    features, found = np.zeros((*lists.shape, 1 + SIGNALS)), np.zeros(lists.shape)
+    for row, ((subject, items), scores) in enumerate(zip(cases, pipeline.scores(cases), strict=True)):
+        signals = neighbours.signals(subject.items, subject.times, items)
+        features[row, : len(items)] = np.column_stack([scores, signals])
+        found[row, : len(items)] = np.isin(items, split.wanted[row]) / len(split.wanted[row])
+    alone = np.eye(1 + SIGNALS)[0]
+
+    def surprise(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = special.log_softmax(np.where(lists >= 0, features @ weights, -1e4), axis=1)
+        errors = np.exp(logs) * found.sum(axis=1, keepdims=True) - found
+        pull = _SHRINKAGE * (weights - alone)
+        return pull @ (weights - alone) / 2 - (logs * found).sum(), pull + np.einsum("uc,ucf->f", errors, features)
+
+    bounds = [(0.2, None), *[(None, None)] * SIGNALS]
+    weights = optimize.minimize(surprise, alone, jac=True, bounds=bounds).x
+    return (weights[1:] / weights[0]).tolist()
+
+
+@njit(cache=True)
+def _strongest(
+    owners: np.ndarray, items: np.ndarray, times: np.ndarray, by_item: np.ndarray, starts: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Item i has the events `by_item[starts[i]:starts[i + 1]]`. A strength is a cosine, shrunk for rare items."""
+    item_count = len(starts) - 1
+    given, taken = np.zeros(item_count), np.zeros(item_count)
+    for event in range(len(items)):
+        for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(items))):
+            weight = _pair(owners, times, event, other)
+            given[items[event]] += weight
+            taken[items[other]] += weight
+    given[:], taken[:] = np.sqrt(given + np.median(given)), np.sqrt(taken + np.median(taken))
+
+    rows, strengths = np.full((item_count, count), -1, np.int32), np.zeros((item_count, count), np.float32)
+    totals, touched = np.zeros(item_count, np.float32), np.empty(item_count, np.int64)
+    for item in range(item_count):
+        size = 0
+        for event in by_item[starts[item] : starts[item + 1]]:
+            for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(items))):
+                weight = _pair(owners, times, event, other)
+                if weight > 0:
+                    touched[size] = items[other]
+                    size += totals[items[other]] == 0
+                    totals[items[other]] += weight
+        followers, kept = touched[:size], min(size, count)
+        cosines = (totals[followers] / taken[followers] / given[item]).astype(np.float32)
+        best, values = top_k(cosines.reshape(1, size), np.ones(size, np.bool_), kept)
+        rows[item, :kept], strengths[item, :kept] = followers[best[0]], values[0]
+        totals[followers] = 0
+    return rows, strengths
+
+
+@njit(cache=True)
+def _pair(owners: np.ndarray, times: np.ndarray, event: int, other: int) -> float:
+    if other == event or owners[other] != owners[event]:
+        return 0.0
+    return (_BACKWARDS if times[other] < times[event] else 1.0) / np.sqrt(abs(other - event))
