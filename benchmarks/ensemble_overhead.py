@@ -6,11 +6,10 @@ One server holds the real ensemble and one of five Python models that only pass 
 import sys
 import tempfile
 from pathlib import Path
-from time import perf_counter
 
-import numpy as np
 from msgspec import structs
 
+from benchmarks.timing import in_turns
 from client.commands.bench import sample_queries
 from client.connection import Endpoint
 from client.paths import Ensemble, Steps, pack
@@ -22,7 +21,6 @@ from triton_repo.configs import ensemble_config, ports, step_config, write_model
 from triton_repo.repository import link_repository
 
 TARGET = 1.5
-ROUNDS, PER_ROUND = 20, 100
 PASS_ON = """
 import triton_python_backend_utils as triton
 
@@ -60,14 +58,10 @@ def main(bundle: Path) -> None:
                 "in process, k = 1,000": lambda query: local.answer(structs.replace(query, k=1000)),
                 "ensemble, k = 1,000": lambda query: server.answer(structs.replace(query, k=1000)),
             }
-            seconds: dict[str, list[float]] = {name: [] for name in works}
-            for turn in range(ROUNDS + 1):
-                for name, work in works.items():
-                    for number in range(turn * PER_ROUND, (turn + 1) * PER_ROUND):
-                        start = perf_counter()
-                        work(queries[number % len(queries)])
-                        seconds[name].append(perf_counter() - start)
-    p50 = {name: 1000 * np.median(own[PER_ROUND:]) for name, own in seconds.items()}  # The first round warms up.
+            timed = in_turns(
+                {name: lambda n, work=work: work(queries[n % len(queries)]) for name, work in works.items()}
+            )
+    p50 = {name: own.p50 for name, own in timed.items()}
     for name, figure in p50.items():
         print(f"{name:<24}{figure:.3f} ms")
     ratio = p50["ensemble"] / (p50["in process"] + p50["idle ensemble"])

@@ -105,7 +105,7 @@ def show(results: Results, logs: list[Log], limit: int) -> None:
 app = make_app(__doc__)
 Logs = Annotated[list[Path], Argument(help="Logs, or folders that hold train.csv and test.csv.")]
 Limit = Annotated[int, Option(metavar="SECONDS", help="For each neural peer's training.")]
-LIMIT = 480
+LIMIT = 300
 
 
 @app.command()

@@ -14,6 +14,7 @@ import numpy as np
 from benchmarks.peers.task import Fitted, Task
 
 _AT_ONCE = 1024
+_PATIENCE = 3
 
 
 def fit(maker: str, settings: dict[str, Any], seconds: float, events: str, model: str | None) -> dict[str, Any]:
@@ -31,13 +32,15 @@ def fit(maker: str, settings: dict[str, Any], seconds: float, events: str, model
 
 
 def answer(model: str, users: list[int]) -> dict[str, Any]:
-    """The seconds that each user takes alone."""
+    """The seconds that each user takes alone. A slow peer is not asked about them all."""
     fitted: Fitted = pickle.loads(Path(model).read_bytes())
     seconds = []
     for user in np.array(users)[:, None]:
         start = time.perf_counter()
         fitted.recommend(user)
         seconds.append(time.perf_counter() - start)
+        if sum(seconds) > _PATIENCE and len(seconds) >= 5:
+            break
     return {"seconds": seconds}
 
 

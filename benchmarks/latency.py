@@ -1,0 +1,112 @@
+"""One user's answer, from Polyrec and from its peers: python -m benchmarks.latency LOG [LOG ...]
+
+It times the models that `benchmarks.recall` has fitted, on one thread. Run it on a quiet machine.
+"""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import numpy as np
+from sklearn.cluster import AgglomerativeClustering
+from threadpoolctl import threadpool_limits
+from typer import Option
+
+from benchmarks.logs import Log
+from benchmarks.peers.environment import in_peers
+from benchmarks.peers.roster import PEERS
+from benchmarks.plot import plot_recall_and_latency
+from benchmarks.recall import LIMIT, POLYREC, Limit, Logs, finished
+from benchmarks.results import Kept, Results
+from benchmarks.tables import print_markdown
+from benchmarks.timing import Work, in_turns
+from retrieval import Recommender
+from retrieval.console import grouped, make_app, run_app
+from retrieval.query import Query
+from retrieval.recommender import open_pipeline
+from retrieval.steps.clustering import directions
+from retrieval.steps.lookup import Subject
+from retrieval.steps.ward import ward_batch
+
+KERNELS = ("encoder.onnx", "weights.onnx", "compiled Ward", "one search")
+SCIKIT_WARD = "scikit-learn's Ward, 50 × 32"
+_USERS = 500
+
+
+def own_works(bundle: Path, users: np.ndarray) -> dict[str, Work]:
+    """The whole query, and each kernel alone on the inputs that those queries give it."""
+    pipeline, recommender = open_pipeline(bundle, "cpu"), Recommender.load(bundle, device="cpu")
+    spec, index, histories = pipeline.bundle.spec, pipeline.bundle.index, pipeline.bundle.histories
+    ids, given = histories.users.take(users), [pipeline.interests([Subject(Query(), *histories[u])]) for u in users]
+    units = [(directions(t["vectors"], spec.dim), t["valid"], t["membership"].any(axis=2).sum(axis=1)) for t in given]
+    interests = [t["interests"][t["membership"].any(axis=2)] for t in given]
+    points, count = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32), len(users)
+    kernels: list[Work] = [
+        lambda n: pipeline.networks.run("encoder", given[n % count]),
+        lambda n: pipeline.networks.run("weights", given[n % count]),
+        lambda n: ward_batch(*units[n % count]),
+        lambda n: index.graph.knn_query(interests[n % count], index.ef, num_threads=1),
+    ]
+    return {
+        POLYREC: lambda n: recommender.recommend(ids[n % count]),
+        **dict(zip(KERNELS, kernels, strict=True)),
+        SCIKIT_WARD: lambda n: AgglomerativeClustering(n_clusters=5).fit(points),
+    }
+
+
+def milliseconds(log: Log) -> dict[str, float]:
+    """The median of everything that has been fitted."""
+    users, bundle = np.random.default_rng(0).permutation(log.split.users), log.folder(f"{POLYREC}, seed 0") / "bundle"
+    if not bundle.exists():
+        sys.exit(f"There is no bundle of {log.name}. Run benchmarks.recall with --only {POLYREC} --seed 0 --again.")
+    with threadpool_limits(1):
+        found = {name: timed.p50 for name, timed in in_turns(own_works(bundle, users[:_USERS])).items()}
+    for name in PEERS:
+        if (model := log.folder(name) / "model.pickle").exists():
+            seconds = in_peers("answer", model=model, users=users[:_USERS].tolist())["seconds"]
+            found[name] = 1000 * float(np.median(seconds[len(seconds) // 5 :]))
+    return {name: round(value, 3) for name, value in found.items()}
+
+
+def show(found: dict[str, dict[str, float]]) -> None:
+    def line(label: str, values: list[float | None], form: str) -> list[str]:
+        return [label, *("" if value is None else format(value, form) for value in values)]
+
+    times = list(found.values())
+    names = [POLYREC, *PEERS, *KERNELS, SCIKIT_WARD]
+    print_markdown(["p50, ms", *found], (line(name, [own.get(name) for own in times], ".2f") for name in names))
+    ratios = {
+        "SASRec / Polyrec (at least 10)": [own["SASRec"] / own[POLYREC] if "SASRec" in own else None for own in times],
+        "Polyrec / its four kernels (at most 1.5)": [own[POLYREC] / sum(map(own.get, KERNELS)) for own in times],
+        "Polyrec / scikit-learn's Ward (at most 2)": [own[POLYREC] / own[SCIKIT_WARD] for own in times],
+    }
+    print_markdown(["Ratio", *found], (line(label, values, ".2f") for label, values in ratios.items()))
+
+
+def points(recalls: Results, log: Log, times: dict[str, float], limit: int) -> dict[str, tuple[float, float]]:
+    rows = {name: finished(recalls, log, name, limit) for name in (POLYREC, *PEERS) if name in times}
+    return {name: (times[name], float(np.mean([row["recall"] for row in own]))) for name, own in rows.items() if own}
+
+
+app = make_app(__doc__)
+
+
+@app.command()
+@grouped
+def main(
+    logs: Logs,
+    kept: Kept,
+    plot: Annotated[Path | None, Option(metavar="FILE", help="Draw recall against latency.")] = None,
+    limit: Limit = LIMIT,
+) -> None:
+    found, drawn = {}, {}
+    for log in map(Log.open, logs):
+        (row,) = kept.results("latency").once(log.key, lambda log=log: [{"p50": milliseconds(log)}])
+        found[log.name], drawn[log.name] = row["p50"], points(kept.results("recall"), log, row["p50"], limit)
+    show(found)
+    if plot is not None:
+        plot_recall_and_latency(drawn, POLYREC, plot)
+
+
+if __name__ == "__main__":
+    run_app(app)

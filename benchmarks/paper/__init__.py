@@ -1,0 +1,1 @@
+"""The claims of the MIP paper, tested."""
