@@ -25,7 +25,7 @@ from retrieval.console import grouped, make_app, run_app
 from retrieval.query import Query
 from retrieval.recommender import open_pipeline
 from retrieval.steps.clustering import directions
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from retrieval.steps.ward import ward_batch
 
 KERNELS = ("encoder.onnx", "weights.onnx", "compiled Ward", "one search")

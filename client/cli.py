@@ -23,7 +23,7 @@ def query(
     *,
     user: Annotated[str | None, Option(metavar="ID", help="A user from the log.")] = None,
     history: Annotated[
-        list[str] | None, Option(metavar="ID[@TIME],…", help="Items, oldest first. They follow the user's own.")
+        list[str] | None, Option(metavar="ID[@TIME[/TYPE]],…", help="Items, oldest first, after the user's own.")
     ] = None,
     wishes: Wishes,
     place: Place,

@@ -8,7 +8,7 @@ from retrieval.errors import ArtifactError
 from retrieval.networks import OUTPUTS, Networks
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from retrieval.storage.histories import NO_TIME
 from retrieval.wire import batched
 

@@ -15,9 +15,10 @@ from retrieval.index import ItemIndex
 from retrieval.intake import item_vectors
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
-from retrieval.steps.lookup import Subject
 from retrieval.steps.retrieve import retrieve, score_candidates
+from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import ITEM_GRAPH, Intake
+from training.data.splits import usual_k
 from training.models.towers import Tower
 from training.run import Run
 
@@ -55,8 +56,8 @@ def _lift(pipeline: Pipeline, subjects: Sequence[Subject], rows: np.ndarray, as_
 
     A learned id lets a popular item stand far out, so without it no new item would ever be retrieved.
     """
-    bundle = pipeline.bundle
-    k = int(np.clip(len(bundle.catalogue) // 10, 1, 50))
+    bundle = replace(pipeline.bundle, blend=None)
+    k = usual_k(len(bundle.catalogue))
     asked = [replace(subject, query=Query(k=k, order="score")) for subject in subjects]
     vectors = bundle.index.vectors.copy()
     vectors[rows] = as_new

@@ -21,8 +21,8 @@ class Interest(Struct, frozen=True):
     """One source of items: its share of the user's attention, and how many items it supplied.
 
     `history` holds the items behind it, newest first, and `history_titles` their titles.
-    `kind` is `interest` for MIP and `popular` for the fallback. For HieRec it is `subtopic`, `topic` or `user`,
-    and `topic` and `subtopic` give its place in the tree.
+    `kind` is `interest` for MIP. For HieRec it is `subtopic`, `topic` or `user`, and `topic` and `subtopic` give its
+    place in the tree. The groups `repeat`, `trending` and `popular` have no history.
     """
 
     kind: str
@@ -37,7 +37,7 @@ class Interest(Struct, frozen=True):
 class Answer(Struct, frozen=True):
     """The items for one query, and the interests that they came from, heaviest first.
 
-    `fallback` is true when nothing was known of the user, so that the items are the popular ones.
+    `fallback` is true when nothing was known of the user, so that the items are the popular or trending ones.
     `notes` says so in words, and names anything else in the query that was passed over.
     """
 

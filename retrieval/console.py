@@ -1,5 +1,6 @@
 """What the commands share: how they print, and how they fail."""
 
+import csv
 import inspect
 import json
 import os
@@ -14,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from retrieval.errors import PolyrecError
+from retrieval.errors import DataError, PolyrecError
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -67,6 +68,15 @@ def run_app(app: typer.Typer) -> None:
         if error.name not in ("torch", "onnx", "onnxscript", "safetensors"):
             raise
         sys.exit(f"Error: This needs {error.name}. Install Polyrec with its `train` extra: pip install '.[train]'")
+
+
+def split_list(texts: list[str] | None) -> list[str]:
+    """Values between commas, as in a CSV file, so that quotes protect an id with a comma in it."""
+    lines = [line for text in texts or [] for line in text.splitlines()]
+    try:
+        return [cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()]
+    except csv.Error as error:
+        raise DataError(f"A list cannot be read: {error}.") from None
 
 
 def printable(text: str) -> str:

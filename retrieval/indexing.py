@@ -13,8 +13,8 @@ from retrieval.errors import ArtifactError
 from retrieval.index import GRAPH_FILE, ItemIndex
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
-from retrieval.steps.lookup import Subject
 from retrieval.steps.retrieve import retrieve
+from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 from retrieval.storage.histories import Histories
 
@@ -29,8 +29,8 @@ _HISTORIES = 256
 
 
 def real_subjects(histories: Histories) -> list[Subject]:
-    users = np.random.default_rng(0).permutation(np.flatnonzero(histories.lengths()))[:_HISTORIES]
-    return [Subject(Query(), *histories[user]) for user in users]
+    users = np.random.default_rng(0).permutation(np.flatnonzero(histories.accepted().lengths()))[:_HISTORIES]
+    return [Subject.stored(Query(), histories, user) for user in users]
 
 
 def indexed(exact: Pipeline, advance: Advance, earlier: Path | None = None) -> tuple[Bundle, float]:
@@ -52,7 +52,9 @@ def indexed(exact: Pipeline, advance: Advance, earlier: Path | None = None) -> t
     with tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:  # hnswlib takes another metric only on loading.
         ItemIndex(vectors, graph).save(Path(scratch))
         graph = ItemIndex.load(Path(scratch), vectors, _WIDTHS[0]).graph
-    index, share = _calibrate(exact, graph, real_subjects(exact.bundle.histories))
+    # Repeats and trends do not come from the index, and would hide its misses.
+    alone = replace(exact, bundle=replace(exact.bundle, blend=None))
+    index, share = _calibrate(alone, graph, real_subjects(exact.bundle.histories))
     return replace(exact.bundle, index=index), share
 
 

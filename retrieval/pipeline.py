@@ -10,8 +10,9 @@ from retrieval.networks import Networks, Tensors
 from retrieval.query import Query
 from retrieval.steps.clustering import cluster
 from retrieval.steps.describe import describe
-from retrieval.steps.lookup import Subject, lookup, resolve
+from retrieval.steps.lookup import lookup
 from retrieval.steps.retrieve import Slate, retrieve, score_candidates
+from retrieval.steps.subject import Subject, resolve
 from retrieval.storage.bundle import Bundle
 from retrieval.wire import batched
 

@@ -1,9 +1,10 @@
 """A query and its limits. Every path validates with this one definition."""
 
+import math
 import operator
 import re
-from collections.abc import Iterable
-from datetime import UTC, datetime
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 
 import msgspec
@@ -15,6 +16,7 @@ MAX_K = 10_000
 MAX_HISTORY = 10_000
 MAX_INTERESTS = 50
 MAX_FILTER = 1_000_000
+MAX_VALUES = 10_000
 
 Clustering = Literal["ward", "kmeans", "spectral", "birch", "dbscan"]
 Weighting = Literal["learned", "equal", "decay"]
@@ -22,12 +24,17 @@ Order = Literal["budget", "score"]
 Device = Literal["auto", "cpu", "cuda"]
 
 Time: TypeAlias = datetime | str | float | None
-History: TypeAlias = Iterable[str | int | tuple[str | int, Time]]
-_Filter = Annotated[list[str], Meta(max_length=MAX_FILTER)]
+History: TypeAlias = Iterable[str | int | tuple[str | int, Time] | tuple[str | int, Time, str]]
+Value: TypeAlias = str | bool | int | float
+_Values: TypeAlias = Value | Annotated[list[Value], Meta(max_length=MAX_VALUES)]
+Condition: TypeAlias = _Values | dict[Literal["=", "!=", "<", "<=", ">", ">="], _Values]
+_Ids = Annotated[list[str], Meta(max_length=MAX_FILTER)]
 
 # Epoch numbers from here up are milliseconds: as seconds they would lie past the year 5000.
 FIRST_MILLISECOND = 1e11
 _LAST_MILLISECOND = 1e14
+_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(s|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)")
 
 
 class Options(TypedDict, total=False):
@@ -39,26 +46,44 @@ class Options(TypedDict, total=False):
     order: Order | None
     exclude: Iterable[str | int]
     allow: Iterable[str | int] | None
-    include_seen: bool
+    include_seen: bool | None
+    filter: Mapping[str, Any]
+    max_age: str | timedelta | None
+    now: Time
+
+
+class Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    item: str
+    time: float | str | None
+    type: str | None = None
 
 
 class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """One request. `interests` and `order` default to the bundle's own."""
+    """One request. `interests`, `order` and `include_seen` default to the bundle's own."""
 
     user: str | None = None
-    history: Annotated[list[str | tuple[str, float | str | None]], Meta(max_length=MAX_HISTORY)] = []
+    history: Annotated[list[str | Event], Meta(max_length=MAX_HISTORY)] = []
     k: Annotated[int, Meta(ge=1, le=MAX_K)] = 50
     interests: Annotated[int, Meta(ge=1, le=MAX_INTERESTS)] | None = None
     clustering: Clustering = "ward"
     weights: Weighting = "learned"
     order: Order | None = None
-    exclude: _Filter = []
-    allow: _Filter | None = None
-    include_seen: bool = False
+    exclude: _Ids = []
+    allow: _Ids | None = None
+    include_seen: bool | None = None
+    filter: Annotated[dict[str, Condition], Meta(max_length=100)] = {}
+    max_age: str | None = None
+    now: float | str | None = None
 
-    def events(self) -> list[tuple[str, int | None]]:
-        """The history as (item, epoch milliseconds)."""
-        return [(e, None) if isinstance(e, str) else (e[0], _event_time(e[1])) for e in self.history]
+    def events(self) -> list[tuple[str, int | None, str | None]]:
+        """The history as (item, epoch milliseconds, type)."""
+        return [
+            (e, None, None) if isinstance(e, str) else (e.item, _time("history", e.time), e.type) for e in self.history
+        ]
+
+    def moment(self) -> int | None:
+        """`now`, in epoch milliseconds."""
+        return _time("now", self.now)
 
 
 def make_query(user: str | int | None = None, history: History = (), **options: Any) -> Query:
@@ -71,6 +96,12 @@ def make_query(user: str | int | None = None, history: History = (), **options: 
     for name in ("exclude", "allow"):
         if options.get(name) is not None:
             fields[name] = [_id(item) for item in _listed(name, options[name])]
+    if "now" in options:
+        fields["now"] = _plain_time(options["now"])
+    if isinstance(age := options.get("max_age"), timedelta):
+        fields["max_age"] = f"{age.total_seconds():f}s"
+    if "filter" in options:
+        fields["filter"] = {} if options["filter"] is None else _plain_values(options["filter"])
     try:
         return _checked(msgspec.convert(fields, Query))
     except msgspec.ValidationError as error:
@@ -93,12 +124,26 @@ def parse_query(text: bytes) -> Query:
         raise _refusal(error) from None
 
 
+def comparisons(condition: Condition) -> list[tuple[str, list[Value]]]:
+    """A condition as signs, each with its values."""
+    signed = condition.items() if isinstance(condition, dict) else [("=", condition)]
+    return [(sign, values if isinstance(values, list) else [values]) for sign, values in signed]
+
+
 def _checked(query: Query) -> Query:
-    events = query.events()
     try:
-        "".join([query.user or "", *(item for item, _ in events), *query.exclude, *(query.allow or ())]).encode()
+        msgspec.json.encode(query)
     except UnicodeError:
-        raise QueryError("Bad query: an id is not valid Unicode text.") from None
+        raise QueryError("Bad query: an id or a value is not valid Unicode text.") from None
+    query.events(), query.moment()
+    if query.max_age is not None and duration(query.max_age) is None:
+        raise QueryError(f"Bad query: field `max_age`: {query.max_age!r:.40} is not a duration such as 90m, 6h or 7d.")
+    for name, condition in query.filter.items():
+        for sign, values in comparisons(condition):
+            if len(values) != 1 and sign not in ("=", "!="):
+                raise QueryError(f"Bad query: field `filter`: {name:.40} {sign} takes one value.")
+            if any(isinstance(value, float) and not math.isfinite(value) for value in values):
+                raise QueryError(f"Bad query: field `filter`: {name:.40} has a number that is not finite.")
     return query
 
 
@@ -125,21 +170,37 @@ def _id(value: Any) -> Any:
     return str(operator.index(value)) if type(value) is int else value
 
 
+def _plain_time(time: Any) -> Any:
+    return str(time) if hasattr(time, "isoformat") or type(time).__name__ == "datetime64" else _plain(time)
+
+
+def _plain_values(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _plain_values(own) for name, own in value.items()}
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "shape", 1)
+    return [_plain_time(own) for own in value] if is_list else _plain_time(value)
+
+
 def _event(event: Any) -> Any:
-    if not isinstance(event, tuple | list) or len(event) != 2:
+    if not isinstance(event, tuple | list) or len(event) not in (2, 3):
         return _id(event)
-    item, time = event
-    as_text = hasattr(time, "isoformat") or type(time).__name__ == "datetime64"
-    return _id(item), str(time) if as_text else _plain(time)
+    return _id(event[0]), _plain_time(event[1]), *map(_id, event[2:])
 
 
-def _event_time(time: float | str | None) -> int | None:
-    if time is not None and milliseconds(time) is None:
+def _time(field: str, time: float | str | None) -> int | None:
+    moment = None if time is None else milliseconds(time)
+    if time is not None and moment is None:
         raise QueryError(
-            f"Bad query: field `history`: {time!r:.40} is not a time. "
+            f"Bad query: field `{field}`: {time!r:.40} is not a time. "
             "Use an ISO date such as 2024-03-01T10:00, or epoch seconds or milliseconds."
         )
-    return None if time is None else milliseconds(time)
+    return moment
+
+
+def duration(text: str) -> int | None:
+    """Milliseconds, from a number and its unit. None if it is not that."""
+    match = _DURATION.fullmatch(text.strip())
+    return round(min(float(match[1]) * _SECONDS[match[2][0]] * 1000, _LAST_MILLISECOND)) if match else None
 
 
 def milliseconds(time: float | str) -> int | None:

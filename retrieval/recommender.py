@@ -15,7 +15,7 @@ from retrieval.query import Device, History, Options, id_list, make_query
 from retrieval.selection import top_k
 from retrieval.steps.clustering import directions
 from retrieval.steps.describe import recommendations
-from retrieval.steps.lookup import resolve
+from retrieval.steps.subject import resolve
 from retrieval.storage.bundle import Bundle
 
 

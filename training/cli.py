@@ -57,7 +57,7 @@ def evaluate(
     k: Annotated[int, Option("-k", min=1, max=MAX_K, help="The length of each list.")] = 50,
     as_json: Json = False,
 ) -> None:
-    """Fit on the past and score the future, beside popularity and item-kNN."""
+    """Fit on the past and score the future, beside simple rules and item-kNN."""
     from training.data.impressions import with_test_set
     from training.evaluation import protocols
 
@@ -68,7 +68,7 @@ def evaluate(
         held = labelled.impressions
         reading.notes += [f"In {test}: {note}" for note in labelled.notes]
     show_reading(reading, stderr=True)
-    plan = protocols.Plan(protocol, cut, k, recipe.seed, held)
+    plan = protocols.Plan(protocol, cut, k, recipe.seed, held, recipe.aims)
     result = protocols.evaluate(recipe.with_features(data, source), plan, lambda past: recipe.fit(past).pipeline())
     print_json(result) if as_json else show_evaluation(result)
 

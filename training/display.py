@@ -5,12 +5,14 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from retrieval.console import print_table, progress_bar, say
-from training.data.source import Reading
+from retrieval.storage.blend import Blend
+from training.data.source import Reading, in_words
 from training.fitting.progress import Outcome, Progress, Watcher
 
 if TYPE_CHECKING:
     import rich.progress
 
+    from training.evaluation.metrics import Estimate
     from training.evaluation.protocols import Evaluation
 
 
@@ -24,8 +26,11 @@ def show_reading(reading: Reading, *, stderr: bool = False) -> None:
         "Columns": columns,
         "Left out": ", ".join(f"{count:,} ({why})" for why, count in reading.left_out.items()),
         "Events": f"{reading.events:,}, by {reading.users:,} users, on {reading.items:,} items",
+        "Types": ", ".join(f"{name} ({count:,})" for name, count in reading.event_types.items()),
         "History": f"{reading.median_history:g} different items for the median user",
         "Times": times if reading.first_time else "none, so events are in the order of the rows",
+        "Repeats": "" if reading.repeat_rate is None else f"{reading.repeat_rate:.0%} of the latest items chosen",
+        "Turnover": "" if reading.repeat_rate is None else _turnover(reading.half_life_seconds),
         "Titles": f"for {reading.titles:,} items" if reading.titles else "",
         "Topics": f"{reading.topics:,}, with {reading.subtopics or 'no'} subtopics" if reading.topics else "",
         "Attributes": ", ".join(reading.attributes),
@@ -34,9 +39,18 @@ def show_reading(reading: Reading, *, stderr: bool = False) -> None:
     for label, text in [*lines.items(), *(("Note", note) for note in reading.notes)]:
         if text:
             say(f"{label:<11}{text}", stderr=stderr)
+    for label, advice in [*(("Warning", a) for a in reading.warnings), *(("Try", a) for a in reading.suggestions)]:
+        say(f"{label:<11}{advice.text}", style="yellow", stderr=stderr)
+        say(f"{'':<11}{advice.flags}", stderr=stderr)
 
 
-def show_outcome(outcome: Outcome, *, stderr: bool = False) -> None:
+def _turnover(seconds: float | None) -> str:
+    return "too slow to matter" if seconds is None else f"popularity halves in about {in_words(1000 * seconds)}"
+
+
+def show_outcome(outcome: Outcome, blend: Blend | None, *, stderr: bool = False) -> None:
+    if blend is not None and blend.half_life is not None:
+        say(f"{'Trends':<11}have a half-life of {in_words(blend.half_life)}", stderr=stderr)
     figures = f"{outcome.metric} {outcome.model:.3f} on validation events (popularity: {outcome.popularity:.3f})"
     say(f"{'Fitted':<11}{outcome.steps:,} steps, {figures}", stderr=stderr)
     if outcome.model <= outcome.popularity:
@@ -63,12 +77,18 @@ def show_evaluation(result: "Evaluation") -> None:
         misses = f"{result.new_item_events:,} events are on new items, and are misses"
         say(f"{'':<11}{result.new_users:,} users are new; {misses}")
     say()
-    rows = [
-        [name, *(f"{e.value:.4f} ±{max(e.high - e.value, e.value - e.low):.4f}" for e in figures.values())]
-        for name, figures in result.figures.items()
-    ]
+    rows = [[name, *map(_with_margin, figures.values())] for name, figures in result.figures.items()]
     print_table(["", *result.figures["model"]], rows)
+    if result.parts:
+        say()
+        header = [f"{part}\n{own.users:,} users" for part, own in result.parts.items()]
+        rows = [[name, *(_with_margin(own.recall[name]) for own in result.parts.values())] for name in result.figures]
+        print_table([next(iter(result.figures["model"])), *header], rows)
     say("± is a 95% confidence interval.", style="dim")
+
+
+def _with_margin(figure: "Estimate") -> str:
+    return f"{figure.value:.4f} ±{max(figure.high - figure.value, figure.value - figure.low):.4f}"
 
 
 @contextmanager

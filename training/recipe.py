@@ -8,10 +8,10 @@ from typer import Option
 
 from retrieval.console import advancing, say
 from retrieval.errors import DataError
-from retrieval.query import Device
+from retrieval.query import Device, duration
 from training.data.source import Reading, Source
 from training.display import show_outcome, watching
-from training.settings import ModelName, Preset, Settings, choose_settings, override
+from training.settings import Aims, ModelName, Preset, Settings, choose_settings, override
 
 if TYPE_CHECKING:
     from training.data.dataset import Dataset
@@ -28,6 +28,11 @@ def _feature(summary: str, *names: str, **more: Any) -> Any:
 class Recipe:
     model: Annotated[ModelName, Option(help="`hierec` needs each item's title and topic.")] = "mip"
     preset: Annotated[Preset, Option(help="`paper` is the model as published.")] = "default"
+    repeats: Annotated[bool, Option("--repeats", help="Recommend users' own items too, when they are due.")] = False
+    trending: Annotated[bool, Option("--trending", help="Follow what is popular now.")] = False
+    gap: Annotated[
+        str | None, Option(metavar="DURATION", help="The least time between a history and its targets, such as 1d.")
+    ] = None
     text_model: Annotated[
         str | None,
         _feature(
@@ -51,7 +56,14 @@ class Recipe:
         from training.data.loading import load_dataset
 
         self._check(source)
-        return load_dataset(source, topics=self.model == "hierec", by_text=self.text_model is not None)
+        data, reading = load_dataset(source, topics=self.model == "hierec", by_text=self.text_model is not None)
+        taken = {"--repeats": self.repeats, "--trending": self.trending}
+        reading.suggestions = [advice for advice in reading.suggestions if not taken[advice.flags]]
+        return data, reading
+
+    @property
+    def aims(self) -> Aims:
+        return Aims(self.repeats, self.trending, duration(self.gap or "") or 0)
 
     def with_features(self, data: "Dataset", source: Source) -> "Dataset":
         """Encode the items' text, where the model reads it."""
@@ -77,7 +89,7 @@ class Recipe:
 
         with watching() as watcher:
             run = fit(data, self._settings(data), out, self.device, watcher)
-        show_outcome(run.outcome, stderr=out is None)
+        show_outcome(run.outcome, run.blend, stderr=out is None)
         return run
 
     @property
@@ -85,10 +97,12 @@ class Recipe:
         return (self.model, self.preset) == ("hierec", "paper")
 
     def _settings(self, data: "Dataset") -> Settings:
-        settings = choose_settings(self.model, self.preset, data.profile(), self.seed)
+        settings = choose_settings(self.model, self.preset, data.profile(), self.seed, self.aims)
         return override(settings, [*(["with_ids=true"] * self.with_ids), *(self.assignments or [])])
 
     def _check(self, source: Source) -> None:
+        if self.gap is not None and duration(self.gap) is None:
+            raise DataError(f"--gap {self.gap} is not a duration such as 90m, 6h or 1d.")
         features = self.text_model is not None, source.item_vectors is not None
         if all(features):
             raise DataError("--text-model and --item-vectors each give the items' features. Choose one.")

@@ -8,9 +8,10 @@ from msgspec import Struct
 from safetensors.torch import load_file, save
 
 from retrieval.features import load_text_encoder
-from retrieval.neighbours import Neighbours
 from retrieval.pipeline import Pipeline
+from retrieval.signals.neighbours import Neighbours
 from retrieval.storage.arrays import load_arrays, save_arrays
+from retrieval.storage.blend import Blend
 from retrieval.storage.bundle import FeatureKind
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.folders import FolderFormat
@@ -29,6 +30,7 @@ class _Contents(Struct, frozen=True):
     outcome: Outcome
     features: FeatureKind | None
     neighbours: bool
+    blend: Blend | None
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,10 @@ class Run:
     settings: Settings
     outcome: Outcome
     neighbours: Neighbours | None = None
+    blend: Blend | None = None
 
     def pipeline(self) -> Pipeline:
-        return self.model.pipeline(self.data.catalogue, self.data.histories, self.neighbours)
+        return self.model.pipeline(self.data.catalogue, self.data.histories, self.neighbours, self.blend)
 
     def save(self, target: Path) -> None:
         with RUN.writing(target) as folder:
@@ -54,7 +57,8 @@ class Run:
                 text.save(folder)
             if self.neighbours is not None:
                 self.neighbours.save(folder)
-            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind, bool(self.neighbours)))
+            learned = self.data.feature_kind, bool(self.neighbours), self.blend
+            RUN.seal(folder, _Contents(self.settings, self.outcome, *learned))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -65,4 +69,4 @@ class Run:
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
             neighbours = Neighbours.load(folder) if contents.neighbours else None
-            return cls(model.eval(), data, contents.settings, contents.outcome, neighbours)
+            return cls(model.eval(), data, contents.settings, contents.outcome, neighbours, contents.blend)

@@ -114,10 +114,20 @@ class PaperHieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec-paper"):
 ModelSettings: TypeAlias = Mip | PaperMip | HieRec | PaperHieRec
 
 
+class Aims(Struct, frozen=True):
+    """What a model is to find."""
+
+    repeats: bool = False
+    trending: bool = False
+    gap: int = 0
+    """The least time between a history and its targets, in milliseconds."""
+
+
 class Settings(Struct, frozen=True):
     model: ModelSettings
     schedule: Schedule
     seed: int = 0
+    aims: Aims = Aims()
 
 
 class Profile(Struct, frozen=True):
@@ -144,9 +154,16 @@ _SHORT_HISTORIES = {
 }
 
 
-def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0) -> Settings:
-    if model == "hierec":
-        return _hierec(preset, log, seed)
+def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0, aims: Aims = Aims()) -> Settings:
+    settings = (_hierec if model == "hierec" else _mip)(preset, log, seed)
+    schedule = settings.schedule
+    if aims.repeats or aims.trending:
+        # The last pass alone meets the log's last stretch, so it is longer, and the average follows it sooner.
+        schedule = structs.replace(schedule, last_pass=2 * schedule.last_pass, average=min(schedule.average, 0.99))
+    return structs.replace(settings, schedule=schedule, aims=aims)
+
+
+def _mip(preset: Preset, log: Profile, seed: int) -> Settings:
     if preset == "paper":
         schedule = Schedule(steps=2000, learning_rate=0.01, weight_decay=0, average=0)
         return Settings(PaperMip(), schedule, seed)

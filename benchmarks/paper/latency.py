@@ -21,7 +21,8 @@ from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.recommender import open_pipeline
 from retrieval.steps.clustering import directions, membership
-from retrieval.steps.lookup import lookup, resolve
+from retrieval.steps.lookup import lookup
+from retrieval.steps.subject import resolve
 from tests.servers import address, triton
 from training.run import Run
 from triton_repo.repository import link_repository

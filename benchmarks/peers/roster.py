@@ -52,9 +52,7 @@ PEERS = {
 
 def tuned(peer: Peer, split: Split, seconds: float) -> Settings:
     """The settings with the best recall on the latest events of the split's past."""
-    held = split_at(split.past, latest_events(split.past))
-    some = np.sort(np.random.default_rng(0).permutation(len(held.users))[:_VALIDATION_USERS])
-    held = Split(held.past, held.users[some], [held.wanted[place] for place in some])
+    held = split_at(split.past, latest_events(split.past)).sample(_VALIDATION_USERS)
     best, figure = peer.settings, -1.0
     for sweep in peer.sweeps:
         for settings in [best | change for change in sweep]:

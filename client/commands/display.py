@@ -11,6 +11,7 @@ from retrieval.console import console, printable, say
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 _HISTORY_SHOWN = 4
+_GROUPS = {"popular": "Popular items", "trending": "Trending", "repeat": "Again"}
 
 
 def show_answer(answer: Answer, where: str) -> None:
@@ -18,13 +19,11 @@ def show_answer(answer: Answer, where: str) -> None:
     say(f"{len(answer.items)} items for {whom} ({where})", style="bold")
     for note in answer.notes:
         say(note, style="yellow")
-    if answer.interests[0].kind in ("interest", "popular"):
-        for number, interest in enumerate(answer.interests):
+    for number, interest in enumerate(answer.interests):
+        if interest.kind in _GROUPS or (interest.kind == "interest" and interest.weight):
             say()
-            heading = "Popular items" if interest.kind == "popular" else f"Interest {number}"
-            _show_interest(answer, number, heading, _colour(number))
-    else:
-        _show_tree(answer)
+            _show_interest(answer, number, _GROUPS.get(interest.kind, f"Interest {number}"), _colour(number))
+    _show_tree(answer)
 
 
 def show_items(items: Sequence[Recommendation], indent: int = 0) -> None:
@@ -44,7 +43,7 @@ def _show_tree(answer: Answer) -> None:
     """Each topic with its subtopics, heaviest first. Branches that supplied no item are left out."""
     topics: dict[str | None, list[int]] = defaultdict(list)
     for number, interest in enumerate(answer.interests):
-        if interest.kind != "user":
+        if interest.kind in ("topic", "subtopic"):
             topics[interest.topic].append(number)
     weights = {topic: sum(answer.interests[n].weight for n in numbers) for topic, numbers in topics.items()}
     for place, topic in enumerate(sorted(topics, key=lambda topic: -weights[topic])):

@@ -1,6 +1,6 @@
 """Flags that several commands share: where a query runs, and its options."""
 
-import csv
+import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 from typer import Option
 
 from retrieval.answer import Answer
+from retrieval.console import split_list
 from retrieval.errors import QueryError, ServerError
 from retrieval.query import Clustering, Device, Order, Query, Weighting, make_query
 
@@ -99,23 +100,42 @@ class Wishes:
     ] = None
     exclude: Annotated[list[str] | None, _option("Never these items.", metavar="ID,…")] = None
     allow: Annotated[list[str] | None, _option("Only these items.", metavar="ID,…")] = None
-    include_seen: Annotated[bool, _option("Let the user's own items in.", "--include-seen")] = False
+    include_seen: Annotated[
+        bool | None,
+        _option("Whether the user's own items may come.", "--include-seen/--new-only", show_default="as trained"),
+    ] = None
+    filter: Annotated[
+        list[str] | None,
+        _option("Only items with this attribute: category=a,b or 'price<=20'. May be repeated.", metavar="CONDITION"),
+    ] = None
+    max_age: Annotated[str | None, _option("Only items first seen within 6h, 1d, …", metavar="DURATION")] = None
+    now: Annotated[
+        str | None, _option("For trends, repeats and ages.", metavar="TIME", show_default="the end of the log")
+    ] = None
 
     def query(self, user: str | None = None, history: list[str] | None = None) -> Query:
         lists = {"exclude": split_list(self.exclude), "allow": None if self.allow is None else split_list(self.allow)}
         events = [_event(text) for text in split_list(history)]
-        return make_query(user, events, **(vars(self) | lists))
+        return make_query(user, events, **(vars(self) | lists | {"filter": _conditions(self.filter or [])}))
 
 
-def split_list(texts: list[str] | None) -> list[str]:
-    """Values between commas, as in a CSV file, so that quotes protect an id with a comma in it."""
-    lines = [line for text in texts or [] for line in text.splitlines()]
-    try:
-        return [cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()]
-    except csv.Error as error:
-        raise QueryError(f"Bad query: a list of ids cannot be read: {error}.") from None
+def _conditions(texts: list[str]) -> dict[str, dict[str, str | list[str]]]:
+    conditions: dict[str, dict[str, str | list[str]]] = {}
+    for text in texts:
+        if not (match := re.fullmatch(r"\s*(.+?)\s*(<=|>=|!=|==?|<|>)\s*(\S.*)", text, re.DOTALL)):
+            raise QueryError(
+                f"--filter {text!r:.60} is not a condition. Write category=a,b or, in quotes, 'price<=20'."
+            )
+        own, sign = conditions.setdefault(match[1], {}), match[2].replace("==", "=")
+        if sign in own:
+            raise QueryError(f"--filter has {match[1]}{sign} twice. Give it once; = and != take a list, as in a,b.")
+        own[sign] = split_list([match[3]]) if sign in ("=", "!=") else match[3]
+    return conditions
 
 
-def _event(text: str) -> str | tuple[str, str | None]:
-    item, at, time = text.rpartition("@")
-    return (item, time or None) if at else text
+def _event(text: str) -> str | tuple[str, str | None, str | None]:
+    item, at, rest = text.rpartition("@")
+    time, _, kind = rest.partition("/")
+    if kind[:1].isdecimal() and "/" in kind:  # A date such as 03/01/2024, which is refused as a time.
+        time, kind = rest, ""
+    return (item, time or None, kind or None) if at else text

@@ -15,7 +15,7 @@ from retrieval.reading.behaviors import Impressions, read_behaviors
 from retrieval.reading.items import news_items
 from retrieval.reading.mind import NEWS, beside, find_behaviors
 from retrieval.recommender import open_pipeline
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from retrieval.storage.files import writing_text
 
 

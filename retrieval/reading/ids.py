@@ -1,11 +1,12 @@
 """Ids stay text. This is what is done about the marks that exporting tools leave on them."""
 
 from retrieval.errors import DataError
-from retrieval.reading.tables import Table
+from retrieval.reading import missing
+from retrieval.reading.tables import Table, literal
 from retrieval.storage.arrays import MAX_ID_BYTES
 
-NEVER_A_VALUE = r"('\N', '#N/A', '#REF!', '#VALUE!', '#DIV/0!', '#NAME?', '<NA>')"
-MISSING_WORDS = "('na', 'n/a', 'nan', 'nat', 'null', 'none')"
+NEVER_A_VALUE = f"({', '.join(map(literal, missing.NEVER_A_VALUE))})"
+MISSING_WORDS = f"({', '.join(map(literal, missing.MISSING_WORDS))})"
 
 
 def id_expression(table: Table, column: str) -> str:
@@ -31,7 +32,7 @@ def id_expression(table: Table, column: str) -> str:
         raise DataError(f"{where} holds an id of over {MAX_ID_BYTES} bytes, {long:.40}…. Choose another column.")
     if binary:
         raise DataError(f"{where} holds a NUL character, so the file is damaged. Export it again.")
-    missing = f"{key} IN {NEVER_A_VALUE}" + (f" OR lower({key}) IN {MISSING_WORDS}" if numbers or hashes else "")
+    absent = f"{key} IN {NEVER_A_VALUE}" + (f" OR lower({key}) IN {MISSING_WORDS}" if numbers or hashes else "")
     # pandas writes whole numbers as 17850.0 once a column has a gap.
     text = rf"regexp_replace({key}, '\.0+$', '')" if floats else key
-    return f"CASE WHEN {missing} THEN NULL ELSE {text} END"
+    return f"CASE WHEN {absent} THEN NULL ELSE {text} END"

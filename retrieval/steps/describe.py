@@ -3,25 +3,32 @@
 from itertools import count
 
 import numpy as np
+from msgspec import structs
 
 from retrieval.answer import Answer, Interest, Recommendation
+from retrieval.steps.blend import GROUPS
 from retrieval.steps.hierarchy import LEVELS, SUBTOPIC, USER
 from retrieval.steps.interests import Interests
-from retrieval.steps.lookup import Subject
 from retrieval.steps.retrieve import Slate
+from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.taxonomy import Taxonomy
 
 
 def describe(bundle: Bundle, subject: Subject, slate: Slate) -> Answer:
-    items = recommendations(bundle.catalogue, slate.rows, slate.scores, slate.owners)
-    notes = list(subject.notes)
+    notes, owners = list(subject.notes), slate.owners
     if slate.interests is None:
-        notes.append("There is no known history, so these are the most popular items.")
-        interests = [Interest("popular", 1.0, len(items), [], [])]
+        kind = "trending" if bundle.trending else "popular"
+        notes.append(f"There is no known history, so these are the {kind} items.")
+        interests = [Interest(kind, 1.0, len(owners), [], [])]
     else:
-        interests = _interests(bundle, subject, slate.interests, slate.owners)
+        interests = _interests(bundle, subject, slate.interests, owners)
+        if bundle.blend is not None:
+            interests, owners = _with_groups(interests, owners)
+    items = recommendations(bundle.catalogue, slate.rows, slate.scores, owners)
+    if subject.query.filter:
+        notes += bundle.catalogue.searchable.notes(subject.query.filter)
     if bundle.spec.hierarchical and (subject.query.interests or subject.query.clustering != "ward"):
         notes.append("HieRec's interests are its topics, so `interests` and `clustering` have no effect.")
     if len(items) < subject.query.k:
@@ -44,12 +51,22 @@ def _interests(bundle: Bundle, subject: Subject, found: Interests, owners: np.nd
     interests, events = found.membership[:, -len(ids) :].nonzero()
     for interest, event in zip(interests.tolist()[::-1], events.tolist()[::-1], strict=True):
         histories[interest][ids[event]] = titles[event]
-    budgets = np.bincount(owners, minlength=len(weights)).tolist()
+    budgets = np.bincount(owners, minlength=len(weights))[: len(weights)].tolist()
     places = _places(bundle.catalogue.taxonomy, found)
     return [
         Interest(kind, weight, budget, list(history), list(history.values()), topic, subtopic)
         for weight, budget, history, (kind, topic, subtopic) in zip(weights, budgets, histories, places, strict=True)
     ]
+
+
+def _with_groups(interests: list[Interest], owners: np.ndarray) -> tuple[list[Interest], np.ndarray]:
+    """A group weighs its share of the slots, and the interests share the rest. One without slots is left out."""
+    budgets = np.bincount(owners, minlength=len(interests) + len(GROUPS))[len(interests) :].tolist()
+    slots = max(len(owners), 1)
+    every = [structs.replace(own, weight=own.weight * (1 - sum(budgets) / slots)) for own in interests]
+    every += [Interest(kind, budget / slots, budget, [], []) for kind, budget in zip(GROUPS, budgets, strict=True)]
+    order = sorted(range(len(every)), key=lambda number: -every[number].weight)
+    return [every[n] for n in order if n < len(interests) or every[n].budget], np.argsort(order)[owners]
 
 
 def _places(taxonomy: Taxonomy | None, found: Interests) -> list[tuple[str, str | None, str | None]]:

@@ -8,8 +8,8 @@ from numba import njit
 from retrieval.networks import Tensors
 from retrieval.query import Weighting
 from retrieval.steps.hierarchy import Tree, read_tree, within_levels
-from retrieval.steps.lookup import Subject
 from retrieval.steps.mixture import lifts, mix
+from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import read_only
 from retrieval.storage.bundle import Bundle
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numba import njit
 
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 
 # Of two items that suit an interest alike, the one that suits the user's other interests too is the likelier.

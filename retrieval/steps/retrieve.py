@@ -8,10 +8,12 @@ from numba import njit
 
 from retrieval.networks import Tensors
 from retrieval.selection import top_k
+from retrieval.steps import blend
 from retrieval.steps.budget import fill_budget
+from retrieval.steps.eligibility import eligible_items
 from retrieval.steps.interests import Interests, combine, read_interests
-from retrieval.steps.lookup import Subject
 from retrieval.steps.mixture import lifts, mix
+from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 
 # Candidates are fetched for an answer this long at least, so that a shorter one is its prefix.
@@ -24,7 +26,10 @@ _SHORTLIST = 1.25
 
 @dataclass(frozen=True, slots=True)
 class Slate:
-    """An answer as catalogue rows, with each one's interest. `interests` is None for the popular items."""
+    """An answer as catalogue rows, with each one's interest. `interests` is None where there is no history.
+
+    Owners past the interests are the groups of `blend.GROUPS`.
+    """
 
     rows: np.ndarray
     scores: np.ndarray
@@ -35,12 +40,12 @@ class Slate:
 def retrieve(bundle: Bundle, subjects: Sequence[Subject], tensors: Tensors) -> list[Slate]:
     slates = []
     for row, subject in enumerate(subjects):
-        eligible = _eligible(bundle, subject)
+        eligible = eligible_items(bundle, subject)
         if len(subject.items):
             interests = read_interests(bundle, tensors, row, subject.query.weights)
             slates.append(_personal(bundle, subject, interests, eligible))
         else:
-            slates.append(_popular(bundle, subject.query.k, eligible))
+            slates.append(_impersonal(bundle, subject, eligible))
     return slates
 
 
@@ -49,7 +54,12 @@ def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: in
     vectors = bundle.plain_vectors(items)
     if len(subject.items):
         interests = read_interests(bundle, tensors, row, subject.query.weights)
-        scores, _, _ = combine(bundle, subject, interests, items, vectors)
+        if bundle.blend is None:
+            scores, _, _ = combine(bundle, subject, interests, items, vectors)
+        else:
+            scores = blend.described(bundle, subject, interests, items, vectors).signals @ bundle.blend.gains
+    elif bundle.trending:
+        scores = bundle.forecast(items, subject.now)
     elif bundle.spec.hierarchical and vectors.shape[1] > bundle.spec.dim:
         scores = vectors[:, -1]  # The bias is all that is left of Eq. 4, and new items have one too.
     else:
@@ -57,40 +67,45 @@ def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: in
     return np.where(items >= 0, scores, -np.inf)
 
 
-def _eligible(bundle: Bundle, subject: Subject) -> np.ndarray:
-    query, ids = subject.query, bundle.catalogue.ids
-    # The spare last entry absorbs unknown ids, whose row is -1.
-    eligible = np.empty(len(ids) + 1, bool)
-    eligible.fill(query.allow is None)
-    if query.allow:
-        eligible[ids.find(query.allow)] = True
-    if query.exclude:
-        eligible[ids.find(query.exclude)] = False
-    if not query.include_seen:
-        eligible.put(subject.items, False)
-    return eligible[:-1]
+def candidates_of(bundle: Bundle, subject: Subject, interests: Interests, eligible: np.ndarray) -> blend.Candidates:
+    """Everything that a bundle with repeats or trends chooses from."""
+    depth = max(subject.query.k, _DEPTH)
+    return blend.gather(bundle, subject, interests, _pool(bundle, interests, depth, eligible), depth, eligible)
 
 
 def _personal(bundle: Bundle, subject: Subject, interests: Interests, eligible: np.ndarray) -> Slate:
     k, depth = subject.query.k, max(subject.query.k, _DEPTH)
     by_budget = (subject.query.order or bundle.spec.order) == "budget"
+    if bundle.blend is not None:
+        found = candidates_of(bundle, subject, interests, eligible)
+        scores = found.signals @ bundle.blend.gains
+        places, owners = blend.choose(found, scores, interests.weights, k, depth, by_budget)
+        return Slate(found.rows[places], scores[places], owners, interests)
+    if not by_budget:
+        return _by_score(bundle, subject, interests, _pool(bundle, interests, depth, eligible))
     if bundle.spec.scoring == "mixture":
-        rows = bundle.index.pool(interests.vectors, _depths(interests.weights, depth), depth, eligible)
-        if not by_budget:
-            return _by_score(bundle, subject, interests, rows)
-        candidates, scores = _rescored(bundle, subject, interests, rows)
+        candidates, scores = _rescored(bundle, subject, interests, _pool(bundle, interests, depth, eligible))
     else:
-        if interests.tree is not None and bundle.catalogue.taxonomy is not None:
-            scopes = np.where(eligible, interests.tree.owners(bundle.catalogue.taxonomy), -1)
-            candidates, scores = bundle.index.search_within(interests.vectors, depth, scopes)
-        else:
-            candidates, scores = bundle.index.search(interests.vectors, depth, eligible)
-        if not by_budget:
-            return _by_score(bundle, subject, interests, np.unique(candidates[candidates >= 0]))
+        candidates, scores = _lists(bundle, interests, depth, eligible)
         if bundle.spec.hierarchical:
             candidates = _shortlisted(candidates, scores, int(_SHORTLIST * depth))
     owners, places = fill_budget(candidates, interests.weights, k, eligible)
     return Slate(candidates[owners, places], scores[owners, places], owners, interests)
+
+
+def _pool(bundle: Bundle, interests: Interests, depth: int, eligible: np.ndarray) -> np.ndarray:
+    """The distinct items that the interests find."""
+    if bundle.spec.scoring == "mixture":
+        return bundle.index.pool(interests.vectors, _depths(interests.weights, depth), depth, eligible)
+    candidates, _ = _lists(bundle, interests, depth, eligible)
+    return np.unique(candidates[candidates >= 0])
+
+
+def _lists(bundle: Bundle, interests: Interests, depth: int, eligible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if interests.tree is None or bundle.catalogue.taxonomy is None:
+        return bundle.index.search(interests.vectors, depth, eligible)
+    scopes = np.where(eligible, interests.tree.owners(bundle.catalogue.taxonomy), -1)
+    return bundle.index.search_within(interests.vectors, depth, scopes)
 
 
 def _by_score(bundle: Bundle, subject: Subject, interests: Interests, rows: np.ndarray) -> Slate:
@@ -123,7 +138,11 @@ def _shortlisted(candidates: np.ndarray, scores: np.ndarray, count: int) -> np.n
     return candidates if len(real) <= count else np.where(scores >= np.partition(real, -count)[-count], candidates, -1)
 
 
-def _popular(bundle: Bundle, k: int, eligible: np.ndarray) -> Slate:
+def _impersonal(bundle: Bundle, subject: Subject, eligible: np.ndarray) -> Slate:
+    k = subject.query.k
+    if bundle.trending:
+        rows, scores = blend.trending(bundle, subject, max(k, _DEPTH), eligible)
+        return Slate(rows[:k], scores[:k], np.zeros_like(rows[:k]), None)
     shares = bundle.popularity[None] / np.float32(len(bundle.histories))
     rows, scores = top_k(shares, eligible, min(k, int(np.count_nonzero(eligible))))
     return Slate(rows[0], scores[0], np.zeros(rows.shape[1], np.int64), None)

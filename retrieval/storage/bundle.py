@@ -1,7 +1,9 @@
 """A bundle: everything that serving needs, in one folder that never changes."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Literal, Self
 
@@ -9,9 +11,13 @@ import numpy as np
 from msgspec import Struct
 
 from retrieval.index import ItemIndex
-from retrieval.neighbours import Neighbours
 from retrieval.query import Order
+from retrieval.signals.clock import Clock
+from retrieval.signals.neighbours import Neighbours
+from retrieval.signals.repeats import Repeats
+from retrieval.signals.trends import Trends
 from retrieval.storage.arrays import load_arrays, save_arrays
+from retrieval.storage.blend import Blend
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.folders import FolderFormat
 from retrieval.storage.histories import Histories
@@ -47,6 +53,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     scoring: Literal["mixture", "max", "hierarchy"]
     """How the interests' scores for one item combine into one."""
     order: Order
+    typed: bool = False
+    """Whether the encoder is told each event's type."""
 
     @property
     def hierarchical(self) -> bool:
@@ -58,6 +66,9 @@ class Spec(Struct, frozen=True, kw_only=True):
 
     def inputs(self, step: Step) -> tuple[str, ...]:
         """The tensors that a step after lookup reads. For a network, they are in the order of its arguments."""
+        return ("types",) * (self.typed and step == "encoder") + self._inputs(step)
+
+    def _inputs(self, step: Step) -> tuple[str, ...]:
         if self.hierarchical:
             return _HIERARCHY_INPUTS[step]
         if step == "clustering":
@@ -90,6 +101,7 @@ class Contents(Struct, frozen=True):
     checks: dict[str, float]
     intake: Intake | None = None
     neighbours: bool = False
+    blend: Blend | None = None
 
 
 @dataclass(frozen=True)
@@ -102,7 +114,38 @@ class Bundle:
     intake: Intake | None = None
     """None for a model of learned ids alone."""
     neighbours: Neighbours | None = None
+    blend: Blend | None = None
     id: str = ""
+
+    @cached_property
+    def clock(self) -> Clock:
+        return Clock.of(self.histories, len(self.catalogue))
+
+    @cached_property
+    def repeats(self) -> Repeats | None:
+        if self.blend is None or not self.blend.revisits:
+            return None
+        return Repeats.of(self.histories, len(self.catalogue), self.blend.stretch)
+
+    @property
+    def trending(self) -> bool:
+        return self.blend is not None and self.blend.half_life is not None
+
+    def trends(self, now: int | None) -> Trends:
+        """After the end of the log every item fades alike, so the trends stay as they were."""
+        return self._trends(self.clock.end if now is None else min(now, self.clock.end))
+
+    def forecast(self, rows: np.ndarray, now: int | None) -> np.ndarray:
+        """The log of each item's expected share of the next events, up to a constant. 0 without trends."""
+        if self.blend is None or self.blend.half_life is None:
+            return np.zeros(len(rows))
+        return self.trends(now).signals(rows) @ self.blend.forecast
+
+    @cached_property
+    def _trends(self) -> Callable[[int], Trends]:
+        assert self.blend is not None and self.blend.half_life is not None
+        given = self.histories.accepted(), self.popularity, self.clock.first_seen, self.blend.half_life
+        return lru_cache(4)(partial(Trends.of, *given))
 
     def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
         """The items' vectors as the model gives them, without the lift of new ones."""
@@ -119,7 +162,7 @@ class Bundle:
         self.index.save(folder)
         if self.neighbours is not None:
             self.neighbours.save(folder)
-        contents = Contents(self.spec, self.index.ef, checks, self.intake, self.neighbours is not None)
+        contents = Contents(self.spec, self.index.ef, checks, self.intake, self.neighbours is not None, self.blend)
         BUNDLE.seal(folder, contents)
         return contents
 
@@ -131,4 +174,4 @@ class Bundle:
             index = ItemIndex.load(folder, vectors, contents.ef if searchable else None)
             stored = Catalogue.load(folder), Histories.load(folder)
             neighbours = Neighbours.load(folder) if contents.neighbours else None
-            return cls(contents.spec, *stored, popularity, index, contents.intake, neighbours, identity)
+            return cls(contents.spec, *stored, popularity, index, contents.intake, neighbours, contents.blend, identity)

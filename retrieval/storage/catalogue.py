@@ -1,12 +1,14 @@
 """The items that can be recommended. An item's row is its number everywhere else."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import msgspec
 import numpy as np
 
+from retrieval.filtering import Attributes
 from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.taxonomy import Taxonomy
 
@@ -39,6 +41,10 @@ class Catalogue:
 
     def __len__(self) -> int:
         return len(self.ids)
+
+    @cached_property
+    def searchable(self) -> Attributes:
+        return Attributes(self.attributes)
 
     def attribute(self, name: str) -> list[str | None]:
         return self.attributes[name].take() if name in self.attributes else [None] * len(self)

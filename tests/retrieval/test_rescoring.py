@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
-from retrieval.neighbours import Neighbours
 from retrieval.query import Query
 from retrieval.recommender import open_pipeline
 from retrieval.selection import distinct
+from retrieval.signals.neighbours import Neighbours
 from retrieval.steps.mixture import mix
 from retrieval.storage.histories import NO_TIME
 

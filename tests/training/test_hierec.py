@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from retrieval.query import Query
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import NO_TIME, Histories

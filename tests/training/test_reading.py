@@ -121,7 +121,7 @@ def test_ids_that_pandas_wrote_as_floats(log):
 
 def test_where_compares_numbers_as_numbers(log):
     path = log("user,item,rating,country\nu,a,10,FR\nu,b,2,FR\nu,c,9,UK\nu,d,,FR\n")
-    events, reading = read(path, where="rating >= 4 AND country = 'FR'")
+    events, reading = read(path, where=["rating >= 4", "country = 'FR'"])
     assert (events, reading.left_out) == ([("u", "a", None)], {"filtered by --where": 3})
 
 

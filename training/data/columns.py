@@ -19,6 +19,7 @@ class Columns:
     time: tuple[str, ...]
     """No column, one, or a date and a time of day."""
     title: str | None
+    event: str | None
 
 
 def choose_columns(table: Table, source: Source) -> Columns:
@@ -30,9 +31,11 @@ def choose_columns(table: Table, source: Source) -> Columns:
         for role, name in flags.items()
         if name is not None and (role, name) != (TIME, "none")
     }
-    if len(set(given.values())) < len(given):
-        raise DataError("The user, the item and the time must be different columns. Check the flags.")
-    free = [column for column in table.columns if column not in given.values()]
+    event = None if source.event is None else named(table.columns, source.event, "--event")
+    taken = [*given.values(), *filter(None, [event])]
+    if len(set(taken)) < len(taken):
+        raise DataError("The user, the item, the time and the event type must be different columns. Check the flags.")
+    free = [column for column in table.columns if column not in taken]
 
     def take(role: Role) -> str:
         if role in given:
@@ -60,8 +63,8 @@ def choose_columns(table: Table, source: Source) -> Columns:
     else:
         time = (given[TIME],) if TIME in given else ()
     if source.title_column is not None and source.items is None:
-        return Columns(user, item, time, named(table.columns, source.title_column, TITLE.flag))
-    return Columns(user, item, time, next(iter(TITLE.matches(free)), None))
+        return Columns(user, item, time, named(table.columns, source.title_column, TITLE.flag), event)
+    return Columns(user, item, time, next(iter(TITLE.matches(free)), None), event)
 
 
 def _time_columns(table: Table, sample: dict[str, list[str]]) -> tuple[str, ...]:

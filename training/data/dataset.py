@@ -42,7 +42,8 @@ class Dataset:
     def arrays(self) -> list[np.ndarray]:
         """What a fit depends on."""
         histories, taxonomy, shown = self.histories, self.catalogue.taxonomy, self.impressions
-        arrays = [histories.offsets, histories.items, histories.times]
+        arrays = [histories.offsets, histories.items, histories.times, histories.types]
+        arrays += [] if (known := histories.event_types) is None else [np.array([known.targets, known.negatives])]
         arrays += [] if self.features is None else [self.features]
         arrays += [] if taxonomy is None else [taxonomy.subtopics, taxonomy.topics]
         for lists in filter(None, [] if shown is None else [shown.histories, shown.candidates, shown.clicks]):

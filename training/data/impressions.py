@@ -26,7 +26,7 @@ class Labelled:
 
 
 def read_mind(source: Source, behaviors: File, topics: bool) -> tuple[Dataset, Reading]:
-    for flag in ("user_column", "item_column", "time_column", "time_format", "where"):
+    for flag in ("user_column", "item_column", "time_column", "time_format", "where", "event", "target", "negative"):
         if getattr(source, flag) is not None:
             raise DataError(f"--{flag.replace('_', '-')} has no meaning for MIND's files. Leave it out.")
     items = _items(source, behaviors, topics)

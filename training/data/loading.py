@@ -13,6 +13,7 @@ from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.catalogue import Catalogue, ItemColumns
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
+from training.data.habits import measure_habits
 from training.data.impressions import read_mind
 from training.data.log import read_log
 from training.data.source import Reading, Source, iso_time
@@ -85,6 +86,10 @@ def _summarise(data: Dataset, reading: Reading) -> None:
         reading.first_time, reading.last_time = iso_time(histories.times.min()), iso_time(histories.times.max())
     reading.items, reading.events = len(catalogue), len(histories.items)
     reading.median_history = data.profile().typical_history
+    measure_habits(histories, len(catalogue), reading)
+    if (known := histories.event_types) is not None:
+        counts = np.bincount(histories.types, minlength=len(known.names))
+        reading.event_types = dict(zip(known.names, counts.tolist(), strict=True))
     reading.titles = int(np.count_nonzero(np.diff(catalogue.titles.offsets)))
     reading.attributes = list(catalogue.attributes)
     reading.vector_width = None if data.features is None else data.features.shape[1]

@@ -8,9 +8,12 @@ from retrieval.reading.tables import Table, literal, open_table
 from retrieval.reading.times import TimeReading, read_times
 from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.catalogue import Catalogue
+from retrieval.storage.event_types import MAX_EVENT_TYPES, EventTypes
 from retrieval.storage.histories import NO_TIME, Histories
 from training.data.columns import Columns, choose_columns
+from training.data.event_types import choose_event_types
 from training.data.source import Reading, Source
+from training.data.warnings import row_warnings, suspect_columns
 from training.data.where import mentioned, passing_rows
 
 # Past this share of unreadable times, it is the format that is wrong and not the rows.
@@ -19,20 +22,27 @@ _MOST_UNREADABLE = 0.02
 
 def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
     """Users and items are numbered in the order of their ids. Events with one time keep the file's order."""
-    flags = [name for name in (source.user_column, source.item_column, source.time_column) if name]
+    if source.event is None and (source.target or source.negative):
+        raise DataError("--target and --negative name event types. Say which column holds those, with --event.")
+    flags = [name for name in (source.user_column, source.item_column, source.time_column, source.event) if name]
     with open_table(source.log, source.encoding, flags) as table:
         columns = choose_columns(table, source)
-        titles = [columns.title] if columns.title else []
-        table.load([columns.user, columns.item, *columns.time, *titles, *mentioned(table, source.where)])
+        others = filter(None, [columns.title, columns.event, *suspect_columns(table, columns)])
+        table.load([columns.user, columns.item, *columns.time, *others, *mentioned(table, source.where or [])])
         times = _judge_rows(table, columns, source)
-        left_out = _left_out(table)
+        left_out, warnings = _left_out(table), list(row_warnings(table, columns, times))
+        table.db.execute("DROP TABLE cells")
+        known = _event_types(table, columns.event, source) if columns.event else None
+        codes = f"list_position([{', '.join(map(literal, known.names))}], type) - 1" if known else "0"
         users, items = _number(table, "user"), _number(table, "item")
         events = table.db.execute(
-            f"""SELECT users.number AS owner, items.number AS item, coalesce(time, ({NO_TIME})::BIGINT) AS time
+            f"""SELECT users.number AS owner, items.number AS item, coalesce(time, ({NO_TIME})::BIGINT) AS time,
+                       ({codes})::TINYINT AS code
                 FROM judged JOIN users ON users.id = "user" JOIN items ON items.id = item
                 WHERE fault ISNULL ORDER BY owner, time, place"""
         ).fetchnumpy()
-        histories = Histories.of(users, *(np.asarray(events[name]) for name in ("owner", "item", "time")))
+        owners, rows, moments, types = (np.asarray(events[name]) for name in ("owner", "item", "time", "code"))
+        histories = Histories.of(users, owners, rows, moments, types, known)
         found = _titles(table) if columns.title else None
         reading = Reading(
             users=len(users),
@@ -47,9 +57,11 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
                 "item": columns.item,
                 "time": " + ".join(columns.time) if times else None,
                 "title": columns.title if found else None,
+                "event": columns.event,
             },
             time_format=times.form if times else None,
             notes=[f"One malformed line is {table.first_malformed}."] if table.malformed else [],
+            warnings=warnings,
         )
     return Catalogue(items, found or Texts.of([None] * len(items))), histories, reading
 
@@ -78,14 +90,17 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
         "filtered by --where": "place NOT IN (FROM passing)" if source.where else "false",
         "no user": '"user" ISNULL',
         "no item": "item ISNULL",
+        "no event type": "type ISNULL" if columns.event else "false",
         "no time": "moment ISNULL" if times else "false",
         "unreadable time": "time ISNULL" if times else "false",
     }
     cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
     title = table.key(columns.title) if columns.title else "NULL"
+    event = f"lower({id_expression(table, columns.event)})" if columns.event else "NULL"
     table.db.execute(
-        f"""CREATE TABLE judged AS SELECT place, "user", item, time, {title} AS title, CASE {cases} END AS fault
-            FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, * FROM cells)"""
+        f"""CREATE TABLE judged AS SELECT place, "user", item, time, type, {title} AS title, CASE {cases} END AS fault
+            FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, {event} AS type, *
+                  FROM cells)"""
     )
     unreadable, first, count = table.row(
         "SELECT count(*), min(place), (SELECT count(*) FROM judged WHERE fault ISNULL) "
@@ -97,7 +112,6 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
             f"Column {columns.time[0]} of {table.path} has {unreadable:,} values that are no times, such as "
             f"{example!r:.40}. Give a pattern with --time-format, or another --time-column (or none)."
         )
-    table.db.execute("DROP TABLE cells")
     return times
 
 
@@ -108,6 +122,11 @@ def _left_out(table: Table) -> dict[str, int]:
         reasons = ", ".join(f"{fault}: {count:,}" for fault, count in counts.items()) or "all are blank"
         raise DataError(f"No row of {table.path} is an event ({reasons}). Check the columns and any --where.")
     return counts | ({"malformed line": table.malformed} if table.malformed else {})
+
+
+def _event_types(table: Table, column: str, source: Source) -> EventTypes:
+    found = table.db.execute(f"SELECT DISTINCT type FROM judged WHERE fault ISNULL LIMIT {MAX_EVENT_TYPES + 1}")
+    return choose_event_types([name for (name,) in found.fetchall()], column, source)
 
 
 def _number(table: Table, role: str) -> Ids:

@@ -33,13 +33,28 @@ class Source:
     time_format: Annotated[
         str | None, _reading("day-first, month-first, seconds, milliseconds, days, or a strptime pattern.", "FORMAT")
     ] = None
-    where: Annotated[str | None, _reading('Keep only these rows, as in "rating >= 4".', "SQL")] = None
+    where: Annotated[
+        list[str] | None, _reading('Keep only these rows, as in "rating >= 4". May be repeated.', "SQL")
+    ] = None
+    event: Annotated[str | None, _reading("The column of event types, such as view and buy.", "COLUMN")] = None
+    target: Annotated[list[str] | None, _reading("The types to find. By default, all but the negative.", "TYPE,…")] = (
+        None
+    )
+    negative: Annotated[list[str] | None, _reading("The types that reject an item.", "TYPE,…")] = None
     encoding: Annotated[str, _reading("Of text files.", "NAME")] = "utf-8"
 
     def item_columns(self) -> "ItemColumns":
         from retrieval.storage.catalogue import ItemColumns
 
         return ItemColumns(None, self.title_column, self.topic_column, self.subtopic_column)
+
+
+class Advice(Struct, frozen=True):
+    """Something that `inspect` has noticed, and the flags that act on it, quoted for a shell."""
+
+    about: str
+    text: str
+    flags: str
 
 
 class Reading(Struct, kw_only=True):
@@ -63,10 +78,23 @@ class Reading(Struct, kw_only=True):
     subtopics: int = 0
     attributes: list[str] = []
     vector_width: int | None = None
+    event_types: dict[str, int] = {}
+    repeat_rate: float | None = None
+    half_life_seconds: float | None = None
     notes: list[str] = []
+    warnings: list[Advice] = []
+    suggestions: list[Advice] = []
 
 
 def iso_time(milliseconds: int) -> str:
     import numpy as np
 
     return f"{np.datetime64(int(milliseconds), 'ms').astype('datetime64[s]')}Z"
+
+
+def in_words(milliseconds: float) -> str:
+    """A duration, roughly."""
+    units = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000}
+    unit = next((unit for unit, size in units.items() if milliseconds >= 2 * size), "minute")
+    count = round(milliseconds / units[unit])
+    return f"{count:,} {unit}{'s' * (count != 1)}"

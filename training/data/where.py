@@ -1,6 +1,9 @@
-"""`--where`: one SQL condition over a log's own columns."""
+"""`--where`: SQL conditions over a log's own columns."""
 
 import re
+from collections.abc import Sequence
+from functools import reduce
+from operator import and_
 
 import duckdb
 
@@ -12,13 +15,14 @@ from retrieval.reading.tables import Table, first_line, identifier
 _EXAMPLE = """Write one SQL condition, such as "rating >= 4 AND country = 'France'"."""
 
 
-def mentioned(table: Table, where: str | None) -> list[str]:
-    """The columns that the condition may refer to."""
-    return [name for name in table.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", where or "")]
+def mentioned(table: Table, where: Sequence[str]) -> list[str]:
+    """The columns that the conditions may refer to."""
+    text = " ".join(where).replace('""', '"')
+    return [name for name in table.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)]
 
 
-def passing_rows(table: Table, where: str, ready: dict[str, str]) -> None:
-    """Make the table `passing`, of the row ids in `cells` that meet the condition.
+def passing_rows(table: Table, where: Sequence[str], ready: dict[str, str]) -> None:
+    """Make the table `passing`, of the row ids in `cells` that meet every condition.
 
     `ready` gives SQL for the columns whose type is settled. Any other is a number if all its values are.
     """
@@ -39,7 +43,7 @@ def passing_rows(table: Table, where: str, ready: dict[str, str]) -> None:
         if name not in ready and word and re.search(r"\d", word):
             hint = f" Column {name} is text, as it holds {word!r:.40}."
     try:
-        condition = duckdb.SQLExpression(where)
+        condition = reduce(and_, map(duckdb.SQLExpression, where))
         table.db.sql(f"SELECT {', '.join(typed)} FROM cells").filter(condition).select("_row").create("passing")
     except duckdb.Error as error:
         columns = f" The columns are {listed(table.columns)}." if "not found" in str(error) else hint

@@ -6,8 +6,10 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
+from retrieval.query import Query
 from retrieval.selection import top_k
 from retrieval.steps.clustering import directions
+from retrieval.steps.subject import Subject
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
 from training.evaluation.metrics import stack_lists
@@ -26,8 +28,10 @@ def popularity(past: Histories, item_count: int) -> Scorer:
 
 def item_knn(past: Histories, item_count: int) -> Scorer:
     """The summed cosines of the history's items to their 100 nearest. Popularity breaks ties."""
-    firsts, counts = past.firsts(), past.popularity(item_count)
+    past = past.accepted()
+    firsts = past.firsts()
     items = past.items[firsts]
+    counts = np.bincount(items, minlength=item_count).astype(np.float32)
     units = sparse.csr_array((counts[items] ** -0.5, (items, past.owners()[firsts])), (item_count, len(past)))
     nearest = sparse.vstack(list(_nearest(units)), format="csr")
     tie_break = counts * np.float32(1e-6 / counts.max())
@@ -47,20 +51,20 @@ def scorers(past: Histories, data: Dataset) -> Iterator[tuple[str, Scorer]]:
         yield "untrained", mean_cosine(data.features)
 
 
-def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int) -> np.ndarray:
-    """Each user's best unseen items, among those that someone had in the past."""
+def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int, repeats: bool = False) -> np.ndarray:
+    """Each user's best eligible items, among those that someone had in the past."""
     existing = np.bincount(past.items) > 0
 
-    def best(history: np.ndarray) -> np.ndarray:
+    def best(subject: Subject) -> np.ndarray:
         eligible = existing.copy()
-        eligible[history] = False
-        return top_k(scorer(history, slice(len(eligible)))[None], eligible, min(k, eligible.sum()))[0][0]
+        eligible[subject.barred(past.event_types, repeats)] = False
+        return top_k(scorer(subject.items, slice(len(eligible)))[None], eligible, min(k, eligible.sum()))[0][0]
 
-    return stack_lists((best(past[user][0]) for user in users), len(users), k)
+    return stack_lists((best(Subject.stored(Query(), past, user)) for user in users), len(users), k)
 
 
-def popular_lists(past: Histories, item_count: int, users: np.ndarray, k: int) -> np.ndarray:
-    return baseline_lists(popularity(past, item_count), past, users, k)
+def popular_lists(past: Histories, item_count: int, users: np.ndarray, k: int, repeats: bool = False) -> np.ndarray:
+    return baseline_lists(popularity(past, item_count), past, users, k, repeats)
 
 
 def _nearest(units: sparse.csr_array) -> Iterator[sparse.csr_array]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from retrieval.pipeline import Pipeline
 from retrieval.reading.behaviors import Impressions
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from training.data.impressions import labels
 from training.evaluation.metrics import Estimate, mean_of
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 
 _Z95 = 1.96
 
@@ -38,7 +38,7 @@ def stack_lists(lists: Iterable[np.ndarray], count: int, k: int) -> np.ndarray:
 
 
 def served_lists(pipeline: Pipeline, users: np.ndarray, query: Query) -> np.ndarray:
-    slates = pipeline.slates(Subject(query, *pipeline.bundle.histories[user]) for user in users)
+    slates = pipeline.slates(Subject.stored(query, pipeline.bundle.histories, user) for user in users)
     return stack_lists((slate.rows for slate in slates), len(users), query.k)
 
 

@@ -1,7 +1,7 @@
 """The ways to hold out a future, and the comparison on each."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -15,17 +15,23 @@ from training.data.dataset import Dataset
 from training.data.impressions import contested, labels, with_impressions
 from training.data.loading import only_items
 from training.data.source import iso_time
-from training.data.splits import Split, latest_events, split_at
+from training.data.splits import Split, last_stretch, latest_events, split_at
 from training.evaluation import baselines
 from training.evaluation.impressions import impression_figures, served_scores
 from training.evaluation.metrics import Estimate, coverage_of, hits_of, mean_of, served_lists
+from training.evaluation.rules import rule_lists
 from training.evaluation.sequences import HALF, paper_cases, sampled_figures
-from training.settings import Protocol
+from training.settings import Aims, Protocol
 
 Train = Callable[[Dataset], Pipeline]
 Figures = dict[str, dict[str, Estimate]]
 
-_FUTURE_SHARE = 0.1
+
+class Part(Struct, frozen=True):
+    """Each recommender's recall on some of the users, or some of their items."""
+
+    users: int
+    recall: dict[str, Estimate]
 
 
 class Evaluation(Struct, frozen=True, kw_only=True):
@@ -35,6 +41,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     users: int
     events: int
     figures: Figures
+    parts: dict[str, Part] = {}
     cut: str | None = None
     impressions: int = 0
     new_users: int = 0
@@ -48,6 +55,7 @@ class Plan:
     k: int = 50
     seed: int = 0
     test: Impressions | None = None
+    aims: Aims = field(default_factory=Aims)
 
 
 def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
@@ -55,41 +63,56 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
         raise DataError(f"--cut has no meaning with --protocol {plan.protocol}. Leave one of them out.")
     if plan.test is not None and (plan.cut is not None or plan.protocol != "time"):
         raise DataError("--test gives the held-out impressions, so --cut and --protocol have no meaning with it.")
+    if (plan.aims.repeats or plan.aims.trending) and plan.protocol != "time":
+        raise DataError(f"--protocol {plan.protocol} shows the model the future's trends. Use --protocol time.")
     if data.impressions is not None and plan.protocol == "time":
         return _impressions(data, plan, train)
     data = replace(data, impressions=None)
     if plan.protocol == "paper":
         return _paper(data, plan, train)
     cut = _cut(data.histories.times, plan.cut, "Use --protocol user.") if plan.protocol == "time" else None
-    split = split_at(data.histories, latest_events(data.histories) if cut is None else data.histories.times >= cut)
+    future = latest_events(data.histories) if cut is None else data.histories.times >= cut
+    split = split_at(data.histories, future, plan.aims)
     if not len(split.users):
-        raise DataError("No held-out event is an item new to its user. Give a longer log, or an earlier --cut.")
+        raise DataError("No held-out event is a target new to its user. Give a longer log, or an earlier --cut.")
     known, rows = only_items(data, split.past)
     pipeline = train(known)
     lists = {"model": np.append(rows, -1)[served_lists(pipeline, split.users, Query(k=plan.k))]}
     for name, scorer in baselines.scorers(split.past, data):
-        lists[name] = baselines.baseline_lists(scorer, split.past, split.users, plan.k)
+        lists[name] = baselines.baseline_lists(scorer, split.past, split.users, plan.k, plan.aims.repeats)
+    if cut is not None:
+        lists |= rule_lists(split, plan.k, plan.aims)
     wanted = np.concatenate(split.wanted)
     return Evaluation(
         protocol=plan.protocol,
         users=len(split.users),
         events=len(wanted),
         figures={name: _figures(own, split, len(rows)) for name, own in lists.items()},
+        parts=parts_of(lists, split),
         cut=None if cut is None else iso_time(cut),
         new_users=int(np.sum(split.past.lengths()[split.users] == 0)),
         new_item_events=int(np.sum(~np.isin(wanted, rows))),
     )
 
 
+def parts_of(lists: dict[str, np.ndarray], split: Split) -> dict[str, Part]:
+    """Repeat and new items, and known and new users, where the split has both."""
+    had = [np.isin(own, split.past[user][0]) for user, own in zip(split.users, split.wanted, strict=True)]
+    known = [np.full(len(own), len(split.past[user][0]) > 0) for user, own in zip(split.users, had, strict=True)]
+    parts = {}
+    for names, masks in {("repeat items", "new items"): had, ("known users", "new users"): known}.items():
+        if 0 < np.concatenate(masks).mean() < 1:
+            for name, side in zip(names, (True, False), strict=True):
+                wanted = {n: split.wanted[n][mask == side] for n, mask in enumerate(masks) if side in mask}
+                hits = {row: hits_of(own[list(wanted)], list(wanted.values())) for row, own in lists.items()}
+                parts[name] = Part(len(wanted), {row: mean_of(own.recall) for row, own in hits.items()})
+    return parts
+
+
 def _cut(times: np.ndarray, given: str | None, way_out: str) -> int:
-    if times.min() == times.max():
+    if (usual := last_stretch(times)) is None:
         raise DataError(f"The log has no times that differ, so it cannot be cut at an instant. {way_out}")
-    later = times[times > times.min()]
-    cut = (
-        max(np.quantile(times, 1 - _FUTURE_SHARE, method="higher"), later.min())
-        if given is None
-        else milliseconds(given)
-    )
+    cut = usual if given is None else milliseconds(given)
     if cut is None or not times.min() < cut <= times.max():
         raise DataError(f"--cut {given} is not a time between {iso_time(times.min())} and {iso_time(times.max())}.")
     return int(cut)

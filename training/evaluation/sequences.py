@@ -7,7 +7,7 @@ import numpy as np
 
 from retrieval.errors import DataError
 from retrieval.query import Query
-from retrieval.steps.lookup import Subject
+from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import Ids
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
@@ -25,7 +25,7 @@ def paper_cases(data: Dataset, seed: int, share: float = 0.1) -> tuple[Histories
     """The sequences to train on, each as a user of its own, and the `share` that is held out."""
     random, count = np.random.default_rng(seed), len(data.catalogue)
     core = np.bincount(data.histories.items, minlength=count) >= _CORE
-    histories = data.histories.select(core[data.histories.items])
+    histories = data.histories.select(core[data.histories.items] & data.histories.is_target())
     owners = histories.owners()
     places = np.arange(len(owners)) - histories.offsets[owners]
     sequences = np.flatnonzero(places < histories.lengths()[owners] // (2 * HALF) * 2 * HALF).reshape(-1, 2 * HALF)

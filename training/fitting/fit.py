@@ -17,7 +17,8 @@ from training.fitting.learner import Learner
 from training.fitting.neighbours import count_neighbours
 from training.fitting.progress import Check, Outcome, Progress, Watcher
 from training.fitting.sampling import Sampler
-from training.fitting.validation import Validation
+from training.fitting.stretch import StretchValidation
+from training.fitting.validation import Validation, by_user
 from training.models import Model, build_model
 from training.run import RUN, Run
 from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
@@ -58,11 +59,7 @@ class _Fit:
         build: Builder,
     ) -> None:
         self.data, self.settings, self.checkpoint, self.watcher = data, settings, checkpoint, watcher
-        self.validation: Validation | ImpressionValidation
-        if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):
-            self.validation = ImpressionValidation(data, settings.model)
-        else:
-            self.validation = Validation(data, settings)
+        self.validation = _validation(data, settings)
         self.learner = Learner(build(settings.model, data, self.validation.fame()).to(device), settings.schedule)
         self.progress = (checkpoint and checkpoint.resume(self.learner)) or Progress()
         watcher.began(device, self.validation.metric, self.progress.step)
@@ -78,16 +75,14 @@ class _Fit:
             self._until_no_better(sampler)
             progress.stage, progress.stage_began = progress.stage + 1, progress.step
             self.learner.go_back(min(progress.stage, stages - 1))
-        validation, model = self.validation, self.settings.model
-        count = model.neighbours if isinstance(model, Mip) else 0
-        if count and isinstance(validation, Validation) and progress.gains is None:
-            progress.gains, progress.best = validation.weigh_neighbours(self.learner.average, count)
+        validation, model, data = self.validation, self.settings.model, self.data
+        finish = progress.finish = progress.finish or validation.finish(self.learner.average, progress.best)
         self._last_pass(validation.sampler(everything=True))
         neighbours = None
-        if progress.gains:
-            neighbours = count_neighbours(self.data.histories, len(self.data.catalogue), count, progress.gains)
-        outcome = Outcome(validation.metric, progress.best, validation.popularity(), progress.step, progress.checks)
-        return Run(self.learner.average.eval(), self.data, self.settings, outcome, neighbours)
+        if finish.neighbour_gains and isinstance(model, Mip):
+            neighbours = count_neighbours(data.histories, len(data.catalogue), model.neighbours, finish.neighbour_gains)
+        outcome = Outcome(validation.metric, finish.figure, validation.popularity(), progress.step, progress.checks)
+        return Run(self.learner.average.eval(), data, self.settings, outcome, neighbours, finish.blend)
 
     def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule
@@ -126,6 +121,16 @@ class _Fit:
     def _save(self) -> None:
         if self.checkpoint is not None:
             self.checkpoint.save(self.learner, self.progress)
+
+
+def _validation(data: Dataset, settings: Settings) -> Validation | ImpressionValidation:
+    if settings.aims.gap and not data.histories.timed:
+        raise DataError("--gap is a time, and the log's events have none. Leave it out.")
+    if (stretch := StretchValidation.of(data, settings)) is not None:
+        return stretch
+    if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):
+        return ImpressionValidation(data, settings.model)
+    return Validation(data, settings, by_user(data.histories, settings))
 
 
 def _choose(device: Device) -> str:

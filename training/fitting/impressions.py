@@ -8,6 +8,7 @@ from retrieval.steps.lookup import UNKNOWN_AGE
 from training.data.dataset import Dataset
 from training.data.impressions import contested, histories_of, labels, latest
 from training.evaluation.impressions import impression_figures, served_scores
+from training.fitting.progress import Finish
 from training.models.base import Batch, Model
 from training.settings import HieRec, PaperHieRec
 
@@ -71,6 +72,9 @@ class ImpressionValidation:
     def measure(self, model: Model) -> float:
         scores = served_scores(model.pipeline(self._catalogue, self._histories), self._held)
         return impression_figures(scores, self._held)["auc"].value
+
+    def finish(self, model: Model, best: float) -> Finish:
+        return Finish(best)
 
     def popularity(self) -> float:
         counts = self._histories.popularity(len(self._catalogue))

@@ -4,17 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 from numba import njit
-from scipy import optimize, special
 
-from retrieval.neighbours import SIGNALS, Neighbours
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.selection import top_k
-from retrieval.steps.lookup import Subject
+from retrieval.signals.neighbours import SIGNALS, Neighbours
+from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import read_only
 from retrieval.storage.histories import Histories
 from training.data.splits import Split
 from training.evaluation.metrics import served_lists
+from training.fitting.choice import learn_choice
 
 # Two events further apart than this in a history are no pair, so counting grows with the log and no faster.
 _REACH = 30
@@ -23,10 +23,13 @@ _BACKWARDS = 0.4
 _CANDIDATES = 150
 # Towards the network alone, which matters where few users are held out.
 _SHRINKAGE = 0.1
+# The gains are relative to the network's own, which counts as this much at least.
+_LEAST_TRUST = 0.2
 
 
 def count_neighbours(histories: Histories, item_count: int, count: int, gains: Sequence[float]) -> Neighbours:
-    firsts = histories.select(histories.firsts())
+    events = histories.accepted()
+    firsts = events.select(events.firsts())
     by_item = np.argsort(firsts.items, kind="stable")
     starts = np.append(0, np.bincount(firsts.items, minlength=item_count).cumsum())
     times = firsts.times if firsts.timed else np.arange(len(firsts.items))
@@ -38,23 +41,15 @@ def learn_gains(pipeline: Pipeline, neighbours: Neighbours, split: Split) -> lis
     """The gains under which held-out items are likeliest among the best candidates of a pipeline that has none."""
     count = min(_CANDIDATES, len(pipeline.bundle.catalogue) // 2)
     lists = served_lists(pipeline, split.users, Query(k=count, order="score"))
-    cases = [(Subject(Query(), *split.past[user]), own[own >= 0]) for user, own in zip(split.users, lists, strict=True)]
-    features, found = np.zeros((*lists.shape, 1 + SIGNALS)), np.zeros(lists.shape)
-    for row, ((subject, items), scores) in enumerate(zip(cases, pipeline.scores(cases), strict=True)):
-        signals = neighbours.signals(subject.items, subject.times, items)
-        features[row, : len(items)] = np.column_stack([scores, signals])
-        found[row, : len(items)] = np.isin(items, split.wanted[row]) / len(split.wanted[row])
-    alone = np.eye(1 + SIGNALS)[0]
-
-    def surprise(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        logs = special.log_softmax(np.where(lists >= 0, features @ weights, -1e4), axis=1)
-        errors = np.exp(logs) * found.sum(axis=1, keepdims=True) - found
-        pull = _SHRINKAGE * (weights - alone)
-        return pull @ (weights - alone) / 2 - (logs * found).sum(), pull + np.einsum("uc,ucf->f", errors, features)
-
-    bounds = [(0.2, None), *[(None, None)] * SIGNALS]
-    weights = optimize.minimize(surprise, alone, jac=True, bounds=bounds).x
-    return (weights[1:] / weights[0]).tolist()
+    subjects = (Subject.stored(Query(), split.past, user) for user in split.users)
+    cases = [(subject, own[own >= 0]) for subject, own in zip(subjects, lists, strict=True)]
+    signals = [
+        np.column_stack([scores, neighbours.signals(subject.items, subject.times, items)])
+        for (subject, items), scores in zip(cases, pipeline.scores(cases), strict=True)
+    ]
+    chosen = [np.isin(items, own) / len(own) for (_, items), own in zip(cases, split.wanted, strict=True)]
+    gains = learn_choice(signals, chosen, np.eye(1 + SIGNALS)[0], _SHRINKAGE)
+    return (gains[1:] / max(gains[0], _LEAST_TRUST)).tolist()
 
 
 @njit(cache=True)

@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from retrieval.storage.blend import Blend
+
 
 class Check(Struct, frozen=True):
     """One point of the training curve. `loss` is the mean since the point before."""
@@ -10,6 +12,15 @@ class Check(Struct, frozen=True):
     stage: int
     loss: float
     validation: float
+
+
+class Finish(Struct, frozen=True):
+    """What is learned on validation events once the network is trained, and the figure with it."""
+
+    figure: float
+    neighbour_gains: list[float] = []
+    """Empty where neighbours bring nothing."""
+    blend: Blend | None = None
 
 
 class Progress(Struct):
@@ -21,8 +32,7 @@ class Progress(Struct):
     best: float = -1.0
     best_step: int = 0
     checks: list[Check] = []
-    gains: list[float] | None = None
-    """Of the neighbours' signals, once they are learned. Empty where they bring nothing."""
+    finish: Finish | None = None
 
 
 class Outcome(Struct, frozen=True):

@@ -3,50 +3,107 @@
 import numpy as np
 from numba import njit
 
+from retrieval.errors import DataError
 from retrieval.steps.lookup import UNKNOWN_AGE
 from retrieval.storage.histories import DAY, Histories
+from training.fitting.contrasts import Contrasts
 from training.models.base import Batch
+from training.settings import Aims
 
 # So that a history which comes without times is familiar to the model.
 _HIDE_TIMES = 0.1
+# Where only some types are targets, this share of the examples asks for any event. Purchases alone are few.
+_ANY_EVENT = 0.5
+# With trends, this share of the cuts leans to the end of the log, whose items are the ones that will be served.
+_RECENT = 0.5
+
+
+class _Cuts:
+    """Where histories can be cut so that a wanted item follows. A cut counts the distinct items before it."""
+
+    def __init__(self, firsts: Histories, wanted: np.ndarray, aims: Aims) -> None:
+        owners, last = firsts.owners(), np.full(len(firsts), -1)
+        np.maximum.at(last, owners[wanted], np.flatnonzero(wanted))
+        # Whether a cut can come after each event.
+        usable = np.arange(len(owners)) < last[owners]
+        if aims.gap:
+            usable &= firsts.times <= firsts.times[last[owners]] - aims.gap
+        if not usable.any():
+            way_out = "Give a shorter --gap." if aims.gap else "Name more types with --target."
+            raise DataError(f"No history is followed by a new target item, so there is nothing to learn. {way_out}")
+        self._offsets, self._counts = firsts.offsets, np.bincount(owners[usable], minlength=len(firsts))
+        # Between counting each user once, as recall does, and counting each event once.
+        self._cumulative = np.sqrt(self._counts).cumsum()
+        events = np.flatnonzero(usable & aims.trending)
+        self._newest = events[np.argsort(-firsts.times[events + 1], kind="stable")]
+
+    def draw(self, size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        users = self._cumulative[:-1].searchsorted(random.random(size) * self._cumulative[-1], side="right")
+        cuts = random.integers(1, self._counts[users] + 1)
+        if len(self._newest):
+            recent = random.random(size) < _RECENT
+            events = self._newest[(random.random(recent.sum()) ** 2 * len(self._newest)).astype(int)]
+            users[recent] = self._offsets.searchsorted(events, side="right") - 1
+            cuts[recent] = events + 1 - self._offsets[users[recent]]
+        return users, cuts
 
 
 class Sampler:
-    def __init__(self, histories: Histories, item_count: int, window: int, targets: int, whole: float = 0) -> None:
+    def __init__(
+        self, histories: Histories, item_count: int, window: int, targets: int, whole: float = 0, aims: Aims = Aims()
+    ) -> None:
         """`whole` is the share of cuts that move to the edge of their basket, where it has one inside the history."""
-        self._histories, self._window, self._targets, self._whole = histories, window, targets, whole
+        self._histories = events = histories.accepted()
+        self._window, self._targets, self._whole, self._gap = window, targets, whole, aims.gap
         self._marks = np.zeros(item_count, bool)
-        self._firsts = histories.select(histories.firsts())
-        self._distinct = self._firsts.lengths()
-        # Between counting each user once, as recall does, and counting each event once.
-        self._cumulative = np.sqrt((self._distinct - 1).clip(0)).cumsum()
+        is_first = events.firsts()
+        self._firsts = events.select(is_first)
+        self._any = self._aimed = _Cuts(self._firsts, np.ones(len(self._firsts.items), bool), aims)
+        self._leads = np.broadcast_to(True, len(events.items))
+        """Whether each event's item is, sooner or later, a target of its user."""
+        if events.event_types is not None and events.event_types.has_context:
+            self._leads = np.isin(events.pairs(), events.pairs()[events.is_target()])
+            self._aimed = _Cuts(self._firsts, self._leads[is_first], aims)
+        self._contrasts = Contrasts(histories, self._firsts if aims.trending else None)
 
     def draw(self, size: int, random: np.random.Generator) -> Batch:
-        histories = self._histories
-        users = self._cumulative[:-1].searchsorted(random.random(size) * self._cumulative[-1], side="right")
-        cuts = random.integers(1, self._distinct[users])
+        """A few rows short of `size`, now and then, where a gap or a type leaves a cut without targets."""
+        while True:
+            batch = self._draw(size, random)
+            if (usable := batch.targets[:, 0] >= 0).any():
+                return batch if usable.all() else batch.only(usable)
+
+    def _draw(self, size: int, random: np.random.Generator) -> Batch:
+        histories, known = self._histories, self._histories.event_types
+        (users, cuts), aimed = self._aimed.draw(size, random), np.ones(size, bool)
+        if self._aimed is not self._any:
+            aimed = random.random(size) >= _ANY_EVENT
+            users[~aimed], cuts[~aimed] = self._any.draw(int(np.sum(~aimed)), random)
         split = None
         if self._whole and histories.timed:
-            split = _keep_baskets(
-                self._firsts.offsets, self._firsts.times, users, cuts, random.random(size) < self._whole
-            )
-        window = np.full((size, self._window), -1)
-        ages = np.full(window.shape, UNKNOWN_AGE, np.float32)
-        targets = np.full((size, self._targets), -1)
+            moved = random.random(size) < self._whole
+            split = _keep_baskets(self._firsts.offsets, self._firsts.times, users, cuts, moved)
+        # These two hold events, and -1.
+        window, targets = np.full((size, self._window), -1), np.full((size, self._targets), -1)
         offsets = np.append(0, cuts.cumsum())
-        seen = np.empty(offsets[-1], np.int64)
+        seen, timed = np.empty(offsets[-1], np.int64), histories.timed
         for row, user in enumerate(users):
-            items, times = histories[user]
-            if histories.timed:
+            events = np.arange(histories.offsets[user], histories.offsets[user + 1])
+            times = histories.times[events]
+            if timed:
                 # The order of events that share a time means nothing, so each draw sees another.
-                items = _shuffle_ties(items, times, random.random(len(items)))
-            end = _cut(items, self._marks, seen[offsets[row] : offsets[row + 1]], targets[row])
-            recent = slice(max(end - self._window, 0), end)
-            window[row, recent.start - end :] = items[recent]
-            if histories.timed:
-                ages[row, recent.start - end :] = (times[end - 1] - times[recent]) / DAY
+                _shuffle_ties(events, times, random.random(len(events)))
+            wanted, own = self._leads[events] | ~aimed[row], seen[offsets[row] : offsets[row + 1]]
+            _cut(events, histories.items[events], times, wanted, self._gap, self._marks, own, window[row], targets[row])
+
+        times = histories.times[window]
+        ages = np.where((window >= 0) & timed, (times[:, -1:] - times) / DAY, UNKNOWN_AGE).astype(np.float32)
         ages[random.random(size) < _HIDE_TIMES] = UNKNOWN_AGE
-        return Batch(window, ages, seen, offsets, targets, split=split)
+        rows = [np.where(events >= 0, histories.items[events], -1).astype(np.int64) for events in (window, targets)]
+        # A second set of codes tells the encoder that it is asked for any event.
+        types = known and (histories.types[window] * (window >= 0) + known.liked * ~aimed[:, None]).astype(np.int32)
+        against = self._contrasts.draw(users, histories.times, targets, random)
+        return Batch(rows[0], ages, seen, offsets, rows[1], split=split, types=types, against=against)
 
 
 @njit(cache=True)
@@ -65,31 +122,41 @@ def _keep_baskets(
 
 
 @njit(cache=True)
-def _shuffle_ties(items: np.ndarray, times: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    items = items.copy()
+def _shuffle_ties(events: np.ndarray, times: np.ndarray, noise: np.ndarray) -> None:
     first = 0
-    for event in range(len(items)):
-        if times[event] != times[first]:
-            first = event
-        other = first + int(noise[event] * (event - first + 1))
-        items[event], items[other] = items[other], items[event]
-    return items
+    for place in range(len(events)):
+        if times[place] != times[first]:
+            first = place
+        other = first + int(noise[place] * (place - first + 1))
+        events[place], events[other] = events[other], events[place]
 
 
 @njit(cache=True)
-def _cut(items: np.ndarray, marks: np.ndarray, seen: np.ndarray, targets: np.ndarray) -> int:
-    """Fill `seen` and then `targets` with the distinct items in order. Returns the first target's event."""
-    found, end = 0, 0
-    for event, item in enumerate(items):
+def _cut(
+    events: np.ndarray,
+    items: np.ndarray,
+    times: np.ndarray,
+    wanted: np.ndarray,
+    gap: int,
+    marks: np.ndarray,
+    seen: np.ndarray,
+    window: np.ndarray,
+    targets: np.ndarray,
+) -> None:
+    """Fill `seen` with the first distinct items, `window` with the last events before the next, and `targets`."""
+    found, end, filled = 0, 0, 0
+    for place, item in enumerate(items):
         if marks[item]:
             continue
         marks[item] = True
         if found < len(seen):
             seen[found] = item
-        elif found - len(seen) < len(targets):
-            targets[found - len(seen)] = item
-        if found == len(seen):
-            end = event
+        else:
+            end = end or place
+            if filled < len(targets) and wanted[place] and times[place] - times[end - 1] >= gap:
+                targets[filled] = events[place]
+                filled += 1
         found += 1
     marks[items] = False
-    return end
+    count = min(end, len(window))
+    window[len(window) - count :] = events[end - count : end]

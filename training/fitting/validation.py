@@ -5,41 +5,52 @@ from dataclasses import replace
 import numpy as np
 
 from retrieval.errors import DataError
-from retrieval.neighbours import Neighbours
 from retrieval.query import Query
+from retrieval.signals.neighbours import Neighbours
+from retrieval.storage.blend import Blend
+from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
-from training.data.splits import FEWEST_USERS, latest_events, split_at
+from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k, wanted_events
 from training.evaluation.baselines import popular_lists
 from training.evaluation.metrics import hits_of, served_lists
 from training.fitting.neighbours import count_neighbours, learn_gains
+from training.fitting.progress import Finish
 from training.fitting.sampling import Sampler
 from training.models.base import Model
 from training.settings import HieRec, Mip, Settings
 
-_MOST_USERS = 2000
+MOST_USERS = 2000
 _MOST_EVENTS = 0.2
 
 
-class Validation:
-    """Some users' latest events, scored by recall through the serving code."""
+def by_user(histories: Histories, settings: Settings) -> Split:
+    """Some users' latest events."""
+    owners, latest = histories.owners(), latest_events(histories)
+    held = np.bincount(owners[latest], minlength=len(histories))
+    wanting = np.bincount(owners[wanted_events(histories, latest, settings.aims)], minlength=len(histories))
+    users = np.random.default_rng(settings.seed).permutation(np.flatnonzero(wanting))
+    if len(users) < FEWEST_USERS:
+        who = (
+            "end on a new target" if histories.event_types or settings.aims.gap else "have two or more different items"
+        )
+        who += ", after the --gap" * bool(settings.aims.gap)
+        raise DataError(
+            f"The log is too small to learn from: {len(users)} users {who}, "
+            f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
+        )
+    affordable = held[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
+    # One user at least must be left whole, to train on.
+    chosen = users[: np.clip(affordable, 1, min(MOST_USERS, len(users) - 1))]
+    return split_at(histories, latest & np.isin(owners, chosen), settings.aims)
 
-    def __init__(self, data: Dataset, settings: Settings) -> None:
-        catalogue, histories, seed = data.catalogue, data.histories, settings.seed
-        owners, latest = histories.owners(), latest_events(histories)
-        held = np.bincount(owners[latest], minlength=len(histories))
-        users = np.random.default_rng(seed).permutation(np.flatnonzero(held))
-        if len(users) < FEWEST_USERS:
-            raise DataError(
-                f"The log is too small to learn from: {len(users)} users have two or more different items, "
-                f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
-            )
-        affordable = held[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
-        # One user at least must be left whole, to train on.
-        chosen = users[: np.clip(affordable, 1, min(_MOST_USERS, len(users) - 1))]
-        self.split = split_at(histories, latest & np.isin(owners, chosen))
-        self._catalogue, self._histories, self._model = catalogue, histories, settings.model
-        # In a tiny catalogue, fifty items would find everything.
-        self.k = int(np.clip(len(catalogue) // 10, 1, 50))
+
+class Validation:
+    """Held-out events, scored by recall through the serving code."""
+
+    def __init__(self, data: Dataset, settings: Settings, split: Split) -> None:
+        self._catalogue, self._histories, self.split = data.catalogue, data.histories, split
+        self._model, self._aims = settings.model, settings.aims
+        self.k = usual_k(len(data.catalogue))
         self.metric = f"recall@{self.k}"
 
     def fame(self) -> np.ndarray:
@@ -51,21 +62,29 @@ class Validation:
     def sampler(self, *, everything: bool) -> Sampler:
         histories = self._histories if everything else self.split.past
         whole = self._model.whole_baskets if isinstance(self._model, Mip) else 0
-        return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets, whole)
+        return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets, whole, self._aims)
 
     def measure(self, model: Model, neighbours: Neighbours | None = None) -> float:
         pipeline = model.pipeline(self._catalogue, self.split.past, neighbours)
         return self._recall(served_lists(pipeline, self.split.users, Query(k=self.k)))
 
-    def weigh_neighbours(self, model: Model, count: int) -> tuple[list[float], float]:
-        """The neighbours' gains and the figure with them, or no gains where the model does as well alone."""
-        counted = count_neighbours(self.split.past, len(self._catalogue), count, [])
-        gains = learn_gains(model.pipeline(self._catalogue, self.split.past), counted, self.split)
-        alone, lifted = self.measure(model), self.measure(model, replace(counted, gains=np.array(gains, np.float32)))
-        return (gains, lifted) if lifted > alone else ([], alone)
+    def finish(self, model: Model, best: float) -> Finish:
+        """What is learned beside the network, whose own figure is `best`."""
+        neighbours, count = None, self._model.neighbours if isinstance(self._model, Mip) else 0
+        if count:
+            counted = count_neighbours(self.split.past, len(self._catalogue), count, [])
+            gains = learn_gains(model.pipeline(self._catalogue, self.split.past), counted, self.split)
+            counted = replace(counted, gains=np.array(gains, np.float32))
+            if (lifted := self.measure(model, counted)) > best:
+                neighbours, best = counted, lifted
+        return Finish(best, [] if neighbours is None else neighbours.gains.tolist(), self.blend(model, neighbours))
+
+    def blend(self, model: Model, neighbours: Neighbours | None) -> Blend | None:
+        return None
 
     def popularity(self) -> float:
-        return self._recall(popular_lists(self.split.past, len(self._catalogue), self.split.users, self.k))
+        lists = popular_lists(self.split.past, len(self._catalogue), self.split.users, self.k, self._aims.repeats)
+        return self._recall(lists)
 
     def _recall(self, lists: np.ndarray) -> float:
         return float(hits_of(lists, self.split.wanted).recall.mean())

@@ -15,6 +15,13 @@ from training.settings import HieRec, Mip, ModelSettings, PaperMip
 
 def build_model(settings: ModelSettings, data: Dataset, popularity: np.ndarray) -> Model:
     """An untrained model for the dataset's items. `popularity` must not count the validation events."""
+    model = _untyped(settings, data, popularity)
+    if (known := data.histories.event_types) is not None:
+        model.take_types(known.liked)
+    return model
+
+
+def _untyped(settings: ModelSettings, data: Dataset, popularity: np.ndarray) -> Model:
     features, taxonomy = data.features, data.catalogue.taxonomy
     if isinstance(settings, Mip):
         return MipModel(settings, popularity, features)

@@ -4,17 +4,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
+from msgspec import structs
 from torch import Tensor, nn
 
 from retrieval.index import ItemIndex
-from retrieval.neighbours import Neighbours
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.pipeline import Pipeline
+from retrieval.signals.neighbours import Neighbours
 from retrieval.steps.clustering import directions, membership
 from retrieval.steps.ward import ward_batch
+from retrieval.storage.blend import Blend
 from retrieval.storage.bundle import Bundle, Spec
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import Histories
+from training.models.event_types import TypedEncoder, TypeEmbedding
 from training.models.towers import Tower
 
 # Finite, so that a softmax over nothing but padding is uniform and not NaN.
@@ -38,6 +41,24 @@ class Batch:
     """`[batch, negatives]`: items that were shown and passed over, where the log has such."""
     split: np.ndarray | None = None
     """`[batch]`: 1 where the cut falls among events that share a time, so that the targets open with their rest."""
+    types: np.ndarray | None = None
+    """`[batch, window]`, where the log has event types."""
+    against: np.ndarray | None = None
+    """`[batch, n]`: items that the targets should beat, beyond a sample of the catalogue."""
+
+    def only(self, rows: np.ndarray) -> "Batch":
+        """The histories in a mask."""
+        by_row = {name: own[rows] for name, own in vars(self).items() if own is not None and "seen" not in name}
+        offsets = np.append(0, np.diff(self.seen_offsets)[rows].cumsum())
+        return Batch(seen=self.seen[rows[self.seen_owners()]], seen_offsets=offsets, **by_row)
+
+    def sampled(self, item_count: int, count: int, random: np.random.Generator) -> np.ndarray:
+        """`[batch, count]`: negatives and -1. Half come from `against`, as in section 4.2 of the MIP paper."""
+        drawn = random.integers(item_count, size=(len(self.window), count))
+        if self.against is not None:
+            half = drawn[:, 1::2][:, : self.against.shape[1]]
+            np.copyto(half, given := self.against[:, : half.shape[1]], where=given >= 0)
+        return np.where(self.owns(drawn), -1, drawn)
 
     def seen_owners(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.window)), np.diff(self.seen_offsets))
@@ -59,6 +80,18 @@ class Model(nn.Module):
     """The most steps of each stage of training, where that is fewer than the schedule's."""
     useful_untrained = False
     """Whether validation should weigh the model as it starts, and keep it if training brings nothing."""
+    typing: TypeEmbedding | None
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_module("typing", None)
+
+    def take_types(self, count: int) -> None:
+        self.typing, self.spec = TypeEmbedding(count, self.spec.dim), structs.replace(self.spec, typed=True)
+
+    def typed(self, vectors: Tensor, types: np.ndarray | None) -> Tensor:
+        """The window's vectors as the encoder takes them."""
+        return vectors if self.typing is None or types is None else self.typing(vectors, self.tensor(types))
 
     def begin(self, stage: int) -> None:
         """Called as each stage of training starts."""
@@ -67,7 +100,9 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def network(self, name: Network) -> nn.Module:
-        return self.encoder if name == "encoder" else self.weigher
+        if name == "weights":
+            return self.weigher
+        return self.encoder if self.typing is None else TypedEncoder(self.typing, self.encoder)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.tensor(array, device=next(self.parameters()).device)
@@ -87,13 +122,19 @@ class Model(nn.Module):
         return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
 
     @torch.no_grad()
-    def pipeline(self, catalogue: Catalogue, histories: Histories, neighbours: Neighbours | None = None) -> Pipeline:
+    def pipeline(
+        self,
+        catalogue: Catalogue,
+        histories: Histories,
+        neighbours: Neighbours | None = None,
+        blend: Blend | None = None,
+    ) -> Pipeline:
         """The serving code over this model as it stands, with exact search."""
         self.eval()
         rows = self.tensor(np.arange(len(catalogue))).split(_ROWS_AT_ONCE)
         vectors = np.concatenate([self.items(some).cpu().numpy() for some in rows])
         popularity = histories.popularity(len(catalogue))
-        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors), neighbours=neighbours)
+        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors), None, neighbours, blend)
         return Pipeline(bundle, TorchNetworks(self))
 
 

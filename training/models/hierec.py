@@ -161,21 +161,20 @@ class HieRecModel(Model):
             parameter.requires_grad_(everything or name in ("weigher.gains", "items.prior", "items.common"))
         negatives = batch.negatives
         if negatives is None:
-            drawn = random.integers(self._item_count, size=(len(batch.window), self._settings.negatives))
-            negatives = np.where(batch.owns(drawn), -1, drawn)
+            negatives = batch.sampled(self._item_count, self._settings.negatives, random)
         candidates = np.hstack([batch.targets, negatives])
-        scores = self.scores(batch.window, candidates).masked_fill(self.tensor(candidates < 0), MASKED)
+        scores = self.scores(batch.window, candidates, batch.types).masked_fill(self.tensor(candidates < 0), MASKED)
         liked, others = scores.tensor_split([batch.targets.shape[1]], dim=1)
         surprise = functional.softplus(others.logsumexp(-1, keepdim=True) - liked)  # Eq. 5
         wanted = self.tensor(batch.targets >= 0)
         return ((surprise * wanted).sum(-1) / wanted.sum(-1)).mean()
 
-    def scores(self, window: np.ndarray, candidates: np.ndarray) -> Tensor:
+    def scores(self, window: np.ndarray, candidates: np.ndarray, types: np.ndarray | None = None) -> Tensor:
         """Eq. 4: `[batch, candidates]`, from catalogue rows."""
         table, (clicked, shown) = self.gather(window, candidates)
         news, bias = (part.contiguous() for part in table.tensor_split([self.spec.dim], dim=1))
         codes = [self.tensor(level) for level in self._codes(window)]
-        contexts = self.encoder(functional.embedding(clicked, news), codes[0])
+        contexts = self.encoder(self.typed(functional.embedding(clicked, news), types), codes[0])
         vectors, factors = self.weigher.levels(contexts, *codes)
         # One product, and the scalar factors after it: tensors as wide as the vectors are what a step costs.
         products = (torch.cat(vectors, dim=1) @ functional.embedding(shown, news).mT) * torch.cat(factors, dim=1)

@@ -29,6 +29,7 @@ _OUT_OF_BLOCK = 0.5
 # with it. This share of the loss asks the interest whose events are most like the target.
 _STAY_HOME = 0.3
 _INTEREST_DROPOUT = 0.2
+_CONTRAST = 1.0
 
 
 class ItemTower(Tower):
@@ -161,7 +162,10 @@ class MipModel(Model):
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         candidates, log_chances = self._candidates.draw(random)
-        table, (window, seen, targets, columns) = self.gather(batch.window, batch.seen, batch.targets, candidates)
+        against = candidates[:0] if batch.against is None else np.where(batch.owns(batch.against), -1, batch.against)
+        table, (window, seen, targets, columns, rivals) = self.gather(
+            batch.window, batch.seen, batch.targets, candidates, against
+        )
         valid = (batch.window >= 0) & (random.random(batch.window.shape) < self._kept)
         valid[:, -1] = True
         ages, offsets = self.tensor(batch.ages), self.tensor(batch.seen_offsets)
@@ -169,7 +173,8 @@ class MipModel(Model):
         vectors = functional.embedding(window, table)
         shares = self.tensor((random.random(len(seen)) < self._kept) / np.float32(self._kept))
         summary = functional.embedding_bag(seen, table, offsets[:-1], mode="sum", per_sample_weights=shares)
-        contexts = self.encoder(vectors, ages, self.tensor(valid), summary / offsets.diff().sqrt()[:, None], split)
+        summary = summary / offsets.diff().sqrt()[:, None]
+        contexts = self.encoder(self.typed(vectors, batch.types), ages, self.tensor(valid), summary, split)
         _, membership = self.cluster(vectors, valid)
         interests, weights, estimates = self.weigher(contexts, membership, ages, split)
         interests = torch.cat([self.drop(interests[..., :-1]), interests[..., -1:]], -1)
@@ -184,9 +189,16 @@ class MipModel(Model):
         others = LogNormaliser.apply(interests, keys, self.tensor(_own_columns(batch, candidates)))
         normalisers = torch.logaddexp(others, logits.logsumexp(-1))
 
-        joint = logits + (weights.clamp(min=1e-30).log() - normalisers)[..., None]
+        priors = (weights.clamp(min=1e-30).log() - normalisers)[..., None]
+        joint = logits + priors
         at_home = joint.gather(1, _nearest_clusters(vectors, membership, liked)).squeeze(1)
         likelihood = torch.lerp(joint.logsumexp(1), at_home, _STAY_HOME)
+        if batch.against is not None:
+            # Without the items' biases: what is left is how well an item suits this user.
+            theirs = functional.embedding(rivals, table)
+            suits = (interests[..., :-1] @ theirs[..., :-1].mT + priors).logsumexp(1)
+            beaten = suits.masked_fill(self.tensor(against < 0), MASKED).logsumexp(-1, keepdim=True)
+            likelihood = likelihood - _CONTRAST * functional.softplus(beaten - joint.logsumexp(1) + liked[..., -1])
         # The next few items say more about the user as they are now than the thirtieth does.
         nearness = wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device) ** -0.5
         surprise = -(likelihood * nearness).sum(-1) / nearness.sum(-1)

@@ -147,15 +147,15 @@ class PaperMipModel(Model):
         self.weigher.learned.fill_(stage == len(self.stages) - 1)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
-        drawn = random.integers(self._item_count, size=batch.targets.shape)
+        drawn = batch.sampled(self._item_count, batch.targets.shape[1], random)
         table, places = self.gather(batch.window, batch.targets, drawn)
         vectors, positives, negatives = (functional.embedding(place, table) for place in places)
         valid, ages = batch.window >= 0, self.tensor(batch.ages)
         if self.spec.masked:
             groups, membership = self.cluster(vectors, valid)
-            contexts = self.encoder(vectors, ages, groups)
+            contexts = self.encoder(self.typed(vectors, batch.types), ages, groups)
         else:
-            contexts = self.encoder(vectors, ages, self.tensor(valid))
+            contexts = self.encoder(self.typed(vectors, batch.types), ages, self.tensor(valid))
             _, membership = self.cluster(contexts, valid)
         interests, weights, _ = self.weigher(contexts, membership, ages)
         unused = (membership.amax(-1, keepdim=True) - 1) * -MASKED
@@ -165,7 +165,7 @@ class PaperMipModel(Model):
             for items in (positives, negatives)
         )
         wanted = batch.targets >= 0
-        is_target, is_negative = self.tensor(wanted), self.tensor(wanted & ~batch.owns(drawn))
+        is_target, is_negative = self.tensor(wanted), self.tensor(wanted & (drawn >= 0))
         if self._settings.loss == "triplet":
             hinges = torch.relu(other - liked + self._settings.margin)[is_negative]  # Eq. 11
             return hinges.sum() / max(len(hinges), 1)

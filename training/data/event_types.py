@@ -1,0 +1,34 @@
+"""A log's event types, and the roles that `--target` and `--negative` give them."""
+
+from collections.abc import Sequence
+
+from retrieval.console import split_list
+from retrieval.errors import DataError
+from retrieval.reading.names import listed
+from retrieval.storage.event_types import MAX_EVENT_TYPES, EventTypes
+from training.data.source import Source
+
+
+def choose_event_types(found: Sequence[str], column: str, source: Source) -> EventTypes:
+    """`found` holds the log's types, in lower case."""
+    if len(found) > MAX_EVENT_TYPES:
+        raise DataError(
+            f"Column {column} has over {MAX_EVENT_TYPES} values, such as {listed(found[:3])}, so they are no event "
+            "types. Choose another with --event."
+        )
+    targets, negatives = _named("--target", source.target, found), _named("--negative", source.negative, found)
+    if both := targets & negatives:
+        raise DataError(f"{listed(sorted(both))} is both a --target and --negative. Choose one.")
+    targets = targets or set(found) - negatives
+    if not targets:
+        raise DataError("Every event type is --negative, so there is nothing to find. Leave one out.")
+    names = *sorted(targets), *sorted(set(found) - targets - negatives), *sorted(negatives)
+    return EventTypes(names, len(targets), len(negatives))
+
+
+def _named(flag: str, given: list[str] | None, found: Sequence[str]) -> set[str]:
+    names = [name.lower() for name in split_list(given)]
+    for name in names if names or given is None else [""]:
+        if name not in found:
+            raise DataError(f"{flag} {name!r:.40} is not one of the log's event types: {', '.join(sorted(found))}.")
+    return set(names)

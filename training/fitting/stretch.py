@@ -1,0 +1,95 @@
+"""Validation on the last stretch of a log, where repeats and trends are weighed against the network."""
+
+import numpy as np
+from msgspec import structs
+
+from retrieval.errors import DataError
+from retrieval.pipeline import Pipeline
+from retrieval.query import Query
+from retrieval.signals.clock import end_of
+from retrieval.signals.neighbours import Neighbours
+from retrieval.signals.repeats import signal_count
+from retrieval.steps.eligibility import eligible_items
+from retrieval.steps.interests import read_interests
+from retrieval.steps.retrieve import candidates_of
+from retrieval.steps.subject import Subject
+from retrieval.storage.blend import Blend
+from retrieval.wire import batched
+from training.data.dataset import Dataset
+from training.data.source import iso_time
+from training.data.splits import FEWEST_USERS, Split, last_stretch, reachable, split_at
+from training.fitting.choice import learn_choice
+from training.fitting.trends import learn_trends
+from training.fitting.validation import MOST_USERS, Validation
+from training.models.base import Model
+from training.settings import Settings
+
+_SHRINKAGE = 1.0
+
+
+class StretchValidation(Validation):
+    """Everything from one instant on is held out, as a hold-out by user would show the future's trends."""
+
+    def __init__(self, data: Dataset, settings: Settings, split: Split, start: int) -> None:
+        super().__init__(data, settings, split)
+        histories, aims = data.histories, settings.aims
+        revisits = aims.repeats or bool(histories.event_types and histories.event_types.has_context)
+        self._blend = Blend(float(max(end_of(histories.times) - start, 1)), aims.repeats, revisits)
+        if aims.trending:
+            half_life, forecast = learn_trends(histories, len(data.catalogue), start, aims)
+            self._blend = structs.replace(self._blend, half_life=half_life, forecast=forecast)
+
+    @classmethod
+    def of(cls, data: Dataset, settings: Settings) -> "StretchValidation | None":
+        """None where the model needs no blend, or was not asked for one and the log cannot teach it."""
+        histories, aims = data.histories, settings.aims
+        flags = " and ".join(f"--{name}" for name in ("repeats", "trending") if getattr(aims, name))
+        if not flags and not (histories.event_types and histories.event_types.has_context):
+            return None
+        start, problem = last_stretch(histories.times), "times that differ, and the log has none"
+        if start is not None:
+            split = reachable(split_at(histories, histories.times >= start, aims))
+            if len(split.users) >= FEWEST_USERS:
+                return cls(data, settings, split.sample(MOST_USERS, settings.seed), start)
+            problem = (
+                f"{FEWEST_USERS} users who come back in the last tenth of the log, from {iso_time(start)} on, "
+                f"and it has {len(split.users)}"
+            )
+        if flags:
+            raise DataError(f"Learning {flags} takes {problem}. Give another log, or leave that out.")
+        return None
+
+    def measure(self, model: Model, neighbours: Neighbours | None = None) -> float:
+        return self._learn(model, neighbours)[1]
+
+    def blend(self, model: Model, neighbours: Neighbours | None) -> Blend:
+        return self._learn(model, neighbours)[0]
+
+    def _learn(self, model: Model, neighbours: Neighbours | None) -> tuple[Blend, float]:
+        """The blend, and its recall. That is on the events that taught it, but it has only a few dozen numbers."""
+        rows, signals = self._candidates(model.pipeline(self._catalogue, self.split.past, neighbours, self._blend))
+        chosen = [np.isin(own, wanted) / len(wanted) for own, wanted in zip(rows, self.split.wanted, strict=True)]
+        gains = learn_choice(signals, chosen, self._prior(), _SHRINKAGE)
+        found = [hits[np.argsort(-own @ gains)[: self.k]].sum() for own, hits in zip(signals, chosen, strict=True)]
+        return structs.replace(self._blend, gains=tuple(gains.tolist())), float(np.mean(found))
+
+    def _candidates(self, pipeline: Pipeline) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        bundle, rows, signals = pipeline.bundle, [], []
+        # The catalogue holds the items that came later too, which serving would not know.
+        existing = np.bincount(self.split.past.items, minlength=len(self._catalogue)) > 0
+        for batch in batched(Subject.stored(Query(), self.split.past, user) for user in self.split.users):
+            tensors = pipeline.interests(batch)
+            for row, subject in enumerate(batch):
+                interests = read_interests(bundle, tensors, row, "learned")
+                found = candidates_of(bundle, subject, interests, eligible_items(bundle, subject) & existing)
+                rows.append(found.rows)
+                signals.append(found.signals)
+        return rows, signals
+
+    def _prior(self) -> np.ndarray:
+        """The network and the forecast in equal parts, and a little more for an item of the user's own."""
+        new = np.array([0.5, 0, 0, 0.5])
+        if not self._blend.revisits:
+            return new
+        known = self._histories.event_types
+        return np.concatenate([new, new, np.eye(signal_count(known.liked if known else 1))[0]])

@@ -1,0 +1,28 @@
+"""Telling any model's encoder each event's type."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+class TypeEmbedding(nn.Module):
+    """Each type scales and shifts its events' vectors. Codes from `types` on are for training's second task."""
+
+    def __init__(self, types: int, dim: int) -> None:
+        super().__init__()
+        self.scales = nn.Parameter(torch.zeros(2 * types, 1))
+        self.shifts = nn.Parameter(torch.zeros(2 * types, dim))
+
+    def forward(self, vectors: Tensor, types: Tensor) -> Tensor:
+        """`[batch, window, dim or more]`, from the same and `[batch, window]`."""
+        shifts = functional.pad(self.shifts, (0, vectors.shape[-1] - self.shifts.shape[-1]))
+        return vectors * (4 * functional.embedding(types, self.scales)).exp() + functional.embedding(types, shifts)
+
+
+class TypedEncoder(nn.Module):
+    def __init__(self, embedding: TypeEmbedding, encoder: nn.Module) -> None:
+        super().__init__()
+        self.embedding, self.encoder = embedding, encoder
+
+    def forward(self, types: Tensor, vectors: Tensor, *others: Tensor) -> Tensor:
+        return self.encoder(self.embedding(vectors, types), *others)
