@@ -148,7 +148,7 @@ def _checked(query: Query) -> Query:
 
 
 def _refusal(error: Exception) -> QueryError:
-    problem, _, field = str(error).partition(" - at `$.")
+    problem, _, field = str(error).replace("at `key` in", "at").partition(" - at `$.")
     if not field:
         return QueryError(f"Bad query: {problem}.")
     return QueryError(f"Bad query: field `{field}: {problem}.")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import settings
 
 from retrieval import Recommender
-from tests import planted, servers
+from tests import planted, servers, shop
 from tests.commands import run
 from training.recipe import TEXT_MODEL
 
@@ -29,6 +29,7 @@ def files(tmp_path_factory):
     planted.write_log(folder / "log.csv")
     planted.write_items(folder / "items.csv")
     planted.write_vectors(folder / "vectors.npz")
+    shop.write(folder)
     return folder
 
 
@@ -44,13 +45,15 @@ def made(files):
         "default-text": ["--text-model", TEXT_MODEL, "--with-ids", "--set", "steps=90"],
         "hierec": ["--model", "hierec", "--set", "steps=30"],
         "hierec-paper": ["--model", "hierec", "--preset", "paper", *planted.SMALL_HIEREC, "--set", "steps=60"],
+        "shop": [*shop.FLAGS, "--repeats", "--trending", "--set", "steps=240", "--set", "check_every=120"],
     }
 
     @cache
     def make(kind):
         out = Made(*(files / kind / name for name in ("run", "bundle", "triton")))
         small = ["--set", "window=24", "--set", "batch=48", "--set", "check_every=30"]
-        log = [files / "log.csv", "--items", files / "items.csv"]
+        events, items = ("shop.csv", "products.csv") if kind == "shop" else ("log.csv", "items.csv")
+        log = [files / events, "--items", files / items]
         run("retrieval-train", "fit", *log, *small, *kinds[kind], "--out", out.run)
         run("retrieval-export", "--run", out.run, "--out", out.bundle)
         return out

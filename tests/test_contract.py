@@ -8,11 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from client import Client
 from retrieval import PolyrecError, Recommender
 from tests import planted
 from tests.planted import ITEMS, genre_of
-from tests.servers import address
+from tests.servers import PATHS, ids, path_to
 
 KINDS = ["default", "paper", "default-vectors", "paper-vectors", "hierec", "hierec-paper"]
 SEEN = {item for user, item, _ in planted.events(users=8) if user == "7"}
@@ -23,18 +22,10 @@ def kind(request):
     return request.param
 
 
-@pytest.fixture(scope="module", params=["in process", "ensemble", "steps"])
+@pytest.fixture(scope="module", params=PATHS)
 def served(request, made, server, kind):
-    if request.param == "in process":
-        yield Recommender.load(made(kind).bundle)
-        return
-    bundle = made(kind).bundle if request.param == "steps" else None
-    with Client(address(server(kind)), bundle=bundle, timeout=60) as client:
-        yield client
-
-
-def ids(answer):
-    return [item.item for item in answer.items]
+    with path_to(request.param, made, server, kind) as own:
+        yield own
 
 
 @pytest.mark.parametrize(

@@ -15,7 +15,7 @@ def read_config(folder):
     return text_format.Parse((folder / "config.pbtxt").read_text(), ModelConfig())
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", [*KINDS, "shop"])
 @pytest.mark.parametrize("network", ["encoder", "weights"])
 def test_a_config_has_its_graphs_names_types_and_shapes(made, kind, network):
     (folder,) = made(kind).triton.glob(f"{network}_*")

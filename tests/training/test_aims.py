@@ -1,0 +1,140 @@
+"""Learning repeats, trends and event types."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from benchmarks.generated import news_log
+from retrieval.query import Query
+from retrieval.storage.arrays import Ids
+from retrieval.storage.event_types import EventTypes
+from retrieval.storage.histories import DAY, Histories
+from tests import planted, shop
+from tests.commands import refusal, run
+from training.data.loading import load_dataset
+from training.data.source import Source
+from training.data.splits import Split, last_stretch, split_at
+from training.evaluation.rules import Rule
+from training.fitting.choice import learn_choice
+from training.fitting.sampling import Sampler
+from training.fitting.trends import learn_trends
+from training.recipe import Recipe
+from training.settings import Aims
+
+BRIEF = ["steps=40", "check_every=40", "batch=48", "window=16"]
+TYPES = EventTypes(("buy", "view", "hide"), 1, 1)
+
+
+def history(items, days, types=None):
+    codes = None if types is None else np.array([TYPES.names.index(name) for name in types.split()])
+    return Histories.of(
+        Ids.of("u"), np.zeros(len(items), int), np.array(items), np.array(days) * DAY, codes, types and TYPES
+    )
+
+
+def test_a_choice_between_two_is_a_logistic_regression():
+    random = np.random.default_rng(0)
+    signals = random.normal(size=(500, 2, 3))
+    first = (signals[:, 0] - signals[:, 1]) @ [1, -2, 0] > random.logistic(size=500)
+    expected = LogisticRegression(C=0.5, fit_intercept=False).fit(signals[:, 0] - signals[:, 1], first).coef_[0]
+    chosen = np.column_stack([first, ~first])
+    assert learn_choice(signals, chosen, np.zeros(3), 2) == pytest.approx(expected, abs=0.01)
+
+
+def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(files, tmp_path):
+    def half_life(log):
+        data, reading = load_dataset(Source(log))
+        start = last_stretch(data.histories.times)
+        return learn_trends(data.histories, len(data.catalogue), start, Aims())[0] / DAY, reading
+
+    days, reading = half_life(news_log(tmp_path / "news.csv", 20_000, days=2))
+    assert days < 1 / 12
+    assert [advice.flags for advice in reading.suggestions] == ["--trending"]
+    assert half_life(files / "log.csv")[0] > 14
+
+
+def test_what_is_wanted_of_the_future():
+    events = history([0, 1, 2, 0, 1, 3, 3, 4, 4, 5], range(10), "buy view buy buy buy buy buy buy hide view")
+
+    def wanted(**aims):
+        return split_at(events, events.times >= 3 * DAY, Aims(**aims)).wanted[0].tolist()
+
+    assert (wanted(), wanted(repeats=True), wanted(gap=3 * DAY)) == ([1, 3], [0, 1, 3], [3])
+
+
+def test_examples_aim_at_targets_and_against_what_was_rejected():
+    events = history([0, 1, 2, 2, 3, 4, 5], range(7), "view view view buy hide view buy")
+    batch = Sampler(events, 6, 6, 6).draw(300, np.random.default_rng(0))
+    aimed = batch.types[:, -1] < TYPES.liked
+    assert 0.4 < aimed.mean() < 0.6
+    assert (set(batch.targets[aimed].flat), set(batch.targets[~aimed].flat)) == ({2, 5, -1}, {1, 2, 4, 5, -1})
+    assert set(batch.against.flat) == {3}
+    assert 3 not in batch.window
+    assert (batch.sampled(1000, 10, np.random.default_rng(0))[:, 1::2] == 3).all()
+
+
+def test_a_gap_separates_a_history_from_its_targets():
+    days = np.array([0, 1, 2, 4, 5, 5, 6])
+    batch = Sampler(history(range(7), days), 7, 7, 7, 0.5, Aims(gap=2 * DAY)).draw(200, np.random.default_rng(0))
+    gaps = days[batch.targets[:, 0]] - days[batch.window[:, -1]]
+    assert (gaps.min(), set(batch.window[:, -1])) == (2, {0, 1, 2, 3})
+
+
+def test_buy_again_then_trending_by_hand():
+    owners, items, days = np.array([[0, 0, 0], [0, 0, 1], [0, 1, 9], [1, 2, 0], [1, 2, 0], [1, 2, 0], [1, 3, 8]]).T
+    split = Split(Histories.of(Ids.of("ab"), owners, items, days * DAY), np.array([0]), [])
+    assert Rule(DAY).lists(split, 3, False).tolist() == [[3, 2, -1]]
+    assert Rule(DAY, 100 * DAY, 1).lists(split, 3, True).tolist() == [[0, 1, 3]]
+    assert Rule(100 * DAY, DAY, 1 / 3).lists(split, 3, True).tolist() == [[1, 2, 0]]
+
+
+def test_observed_negatives_are_learned_from(tmp_path):
+    # Both halves of a genre are bought alike, but those who go on to hide items hide only the odd half.
+    rows = [(*row, "buy") for row in planted.events(length=10)]
+    genres = {user: planted.tastes_of(user)[0] for user in range(300)}
+    rows += [(u, f"{genre}-{(2 * u + n) % 60}", 0, "hide") for u, genre in genres.items() for n in range(1, 30, 2)]
+    log = planted.write_csv(tmp_path / "log.csv", ["user", "item", "time", "event"], rows)
+    recipe = Recipe(assignments=[*BRIEF, "steps=100", "check_every=100"])
+    pipeline = recipe.fit(recipe.load(Source(log, event="event", negative=["hide"]))[0]).pipeline()
+    found = [i.item for genre in planted.GENRES for i in pipeline.answer(Query(history=[f"{genre}-0"], k=15)).items]
+    assert np.mean([int(item.partition("-")[2]) % 2 for item in found]) < 0.25
+
+
+@pytest.mark.parametrize(("model", "preset"), [("hierec", "default"), ("mip", "paper")])
+def test_the_other_models_take_the_same_flags(files, model, preset):
+    flags = {"event": "action", "target": ["buy"], "negative": ["hide"]}
+    recipe = Recipe(model, preset, repeats=True, trending=True, assignments=BRIEF)
+    data = recipe.load(Source(files / "shop.csv", files / "products.csv", files / "vectors.npz", **flags))[0]
+    pipeline = recipe.fit(data).pipeline()
+    for user in ("1", "3", "7"):
+        answer = pipeline.answer(Query(user, k=30))
+        assert {item.item for item in answer.items[:3]} > {shop.staple_of(user), shop.NEW_HIT}
+        assert len({item.item for item in answer.items}) == 30
+    assert pipeline.answer(Query()).items[0].item == shop.NEW_HIT
+
+
+def test_evaluate_reports_the_rules_and_the_parts(files, tmp_path):
+    rows = [*shop.events(), ("newcomer", shop.NEW_HIT, shop.END, "buy")]
+    log = planted.write_csv(tmp_path / "log.csv", ["user", "item", "time", "action"], rows)
+    flags = [*shop.FLAGS, "--repeats", "--trending", "-k", 20, *(f"--set={change}" for change in BRIEF)]
+    result = run("retrieval-train", "evaluate", log, *flags, "--json").json
+    recall = {name: figures["recall@20"]["value"] for name, figures in result["figures"].items()}
+    assert recall["model"] > recall["buy again, then trending"] > recall["trending"]
+    assert list(result["parts"]) == ["repeat items", "new items", "known users", "new users"]
+    assert result["parts"]["new users"]["users"] == 1
+    assert result["parts"]["repeat items"]["recall"]["model"]["value"] == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["fit", "--trending", "--time-column=none"], "times that differ"),
+        (["fit", "--gap=1d", "--time-column=none"], "have none"),
+        (["fit", "--gap=1"], "not a duration"),
+        (["fit", "--gap=99w"], "--gap"),
+        (["evaluate", "--repeats", "--protocol=user"], "--protocol time"),
+    ],
+)
+def test_aims_that_a_log_cannot_meet(files, arguments, cause, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert cause in refusal("retrieval-train", *arguments, files / "log.csv")
