@@ -21,6 +21,7 @@ from benchmarks.tables import print_markdown
 from retrieval.console import grouped, make_app, run_app
 from retrieval.query import Query
 from retrieval.recommender import open_pipeline
+from retrieval.signals.learned import NO_SIGNALS
 from training.evaluation.baselines import popular_lists
 from training.evaluation.metrics import served_lists
 
@@ -58,7 +59,7 @@ def own_rows(log: Log, name: str, seed: int, again: bool) -> Iterator[Row]:
     if name == POLYREC:
         for variant, query in QUERIES.items():
             yield log.figures(served_lists(pipeline, users, query)) | {"variant": variant}
-        alone = replace(pipeline, bundle=replace(pipeline.bundle, neighbours=None))
+        alone = replace(pipeline, bundle=replace(pipeline.bundle, signals=NO_SIGNALS))
         yield log.figures(served_lists(alone, users, Query())) | {"variant": NO_NEIGHBOURS}
 
 

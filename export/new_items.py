@@ -15,6 +15,7 @@ from retrieval.index import ItemIndex
 from retrieval.intake import item_vectors
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
+from retrieval.signals.learned import NO_SIGNALS
 from retrieval.steps.retrieve import retrieve, score_candidates
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import ITEM_GRAPH, Intake
@@ -56,12 +57,12 @@ def _lift(pipeline: Pipeline, subjects: Sequence[Subject], rows: np.ndarray, as_
 
     A learned id lets a popular item stand far out, so without it no new item would ever be retrieved.
     """
-    bundle = replace(pipeline.bundle, blend=None)
+    bundle = pipeline.bundle.without_blend()
     k = usual_k(len(bundle.catalogue))
     asked = [replace(subject, query=Query(k=k, order="score")) for subject in subjects]
     vectors = bundle.index.vectors.copy()
     vectors[rows] = as_new
-    renewed, tensors = replace(bundle, index=ItemIndex(vectors), neighbours=None), pipeline.interests(asked)
+    renewed, tensors = replace(bundle, index=ItemIndex(vectors), signals=NO_SIGNALS), pipeline.interests(asked)
     margins = []
     for row, (subject, slate) in enumerate(zip(asked, retrieve(bundle, asked, tensors), strict=True)):
         if len(slate.rows):

@@ -53,7 +53,7 @@ def indexed(exact: Pipeline, advance: Advance, earlier: Path | None = None) -> t
         ItemIndex(vectors, graph).save(Path(scratch))
         graph = ItemIndex.load(Path(scratch), vectors, _WIDTHS[0]).graph
     # Repeats and trends do not come from the index, and would hide its misses.
-    alone = replace(exact, bundle=replace(exact.bundle, blend=None))
+    alone = replace(exact, bundle=exact.bundle.without_blend())
     index, share = _calibrate(alone, graph, real_subjects(exact.bundle.histories))
     return replace(exact.bundle, index=index), share
 

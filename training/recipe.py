@@ -89,7 +89,7 @@ class Recipe:
 
         with watching() as watcher:
             run = fit(data, self._settings(data), out, self.device, watcher)
-        show_outcome(run.outcome, run.blend, stderr=out is None)
+        show_outcome(run.outcome, run.signals.blend, stderr=out is None)
         return run
 
     @property

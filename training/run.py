@@ -9,9 +9,8 @@ from safetensors.torch import load_file, save
 
 from retrieval.features import load_text_encoder
 from retrieval.pipeline import Pipeline
-from retrieval.signals.neighbours import Neighbours
+from retrieval.signals.learned import NO_SIGNALS, Signals
 from retrieval.storage.arrays import load_arrays, save_arrays
-from retrieval.storage.blend import Blend
 from retrieval.storage.bundle import FeatureKind
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.folders import FolderFormat
@@ -29,8 +28,6 @@ class _Contents(Struct, frozen=True):
     settings: Settings
     outcome: Outcome
     features: FeatureKind | None
-    neighbours: bool
-    blend: Blend | None
 
 
 @dataclass(frozen=True)
@@ -39,11 +36,10 @@ class Run:
     data: Dataset
     settings: Settings
     outcome: Outcome
-    neighbours: Neighbours | None = None
-    blend: Blend | None = None
+    signals: Signals = NO_SIGNALS
 
     def pipeline(self) -> Pipeline:
-        return self.model.pipeline(self.data.catalogue, self.data.histories, self.neighbours, self.blend)
+        return self.model.pipeline(self.data.catalogue, self.data.histories, self.signals)
 
     def save(self, target: Path) -> None:
         with RUN.writing(target) as folder:
@@ -55,10 +51,8 @@ class Run:
                 save_arrays(folder, "items", features=features)
             if text is not None:
                 text.save(folder)
-            if self.neighbours is not None:
-                self.neighbours.save(folder)
-            learned = self.data.feature_kind, bool(self.neighbours), self.blend
-            RUN.seal(folder, _Contents(self.settings, self.outcome, *learned))
+            self.signals.save(folder)
+            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -68,5 +62,4 @@ class Run:
             data = Dataset(Catalogue.load(folder), Histories.load(folder), features, text)
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
-            neighbours = Neighbours.load(folder) if contents.neighbours else None
-            return cls(model.eval(), data, contents.settings, contents.outcome, neighbours, contents.blend)
+            return cls(model.eval(), data, contents.settings, contents.outcome, Signals.load(folder))

@@ -25,9 +25,9 @@ class Candidates:
     owners: np.ndarray
     """The interest that adds most to each one's score."""
     signals: np.ndarray
-    """`[rows, signals]`: the network's score, the item's bias in it, its log popularity and its forecast.
+    """`[rows, signals]`: the network's score, the item's bias in it, its log popularity, forecast and taste.
 
-    With repeats, those four stand once for new items and once for own ones, and the repeat signals follow.
+    With repeats, those five stand once for new items and once for own ones, and the repeat signals follow.
     """
 
 
@@ -57,7 +57,8 @@ def described(
 ) -> Candidates:
     overall, owners, _ = combine(bundle, subject, interests, rows, vectors)
     bias, fame = vectors[:, bundle.spec.dim :].sum(axis=1), np.log1p(bundle.popularity[rows])
-    signals = np.column_stack([overall, bias, fame, bundle.forecast(rows, subject.now)])
+    taste = tastes.signal(subject.items, rows) if (tastes := bundle.signals.tastes) else np.zeros(len(rows))
+    signals = np.column_stack([overall, bias, fame, bundle.forecast(rows, subject.now), taste])
     groups = np.full(len(rows), INTEREST)
     if bundle.repeats is not None:
         now = bundle.clock.end if subject.now is None else subject.now

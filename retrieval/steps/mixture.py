@@ -13,9 +13,9 @@ _OVERALL = 0.8
 
 def lifts(bundle: Bundle, subject: Subject, rows: np.ndarray) -> np.ndarray:
     """What the history's neighbours add to the log-probability of each row."""
-    if bundle.neighbours is None:
+    if (neighbours := bundle.signals.neighbours) is None:
         return np.zeros(len(rows), np.float32)
-    return bundle.neighbours.signals(subject.items, subject.times, rows) @ bundle.neighbours.gains
+    return neighbours.signals(subject.items, subject.times, rows) @ neighbours.gains
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})

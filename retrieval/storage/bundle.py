@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import Literal, Self
@@ -13,7 +13,7 @@ from msgspec import Struct
 from retrieval.index import ItemIndex
 from retrieval.query import Order
 from retrieval.signals.clock import Clock
-from retrieval.signals.neighbours import Neighbours
+from retrieval.signals.learned import NO_SIGNALS, Signals
 from retrieval.signals.repeats import Repeats
 from retrieval.signals.trends import Trends
 from retrieval.storage.arrays import load_arrays, save_arrays
@@ -100,8 +100,6 @@ class Contents(Struct, frozen=True):
     ef: int | None
     checks: dict[str, float]
     intake: Intake | None = None
-    neighbours: bool = False
-    blend: Blend | None = None
 
 
 @dataclass(frozen=True)
@@ -113,9 +111,15 @@ class Bundle:
     index: ItemIndex
     intake: Intake | None = None
     """None for a model of learned ids alone."""
-    neighbours: Neighbours | None = None
-    blend: Blend | None = None
+    signals: Signals = NO_SIGNALS
     id: str = ""
+
+    @property
+    def blend(self) -> Blend | None:
+        return self.signals.blend
+
+    def without_blend(self) -> Self:
+        return replace(self, signals=Signals(self.signals.neighbours))
 
     @cached_property
     def clock(self) -> Clock:
@@ -160,9 +164,8 @@ class Bundle:
         self.histories.save(folder)
         save_arrays(folder, "items", vectors=self.index.vectors, popularity=self.popularity)
         self.index.save(folder)
-        if self.neighbours is not None:
-            self.neighbours.save(folder)
-        contents = Contents(self.spec, self.index.ef, checks, self.intake, self.neighbours is not None, self.blend)
+        self.signals.save(folder)
+        contents = Contents(self.spec, self.index.ef, checks, self.intake)
         BUNDLE.seal(folder, contents)
         return contents
 
@@ -173,5 +176,4 @@ class Bundle:
             vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
             index = ItemIndex.load(folder, vectors, contents.ef if searchable else None)
             stored = Catalogue.load(folder), Histories.load(folder)
-            neighbours = Neighbours.load(folder) if contents.neighbours else None
-            return cls(contents.spec, *stored, popularity, index, contents.intake, neighbours, contents.blend, identity)
+            return cls(contents.spec, *stored, popularity, index, contents.intake, Signals.load(folder), identity)

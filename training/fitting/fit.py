@@ -14,14 +14,14 @@ from training.data.dataset import Dataset
 from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
 from training.fitting.learner import Learner
-from training.fitting.neighbours import count_neighbours
 from training.fitting.progress import Check, Outcome, Progress, Watcher
 from training.fitting.sampling import Sampler
+from training.fitting.signals import count_signals
 from training.fitting.stretch import StretchValidation
 from training.fitting.validation import Validation, by_user
 from training.models import Model, build_model
 from training.run import RUN, Run
-from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
+from training.settings import HieRec, ModelSettings, PaperHieRec, Settings
 
 Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 
@@ -75,14 +75,12 @@ class _Fit:
             self._until_no_better(sampler)
             progress.stage, progress.stage_began = progress.stage + 1, progress.step
             self.learner.go_back(min(progress.stage, stages - 1))
-        validation, model, data = self.validation, self.settings.model, self.data
+        validation, data = self.validation, self.data
         finish = progress.finish = progress.finish or validation.finish(self.learner.average, progress.best)
         self._last_pass(validation.sampler(everything=True))
-        neighbours = None
-        if finish.neighbour_gains and isinstance(model, Mip):
-            neighbours = count_neighbours(data.histories, len(data.catalogue), model.neighbours, finish.neighbour_gains)
+        signals = count_signals(data.histories, len(data.catalogue), self.settings, finish)
         outcome = Outcome(validation.metric, finish.figure, validation.popularity(), progress.step, progress.checks)
-        return Run(self.learner.average.eval(), data, self.settings, outcome, neighbours, finish.blend)
+        return Run(self.learner.average.eval(), data, self.settings, outcome, signals)
 
     def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule

@@ -7,6 +7,7 @@ from retrieval.errors import DataError
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.signals.clock import end_of
+from retrieval.signals.learned import Signals
 from retrieval.signals.neighbours import Neighbours
 from retrieval.signals.repeats import signal_count
 from retrieval.steps.eligibility import eligible_items
@@ -19,6 +20,7 @@ from training.data.dataset import Dataset
 from training.data.source import iso_time
 from training.data.splits import FEWEST_USERS, Split, last_stretch, reachable, split_at
 from training.fitting.choice import learn_choice
+from training.fitting.tastes import count_tastes
 from training.fitting.trends import learn_trends
 from training.fitting.validation import MOST_USERS, Validation
 from training.models.base import Model
@@ -35,6 +37,7 @@ class StretchValidation(Validation):
         histories, aims = data.histories, settings.aims
         revisits = aims.repeats or bool(histories.event_types and histories.event_types.has_context)
         self._blend = Blend(float(max(end_of(histories.times) - start, 1)), aims.repeats, revisits)
+        self._tastes = count_tastes(split.past, len(data.catalogue)) if aims.trending else None
         if aims.trending:
             half_life, forecast = learn_trends(histories, len(data.catalogue), start, aims)
             self._blend = structs.replace(self._blend, half_life=half_life, forecast=forecast)
@@ -67,7 +70,8 @@ class StretchValidation(Validation):
 
     def _learn(self, model: Model, neighbours: Neighbours | None) -> tuple[Blend, float]:
         """The blend, and its recall. That is on the events that taught it, but it has only a few dozen numbers."""
-        rows, signals = self._candidates(model.pipeline(self._catalogue, self.split.past, neighbours, self._blend))
+        counted = Signals(neighbours, self._blend, self._tastes)
+        rows, signals = self._candidates(model.pipeline(self._catalogue, self.split.past, counted))
         chosen = [np.isin(own, wanted) / len(wanted) for own, wanted in zip(rows, self.split.wanted, strict=True)]
         gains = learn_choice(signals, chosen, self._prior(), _SHRINKAGE)
         found = [hits[np.argsort(-own @ gains)[: self.k]].sum() for own, hits in zip(signals, chosen, strict=True)]
@@ -88,7 +92,7 @@ class StretchValidation(Validation):
 
     def _prior(self) -> np.ndarray:
         """The network and the forecast in equal parts, and a little more for an item of the user's own."""
-        new = np.array([0.5, 0, 0, 0.5])
+        new = np.array([0.5, 0, 0, 0.5, 0])
         if not self._blend.revisits:
             return new
         known = self._histories.event_types

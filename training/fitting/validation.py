@@ -6,6 +6,7 @@ import numpy as np
 
 from retrieval.errors import DataError
 from retrieval.query import Query
+from retrieval.signals.learned import Signals
 from retrieval.signals.neighbours import Neighbours
 from retrieval.storage.blend import Blend
 from retrieval.storage.histories import Histories
@@ -65,7 +66,7 @@ class Validation:
         return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets, whole, self._aims)
 
     def measure(self, model: Model, neighbours: Neighbours | None = None) -> float:
-        pipeline = model.pipeline(self._catalogue, self.split.past, neighbours)
+        pipeline = model.pipeline(self._catalogue, self.split.past, Signals(neighbours))
         return self._recall(served_lists(pipeline, self.split.users, Query(k=self.k)))
 
     def finish(self, model: Model, best: float) -> Finish:

@@ -10,10 +10,9 @@ from torch import Tensor, nn
 from retrieval.index import ItemIndex
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.pipeline import Pipeline
-from retrieval.signals.neighbours import Neighbours
+from retrieval.signals.learned import NO_SIGNALS, Signals
 from retrieval.steps.clustering import directions, membership
 from retrieval.steps.ward import ward_batch
-from retrieval.storage.blend import Blend
 from retrieval.storage.bundle import Bundle, Spec
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import Histories
@@ -122,19 +121,13 @@ class Model(nn.Module):
         return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
 
     @torch.no_grad()
-    def pipeline(
-        self,
-        catalogue: Catalogue,
-        histories: Histories,
-        neighbours: Neighbours | None = None,
-        blend: Blend | None = None,
-    ) -> Pipeline:
+    def pipeline(self, catalogue: Catalogue, histories: Histories, signals: Signals = NO_SIGNALS) -> Pipeline:
         """The serving code over this model as it stands, with exact search."""
         self.eval()
         rows = self.tensor(np.arange(len(catalogue))).split(_ROWS_AT_ONCE)
         vectors = np.concatenate([self.items(some).cpu().numpy() for some in rows])
         popularity = histories.popularity(len(catalogue))
-        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors), None, neighbours, blend)
+        bundle = Bundle(self.spec, catalogue, histories, popularity, ItemIndex(vectors), signals=signals)
         return Pipeline(bundle, TorchNetworks(self))
 
 
