@@ -95,7 +95,7 @@ def add_items(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Write a new bundle in which new items can be retrieved, without retraining."""
-    from retrieval import intake
+    from retrieval.new_items import intake
     from retrieval.storage.folders import check_apart
 
     out = out or bundle

@@ -8,9 +8,9 @@ from export.checks import check_networks
 from export.graphs import write_networks
 from export.new_items import write_intake
 from retrieval.console import Advance, unwatched
-from retrieval.indexing import indexed, real_subjects
 from retrieval.networks import OnnxNetworks
 from retrieval.pipeline import Pipeline
+from retrieval.search.indexing import indexed, real_subjects
 from retrieval.storage.bundle import BUNDLE, Contents
 from training.run import Run
 

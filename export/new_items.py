@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from export.checks import difference
 from export.graphs import write_graph
-from retrieval.borrowing import with_borrowed
-from retrieval.index import ItemIndex
-from retrieval.intake import item_vectors
+from retrieval.new_items.borrowing import with_borrowed
+from retrieval.new_items.intake import item_vectors
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
+from retrieval.search.index import ItemIndex
 from retrieval.signals.learned import NO_SIGNALS
 from retrieval.steps.retrieve import retrieve, score_candidates
 from retrieval.steps.subject import Subject

@@ -12,7 +12,7 @@ from retrieval.errors import QueryError
 from retrieval.networks import OnnxNetworks
 from retrieval.pipeline import Pipeline
 from retrieval.query import Device, History, Options, id_list, make_query
-from retrieval.selection import top_k
+from retrieval.search.selection import top_k
 from retrieval.steps.clustering import directions
 from retrieval.steps.describe import recommendations
 from retrieval.steps.subject import resolve

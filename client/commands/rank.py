@@ -8,7 +8,7 @@ import numpy as np
 
 from retrieval.console import Advance
 from retrieval.errors import DataError
-from retrieval.intake import extended
+from retrieval.new_items.intake import extended
 from retrieval.pipeline import Pipeline
 from retrieval.query import Device
 from retrieval.reading.behaviors import Impressions, read_behaviors

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 from numba import njit
 
-from retrieval.selection import empty_table, slot_of
+from retrieval.search.selection import empty_table, slot_of
 from retrieval.storage.arrays import load_arrays, save_arrays
 from retrieval.storage.histories import NO_TIME
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numba import njit
 
-from retrieval.selection import distinct, empty_table, slot_of
+from retrieval.search.selection import distinct, empty_table, slot_of
 from retrieval.storage.arrays import read_only
 from retrieval.storage.histories import NO_TIME, Histories
 

@@ -6,9 +6,9 @@ import numpy as np
 from msgspec import structs
 
 from retrieval.answer import Answer, Interest, Recommendation
-from retrieval.steps.blend import GROUPS
+from retrieval.choosing.blend import GROUPS
+from retrieval.choosing.interests import Interests
 from retrieval.steps.hierarchy import LEVELS, SUBTOPIC, USER
-from retrieval.steps.interests import Interests
 from retrieval.steps.retrieve import Slate
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle

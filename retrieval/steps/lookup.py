@@ -6,7 +6,7 @@ import numpy as np
 from numba import njit
 
 from retrieval.networks import Tensors
-from retrieval.selection import distinct
+from retrieval.search.selection import distinct
 from retrieval.steps.clustering import label_events
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from retrieval.choosing import blend
+from retrieval.choosing.budget import fill_budget
+from retrieval.choosing.eligibility import eligible_items
+from retrieval.choosing.interests import Interests, combine, read_interests
+from retrieval.choosing.mixture import lifts, mix
 from retrieval.networks import Tensors
-from retrieval.selection import top_k
-from retrieval.steps import blend
-from retrieval.steps.budget import fill_budget
-from retrieval.steps.eligibility import eligible_items
-from retrieval.steps.interests import Interests, combine, read_interests
-from retrieval.steps.mixture import lifts, mix
+from retrieval.search.selection import top_k
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 

@@ -10,8 +10,8 @@ from typing import Literal, Self
 import numpy as np
 from msgspec import Struct
 
-from retrieval.index import ItemIndex
 from retrieval.query import Order
+from retrieval.search.index import ItemIndex
 from retrieval.signals.clock import Clock
 from retrieval.signals.learned import NO_SIGNALS, Signals
 from retrieval.signals.repeats import Repeats

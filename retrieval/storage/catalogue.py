@@ -8,8 +8,8 @@ from typing import Self
 import msgspec
 import numpy as np
 
-from retrieval.filtering import Attributes
 from retrieval.storage.arrays import Ids, Texts
+from retrieval.storage.attributes import Attributes
 from retrieval.storage.taxonomy import Taxonomy
 
 _OUTLINE = "catalogue.json"

@@ -9,9 +9,9 @@ import torch
 from export import bundling
 from retrieval import Recommender
 from retrieval.errors import ArtifactError
-from retrieval.indexing import real_subjects
 from retrieval.networks import OUTPUTS, OnnxNetworks
 from retrieval.query import Query
+from retrieval.search.indexing import real_subjects
 from training.run import Run
 
 

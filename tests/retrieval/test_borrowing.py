@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from retrieval.borrowing import with_borrowed
-from retrieval.index import ItemIndex
+from retrieval.new_items.borrowing import with_borrowed
+from retrieval.search.index import ItemIndex
 from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.bundle import Bundle
 from retrieval.storage.catalogue import Catalogue

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrieval.steps.budget import fill_budget
+from retrieval.choosing.budget import fill_budget
 from tests.planted import START
 
 

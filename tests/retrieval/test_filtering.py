@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from retrieval.errors import QueryError
-from retrieval.filtering import Attributes
 from retrieval.query import make_query
 from retrieval.storage.arrays import Texts
+from retrieval.storage.attributes import Attributes
 
 COLUMNS = {
     "price": ["9.50", "10", "1e2", "N/A", None],

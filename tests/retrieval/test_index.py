@@ -3,12 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from retrieval import indexing
 from retrieval.console import unwatched
 from retrieval.errors import ArtifactError
-from retrieval.index import ItemIndex
 from retrieval.query import Query
 from retrieval.recommender import open_pipeline
+from retrieval.search import indexing
+from retrieval.search.index import ItemIndex
 from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.catalogue import Catalogue
 

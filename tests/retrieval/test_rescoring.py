@@ -6,11 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import special
 
+from retrieval.choosing.mixture import mix
 from retrieval.query import Query
 from retrieval.recommender import open_pipeline
-from retrieval.selection import distinct
+from retrieval.search.selection import distinct
+from retrieval.signals.learned import Signals
 from retrieval.signals.neighbours import Neighbours
-from retrieval.steps.mixture import mix
 from retrieval.storage.histories import NO_TIME
 
 FOLLOWERS = Neighbours(np.array([[2, 3], [3, -1]], np.int32), np.array([[0.5, 0.2], [0.4, 0]], np.float32), np.ones(2))
@@ -55,7 +56,7 @@ def test_a_follower_rises_to_the_top(bundle, order):
     rows = np.full((len(ids), 1), -1, np.int32)
     rows[ids.find(["jazz-1"])] = ids.find([last])
     neighbours = Neighbours(rows, np.ones(rows.shape, np.float32), np.float32([10, 10]))
-    lifted = replace(pipeline, bundle=replace(pipeline.bundle, neighbours=neighbours))
+    lifted = replace(pipeline, bundle=replace(pipeline.bundle, signals=Signals(neighbours)))
     assert lifted.answer(query).items[0].item == last
 
 

@@ -15,11 +15,11 @@ from training.data.loading import load_dataset
 from training.data.source import Source
 from training.data.splits import Split, last_stretch, split_at
 from training.evaluation.rules import Rule
-from training.fitting.choice import learn_choice
 from training.fitting.sampling import Sampler
-from training.fitting.trends import learn_trends
 from training.recipe import Recipe
 from training.settings import Aims
+from training.signals.choice import learn_choice
+from training.signals.trends import learn_trends
 
 BRIEF = ["steps=40", "check_every=40", "batch=48", "window=16"]
 TYPES = EventTypes(("buy", "view", "hide"), 1, 1)

@@ -6,7 +6,7 @@ from retrieval.storage.arrays import Ids
 from retrieval.storage.histories import NO_TIME, Histories
 from tests import planted
 from tests.commands import run
-from training.fitting.neighbours import count_neighbours
+from training.signals.neighbours import count_neighbours
 
 
 @pytest.mark.parametrize("timed", [True, False])

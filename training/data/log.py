@@ -3,6 +3,7 @@
 import numpy as np
 
 from retrieval.errors import DataError
+from retrieval.reading.columns import Columns, choose_columns
 from retrieval.reading.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
 from retrieval.reading.tables import Table, literal, open_table
 from retrieval.reading.times import TimeReading, read_times
@@ -10,7 +11,6 @@ from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.event_types import MAX_EVENT_TYPES, EventTypes
 from retrieval.storage.histories import NO_TIME, Histories
-from training.data.columns import Columns, choose_columns
 from training.data.event_types import choose_event_types
 from training.data.source import Reading, Source
 from training.data.warnings import row_warnings, suspect_columns

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from retrieval.query import Query
-from retrieval.selection import top_k
+from retrieval.search.selection import top_k
 from retrieval.steps.clustering import directions
 from retrieval.steps.subject import Subject
 from retrieval.storage.histories import Histories

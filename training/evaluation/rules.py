@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from retrieval.query import Query
-from retrieval.selection import distinct
+from retrieval.search.selection import distinct
 from retrieval.signals.clock import end_of
 from retrieval.signals.trends import decayed_counts
 from retrieval.steps.subject import Subject

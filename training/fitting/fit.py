@@ -16,12 +16,12 @@ from training.fitting.impressions import ImpressionSampler, ImpressionValidation
 from training.fitting.learner import Learner
 from training.fitting.progress import Check, Outcome, Progress, Watcher
 from training.fitting.sampling import Sampler
-from training.fitting.signals import count_signals
 from training.fitting.stretch import StretchValidation
 from training.fitting.validation import Validation, by_user
 from training.models import Model, build_model
 from training.run import RUN, Run
 from training.settings import HieRec, ModelSettings, PaperHieRec, Settings
+from training.signals.counting import count_signals
 
 Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 

@@ -3,15 +3,16 @@
 import numpy as np
 from msgspec import structs
 
+from retrieval.choosing.eligibility import eligible_items
+from retrieval.choosing.interests import read_interests
 from retrieval.errors import DataError
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
-from retrieval.signals.clock import end_of
+from retrieval.signals.clock import Clock, end_of
 from retrieval.signals.learned import Signals
 from retrieval.signals.neighbours import Neighbours
 from retrieval.signals.repeats import signal_count
-from retrieval.steps.eligibility import eligible_items
-from retrieval.steps.interests import read_interests
+from retrieval.signals.trends import decayed_counts
 from retrieval.steps.retrieve import candidates_of
 from retrieval.steps.subject import Subject
 from retrieval.storage.blend import Blend
@@ -19,12 +20,12 @@ from retrieval.wire import batched
 from training.data.dataset import Dataset
 from training.data.source import iso_time
 from training.data.splits import FEWEST_USERS, Split, last_stretch, reachable, split_at
-from training.fitting.choice import learn_choice
-from training.fitting.tastes import count_tastes
-from training.fitting.trends import learn_trends
 from training.fitting.validation import MOST_USERS, Validation
 from training.models.base import Model
 from training.settings import Settings
+from training.signals.choice import learn_choice
+from training.signals.tastes import count_tastes
+from training.signals.trends import learn_trends
 
 _SHRINKAGE = 1.0
 
@@ -38,9 +39,11 @@ class StretchValidation(Validation):
         revisits = aims.repeats or bool(histories.event_types and histories.event_types.has_context)
         self._blend = Blend(float(max(end_of(histories.times) - start, 1)), aims.repeats, revisits)
         self._tastes = count_tastes(split.past, len(data.catalogue)) if aims.trending else None
+        self._fleeting = False
         if aims.trending:
             half_life, forecast = learn_trends(histories, len(data.catalogue), start, aims)
             self._blend = structs.replace(self._blend, half_life=half_life, forecast=forecast)
+            self._fleeting = data.features is None and _newcomers_lead(data, start, half_life)
 
     @classmethod
     def of(cls, data: Dataset, settings: Settings) -> "StretchValidation | None":
@@ -73,7 +76,8 @@ class StretchValidation(Validation):
         counted = Signals(neighbours, self._blend, self._tastes)
         rows, signals = self._candidates(model.pipeline(self._catalogue, self.split.past, counted))
         chosen = [np.isin(own, wanted) / len(wanted) for own, wanted in zip(rows, self.split.wanted, strict=True)]
-        gains = learn_choice(signals, chosen, self._prior(), _SHRINKAGE)
+        prior, used = self._prior()
+        gains = learn_choice([own * used for own in signals], chosen, prior * used, _SHRINKAGE)
         found = [hits[np.argsort(-own @ gains)[: self.k]].sum() for own, hits in zip(signals, chosen, strict=True)]
         return structs.replace(self._blend, gains=tuple(gains.tolist())), float(np.mean(found))
 
@@ -90,10 +94,26 @@ class StretchValidation(Validation):
                 signals.append(found.signals)
         return rows, signals
 
-    def _prior(self) -> np.ndarray:
-        """The network and the forecast in equal parts, and a little more for an item of the user's own."""
-        new = np.array([0.5, 0, 0, 0.5, 0])
+    def _prior(self) -> tuple[np.ndarray, np.ndarray]:
+        """The gains to start from, and which signals are used.
+
+        The network and the forecast start in equal parts, and an item of the user's own with a little more.
+        """
+        new, used = np.array([0.5, 0, 0, 0.5, 0]), np.array([not self._fleeting] * 3 + [True] * 2)
         if not self._blend.revisits:
-            return new
+            return new, used
         known = self._histories.event_types
-        return np.concatenate([new, new, np.eye(signal_count(known.liked if known else 1))[0]])
+        own = np.eye(signal_count(known.liked if known else 1))[0]
+        return np.concatenate([new, new, own]), np.concatenate([used, used, np.ones(len(own), bool)])
+
+
+def _newcomers_lead(data: Dataset, start: int, half_life: float) -> bool:
+    """Whether most of what trends at the end of the log first appeared in its last stretch.
+
+    A network of ids meets such items only in its last pass. What its scores were worth on validation events then
+    says nothing of what they will be worth, so the blend goes by the forecast and the tastes alone.
+    """
+    histories, count = data.histories, len(data.catalogue)
+    clock = Clock.of(histories, count)
+    (heat,) = decayed_counts(histories.items, histories.times, count, np.array([half_life]), clock.end)
+    return bool(heat[clock.first_seen >= start].sum() > heat.sum() / 2)

@@ -14,11 +14,11 @@ from training.data.dataset import Dataset
 from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k, wanted_events
 from training.evaluation.baselines import popular_lists
 from training.evaluation.metrics import hits_of, served_lists
-from training.fitting.neighbours import count_neighbours, learn_gains
 from training.fitting.progress import Finish
 from training.fitting.sampling import Sampler
 from training.models.base import Model
 from training.settings import HieRec, Mip, Settings
+from training.signals.neighbours import count_neighbours, learn_gains
 
 MOST_USERS = 2000
 _MOST_EVENTS = 0.2

@@ -7,9 +7,9 @@ import torch
 from msgspec import structs
 from torch import Tensor, nn
 
-from retrieval.index import ItemIndex
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.pipeline import Pipeline
+from retrieval.search.index import ItemIndex
 from retrieval.signals.learned import NO_SIGNALS, Signals
 from retrieval.steps.clustering import directions, membership
 from retrieval.steps.ward import ward_batch

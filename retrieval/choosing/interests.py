@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numba import njit
 
+from retrieval.choosing.mixture import lifts, mix
 from retrieval.networks import Tensors
 from retrieval.query import Weighting
 from retrieval.steps.hierarchy import Tree, read_tree, within_levels
-from retrieval.steps.mixture import lifts, mix
 from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import read_only
 from retrieval.storage.bundle import Bundle

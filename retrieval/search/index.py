@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
-from retrieval.selection import distinct, top_k
+from retrieval.search.selection import distinct, top_k
 from retrieval.storage.arrays import read_only
 
 GRAPH_FILE = "items.hnsw"

@@ -10,9 +10,9 @@ import numpy as np
 
 from retrieval.console import Advance
 from retrieval.errors import ArtifactError
-from retrieval.index import GRAPH_FILE, ItemIndex
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
+from retrieval.search.index import GRAPH_FILE, ItemIndex
 from retrieval.steps.retrieve import retrieve
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle

@@ -6,8 +6,8 @@ from retrieval.signals.clock import Clock
 from retrieval.signals.trends import HALF_LIFE_SIGNAL, PSEUDO_COUNT, SIGNALS, Trends, decayed_counts
 from retrieval.storage.histories import Histories
 from training.data.splits import half_lives, wanted_events
-from training.fitting.choice import learn_choice
 from training.settings import Aims
+from training.signals.choice import learn_choice
 
 _CUTS = 5
 _ITEMS = 5000

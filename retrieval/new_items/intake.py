@@ -6,16 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.borrowing import with_borrowed
 from retrieval.console import Advance, unwatched
 from retrieval.errors import DataError
 from retrieval.features import load_text_encoder
-from retrieval.index import GRAPH_FILE, ItemIndex
-from retrieval.indexing import indexed
 from retrieval.networks import OUTPUTS, OnnxNetworks, open_session
+from retrieval.new_items.borrowing import with_borrowed
 from retrieval.pipeline import Pipeline
 from retrieval.reading.items import ItemsFile, read_items
 from retrieval.reading.vectors import read_vectors, vectors_for
+from retrieval.search.index import GRAPH_FILE, ItemIndex
+from retrieval.search.indexing import indexed
 from retrieval.storage.arrays import Texts
 from retrieval.storage.bundle import BUNDLE, ITEM_GRAPH, Bundle, Intake
 from retrieval.storage.catalogue import Catalogue

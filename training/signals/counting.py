@@ -2,10 +2,10 @@
 
 from retrieval.signals.learned import Signals
 from retrieval.storage.histories import Histories
-from training.fitting.neighbours import count_neighbours
 from training.fitting.progress import Finish
-from training.fitting.tastes import count_tastes
 from training.settings import Mip, Settings
+from training.signals.neighbours import count_neighbours
+from training.signals.tastes import count_tastes
 
 
 def count_signals(histories: Histories, item_count: int, settings: Settings, finish: Finish) -> Signals:

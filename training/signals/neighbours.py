@@ -7,14 +7,14 @@ from numba import njit
 
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
-from retrieval.selection import top_k
+from retrieval.search.selection import top_k
 from retrieval.signals.neighbours import SIGNALS, Neighbours
 from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import read_only
 from retrieval.storage.histories import Histories
 from training.data.splits import Split
 from training.evaluation.metrics import served_lists
-from training.fitting.choice import learn_choice
+from training.signals.choice import learn_choice
 
 # Two events further apart than this in a history are no pair, so counting grows with the log and no faster.
 _REACH = 30

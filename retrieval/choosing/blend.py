@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retrieval.selection import distinct, top_k
-from retrieval.steps.budget import fill_budget
-from retrieval.steps.interests import Interests, combine
+from retrieval.choosing.budget import fill_budget
+from retrieval.choosing.interests import Interests, combine
+from retrieval.search.selection import distinct, top_k
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 

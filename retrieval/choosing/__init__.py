@@ -1,0 +1,1 @@
+"""What the retrieve step chooses by: eligibility, scores and the budget."""

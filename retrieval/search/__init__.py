@@ -1,0 +1,1 @@
+"""Finding the items with the largest inner product."""
