@@ -11,3 +11,8 @@ services:
   cpu:
     extends: { file: triton_repo/container/compose.yaml, service: cpu }
     volumes: *models
+  redis:
+    extends: { file: triton_repo/container/compose.yaml, service: redis }
+
+volumes:
+  store:

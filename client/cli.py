@@ -3,12 +3,13 @@
 from pathlib import Path
 from typing import Annotated
 
-from msgspec import structs
 from typer import Argument, Exit, Option
 
+from client.commands import live
 from client.commands.flags import DEFAULT_BUNDLE, Place, Wishes
-from retrieval.console import Json, advancing, grouped, make_app, print_json, progress_bar, run_app, say
+from retrieval.console import Json, advancing, grouped, make_app, print_json, run_app, say
 from retrieval.errors import QueryError
+from retrieval.live.opening import USUAL_STORE
 from retrieval.query import Device
 
 app = make_app("Get recommendations from a bundle, in process or from a Triton server.")
@@ -44,23 +45,25 @@ def query(
 @grouped
 def batch(
     *,
-    out: Annotated[Path, Option(help="The CSV file to write: user, item, rank, score, interest.")],
-    users: Annotated[Path | None, Option(help="A file of user ids, one on each line.", show_default="all")] = None,
+    out: Annotated[Path, Option(metavar="FILE", help="CSV or .parquet: user, item, rank, score, interest.")],
+    users: Annotated[
+        Path | None, Option(metavar="FILE", help="User ids, one on each line.", show_default="all")
+    ] = None,
+    titles: Annotated[bool, Option("--titles", help="Add a column of titles.")] = False,
+    workers: Annotated[
+        int | None, Option(min=1, help="Threads, or Ray's actors.", show_default="one for each core")
+    ] = None,
+    ray: Annotated[str | None, Option(metavar="ADDRESS", help="Run on Ray Data: `local`, `auto` or HOST:PORT.")] = None,
     wishes: Wishes,
     place: Place,
 ) -> None:
-    """Recommend items for every user."""
-    from client.commands.batch import read_users, write_recommendations
+    """Recommend items for every user, into one file."""
+    from client.batch.job import Job
 
-    template, engine = wishes.query(), place.open()
-    ids = engine.users() if users is None else read_users(users)
-    if ids is None:
-        raise QueryError("A server does not list its users. Add --users FILE, or --bundle.")
-    with progress_bar() as bar:
-        answers = engine.answers(structs.replace(template, user=user) for user in ids)
-        unknown = write_recommendations(bar.track(answers, len(ids), description="Recommending"), out)
-    fallbacks = f", of whom {unknown:,} are unknown and got the popular items" if unknown else ""
-    say(f"Wrote {out} for {len(ids):,} users{fallbacks} ({engine.where})")
+    with advancing("Recommending") as advance:
+        lines = Job(place, wishes.query(), titles, workers, ray).run(users, out, advance)
+    for line in lines:
+        say(line, stderr=not out.is_file())
 
 
 @app.command()
@@ -114,13 +117,16 @@ def similar(
     item: Annotated[str, Argument(metavar="ITEM", help="An item's id.")],
     k: Annotated[int, Option("-k", help="How many items.")] = 10,
     bundle: BundleFolder = DEFAULT_BUNDLE,
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="For withdrawals.", show_default=USUAL_STORE)
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Find the items nearest to one item."""
     from client.commands.display import show_items
     from retrieval import Recommender
 
-    items = Recommender.load(bundle, device="cpu").similar(item, k=k)
+    items = Recommender.load(bundle, device="cpu", store=store).similar(item, k=k)
     print_json({"items": items}) if as_json else show_items(items)
 
 
@@ -137,9 +143,9 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time each step of a query, and measure throughput. With --bundle and --triton, on all three paths."""
-    from client.commands.bench import measure, sample_queries, show_bench
+    from client.commands.bench import measure, open_engines, sample_queries, show_bench
 
-    template, engines = wishes.query(), {path: place.open(path) for path in place.paths}
+    template, engines = wishes.query(), open_engines(place)
     engine = engines[place.paths[-1]]
     result = measure(engines, sample_queries(engine, template), queries, concurrency or [1, 4, 16])
     print_json(result) if as_json else show_bench(result)
@@ -148,7 +154,7 @@ def bench(
 @app.command()
 @grouped
 def doctor(place: Place, as_json: Json = False) -> None:
-    """Check the installation, the bundle and the server, and that each path answers alike."""
+    """Check the installation, the bundle, the store and the server, and that each path answers alike."""
     from client.commands.doctor import examine
 
     findings = list(examine(place))
@@ -162,6 +168,10 @@ def doctor(place: Place, as_json: Json = False) -> None:
             )
     if not all(finding.ok for finding in findings):
         raise Exit(1)
+
+
+for verb in (live.record, live.withdraw, live.restore, live.forget):
+    app.command(rich_help_panel="Write to the store")(verb)
 
 
 def main() -> None:

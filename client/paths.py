@@ -1,6 +1,6 @@
 """The two ways to use a server: its ensemble, or only its networks."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,9 +10,10 @@ from tritonclient.grpc import InferenceServerClient, InferInput
 from client.connection import Endpoint, infer_inputs, time_left
 from retrieval.answer import Answer
 from retrieval.errors import ServerError
+from retrieval.live.opening import NO_STORE
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.query import Query
-from retrieval.wire import ANSWER, ENSEMBLE, QUERY, batched, step_model, text_column
+from retrieval.wire import ANSWER, ENSEMBLE, QUERY, step_model, text_column
 
 if TYPE_CHECKING:
     from retrieval.pipeline import Pipeline
@@ -40,18 +41,15 @@ class Ensemble:
         return None
 
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
-        return self._ask([query])[0]
-
-    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]:
-        for batch in batched(queries):
-            yield from self._ask(batch)
+        return self.answers([query])[0]
 
     def bundle_id(self, deadline: float) -> str:
         with self.endpoint.explaining():
             config = self.triton.get_model_config(ENSEMBLE, client_timeout=time_left(deadline)).config
         return config.parameters["bundle"].string_value
 
-    def _ask(self, queries: Sequence[Query]) -> list[Answer]:
+    def answers(self, queries: Sequence[Query]) -> list[Answer]:
+        """Up to `MAX_BATCH`."""
         with self.endpoint.explaining():
             return unpack(self.triton.infer(ENSEMBLE, pack(queries), client_timeout=self.endpoint.timeout))
 
@@ -59,22 +57,20 @@ class Ensemble:
 class Steps:
     """The two networks run in the server. Lookup, clustering and retrieval run here."""
 
-    def __init__(self, ensemble: Ensemble, folder: Path) -> None:
+    def __init__(self, ensemble: Ensemble, folder: Path, store: str = NO_STORE) -> None:
+        from retrieval.live.view import open_live
         from retrieval.storage.bundle import Bundle
 
         self._ensemble, self._folder = ensemble, folder
         self.bundle = Bundle.load(folder)
+        self._live = open_live(self.bundle, store)
         self.where = f"networks {ensemble.where}"
 
     def users(self) -> list[str]:
-        return self.bundle.histories.users.take()
+        return self.pipeline().users()
 
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
-        return self._pipeline().answer(query, done)
-
-    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]:
-        for batch in batched(queries):
-            yield from self._pipeline().answers(batch)
+        return self.pipeline().answer(query, done)
 
     def infer(self, network: Network, tensors: Tensors, deadline: float) -> Tensors:
         ensemble, endpoint = self._ensemble, self._ensemble.endpoint
@@ -92,10 +88,11 @@ class Steps:
             raise
         return {name: result.as_numpy(name) for name in OUTPUTS[network]}
 
-    def _pipeline(self) -> "Pipeline":
+    def pipeline(self) -> "Pipeline":
+        """For one query or one batch: its deadline runs from now."""
         from retrieval.pipeline import Pipeline
 
-        return Pipeline(self.bundle, _TritonNetworks(self, self._ensemble.endpoint.deadline()))
+        return Pipeline(self.bundle, _TritonNetworks(self, self._ensemble.endpoint.deadline()), self._live)
 
 
 class _TritonNetworks:

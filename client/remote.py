@@ -1,7 +1,6 @@
 """`Recommender`'s `recommend`, over gRPC."""
 
 import asyncio
-from os import PathLike
 from pathlib import Path
 from typing import Self, Unpack
 
@@ -10,6 +9,8 @@ from tritonclient.grpc import aio
 from client.connection import Endpoint, Tls
 from client.paths import Ensemble, Steps, pack, unpack
 from retrieval.answer import Answer
+from retrieval.errors import ServerError
+from retrieval.live.opening import Location, locate
 from retrieval.query import History, Options, make_query
 from retrieval.wire import ENSEMBLE
 
@@ -17,20 +18,22 @@ from retrieval.wire import ENSEMBLE
 class Client:
     """Queries a Triton server. Threads can share it.
 
-    With a `bundle`, only the two networks run in the server, which must hold the same one.
-    `timeout` is each query's deadline, in seconds.
+    With a `bundle`, only the two networks run in the server, which must hold the same one, and the `store` is
+    read here, as for `Recommender.load`. `timeout` is each query's deadline, in seconds.
     """
 
     def __init__(
         self,
         address: str = "localhost:8001",
         *,
-        bundle: str | PathLike[str] | None = None,
+        bundle: Location | None = None,
+        store: Location | None = None,
         timeout: float = 5.0,
         tls: Tls | None = None,
     ) -> None:
-        self._ensemble = Ensemble(Endpoint(address, timeout, tls))
-        self._path = self._ensemble if bundle is None else Steps(self._ensemble, Path(bundle))
+        _check_store(bundle, store)
+        self._ensemble = server = Ensemble(Endpoint(address, timeout, tls))
+        self._path = server if bundle is None else Steps(server, Path(bundle), locate(store, Path(bundle)))
 
     def recommend(
         self, user: str | int | None = None, history: History = (), *, k: int = 50, **options: Unpack[Options]
@@ -55,15 +58,17 @@ class AsyncClient:
         self,
         address: str = "localhost:8001",
         *,
-        bundle: str | PathLike[str] | None = None,
+        bundle: Location | None = None,
+        store: Location | None = None,
         timeout: float = 5.0,
         tls: Tls | None = None,
     ) -> None:
+        _check_store(bundle, store)
         self._endpoint = Endpoint(address, timeout, tls)
         self._arguments = self._endpoint.arguments()
         self._triton: aio.InferenceServerClient | None = None
         # The steps that run here would hold up the loop, so that whole path goes to a thread.
-        self._steps = None if bundle is None else Client(address, bundle=bundle, timeout=timeout, tls=tls)
+        self._steps = None if bundle is None else Client(address, bundle=bundle, store=store, timeout=timeout, tls=tls)
 
     async def recommend(
         self, user: str | int | None = None, history: History = (), *, k: int = 50, **options: Unpack[Options]
@@ -88,3 +93,8 @@ class AsyncClient:
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+
+def _check_store(bundle: Location | None, store: Location | None) -> None:
+    if bundle is None and store is not None:
+        raise ServerError("Without a `bundle`, the server reads the store. To write to it, use `retrieval.Store`.")

@@ -28,7 +28,7 @@ def export(
     triton_out = triton_out or out.parent / "triton"
     check_apart({"--run": run, "--out": out, "--triton-out": triton_out})
     REPOSITORY.check_target(triton_out)
-    with advancing("Exporting") as advance:
+    with advancing("Indexing items") as advance:
         contents = export_bundle(Run.load(run), out, search, advance)
     say(f"{'Networks':<11}ONNX is within {contents.checks['onnx_difference']:.1g} of PyTorch on real histories")
     if contents.ef is not None:

@@ -4,11 +4,13 @@ from typing import TYPE_CHECKING
 
 from retrieval.answer import Answer, Interest, Recommendation
 from retrieval.errors import PolyrecError
+from retrieval.live.backend import Receipt
+from retrieval.live.store import Store
 
 if TYPE_CHECKING:
     from retrieval.recommender import Recommender
 
-__all__ = ["Answer", "Interest", "PolyrecError", "Recommendation", "Recommender"]
+__all__ = ["Answer", "Interest", "PolyrecError", "Receipt", "Recommendation", "Recommender", "Store"]
 
 
 def __getattr__(name: str) -> object:

@@ -38,7 +38,8 @@ class Answer(Struct, frozen=True):
     """The items for one query, and the interests that they came from, heaviest first.
 
     `fallback` is true when nothing was known of the user, so that the items are the popular or trending ones.
-    `notes` says so in words, and names anything else in the query that was passed over.
+    `degraded` is true when the store could not be read, so that the answer may lack what was written to it.
+    `notes` says these in words, and names anything else in the query that was passed over.
     """
 
     user: str | None
@@ -47,3 +48,4 @@ class Answer(Struct, frozen=True):
     fallback: bool
     notes: list[str]
     bundle: str
+    degraded: bool

@@ -6,6 +6,7 @@ import json
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
@@ -25,6 +26,8 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
 Advance = Callable[[int, int], None]
 """Hears how much of some work is done, and of how much."""
 
+_EXTRAS = dict.fromkeys(["torch", "onnx", "onnxscript", "safetensors", "jinja2", "plotly"], "train") | {"ray": "ray"}
+_QUIET_SECONDS = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
@@ -65,9 +68,9 @@ def run_app(app: typer.Typer) -> None:
     except OSError as error:
         sys.exit(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
     except ModuleNotFoundError as error:
-        if error.name not in ("torch", "onnx", "onnxscript", "safetensors"):
+        if (extra := _EXTRAS.get(error.name or "")) is None:
             raise
-        sys.exit(f"Error: This needs {error.name}. Install Polyrec with its `train` extra: pip install '.[train]'")
+        sys.exit(f"Error: This needs {error.name}. Install Polyrec with its `{extra}` extra: pip install '.[{extra}]'")
 
 
 def split_list(texts: list[str] | None) -> list[str]:
@@ -77,6 +80,10 @@ def split_list(texts: list[str] | None) -> list[str]:
         return [cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()]
     except csv.Error as error:
         raise DataError(f"A list cannot be read: {error}.") from None
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def printable(text: str) -> str:
@@ -126,6 +133,15 @@ def unwatched(done: int, total: int) -> None:
 
 @contextmanager
 def advancing(description: str) -> Iterator[Advance]:
+    """A bar in a terminal. In a log file, a line every half minute."""
     with progress_bar() as bar:
-        task = bar.add_task(description, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+        task, last = bar.add_task(description, total=None), time.monotonic()
+
+        def advance(done: int, total: int) -> None:
+            nonlocal last
+            bar.update(task, completed=done, total=total)
+            if bar.disable and time.monotonic() > last + _QUIET_SECONDS:
+                last = time.monotonic()
+                say(f"{description}: {done:,} of {total:,}", stderr=True)
+
+        yield advance

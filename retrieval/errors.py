@@ -23,3 +23,7 @@ class DeviceError(PolyrecError):
 
 class ServerError(PolyrecError):
     """A Triton server cannot be started or reached, is too slow, or holds another bundle."""
+
+
+class StoreError(PolyrecError):
+    """The store cannot be reached, read or written."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from retrieval.answer import Answer
+from retrieval.live.view import Live
 from retrieval.networks import Networks, Tensors
 from retrieval.query import Query
 from retrieval.steps.clustering import cluster
@@ -27,28 +28,32 @@ def _unobserved(step: str) -> None:
 class Pipeline:
     bundle: Bundle
     networks: Networks
+    live: Live | None = None
 
     @property
     def where(self) -> str:
         return f"in process, on {self.networks.device}"
 
     def users(self) -> list[str]:
-        return self.bundle.histories.users.take()
+        """The bundle's but for the forgotten, and then those that only the store knows."""
+        users = self.bundle.histories.users.take()
+        if self.live is None:
+            return users
+        present, _ = self.live.look(None)
+        recorded = [] if present.fault else self.live.backend.users()
+        return list(dict.fromkeys([*(user for user in users if user not in present.forgotten), *recorded]))
+
+    def subject(self, query: Query) -> Subject:
+        return resolve(self.bundle, query, self.live)
 
     def answer(self, query: Query, done: StepDone | None = None) -> Answer:
         """Answer one query. `done` hears of each step as it ends, for timing."""
         done = done or _unobserved
-        subject = resolve(self.bundle, query)
+        subject = self.subject(query)
         (slate,) = retrieve(self.bundle, [subject], self.interests([subject], done))
         answer = describe(self.bundle, subject, slate)
         done("retrieve")
         return answer
-
-    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]:
-        """Answer many queries, in batches."""
-        for batch in batched(resolve(self.bundle, query) for query in queries):
-            for subject, slate in zip(batch, self.slates(batch), strict=True):
-                yield describe(self.bundle, subject, slate)
 
     def slates(self, subjects: Iterable[Subject]) -> Iterator[Slate]:
         """Answers as catalogue rows, computed in batches."""

@@ -17,6 +17,7 @@ MAX_HISTORY = 10_000
 MAX_INTERESTS = 50
 MAX_FILTER = 1_000_000
 MAX_VALUES = 10_000
+MAX_ID_BYTES = 256
 
 Clustering = Literal["ward", "kmeans", "spectral", "birch", "dbscan"]
 Weighting = Literal["learned", "equal", "decay"]
@@ -24,7 +25,7 @@ Order = Literal["budget", "score"]
 Device = Literal["auto", "cpu", "cuda"]
 
 Time: TypeAlias = datetime | str | float | None
-History: TypeAlias = Iterable[str | int | tuple[str | int, Time] | tuple[str | int, Time, str]]
+History: TypeAlias = Iterable[str | int | tuple[str | int, Time] | tuple[str | int, Time, str | None]]
 Value: TypeAlias = str | bool | int | float
 _Values: TypeAlias = Value | Annotated[list[Value], Meta(max_length=MAX_VALUES)]
 Condition: TypeAlias = _Values | dict[Literal["=", "!=", "<", "<=", ">", ">="], _Values]
@@ -89,15 +90,15 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 def make_query(user: str | int | None = None, history: History = (), **options: Any) -> Query:
     """Validate a Python caller's arguments. Whole numbers are accepted as ids."""
     fields = {
-        "user": _id(user),
+        "user": plain_id(user),
         "history": [_event(event) for event in _listed("history", history)],
         **{name: _plain(value) for name, value in options.items()},
     }
     for name in ("exclude", "allow"):
         if options.get(name) is not None:
-            fields[name] = [_id(item) for item in _listed(name, options[name])]
+            fields[name] = [plain_id(item) for item in _listed(name, options[name])]
     if "now" in options:
-        fields["now"] = _plain_time(options["now"])
+        fields["now"] = plain_time(options["now"])
     if isinstance(age := options.get("max_age"), timedelta):
         fields["max_age"] = f"{age.total_seconds():f}s"
     if "filter" in options:
@@ -165,26 +166,26 @@ def _plain(value: Any) -> Any:
     return value.item() if getattr(value, "shape", None) == () else value
 
 
-def _id(value: Any) -> Any:
+def plain_id(value: Any) -> Any:
     value = _plain(value)
     return str(operator.index(value)) if type(value) is int else value
 
 
-def _plain_time(time: Any) -> Any:
+def plain_time(time: Any) -> Any:
     return str(time) if hasattr(time, "isoformat") or type(time).__name__ == "datetime64" else _plain(time)
 
 
 def _plain_values(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: _plain_values(own) for name, own in value.items()}
-    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "shape", 1)
-    return [_plain_time(own) for own in value] if is_list else _plain_time(value)
+    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "shape", None) != ()
+    return [plain_time(own) for own in value] if is_list else plain_time(value)
 
 
 def _event(event: Any) -> Any:
     if not isinstance(event, tuple | list) or len(event) not in (2, 3):
-        return _id(event)
-    return _id(event[0]), _plain_time(event[1]), *map(_id, event[2:])
+        return plain_id(event)
+    return plain_id(event[0]), plain_time(event[1]), *map(plain_id, event[2:])
 
 
 def _time(field: str, time: float | str | None) -> int | None:

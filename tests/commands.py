@@ -6,6 +6,7 @@ import sys
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from importlib.metadata import entry_points
+from pathlib import Path
 from unittest.mock import patch
 
 
@@ -46,3 +47,7 @@ def refusal(command, *arguments):
     line = result.err.splitlines()[-1]
     assert line.startswith("Error: "), result.err
     return line
+
+
+def program(name):
+    return Path(sys.executable).with_name(name)

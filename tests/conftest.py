@@ -1,5 +1,7 @@
+import fcntl
+import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -8,10 +10,11 @@ import pytest
 from hypothesis import settings
 
 from retrieval import Recommender
-from tests import planted, servers, shop
+from tests import planted, servers, shop, stores
 from tests.commands import run
 from training.recipe import TEXT_MODEL
 
+os.environ.pop("POLYREC_STORE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
 
@@ -23,13 +26,26 @@ class Made:
     triton: Path
 
 
+@contextmanager
+def once(folder):
+    """Whether this worker is the first to ask. The others wait for it."""
+    folder.mkdir(exist_ok=True)
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield not (folder / "made").exists()
+        (folder / "made").touch()
+
+
 @pytest.fixture(scope="session")
 def files(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("planted")
-    planted.write_log(folder / "log.csv")
-    planted.write_items(folder / "items.csv")
-    planted.write_vectors(folder / "vectors.npz")
-    shop.write(folder)
+    own = tmp_path_factory.getbasetemp()
+    folder = (own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "planted"
+    with once(folder) as first:
+        if first:
+            planted.write_log(folder / "log.csv")
+            planted.write_items(folder / "items.csv")
+            planted.write_vectors(folder / "vectors.npz")
+            shop.write(folder)
     return folder
 
 
@@ -54,8 +70,10 @@ def made(files):
         small = ["--set", "window=24", "--set", "batch=48", "--set", "check_every=30"]
         events, items = ("shop.csv", "products.csv") if kind == "shop" else ("log.csv", "items.csv")
         log = [files / events, "--items", files / items]
-        run("retrieval-train", "fit", *log, *small, *kinds[kind], "--out", out.run)
-        run("retrieval-export", "--run", out.run, "--out", out.bundle)
+        with once(files / kind) as first:
+            if first:
+                run("retrieval-train", "fit", *log, *small, *kinds[kind], "--out", out.run)
+                run("retrieval-export", "--run", out.run, "--out", out.bundle)
         return out
 
     return make
@@ -82,3 +100,14 @@ def server(made, tmp_path_factory):
             return running.enter_context(servers.triton(shutil.copytree(made(kind).triton, moved / kind)))
 
         yield start
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def backing(request, tmp_path, monkeypatch):
+    """An empty store of each kind."""
+    if request.param == "sqlite":
+        yield stores.Sqlite(tmp_path)
+        return
+    monkeypatch.setattr("retrieval.live.in_redis.cache_folder", lambda: tmp_path)
+    with stores.Redis(tmp_path) as redis:
+        yield redis

@@ -1,10 +1,14 @@
 """Real Triton servers for the tests, on free ports of this machine."""
 
 import socket
+import subprocess
 from contextlib import ExitStack, contextmanager
+
+import psutil
 
 from client import Client
 from retrieval import Recommender
+from tests.commands import program
 from triton_repo.environment import prepare
 from triton_repo.server import LOOPBACK, Listening, serving
 
@@ -21,9 +25,9 @@ def address(at):
 
 
 @contextmanager
-def triton(repository):
+def triton(repository, store="none"):
     at = Listening(LOOPBACK, *free_ports(3))
-    with serving(prepare(), repository, at):
+    with serving(prepare(), repository, at, store=store):
         yield at
 
 
@@ -38,3 +42,21 @@ def path_to(path, made, server, kind):
 
 def ids(answer):
     return [item.item for item in answer.items]
+
+
+def port_flags():
+    ports = free_ports(3)
+    return ports[0], [f"--{name}-port={port}" for name, port in zip(("grpc", "http", "metrics"), ports, strict=True)]
+
+
+@contextmanager
+def started(bundle, *more):
+    """The command itself, once it has said that it is ready, with every process that it has started."""
+    port, flags = port_flags()
+    command = [program("retrieval-server"), "--bundle", bundle, *flags, *more]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            assert any(line.startswith("Ready") for line in process.stdout)
+            yield process, port, psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.terminate()

@@ -1,22 +1,24 @@
 """What `retrieval-train` shows."""
 
+import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retrieval.console import print_table, progress_bar, say
+from retrieval.live.opening import NO_STORE, locate
 from retrieval.storage.blend import Blend
 from training.data.source import Reading, in_words
+from training.evaluation.figures import Estimate, Evaluation
 from training.fitting.progress import Outcome, Progress, Watcher
 
 if TYPE_CHECKING:
     import rich.progress
 
-    from training.evaluation.metrics import Estimate
-    from training.evaluation.protocols import Evaluation
 
-
-def show_reading(reading: Reading, *, stderr: bool = False) -> None:
+def reading_lines(reading: Reading) -> list[tuple[str, str]]:
+    """Each with its label."""
     columns = ", ".join(f"{role} = {name}" for role, name in reading.columns.items() if name)
     times = f"{reading.first_time} to {reading.last_time} ({reading.time_format})"
     lines = {
@@ -36,12 +38,23 @@ def show_reading(reading: Reading, *, stderr: bool = False) -> None:
         "Attributes": ", ".join(reading.attributes),
         "Vectors": f"{reading.vector_width} numbers for each item" if reading.vector_width else "",
     }
-    for label, text in [*lines.items(), *(("Note", note) for note in reading.notes)]:
-        if text:
-            say(f"{label:<11}{text}", stderr=stderr)
+    return [(label, text) for label, text in lines.items() if text]
+
+
+def show_reading(reading: Reading, *, stderr: bool = False) -> None:
+    for label, text in [*reading_lines(reading), *(("Note", note) for note in reading.notes)]:
+        say(f"{label:<11}{text}", stderr=stderr)
     for label, advice in [*(("Warning", a) for a in reading.warnings), *(("Try", a) for a in reading.suggestions)]:
         say(f"{label:<11}{advice.text}", style="yellow", stderr=stderr)
         say(f"{'':<11}{advice.flags}", stderr=stderr)
+
+
+def show_unread_store(out: Path) -> None:
+    """A fit that passes over the store would bring forgotten users back to disk."""
+    location = locate(None, out)
+    if location != NO_STORE and ("://" in location or Path(location).exists()):
+        flag = '"$POLYREC_STORE"' if "://" in location else location
+        say(f"{'Note':<11}The store is not read. For its events, and without forgotten users, add --store {flag}")
 
 
 def _turnover(seconds: float | None) -> str:
@@ -51,6 +64,15 @@ def _turnover(seconds: float | None) -> str:
 def show_outcome(outcome: Outcome, blend: Blend | None, *, stderr: bool = False) -> None:
     if blend is not None and blend.half_life is not None:
         say(f"{'Trends':<11}have a half-life of {in_words(blend.half_life)}", stderr=stderr)
+    if outcome.new_events is not None:
+        say(f"{'Refitted':<11}{outcome.steps:,} steps, for {outcome.new_events:,} new events", stderr=stderr)
+        if outcome.quality is not None:
+            (metric, own), (_, popular) = (
+                next(iter(outcome.quality.figures[n].items())) for n in ("model", "popularity")
+            )
+            figures = f"{metric} {own.value:.3f} on them (popularity: {popular.value:.3f})"
+            say(f"{'':<11}The earlier run had {figures}", stderr=stderr)
+        return
     figures = f"{outcome.metric} {outcome.model:.3f} on validation events (popularity: {outcome.popularity:.3f})"
     say(f"{'Fitted':<11}{outcome.steps:,} steps, {figures}", stderr=stderr)
     if outcome.model <= outcome.popularity:
@@ -62,7 +84,7 @@ def show_outcome(outcome: Outcome, blend: Blend | None, *, stderr: bool = False)
         )
 
 
-def show_evaluation(result: "Evaluation") -> None:
+def show_evaluation(result: Evaluation) -> None:
     held = {
         "time": f"from {result.cut} on",
         "user": "at the end of each history",
@@ -87,8 +109,14 @@ def show_evaluation(result: "Evaluation") -> None:
     say("± is a 95% confidence interval.", style="dim")
 
 
-def _with_margin(figure: "Estimate") -> str:
+def _with_margin(figure: Estimate) -> str:
     return f"{figure.value:.4f} ±{max(figure.high - figure.value, figure.value - figure.low):.4f}"
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
+        yield
 
 
 @contextmanager

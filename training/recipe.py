@@ -15,6 +15,8 @@ from training.settings import Aims, ModelName, Preset, Settings, choose_settings
 
 if TYPE_CHECKING:
     from training.data.dataset import Dataset
+    from training.fitting.refit import Refit
+    from training.fitting.team import Team
     from training.run import Run
 
 TEXT_MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -84,11 +86,17 @@ class Recipe:
         say(f"{'Text':<11}titles encoded by {self.text_model or TEXT_MODEL}", stderr=True)
         return data
 
-    def fit(self, data: "Dataset", out: Path | None = None) -> "Run":
-        from training.fitting.fit import fit
+    def fit(
+        self, data: "Dataset", out: Path | None = None, earlier: Path | None = None, team: "Team | None" = None
+    ) -> "Run":
+        from training.fitting.fit import Means, fit
+        from training.fitting.refit import Refit
+        from training.fitting.team import ALONE
+        from training.run import Run
 
+        refit = None if earlier is None else Refit(earlier, Run.load(earlier), data)
         with watching() as watcher:
-            run = fit(data, self._settings(data), out, self.device, watcher)
+            run = fit(data, self._settings(data, refit), out, Means(self.device, watcher, team or ALONE, refit))
         show_outcome(run.outcome, run.signals.blend, stderr=out is None)
         return run
 
@@ -96,8 +104,9 @@ class Recipe:
     def _reads_words(self) -> bool:
         return (self.model, self.preset) == ("hierec", "paper")
 
-    def _settings(self, data: "Dataset") -> Settings:
+    def _settings(self, data: "Dataset", refit: "Refit | None" = None) -> Settings:
         settings = choose_settings(self.model, self.preset, data.profile(), self.seed, self.aims)
+        settings = settings if refit is None else refit.settings(settings)
         return override(settings, [*(["with_ids=true"] * self.with_ids), *(self.assignments or [])])
 
     def _check(self, source: Source) -> None:

@@ -16,6 +16,7 @@ from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.folders import FolderFormat
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
+from training.data.source import Reading
 from training.fitting.progress import Outcome
 from training.models import Model, build_model
 from training.settings import Settings
@@ -28,6 +29,7 @@ class _Contents(Struct, frozen=True):
     settings: Settings
     outcome: Outcome
     features: FeatureKind | None
+    reading: Reading | None
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,7 @@ class Run:
     settings: Settings
     outcome: Outcome
     signals: Signals = NO_SIGNALS
+    id: str = ""
 
     def pipeline(self) -> Pipeline:
         return self.model.pipeline(self.data.catalogue, self.data.histories, self.signals)
@@ -52,14 +55,14 @@ class Run:
             if text is not None:
                 text.save(folder)
             self.signals.save(folder)
-            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind))
+            RUN.seal(folder, _Contents(self.settings, self.outcome, self.data.feature_kind, self.data.reading))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        with RUN.reading(folder, _Contents) as (_, contents):
+        with RUN.reading(folder, _Contents) as (identity, contents):
             features = load_arrays(folder, "items", "features")[0] if contents.features else None
             text = load_text_encoder(folder, contents.features)
-            data = Dataset(Catalogue.load(folder), Histories.load(folder), features, text)
+            data = Dataset(Catalogue.load(folder), Histories.load(folder), features, text, reading=contents.reading)
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
-            return cls(model.eval(), data, contents.settings, contents.outcome, Signals.load(folder))
+            return cls(model.eval(), data, contents.settings, contents.outcome, Signals.load(folder), identity)

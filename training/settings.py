@@ -143,6 +143,7 @@ class Profile(Struct, frozen=True):
     """Of the given vectors of `words` and of `entities`."""
 
 
+_LARGE = 100_000
 _SHORT_HISTORIES = {
     "window": 12,
     "interests": 6,
@@ -169,6 +170,8 @@ def _mip(preset: Preset, log: Profile, seed: int) -> Settings:
         return Settings(PaperMip(), schedule, seed)
     mip = Mip(negatives=2048 if log.items <= Mip().dense_items else 4096)
     schedule = Schedule(steps=min(max(log.examples // 125, 2000), 8000), average=0.998)
+    if log.items > _LARGE:  # A check scores every item, and saves them all.
+        schedule = structs.replace(schedule, check_every=min(100 * log.items // _LARGE, 1000))
     if log.typical_history < 12:
         mip = structs.replace(mip, **_SHORT_HISTORIES)
         schedule = structs.replace(schedule, batch=256)

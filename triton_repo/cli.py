@@ -2,15 +2,15 @@
 
 import signal
 import sys
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Context, Option
 
 from retrieval.console import make_app, run_app, say
 from retrieval.errors import ServerError
+from retrieval.live.opening import NO_STORE, USUAL_STORE, absolute, locate, open_backend
 from retrieval.query import Device
 
 app = make_app()
@@ -20,9 +20,14 @@ def _port(summary: str, **more: Any) -> Any:
     return Option(min=2, max=65_534, metavar="PORT", help=summary, **more)
 
 
-@app.command()
+@app.callback(invoke_without_command=True)
 def serve(
+    context: Context,
     bundle: Annotated[Path, Option(metavar="DIR", help="The bundle to serve.")] = Path("artifacts/bundle"),
+    store: Annotated[
+        str | None,
+        Option("--store", metavar="STORE", help="A SQLite file, a Redis URL or `none`.", show_default=USUAL_STORE),
+    ] = None,
     host: Annotated[str, Option(help="The IPv4 address to listen on; 0.0.0.0 is all of them.")] = "127.0.0.1",
     grpc_port: Annotated[int, _port("For `retrieval-client --triton`.")] = 8001,
     http_port: Annotated[int | None, _port("For curl and health checks.", show_default="gRPC's − 1")] = None,
@@ -30,12 +35,19 @@ def serve(
     device: Annotated[Device, Option(help="For the networks. `auto` takes a GPU where it works.")] = "auto",
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve gRPC over TLS, with this PEM file.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    no_deploy: Annotated[bool, Option("--no-deploy", help="Turn Triton's model control off.")] = False,
     triton_out: Annotated[
         Path | None, Option(metavar="DIR", help="Only write the bundle's model repository, for the container.")
     ] = None,
 ) -> None:
     """Serve a bundle on NVIDIA Triton, without Docker. Ctrl-C stops it."""
+    if context.invoked_subcommand:
+        if sys.argv[1] != context.invoked_subcommand:
+            raise ServerError("Flags before `deploy` have no effect. Write: deploy BUNDLE --grpc-port PORT.")
+        return
     from retrieval.storage.folders import check_apart
+    from triton_repo.control import new_control, own_home, publish
+    from triton_repo.deploy import MODELS
     from triton_repo.environment import prepare
     from triton_repo.repository import link_repository, write_repository
     from triton_repo.server import Listening, check_device, serving
@@ -50,16 +62,33 @@ def serve(
     for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # Leave nohup its effect.
             signal.signal(stop, signal.default_int_handler)
-    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:
-        link_repository(bundle, Path(scratch))
+    location, control = absolute(locate(store, bundle)), new_control(at.http_host, at.http)
+    reading = "no store" if location == NO_STORE else f"the store at {open_backend(location).name}"
+    with suppress(KeyboardInterrupt), own_home(at.grpc) as home:
+        link_repository(bundle, home / MODELS)
         environment = prepare(lambda folder: say(f"Setting up Triton in {folder}. This happens once.", stderr=True))
-        with serving(environment, Path(scratch), at, device) as process:
+        with serving(environment, home / MODELS, at, device, location, None if no_deploy else control.key) as process:
+            if not no_deploy:
+                publish(control, home)
             say(
                 f"Ready: {bundle} on {host}:{at.grpc} (gRPC), http://{at.http_host}:{at.http} "
-                f"and http://{host}:{at.metrics}/metrics"
+                f"and http://{host}:{at.metrics}/metrics, with {reading}"
             )
             sys.stdout.flush()
             raise ServerError(f"Triton stopped by itself, with status {process.wait()}. See its messages above.")
+
+
+@app.command()
+def deploy(
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="The bundle to serve from now on.")],
+    grpc_port: Annotated[int, _port("Of the server, which runs on this machine.")] = 8001,
+) -> None:
+    """Verify a bundle, warm it and swap it in under traffic. Deploying the earlier one is the rollback."""
+    from triton_repo.control import home_of
+    from triton_repo.deploy import deploy
+
+    old, new = deploy(bundle, home_of(grpc_port))
+    say(f"Bundle {new} is serving already" if new == old else f"Deployed {bundle}: bundle {new} has replaced {old}")
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from retrieval.errors import ServerError
 from retrieval.networks import gpu_present
+from retrieval.storage.files import cache_folder
 from triton_repo.repository import CONTAINER, MODELS
 
 # It holds Triton 2.51, of container release 24.10.
@@ -46,7 +47,7 @@ def prepare(setting_up: Callable[[Path], None] = lambda folder: None) -> Environ
     runtime = "onnxruntime-gpu[cuda,cudnn]" if gpu_present() else "onnxruntime"
     recipe = [sys.version, sys.base_prefix, _WHEEL, runtime]
     recipe += [file.read_text() for file in (CONTAINER / "requirements.txt", MODELS / "onnx_backend.py")]
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "polyrec"
+    cache = cache_folder()
     environment = Environment(cache / f"triton-{hashlib.sha256(str(recipe).encode()).hexdigest()[:12]}")
     cache.mkdir(parents=True, exist_ok=True)
     with (cache / "lock").open("w") as lock:

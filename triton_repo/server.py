@@ -19,6 +19,7 @@ from threading import Thread
 from typing import IO
 
 from retrieval.errors import DeviceError, ServerError
+from retrieval.live.opening import NO_STORE, VARIABLE
 from retrieval.networks import gpu_present
 from retrieval.query import Device
 from triton_repo.environment import Environment
@@ -27,7 +28,7 @@ LOOPBACK = "127.0.0.1"
 _GRACE_SECONDS = 10
 _PR_SET_PDEATHSIG = 1
 # Triton's endpoints that change the server. They are locked with a key that no one is told.
-_LOCKED = "model-repository,shared-memory,trace,logging"
+_LOCKED = "shared-memory,trace,logging"
 
 
 @dataclass(frozen=True)
@@ -82,27 +83,37 @@ def check_device(device: Device) -> None:
 
 @contextmanager
 def serving(
-    environment: Environment, repository: Path, listening: Listening, device: Device = "auto"
+    environment: Environment,
+    repository: Path,
+    listening: Listening,
+    device: Device = "auto",
+    store: str = NO_STORE,
+    key: str | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server that is ready inside the block, and gone with all its processes after it."""
-    lock = f"{_LOCKED}:key={secrets.token_hex(16)}"
+    """A server that is ready inside the block, and gone with all its processes after it.
+
+    With a `key`, whoever has it can load and unload models over HTTP.
+    """
+    unknown = secrets.token_hex(16)
+    # A model that fails to load must not mark the whole server as unready.
+    control = ["--model-control-mode=explicit", "--load-model=*", "--strict-readiness=false"]
     command = [
         str(environment.triton / "bin/tritonserver"),
         f"--model-repository={repository}",
         f"--backend-directory={environment.triton / 'backends'}",
         *listening.flags(),
-        f"--grpc-restricted-protocol={lock}",
-        f"--http-restricted-api={lock}",
+        *(control if key else []),
+        f"--grpc-restricted-protocol=model-repository,{_LOCKED}:key={unknown}",
+        f"--http-restricted-api={_LOCKED}:key={unknown}",
+        f"--http-restricted-api=model-repository:key={key or unknown}",
         # The configs are complete, and completing them would start every Python model twice.
         "--disable-auto-complete-config",
         f"--exit-timeout-secs={_GRACE_SECONDS // 2}",
         "--allow-gpu-metrics=false",
         "--log-info=false",
     ]
-    variables = environment.variables() | {
-        "POLYREC_DEVICE": device,
-        "POLYREC_HOME": str(next(repository.glob("lookup_*/1"), "")),
-    }
+    # Triton would take a new .pyc file for a change to the model, and load it again.
+    variables = environment.variables() | {"POLYREC_DEVICE": device, VARIABLE: store, "PYTHONDONTWRITEBYTECODE": "1"}
     if device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
     prctl = ctypes.CDLL(None).prctl

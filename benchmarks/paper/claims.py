@@ -24,7 +24,7 @@ from training.data.loading import load_dataset
 from training.data.source import Source
 from training.evaluation.metrics import hits_of, mean_of, stack_lists
 from training.evaluation.sequences import HALF, Case, paper_cases, sampled_figures
-from training.fitting.fit import Builder, fit
+from training.fitting.fit import Builder, Means, fit
 from training.models import build_model
 from training.models.mip_paper import PaperMipModel
 from training.settings import Preset, choose_settings, override
@@ -98,7 +98,7 @@ def _row(scores: Iterable[np.ndarray], lists: np.ndarray, cases: list[Case]) -> 
 
 def variant_rows(name: str, variant: Variant, data: Dataset, cases: list[Case], changes: list[str]) -> Iterator[Row]:
     settings = choose_settings("mip", variant.preset, data.profile(), variant.seed)
-    run = fit(data, override(settings, [*changes, *variant.changes]), build=variant.build)
+    run = fit(data, override(settings, [*changes, *variant.changes]), means=Means(build=variant.build))
     pipeline = run.pipeline()
     yield {"row": name, "steps": run.outcome.steps} | figures(pipeline, cases, Query())
     if name == MIP:

@@ -4,13 +4,14 @@ import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from itertools import cycle, islice
 from time import perf_counter
 
 import numpy as np
 from msgspec import Struct, structs
 
-from client.commands.flags import Engine
+from client.commands.flags import IN_PROCESS, Engine, Place
 from retrieval.console import print_table, say
 from retrieval.query import Query
 
@@ -48,6 +49,17 @@ class Bench(Struct, frozen=True):
     queries: int
     paths: dict[str, PathFigures]
     scikit_learn_ward: Latency
+
+
+def open_engines(place: Place) -> dict[str, Engine]:
+    """Each path that the flags allow and, once the store has been written to, the first again without it."""
+    from retrieval.pipeline import Pipeline
+
+    engines = {path: place.open(path) for path in place.paths}
+    local = engines.get(IN_PROCESS)
+    if isinstance(local, Pipeline) and local.live is not None and local.live.backend.glance(None)[0].id:
+        engines[f"{IN_PROCESS}, no store"] = replace(local, live=None)
+    return engines
 
 
 def sample_queries(engine: Engine, template: Query) -> list[Query]:

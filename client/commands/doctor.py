@@ -1,4 +1,4 @@
-"""Checking an installation, a bundle and a server."""
+"""Checking an installation, a bundle, a store and a server."""
 
 import platform
 from collections.abc import Callable, Iterator
@@ -10,7 +10,9 @@ from msgspec import Struct
 
 from client.commands.flags import Place
 from retrieval.answer import Answer
-from retrieval.errors import PolyrecError, ServerError
+from retrieval.console import counted
+from retrieval.errors import PolyrecError, ServerError, StoreError
+from retrieval.live.opening import NO_STORE, open_backend
 from retrieval.query import Query
 
 
@@ -25,6 +27,8 @@ def examine(place: Place) -> Iterator[Finding]:
     ready = {}
     if (folder := place.folder) is not None:
         ready["bundle"] = _finding("bundle", lambda: _bundle(folder))
+    if place.location != NO_STORE:
+        ready["store"] = _finding("store", lambda: _store(place.location))
     if place.triton is not None:
         ready["server"] = _finding("server", lambda: _server(place))
     yield from ready.values()
@@ -66,6 +70,15 @@ def _bundle(folder: Path) -> str:
     )
 
 
+def _store(location: str) -> str:
+    backend = open_backend(location)
+    versions, marks = backend.glance(None)[0], backend.marks()
+    if not versions.id:
+        return f"nothing has been written to {backend.name} yet"
+    counts = {"event": versions.events, "withdrawn item": len(marks.withdrawn), "forgotten user": len(marks.forgotten)}
+    return f"{backend.name} has taken {', '.join(counted(count, noun) for noun, count in counts.items())}"
+
+
 def _server(place: Place) -> str:
     server = place.server()
     held = server.bundle_id(server.endpoint.deadline())
@@ -80,8 +93,10 @@ def _query(place: Place, path: str, earlier: list[Answer]) -> str:
     popular = engine.answer(Query(k=5))
     answer = engine.answer(Query(history=[item.item for item in popular.items], k=10, include_seen=True))
     earlier.append(answer)
+    if answer.degraded:
+        raise StoreError(answer.notes[-1])
     if answer.bundle != earlier[0].bundle:
         raise ServerError(f"The server holds bundle {answer.bundle}, not {earlier[0].bundle}. Serve this one.")
     if {item.item for item in answer.items} != {item.item for item in earlier[0].items}:
-        raise ServerError("The answer differs from the one in process. Export again, with this release.")
+        raise ServerError("The answer differs from the one in process. Give both one store, or export again.")
     return f"answered with {len(answer.items)} items ({engine.where})" + (", the same ones" * (len(earlier) > 1))

@@ -1,7 +1,7 @@
 """Flags that several commands share: where a query runs, and its options."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Protocol
@@ -11,6 +11,7 @@ from typer import Option
 from retrieval.answer import Answer
 from retrieval.console import split_list
 from retrieval.errors import QueryError, ServerError
+from retrieval.live.opening import NO_STORE, USUAL_STORE, locate
 from retrieval.query import Clustering, Device, Order, Query, Weighting, make_query
 
 if TYPE_CHECKING:
@@ -32,8 +33,6 @@ class Engine(Protocol):
 
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer: ...
 
-    def answers(self, queries: Iterable[Query]) -> Iterator[Answer]: ...
-
 
 def _place(summary: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=summary, rich_help_panel="Where the query runs", **more)
@@ -50,6 +49,10 @@ class Place:
         _place("With --triton, only the networks run in the server.", metavar="DIR", show_default=str(DEFAULT_BUNDLE)),
     ] = None
     triton: Annotated[str | None, _place("A Triton server's gRPC address.", metavar="HOST:PORT")] = None
+    store: Annotated[
+        str | None,
+        _place("A SQLite file, a Redis URL or `none`.", "--store", metavar="STORE", show_default=USUAL_STORE),
+    ] = None
     device: Annotated[Device, _place("For the networks, in process.")] = "auto"
     timeout: Annotated[float, _place("The server's deadline.", metavar="SECONDS")] = 5.0
     tls: Annotated[bool, _place("Connect with TLS, trusting the system's roots.", "--tls")] = False
@@ -58,6 +61,13 @@ class Place:
     def __post_init__(self) -> None:
         if self.triton is None and (self.tls or self.tls_ca):
             raise ServerError("TLS is for a server. Add --triton HOST:PORT.")
+        if self.store is not None and self.folder is None:
+            raise ServerError("With --triton alone, the server reads the store. Give --store to retrieval-server.")
+
+    @property
+    def location(self) -> str:
+        """The store to read here."""
+        return NO_STORE if self.folder is None else locate(self.store, self.folder)
 
     @property
     def folder(self) -> Path | None:
@@ -76,10 +86,10 @@ class Place:
         if path == IN_PROCESS:
             from retrieval.recommender import open_pipeline
 
-            return open_pipeline(self.bundle or DEFAULT_BUNDLE, self.device)
+            return open_pipeline(self.bundle or DEFAULT_BUNDLE, self.device, self.location)
         from client.paths import Steps
 
-        return self.server() if path == ENSEMBLE else Steps(self.server(), self.bundle or DEFAULT_BUNDLE)
+        return self.server() if path == ENSEMBLE else Steps(self.server(), self.bundle or DEFAULT_BUNDLE, self.location)
 
     def server(self) -> "Ensemble":
         from client.connection import Endpoint, Tls

@@ -16,7 +16,7 @@ from retrieval.reading.items import news_items
 from retrieval.reading.mind import NEWS, beside, find_behaviors
 from retrieval.recommender import open_pipeline
 from retrieval.steps.subject import Subject
-from retrieval.storage.files import writing_text
+from retrieval.storage.files import writing
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Ranking:
         """A line for each impression: its id, and the rank of each candidate in the order given."""
         impressions = self.impressions
         cases = ((Subject.untimed(impressions.history(n)), impressions.candidates[n]) for n in range(len(impressions)))
-        with writing_text(out) as file:
+        with writing(out) as draft, draft.open("w", encoding="utf-8", newline="") as file:
             for done, (name, scores) in enumerate(zip(impressions.ids, self.pipeline.scores(cases), strict=True), 1):
                 ranks = np.argsort(-scores, kind="stable").argsort() + 1
                 file.write(f"{name} [{','.join(map(str, ranks))}]\n")

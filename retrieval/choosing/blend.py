@@ -34,8 +34,8 @@ class Candidates:
 def trending(bundle: Bundle, subject: Subject, depth: int, eligible: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The eligible items that are trending most, and their forecasts, best first."""
     count = min(_TRENDING_DEPTH * depth, int(np.count_nonzero(eligible)))
-    rows = top_k(bundle.trends(subject.now).heat, eligible, count)[0][0]
-    forecasts = bundle.forecast(rows, subject.now)
+    rows = top_k(subject.trends(bundle).heat, eligible, count)[0][0]
+    forecasts = subject.forecast(bundle, rows)
     order = np.argsort(-forecasts, kind="stable")
     return rows[order], forecasts[order]
 
@@ -58,11 +58,10 @@ def described(
     overall, owners, _ = combine(bundle, subject, interests, rows, vectors)
     bias, fame = vectors[:, bundle.spec.dim :].sum(axis=1), np.log1p(bundle.popularity[rows])
     taste = tastes.signal(subject.items, rows) if (tastes := bundle.signals.tastes) else np.zeros(len(rows))
-    signals = np.column_stack([overall, bias, fame, bundle.forecast(rows, subject.now), taste])
+    signals = np.column_stack([overall, bias, fame, subject.forecast(bundle, rows), taste])
     groups = np.full(len(rows), INTEREST)
     if bundle.repeats is not None:
-        now = bundle.clock.end if subject.now is None else subject.now
-        own, habits = bundle.repeats.signals(subject.items, subject.times, subject.types, now)
+        own, habits = bundle.repeats.signals(subject.items, subject.times, subject.types, subject.now(bundle))
         order = np.argsort(own)
         places = order.take(own.searchsorted(rows, sorter=order), mode="clip")
         is_own = (own[places] == rows)[:, None]

@@ -20,11 +20,11 @@ def eligible_items(bundle: Bundle, subject: Subject) -> np.ndarray:
         eligible[ids.find(query.exclude)] = False
     eligible = eligible[:-1]
     eligible.put(subject.barred(bundle.histories.event_types, bool(bundle.blend and bundle.blend.repeats)), False)
+    eligible.put(subject.present.withdrawn, False)
     if query.filter:
         bundle.catalogue.searchable.restrict(eligible, query.filter)
     if query.max_age is not None:
         if not bundle.histories.timed:
             raise QueryError("Bad query: field `max_age`: the log had no times, so the items have no ages.")
-        now = bundle.clock.end if subject.now is None else subject.now
-        eligible &= bundle.clock.younger_than(duration(query.max_age) or 0, now)
+        eligible &= subject.clock(bundle).younger_than(duration(query.max_age) or 0, subject.now(bundle))
     return eligible

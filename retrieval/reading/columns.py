@@ -1,15 +1,29 @@
-"""Choosing a log's user, item, time and title columns."""
+"""Choosing the user, item, time and title columns of a table of events."""
 
 import re
 from dataclasses import dataclass
 
 from retrieval.errors import DataError
+from retrieval.reading.ids import MISSING_WORDS, NEVER_A_VALUE
 from retrieval.reading.names import ITEM, TIME, TITLE, USER, Role, choose, listed, named, plain
-from retrieval.reading.tables import Table
-from retrieval.reading.times import looks_like_times
-from training.data.source import Source
+from retrieval.reading.tables import Table, literal
+from retrieval.reading.times import TimeReading, looks_like_times, read_times
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( [AP]M)?", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Named:
+    """The columns that a user has named. One left as None is chosen from the names or the values."""
+
+    user: str | None = None
+    item: str | None = None
+    time: str | None = None
+    event: str | None = None
+    title: str | None = None
+
+    def names(self) -> list[str]:
+        return [name for name in (self.user, self.item, self.time, self.event) if name]
 
 
 @dataclass(frozen=True)
@@ -22,16 +36,15 @@ class Columns:
     event: str | None
 
 
-def choose_columns(table: Table, source: Source) -> Columns:
+def choose_columns(table: Table, flags: Named) -> Columns:
     if len(table.columns) < 2:
         raise DataError(f"{table.path} has one column, and a log needs a user and an item. Check its separators.")
-    flags = {USER: source.user_column, ITEM: source.item_column, TIME: source.time_column}
     given = {
         role: named(table.columns, name, role.flag)
-        for role, name in flags.items()
+        for role, name in {USER: flags.user, ITEM: flags.item, TIME: flags.time}.items()
         if name is not None and (role, name) != (TIME, "none")
     }
-    event = None if source.event is None else named(table.columns, source.event, "--event")
+    event = None if flags.event is None else named(table.columns, flags.event, "--event")
     taken = [*given.values(), *filter(None, [event])]
     if len(set(taken)) < len(taken):
         raise DataError("The user, the item, the time and the event type must be different columns. Check the flags.")
@@ -58,12 +71,12 @@ def choose_columns(table: Table, source: Source) -> Columns:
                     f"{table.path} has no header, and {column} holds dates. "
                     "Number the columns with --user-column, --item-column and --time-column."
                 )
-    if source.time_column is None:
+    if flags.time is None:
         time = _time_columns(table, {name: sample[name] for name in free})
     else:
         time = (given[TIME],) if TIME in given else ()
-    if source.title_column is not None and source.items is None:
-        return Columns(user, item, time, named(table.columns, source.title_column, TITLE.flag), event)
+    if flags.title is not None:
+        return Columns(user, item, time, named(table.columns, flags.title, TITLE.flag), event)
     return Columns(user, item, time, next(iter(TITLE.matches(free)), None), event)
 
 
@@ -85,3 +98,23 @@ def _time_columns(table: Table, sample: dict[str, list[str]]) -> tuple[str, ...]
         raise DataError(f"Any of {listed(found)} could be the time column. Choose with {TIME.flag}.")
     dates_alone = found and looks_like_times(sample[found[0]]) and not re.search(r":|^\d+$", sample[found[0]][0])
     return (*found, *clocks) if dates_alone and len(clocks) == 1 else tuple(found)
+
+
+def add_moments(table: Table, columns: Columns, time_format: str | None) -> TimeReading | None:
+    """Give `cells` the column `moment`, of each row's time as text, and say how to read it if any row has one."""
+    text = f"concat_ws(' ', {', '.join(map(table.key, columns.time))})" if columns.time else "''"
+    table.db.execute(
+        f"""ALTER TABLE cells ADD COLUMN moment VARCHAR;
+            UPDATE cells SET moment = {text}
+            WHERE {text} != '' AND {text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS}"""
+    )
+    timed = table.value("SELECT count(moment) FROM cells")
+    return read_times(table, "moment", columns.time[0], time_format) if timed else None
+
+
+def non_events(table: Table, columns: Columns) -> dict[str, str]:
+    """SQL for the rows that were never meant as events, given the columns `user`, `item` and `moment`."""
+    return {
+        "blank": f"coalesce({table.key(columns.user)}, {table.key(columns.item)}, moment) ISNULL",
+        "repeated header": f'"user" = {literal(columns.user)} AND item = {literal(columns.item)}',
+    }

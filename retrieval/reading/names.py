@@ -59,6 +59,14 @@ TOPIC = Role(
 )
 SUBTOPIC = Role("subtopic", (_names("subtopic subcategory subgenre subsection"),))
 
+EVENT = Role(
+    "event",
+    (
+        _names("event action behavior behaviour interaction", "type name"),
+        _names("event action behavior behaviour interaction"),
+    ),
+)
+
 _KNOWN = frozenset({"id"}).union(*(tier for role in (USER, ITEM, TIME, TITLE, TOPIC) for tier in role.tiers))
 
 

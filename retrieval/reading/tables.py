@@ -50,11 +50,11 @@ class Table:
     def key(self, column: str) -> str:
         return f"c{self.columns.index(column)}"
 
-    def load(self, columns: Collection[str]) -> int:
+    def load(self, columns: Collection[str], limit: int | None = None) -> int:
         """Read these columns into the table `cells`, in file order, with NULL for an empty cell."""
         keys = sorted({self.key(column) for column in columns})
         cells = ", ".join(f"nullif(trim({key}, E' \\t\\n\u00a0\ufeff'), '') AS {key}" for key in keys)
-        self.db.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({self.source})")
+        self.db.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({self.source})" + f" LIMIT {limit}" * bool(limit))
         self.db.execute("SET enable_external_access = false")
         count = self.value("SELECT count(*) FROM cells")
         if "store_rejects" in self.source:

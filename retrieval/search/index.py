@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from numba import njit
 
+from retrieval.errors import ArtifactError
 from retrieval.search.selection import distinct, top_k
 from retrieval.storage.arrays import read_only
 
@@ -31,6 +32,8 @@ class ItemIndex:
     def save(self, folder: Path) -> None:
         if self.graph is not None:
             self.graph.save_index(str(folder / GRAPH_FILE))
+            if (folder / GRAPH_FILE).stat().st_size != self.graph.index_file_size():  # hnswlib ignores failed writes.
+                raise ArtifactError(f"Cannot write the whole index to {folder}. Free some space and run again.")
 
     @classmethod
     def load(cls, folder: Path, vectors: np.ndarray, ef: int | None) -> Self:

@@ -1,6 +1,7 @@
 """Time-decayed popularity, and a forecast from it of each item's share of the next events."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -31,14 +32,20 @@ class Trends:
     @classmethod
     def of(cls, events: Histories, popularity: np.ndarray, first_seen: np.ndarray, half_life: float, now: int) -> Self:
         counts = decayed_counts(events.items, events.times, len(popularity), half_life * SPEEDS, now)
-        # Where every count has decayed to nothing, popularity still orders the items.
-        counts += popularity * np.float32(1e-6 / max(popularity.max(), 1))
         return cls(now, half_life, counts, counts.sum(axis=1, dtype=np.float64), popularity, first_seen)
 
-    @property
+    def later(self, items: np.ndarray, times: np.ndarray, now: int) -> Self:
+        """At a later moment, with more events up to it."""
+        half_lives = self.half_life * SPEEDS[:, None]
+        fading, added = np.exp2((self.now - now) / half_lives), np.exp2((times - now) / half_lives)
+        counts = self.counts * fading.astype(np.float32)
+        np.add.at(counts.T, items, added.T.astype(np.float32))
+        return replace(self, now=now, counts=counts, totals=self.totals * fading[:, 0] + added.sum(axis=1))
+
+    @cached_property
     def heat(self) -> np.ndarray:
-        """`[1, items]`: the counts at the learned half-life."""
-        return self.counts[HALF_LIFE_SIGNAL : HALF_LIFE_SIGNAL + 1]
+        """`[1, items]`: the counts at the learned half-life. Where they have faded, popularity orders the items."""
+        return self.counts[None, HALF_LIFE_SIGNAL] + self.popularity * np.float32(1e-6 / max(self.popularity.max(), 1))
 
     def signals(self, rows: np.ndarray) -> np.ndarray:
         """`[rows, SIGNALS]`: the logs of the shares at each speed, of all-time popularity, and of the age."""

@@ -25,7 +25,7 @@ def describe(bundle: Bundle, subject: Subject, slate: Slate) -> Answer:
     else:
         interests = _interests(bundle, subject, slate.interests, owners)
         if bundle.blend is not None:
-            interests, owners = _with_groups(interests, owners)
+            interests, owners = _with_groups(interests, owners), numbered_owners(bundle, slate)
     items = recommendations(bundle.catalogue, slate.rows, slate.scores, owners)
     if subject.query.filter:
         notes += bundle.catalogue.searchable.notes(subject.query.filter)
@@ -33,7 +33,9 @@ def describe(bundle: Bundle, subject: Subject, slate: Slate) -> Answer:
         notes.append("HieRec's interests are its topics, so `interests` and `clustering` have no effect.")
     if len(items) < subject.query.k:
         notes.append(f"Only {len(items)} items are eligible.")
-    return Answer(subject.query.user, items, interests, slate.interests is None, notes, bundle.id)
+    if fault := subject.present.fault:
+        notes.append(f"Degraded: this answer is from the bundle and the last known withdrawals. {fault}")
+    return Answer(subject.query.user, items, interests, slate.interests is None, notes, bundle.id, fault is not None)
 
 
 def recommendations(
@@ -59,14 +61,30 @@ def _interests(bundle: Bundle, subject: Subject, found: Interests, owners: np.nd
     ]
 
 
-def _with_groups(interests: list[Interest], owners: np.ndarray) -> tuple[list[Interest], np.ndarray]:
-    """A group weighs its share of the slots, and the interests share the rest. One without slots is left out."""
-    budgets = np.bincount(owners, minlength=len(interests) + len(GROUPS))[len(interests) :].tolist()
-    slots = max(len(owners), 1)
-    every = [structs.replace(own, weight=own.weight * (1 - sum(budgets) / slots)) for own in interests]
-    every += [Interest(kind, budget / slots, budget, [], []) for kind, budget in zip(GROUPS, budgets, strict=True)]
-    order = sorted(range(len(every)), key=lambda number: -every[number].weight)
-    return [every[n] for n in order if n < len(interests) or every[n].budget], np.argsort(order)[owners]
+def numbered_owners(bundle: Bundle, slate: Slate) -> np.ndarray:
+    """Each item's position in `Answer.interests`."""
+    if bundle.blend is None or slate.interests is None:
+        return slate.owners
+    return np.argsort(_weighed(slate.interests.weights, slate.owners)[2])[slate.owners]
+
+
+def _weighed(weights: np.ndarray, owners: np.ndarray) -> tuple[list[float], list[int], np.ndarray]:
+    """The weights and budgets of the interests and then the groups, and their order, heaviest first.
+
+    A group weighs its share of the slots, and the interests share the rest.
+    """
+    budgets = np.bincount(owners, minlength=len(weights) + len(GROUPS))
+    shares = budgets[len(weights) :] / max(len(owners), 1)
+    every = np.append(weights * max(1 - shares.sum(), 0), shares)
+    return every.tolist(), budgets.tolist(), np.argsort(-every, kind="stable")
+
+
+def _with_groups(interests: list[Interest], owners: np.ndarray) -> list[Interest]:
+    """A group without slots is left out."""
+    weights, budgets, order = _weighed(np.array([own.weight for own in interests]), owners)
+    every = [*interests, *(Interest(kind, 0, 0, [], []) for kind in GROUPS)]
+    kept = [n for n in order.tolist() if n < len(interests) or budgets[n]]
+    return [structs.replace(every[n], weight=weights[n], budget=budgets[n]) for n in kept]
 
 
 def _places(taxonomy: Taxonomy | None, found: Interests) -> list[tuple[str, str | None, str | None]]:

@@ -59,7 +59,7 @@ def score_candidates(bundle: Bundle, subject: Subject, tensors: Tensors, row: in
         else:
             scores = blend.described(bundle, subject, interests, items, vectors).signals @ bundle.blend.gains
     elif bundle.trending:
-        scores = bundle.forecast(items, subject.now)
+        scores = subject.forecast(bundle, items)
     elif bundle.spec.hierarchical and vectors.shape[1] > bundle.spec.dim:
         scores = vectors[:, -1]  # The bias is all that is left of Eq. 4, and new items have one too.
     else:

@@ -8,8 +8,6 @@ from typing import Self
 
 import numpy as np
 
-MAX_ID_BYTES = 256
-
 
 def save_arrays(folder: Path, prefix: str, **arrays: np.ndarray) -> None:
     for name, array in arrays.items():

@@ -139,12 +139,6 @@ class Bundle:
         """After the end of the log every item fades alike, so the trends stay as they were."""
         return self._trends(self.clock.end if now is None else min(now, self.clock.end))
 
-    def forecast(self, rows: np.ndarray, now: int | None) -> np.ndarray:
-        """The log of each item's expected share of the next events, up to a constant. 0 without trends."""
-        if self.blend is None or self.blend.half_life is None:
-            return np.zeros(len(rows))
-        return self.trends(now).signals(rows) @ self.blend.forecast
-
     @cached_property
     def _trends(self) -> Callable[[int], Trends]:
         assert self.blend is not None and self.blend.half_life is not None

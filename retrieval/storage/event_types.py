@@ -1,11 +1,15 @@
 """The types of a log's events, such as view, cart, buy and return."""
 
+from pathlib import Path
+
+import msgspec
 import numpy as np
 from msgspec import Struct
 
 from retrieval.errors import QueryError
 
 MAX_EVENT_TYPES = 32
+EVENT_TYPES_FILE = "event_types.json"
 
 
 class EventTypes(Struct, frozen=True):
@@ -40,3 +44,7 @@ def type_code(known: EventTypes | None, name: str | None) -> int:
     if name.lower() not in known.names:
         raise QueryError(f"Bad query: {name!r:.40} is not one of the event types: {', '.join(known.names)}.")
     return known.names.index(name.lower())
+
+
+def load_event_types(folder: Path) -> EventTypes | None:
+    return msgspec.json.decode((folder / EVENT_TYPES_FILE).read_bytes(), type=EventTypes | None)

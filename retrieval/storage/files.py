@@ -1,28 +1,42 @@
 """Output files that appear whole or not at all."""
 
 import os
+import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
 
 from retrieval.errors import ArtifactError
 
 
 @contextmanager
-def writing_text(target: Path) -> Iterator[TextIO]:
+def writing(target: Path) -> Iterator[Path]:
+    """Yield a path to write to, whose file replaces `target` if the block ends well."""
     if target.is_dir():
         raise ArtifactError(f"{target} is a folder. Give the name of a file.")
     if target.exists() and not target.is_file():  # A pipe or a device, which must not be replaced.
-        with target.open("w", encoding="utf-8", newline="") as file:
-            yield file
+        yield target
         return
     target = target.resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
-    draft = target.with_name(f".{target.name}-{os.getpid()}")
+    draft = target.with_name(f".{target.name}-{secrets.token_hex(4)}")
     try:
-        with draft.open("w", encoding="utf-8", newline="") as file:
-            yield file
+        draft.touch()
+        yield draft
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable."""
+    if os.name == "posix":
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "polyrec"

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from retrieval.errors import ArtifactError
+from retrieval.storage.files import sync_folder
 
 MANIFEST = "manifest.json"
 _Content = TypeVar("_Content")
@@ -66,7 +67,9 @@ class FolderFormat:
             folder.mkdir()
             yield folder
             self.check_target(target)
+            sync_folder(folder)
             _replace(folder, target)
+            sync_folder(target.parent)
 
     def seal(self, folder: Path, content: object) -> None:
         """Write the manifest, and make everything in the folder durable."""
@@ -94,7 +97,7 @@ class FolderFormat:
                 raise self._damaged(folder, f"{name} is missing")
             if _digest(folder / name) != digest:
                 raise self._damaged(folder, f"{name} has changed")
-        yield manifest.id, msgspec.convert(manifest.content, content)
+        yield manifest.id, msgspec.convert(manifest.content, content, str_keys=True)
         if self._manifest(folder).id != manifest.id:
             raise ArtifactError(f"{folder} was replaced while it was being read. Try again.")
 

@@ -9,11 +9,10 @@ import numpy as np
 from numba import njit
 
 from retrieval.storage.arrays import Ids, load_arrays, read_only, save_arrays
-from retrieval.storage.event_types import EventTypes
+from retrieval.storage.event_types import EVENT_TYPES_FILE, EventTypes, load_event_types
 
 NO_TIME = int(np.iinfo(np.int64).min)
 DAY = 86_400_000
-_EVENT_TYPES = "event_types.json"
 
 
 @dataclass(frozen=True)
@@ -75,6 +74,11 @@ class Histories:
         among = np.ones(len(self.items), bool) if among is None else among
         return _firsts(read_only(self.offsets), read_only(self.items), among, int(self.items.max(initial=0)) + 1)
 
+    def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray, types: np.ndarray) -> np.ndarray:
+        """Which of these events are among its own, to within a second where it has times. A user may be -1."""
+        own = self.offsets, self.items, self.times, self.types
+        return _holds(*own, users.astype(np.int64, copy=False), items.astype(np.int64, copy=False), times, types)
+
     def rejected(self) -> np.ndarray:
         """Whether each event is with an item that its user's last event with is negative."""
         known = self.event_types
@@ -102,13 +106,12 @@ class Histories:
     def save(self, folder: Path) -> None:
         self.users.save(folder, "users")
         save_arrays(folder, "events", offsets=self.offsets, items=self.items, times=self.times, types=self.types)
-        (folder / _EVENT_TYPES).write_bytes(msgspec.json.encode(self.event_types))
+        (folder / EVENT_TYPES_FILE).write_bytes(msgspec.json.encode(self.event_types))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         offsets, items, times, types = load_arrays(folder, "events", "offsets", "items", "times", "types")
-        known = msgspec.json.decode((folder / _EVENT_TYPES).read_bytes(), type=EventTypes | None)
-        return cls(Ids.load(folder, "users"), offsets, items, times, types, known)
+        return cls(Ids.load(folder, "users"), offsets, items, times, types, load_event_types(folder))
 
 
 @njit(cache=True, nogil=True)
@@ -119,3 +122,28 @@ def _firsts(offsets: np.ndarray, items: np.ndarray, among: np.ndarray, item_coun
             if among[event] and last_user[items[event]] != user:
                 firsts[event], last_user[items[event]] = True, user
     return firsts
+
+
+@njit(cache=True, nogil=True)
+def _holds(
+    offsets: np.ndarray,
+    own_items: np.ndarray,
+    own_times: np.ndarray,
+    own_types: np.ndarray,
+    users: np.ndarray,
+    items: np.ndarray,
+    times: np.ndarray,
+    types: np.ndarray,
+) -> np.ndarray:
+    held = np.zeros(len(users), np.bool_)
+    for place, user in enumerate(users):
+        start, end = (offsets[user], offsets[user + 1]) if user >= 0 else (0, 0)
+        if start < end and own_times[start] != NO_TIME and times[place] != NO_TIME:
+            own = own_times[start:end]
+            start, end = (
+                start + np.searchsorted(own, times[place] - 999),
+                start + np.searchsorted(own, times[place] + 1000),
+            )
+        for event in range(start, end):
+            held[place] |= own_items[event] == items[place] and own_types[event] == types[place]
+    return held

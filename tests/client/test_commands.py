@@ -60,7 +60,7 @@ def test_batch_is_query_for_everyone(bundle, recommender, tmp_path):
 def test_batch_for_some_users(bundle, tmp_path):
     (tmp_path / "users.csv").write_bytes(b"\xef\xbb\xbfuser_id\r\n7\r\n\r\n007\r\n")
     flags = ["--users", tmp_path / "users.csv", "--out", tmp_path / "recs.csv"]
-    assert "2 users, of whom 1 are unknown" in run("retrieval-client", "batch", "--bundle", bundle, *flags).out
+    assert "2 users, 1 of them without" in run("retrieval-client", "batch", "--bundle", bundle, *flags).out
 
 
 def test_a_title_above_the_users_header_is_not_taken_for_a_user(bundle, tmp_path):

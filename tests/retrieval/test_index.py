@@ -50,7 +50,7 @@ def test_the_graph_finds_95_percent_of_the_exact_answers(exact, indexed):
     queries = [Query(user=str(user), history=["jazz-1"]) for user in range(100)]
     found = [
         len({i.item for i in ours.items} & {i.item for i in true.items}) / 50
-        for ours, true in zip(served.answers(queries), exact.answers(queries), strict=True)
+        for ours, true in zip(map(served.answer, queries), map(exact.answer, queries), strict=True)
     ]
     assert np.mean(found) >= 0.95
     assert graph.calls >= 100

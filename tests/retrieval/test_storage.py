@@ -6,7 +6,7 @@ import pytest
 from retrieval import Recommender
 from retrieval.errors import ArtifactError
 from retrieval.storage.arrays import Ids, Texts
-from retrieval.storage.files import writing_text
+from retrieval.storage.files import writing
 from retrieval.storage.folders import FolderFormat
 
 THING = FolderFormat("thing", 1, "make thing")
@@ -35,7 +35,7 @@ def test_a_failed_write_leaves_the_earlier_output_whole(tmp_path):
 
 def test_a_failed_write_leaves_an_earlier_file_whole(tmp_path):
     (tmp_path / "recs.csv").write_text("old")
-    with pytest.raises(KeyboardInterrupt), writing_text(tmp_path / "recs.csv") as file:
+    with pytest.raises(KeyboardInterrupt), writing(tmp_path / "recs.csv") as draft, draft.open("w") as file:
         file.write("half")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -7,7 +7,7 @@ from tests import planted
 from tests.commands import refusal, run
 from training.data.loading import load_dataset
 from training.data.source import Source
-from training.fitting.fit import fit
+from training.fitting.fit import Means, fit
 from training.fitting.progress import Watcher
 from training.run import Run
 from training.settings import choose_settings, override
@@ -68,19 +68,19 @@ def test_a_seed_gives_one_model(data):
 def test_an_interrupted_fit_ends_where_an_unbroken_one_does(data, tmp_path, preset, changes, at):
     settings, watcher = settings_for(data, *changes, preset=preset), Interrupter()
     with pytest.raises(KeyboardInterrupt):
-        fit(data, settings, tmp_path / "run", watcher=Interrupter(at))
+        fit(data, settings, tmp_path / "run", Means(watcher=Interrupter(at)))
     assert not (tmp_path / "run").exists()
-    fit(data, settings, tmp_path / "run", watcher=watcher)
+    fit(data, settings, tmp_path / "run", Means(watcher=watcher))
     assert watcher.first == at // 10 * 10
-    assert same_weights(Run.load(tmp_path / "run"), fit(data, settings, device="cpu"))
+    assert same_weights(Run.load(tmp_path / "run"), fit(data, settings, means=Means("cpu")))
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
 def test_other_settings_start_afresh(data, tmp_path):
     watcher = Interrupter()
     with pytest.raises(KeyboardInterrupt):
-        fit(data, settings_for(data), tmp_path / "run", watcher=Interrupter(15))
-    fit(data, settings_for(data, seed=1), tmp_path / "run", watcher=watcher)
+        fit(data, settings_for(data), tmp_path / "run", Means(watcher=Interrupter(15)))
+    fit(data, settings_for(data, seed=1), tmp_path / "run", Means(watcher=watcher))
     assert watcher.first == 0
 
 

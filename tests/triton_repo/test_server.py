@@ -1,9 +1,5 @@
 import signal
 import socket
-import subprocess
-import sys
-from contextlib import contextmanager
-from pathlib import Path
 
 import psutil
 import pytest
@@ -13,25 +9,8 @@ from client import Client, Tls
 from retrieval import PolyrecError
 from retrieval.networks import gpu_present
 from tests.commands import refusal, run
-from tests.servers import free_ports
-
-
-def port_flags():
-    ports = free_ports(3)
-    return ports[0], [f"--{name}-port={port}" for name, port in zip(("grpc", "http", "metrics"), ports, strict=True)]
-
-
-@contextmanager
-def started(bundle, *more):
-    """The command itself, once it has said that it is ready, with every process that it has started."""
-    port, flags = port_flags()
-    command = [Path(sys.executable).with_name("retrieval-server"), "--bundle", bundle, *flags, *more]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            assert any(line.startswith("Ready") for line in process.stdout)
-            yield process, port, psutil.Process(process.pid).children(recursive=True)
-        finally:
-            process.terminate()
+from tests.servers import port_flags, started
+from triton_repo.control import home_of, own_home
 
 
 def still_running(processes):
@@ -40,8 +19,7 @@ def still_running(processes):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_it_answers_on_this_machine_alone_and_leaves_nothing_behind(bundle, recommender, stop, tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(tmp_path))
+def test_it_answers_on_this_machine_alone_and_leaves_nothing_behind(bundle, recommender, stop):
     with started(bundle) as (process, port, family), Client(f"127.0.0.1:{port}") as client:
         assert client.recommend(7, k=1).items[0].item == recommender.recommend(7, k=1).items[0].item
         hosts = [c.laddr.ip for c in family[0].net_connections() if c.status == psutil.CONN_LISTEN]
@@ -50,6 +28,9 @@ def test_it_answers_on_this_machine_alone_and_leaves_nothing_behind(bundle, reco
         process.send_signal(stop)
         assert process.wait(30) == (0 if stop == signal.SIGINT else -stop)
         assert not still_running(family)
+        assert home_of(port).exists() == (stop == signal.SIGKILL)
+        with own_home(port) as home:
+            assert [path.name for path in home.iterdir()] == ["lock"]
 
 
 def test_tls(bundle, tmp_path):

@@ -9,6 +9,7 @@ from retrieval.reading.behaviors import Impressions
 from retrieval.storage.bundle import FeatureKind
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.histories import Histories
+from training.data.source import Reading
 from training.data.token_vectors import TokenVectors
 from training.settings import Profile
 
@@ -23,6 +24,7 @@ class Dataset:
     impressions: Impressions | None = None
     token_vectors: dict[str, TokenVectors] = field(default_factory=dict)
     """Where the embeddings of `words` and `entities` start."""
+    reading: Reading | None = None
 
     @property
     def feature_kind(self) -> FeatureKind | None:

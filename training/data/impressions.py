@@ -16,6 +16,18 @@ from retrieval.storage.histories import NO_TIME, Histories
 from training.data.dataset import Dataset
 from training.data.source import Reading, Source, iso_time
 
+_FOR_LOGS = (
+    "user_column",
+    "item_column",
+    "time_column",
+    "time_format",
+    "where",
+    "event",
+    "target",
+    "negative",
+    "store",
+)
+
 
 @dataclass(frozen=True)
 class Labelled:
@@ -26,7 +38,7 @@ class Labelled:
 
 
 def read_mind(source: Source, behaviors: File, topics: bool) -> tuple[Dataset, Reading]:
-    for flag in ("user_column", "item_column", "time_column", "time_format", "where", "event", "target", "negative"):
+    for flag in _FOR_LOGS:
         if getattr(source, flag) is not None:
             raise DataError(f"--{flag.replace('_', '-')} has no meaning for MIND's files. Leave it out.")
     items = _items(source, behaviors, topics)

@@ -35,7 +35,7 @@ def load_dataset(source: Source, *, topics: bool = False, by_text: bool = False)
         given = read_vectors(source.item_vectors, source.encoding, data.catalogue.columns.item)
         data = replace(data, features=vectors_for(data.catalogue.ids, *given, source.item_vectors))
     _summarise(data, reading)
-    return data, reading
+    return replace(data, reading=reading), reading
 
 
 def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray]:

@@ -3,16 +3,18 @@
 import numpy as np
 
 from retrieval.errors import DataError
-from retrieval.reading.columns import Columns, choose_columns
-from retrieval.reading.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
+from retrieval.live.opening import NO_STORE
+from retrieval.reading.columns import Columns, Named, add_moments, choose_columns, non_events
+from retrieval.reading.ids import id_expression
 from retrieval.reading.tables import Table, literal, open_table
-from retrieval.reading.times import TimeReading, read_times
+from retrieval.reading.times import TimeReading
 from retrieval.storage.arrays import Ids, Texts
 from retrieval.storage.catalogue import Catalogue
 from retrieval.storage.event_types import MAX_EVENT_TYPES, EventTypes
 from retrieval.storage.histories import NO_TIME, Histories
 from training.data.event_types import choose_event_types
 from training.data.source import Reading, Source
+from training.data.stored import merge_store
 from training.data.warnings import row_warnings, suspect_columns
 from training.data.where import mentioned, passing_rows
 
@@ -24,15 +26,21 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
     """Users and items are numbered in the order of their ids. Events with one time keep the file's order."""
     if source.event is None and (source.target or source.negative):
         raise DataError("--target and --negative name event types. Say which column holds those, with --event.")
-    flags = [name for name in (source.user_column, source.item_column, source.time_column, source.event) if name]
-    with open_table(source.log, source.encoding, flags) as table:
-        columns = choose_columns(table, source)
+    title = source.title_column if source.items is None else None
+    flags = Named(source.user_column, source.item_column, source.time_column, source.event, title)
+    with open_table(source.log, source.encoding, flags.names()) as table:
+        columns = choose_columns(table, flags)
         others = filter(None, [columns.title, columns.event, *suspect_columns(table, columns)])
         table.load([columns.user, columns.item, *columns.time, *others, *mentioned(table, source.where or [])])
         times = _judge_rows(table, columns, source)
-        left_out, warnings = _left_out(table), list(row_warnings(table, columns, times))
+        _check_some_events(table)
+        warnings = list(row_warnings(table, columns, times))
         table.db.execute("DROP TABLE cells")
         known = _event_types(table, columns.event, source) if columns.event else None
+        notes = [f"One malformed line is {table.first_malformed}."] if table.malformed else []
+        if source.store not in (None, NO_STORE):
+            notes.append(merge_store(table, source.store or "", times is not None, known))
+        left_out = _left_out(table)
         codes = f"list_position([{', '.join(map(literal, known.names))}], type) - 1" if known else "0"
         users, items = _number(table, "user"), _number(table, "item")
         events = table.db.execute(
@@ -60,7 +68,7 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
                 "event": columns.event,
             },
             time_format=times.form if times else None,
-            notes=[f"One malformed line is {table.first_malformed}."] if table.malformed else [],
+            notes=notes,
             warnings=warnings,
         )
     return Catalogue(items, found or Texts.of([None] * len(items))), histories, reading
@@ -69,15 +77,7 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
 def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading | None:
     """Make the table `judged`, in which `fault` says why a row is no event."""
     user, item = id_expression(table, columns.user), id_expression(table, columns.item)
-    text = f"concat_ws(' ', {', '.join(map(table.key, columns.time))})" if columns.time else "''"
-    table.db.execute(
-        f"""ALTER TABLE cells ADD COLUMN moment VARCHAR;
-            UPDATE cells SET moment = {text}
-            WHERE {text} != '' AND {text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS}"""
-    )
-    times = None
-    if table.value("SELECT count(moment) FROM cells"):
-        times = read_times(table, "moment", columns.time[0], source.time_format)
+    times = add_moments(table, columns, source.time_format)
     time = times.expression if times else "NULL::BIGINT"
     if source.where:
         ready = {columns.user: user, columns.item: item}
@@ -85,8 +85,7 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
             ready[columns.time[0]] = f"epoch_ms({time})"
         passing_rows(table, source.where, ready)
     faults = {
-        "blank": f"coalesce({table.key(columns.user)}, {table.key(columns.item)}, moment) ISNULL",
-        "repeated header": f'"user" = {literal(columns.user)} AND item = {literal(columns.item)}',
+        **non_events(table, columns),
         "filtered by --where": "place NOT IN (FROM passing)" if source.where else "false",
         "no user": '"user" ISNULL',
         "no item": "item ISNULL",
@@ -96,7 +95,7 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
     }
     cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
     title = table.key(columns.title) if columns.title else "NULL"
-    event = f"lower({id_expression(table, columns.event)})" if columns.event else "NULL"
+    event = f"lower({id_expression(table, columns.event)})" if columns.event else "NULL::TEXT"
     table.db.execute(
         f"""CREATE TABLE judged AS SELECT place, "user", item, time, type, {title} AS title, CASE {cases} END AS fault
             FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, {event} AS type, *
@@ -115,13 +114,15 @@ def _judge_rows(table: Table, columns: Columns, source: Source) -> TimeReading |
     return times
 
 
-def _left_out(table: Table) -> dict[str, int]:
-    counts = dict(table.db.execute("SELECT fault, count(*) FROM judged GROUP BY 1 ORDER BY 2 DESC, 1").fetchall())
-    counts.pop("blank", None)
-    if not counts.pop(None, 0):
-        reasons = ", ".join(f"{fault}: {count:,}" for fault, count in counts.items()) or "all are blank"
+def _check_some_events(table: Table) -> None:
+    if not table.value("SELECT count(*) FROM judged WHERE fault ISNULL"):
+        reasons = ", ".join(f"{fault}: {count:,}" for fault, count in _left_out(table).items()) or "all are blank"
         raise DataError(f"No row of {table.path} is an event ({reasons}). Check the columns and any --where.")
-    return counts | ({"malformed line": table.malformed} if table.malformed else {})
+
+
+def _left_out(table: Table) -> dict[str, int]:
+    counts = table.db.execute("SELECT fault, count(*) FROM judged WHERE fault != 'blank' GROUP BY 1 ORDER BY 2 DESC, 1")
+    return dict(counts.fetchall()) | ({"malformed line": table.malformed} if table.malformed else {})
 
 
 def _event_types(table: Table, column: str, source: Source) -> EventTypes:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Struct
 from typer import Argument, Option
 
+from retrieval.console import counted
+
 if TYPE_CHECKING:
     from retrieval.storage.catalogue import ItemColumns
 
@@ -41,6 +43,7 @@ class Source:
         None
     )
     negative: Annotated[list[str] | None, _reading("The types that reject an item.", "TYPE,…")] = None
+    store: Annotated[str | None, _reading("Add its events, and leave out forgotten users.", "FILE|URL")] = None
     encoding: Annotated[str, _reading("Of text files.", "NAME")] = "utf-8"
 
     def item_columns(self) -> "ItemColumns":
@@ -96,5 +99,4 @@ def in_words(milliseconds: float) -> str:
     """A duration, roughly."""
     units = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000}
     unit = next((unit for unit, size in units.items() if milliseconds >= 2 * size), "minute")
-    count = round(milliseconds / units[unit])
-    return f"{count:,} {unit}{'s' * (count != 1)}"
+    return counted(round(milliseconds / units[unit]), unit)

@@ -54,6 +54,11 @@ def reachable(split: Split) -> Split:
     return Split(split.past, split.users, wanted).only(places)
 
 
+def validation_users(item_count: int) -> int:
+    """The most. Each is scored against the whole catalogue, so a very large one takes fewer."""
+    return int(np.clip(200_000_000 // item_count, 200, 2000))
+
+
 def usual_k(item_count: int) -> int:
     """Fifty, but for a tiny catalogue, in which fifty items would find everything."""
     return int(np.clip(item_count // 10, 1, 50))

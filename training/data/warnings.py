@@ -7,18 +7,18 @@ from collections.abc import Iterator, Sequence
 import duckdb
 
 from retrieval.reading.columns import Columns
-from retrieval.reading.names import plain
+from retrieval.reading.names import EVENT, plain
 from retrieval.reading.tables import Table, identifier, literal
 from retrieval.reading.times import TimeReading
 from training.data.source import Advice, iso_time
 
 _QUANTITY = re.compile(r"(order|ordered|item|sales|line)?(quantity|qty|units|amount|count|menge)(ordered|sold)?")
-_EVENT = re.compile(r"(event|action|behaviou?r|interaction)(type|name)?")
 # A whole title or id, such as `DOTCOM POSTAGE`. `The Postman` and `Shipping News` are products.
 _CHARGE = (
     r"(?i)(\w+ ){0,2}(postage|fees?|charges|commission|surcharge)|(next day |express |standard )?"
     r"(shipping|delivery|carriage|freight|handling)( costs?| charge)?|discount|manual|samples|adjust(ment| bad debt)"
 )
+CROWDS = "users too large"
 _MOST_LISTED = 50
 # A user is too large with this many events, and this many times those of the 99th percentile.
 _LARGE, _TIMES_LARGER = 1000, 20
@@ -28,7 +28,7 @@ _EVENTS = "(FROM judged WHERE fault ISNULL)"
 def suspect_columns(table: Table, columns: Columns) -> list[str]:
     """The other columns that `row_warnings` reads."""
     free = [name for name in table.columns if name not in (columns.user, columns.item, *columns.time, columns.event)]
-    return [name for name in free if _QUANTITY.fullmatch(plain(name)) or _EVENT.fullmatch(plain(name))]
+    return [name for name in free if _QUANTITY.fullmatch(plain(name)) or EVENT.matches([name])]
 
 
 def row_warnings(table: Table, columns: Columns, times: TimeReading | None) -> Iterator[Advice]:
@@ -94,7 +94,7 @@ def _crowds(table: Table, column: str) -> Iterator[Advice]:
     if found:
         names = _some([f"{user} ({events:,} events)" for user, events in found])
         text = f"Some users are too large to be people, and may be robots or a shared id: {names}."
-        yield Advice("users too large", text, _without(column, [user for user, _ in found]))
+        yield Advice(CROWDS, text, _without(column, [user for user, _ in found]))
 
 
 def _outlying(table: Table, column: str, times: TimeReading) -> Iterator[Advice]:

@@ -18,6 +18,8 @@ Scorer: TypeAlias = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
 """From a history's rows, and some items' rows, to those items' scores."""
 
 _NEIGHBOURS = 100
+# Counting item-kNN grows with the square of the catalogue.
+_QUICK_FOR_KNN = 30_000
 _PAIRS_AT_ONCE = 20_000_000
 
 
@@ -44,9 +46,10 @@ def mean_cosine(features: np.ndarray) -> Scorer:
     return lambda history, items: units[items] @ units[history].sum(axis=0)
 
 
-def scorers(past: Histories, data: Dataset) -> Iterator[tuple[str, Scorer]]:
+def scorers(past: Histories, data: Dataset, quick: bool = False) -> Iterator[tuple[str, Scorer]]:
     yield "popularity", popularity(past, len(data.catalogue))
-    yield "item-kNN", item_knn(past, len(data.catalogue))
+    if not quick or len(data.catalogue) <= _QUICK_FOR_KNN:
+        yield "item-kNN", item_knn(past, len(data.catalogue))
     if data.features is not None and data.feature_kind != "words":
         yield "untrained", mean_cosine(data.features)
 

@@ -7,14 +7,26 @@ import numpy as np
 from retrieval.pipeline import Pipeline
 from retrieval.reading.behaviors import Impressions
 from retrieval.steps.subject import Subject
+from training.data.dataset import Dataset
 from training.data.impressions import labels
-from training.evaluation.metrics import Estimate, mean_of
+from training.evaluation import baselines
+from training.evaluation.figures import Estimate, Figures
+from training.evaluation.metrics import mean_of
 
 _METRICS = ("auc", "mrr", "ndcg@5", "ndcg@10")
 
 
 def served_scores(pipeline: Pipeline, shown: Impressions) -> Iterator[np.ndarray]:
     return pipeline.scores((Subject.untimed(shown.history(n)), shown.candidates[n]) for n in range(len(shown)))
+
+
+def compare_on_impressions(pipeline: Pipeline, data: Dataset, shown: Impressions, quick: bool = False) -> Figures:
+    """The model, and the baselines that its histories give."""
+    figures = {"model": impression_figures(served_scores(pipeline, shown), shown)}
+    for name, scorer in baselines.scorers(pipeline.bundle.histories, data, quick):
+        scores = (scorer(shown.history(number), shown.candidates[number]) for number in range(len(shown)))
+        figures[name] = impression_figures(scores, shown)
+    return figures
 
 
 def impression_figures(scores: Iterable[np.ndarray], shown: Impressions) -> dict[str, Estimate]:

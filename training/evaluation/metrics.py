@@ -4,21 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from msgspec import Struct
 
 from retrieval.pipeline import Pipeline
 from retrieval.query import Query
 from retrieval.steps.subject import Subject
+from training.evaluation.figures import Estimate, Part
 
 _Z95 = 1.96
-
-
-class Estimate(Struct, frozen=True):
-    """A figure with its 95% confidence interval, over users."""
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True)
@@ -48,6 +40,23 @@ def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
     gains = 1 / np.log2(np.arange(lists.shape[1]) + 2)
     ideal = gains.cumsum()[sizes.clip(max=len(gains)) - 1]
     return Hits(hit.sum(axis=1) / sizes, hit @ gains / ideal, hit.any(axis=1).astype(float))
+
+
+def list_figures(lists: np.ndarray, wanted: Sequence[np.ndarray], item_count: int) -> dict[str, Estimate]:
+    hits, k = hits_of(lists, wanted), lists.shape[1]
+    return {
+        f"recall@{k}": mean_of(hits.recall),
+        f"ndcg@{k}": mean_of(hits.ndcg),
+        f"hit_rate@{k}": mean_of(hits.hit_rate),
+        "coverage": coverage_of(lists, item_count),
+    }
+
+
+def part_of(lists: dict[str, np.ndarray], wanted: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> Part:
+    """Each recommender's recall of the wanted items in the masks, over the users who have any."""
+    users = [number for number, mask in enumerate(masks) if mask.any()]
+    some = [wanted[number][masks[number]] for number in users]
+    return Part(len(users), {name: mean_of(hits_of(own[users], some).recall) for name, own in lists.items()})
 
 
 def auc(positives: np.ndarray, negatives: np.ndarray) -> float:

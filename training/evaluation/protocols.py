@@ -2,10 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 import numpy as np
-from msgspec import Struct
 
 from retrieval.errors import DataError
 from retrieval.pipeline import Pipeline
@@ -17,35 +15,14 @@ from training.data.loading import only_items
 from training.data.source import iso_time
 from training.data.splits import Split, last_stretch, latest_events, split_at
 from training.evaluation import baselines
-from training.evaluation.impressions import impression_figures, served_scores
-from training.evaluation.metrics import Estimate, coverage_of, hits_of, mean_of, served_lists
+from training.evaluation.figures import Evaluation, Part
+from training.evaluation.impressions import compare_on_impressions
+from training.evaluation.metrics import list_figures, part_of, served_lists
 from training.evaluation.rules import rule_lists
 from training.evaluation.sequences import HALF, paper_cases, sampled_figures
 from training.settings import Aims, Protocol
 
 Train = Callable[[Dataset], Pipeline]
-Figures = dict[str, dict[str, Estimate]]
-
-
-class Part(Struct, frozen=True):
-    """Each recommender's recall on some of the users, or some of their items."""
-
-    users: int
-    recall: dict[str, Estimate]
-
-
-class Evaluation(Struct, frozen=True, kw_only=True):
-    """`figures[recommender][metric]`. `users` counts those scored, and `events` what they were to find."""
-
-    protocol: Literal["time", "user", "paper", "impressions"]
-    users: int
-    events: int
-    figures: Figures
-    parts: dict[str, Part] = {}
-    cut: str | None = None
-    impressions: int = 0
-    new_users: int = 0
-    new_item_events: int = 0
 
 
 @dataclass(frozen=True)
@@ -87,7 +64,7 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
         protocol=plan.protocol,
         users=len(split.users),
         events=len(wanted),
-        figures={name: _figures(own, split, len(rows)) for name, own in lists.items()},
+        figures={name: list_figures(own, split.wanted, len(rows)) for name, own in lists.items()},
         parts=parts_of(lists, split),
         cut=None if cut is None else iso_time(cut),
         new_users=int(np.sum(split.past.lengths()[split.users] == 0)),
@@ -103,9 +80,7 @@ def parts_of(lists: dict[str, np.ndarray], split: Split) -> dict[str, Part]:
     for names, masks in {("repeat items", "new items"): had, ("known users", "new users"): known}.items():
         if 0 < np.concatenate(masks).mean() < 1:
             for name, side in zip(names, (True, False), strict=True):
-                wanted = {n: split.wanted[n][mask == side] for n, mask in enumerate(masks) if side in mask}
-                hits = {row: hits_of(own[list(wanted)], list(wanted.values())) for row, own in lists.items()}
-                parts[name] = Part(len(wanted), {row: mean_of(own.recall) for row, own in hits.items()})
+                parts[name] = part_of(lists, split.wanted, [mask == side for mask in masks])
     return parts
 
 
@@ -129,28 +104,14 @@ def _impressions(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     shown = shown.only(contested(shown))
     if not len(shown):
         raise DataError("No held-out impression has both a click and an item that was passed over. Give more.")
-    figures = {"model": impression_figures(served_scores(train(data), shown), shown)}
-    for name, scorer in baselines.scorers(data.histories, data):
-        scores = (scorer(shown.history(number), shown.candidates[number]) for number in range(len(shown)))
-        figures[name] = impression_figures(scores, shown)
     return Evaluation(
         protocol="impressions",
         users=len(set(shown.users)),
         events=int(labels(shown).values.sum()),
         impressions=len(shown),
-        figures=figures,
+        figures=compare_on_impressions(train(data), data, shown),
         cut=None if cut is None else iso_time(cut),
     )
-
-
-def _figures(lists: np.ndarray, split: Split, item_count: int) -> dict[str, Estimate]:
-    hits, k = hits_of(lists, split.wanted), lists.shape[1]
-    return {
-        f"recall@{k}": mean_of(hits.recall),
-        f"ndcg@{k}": mean_of(hits.ndcg),
-        f"hit_rate@{k}": mean_of(hits.hit_rate),
-        "coverage": coverage_of(lists, item_count),
-    }
 
 
 def _paper(data: Dataset, plan: Plan, train: Train) -> Evaluation:

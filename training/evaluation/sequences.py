@@ -11,7 +11,8 @@ from retrieval.steps.subject import Subject
 from retrieval.storage.arrays import Ids
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
-from training.evaluation.metrics import Estimate, auc, hits_of, mean_of
+from training.evaluation.figures import Estimate
+from training.evaluation.metrics import auc, hits_of, mean_of
 
 Case: TypeAlias = tuple[Subject, np.ndarray]
 """A sequence's first half, and its second half followed by the negatives."""

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
+from torch import Tensor
 
 from retrieval.errors import ArtifactError
 from training.fitting.learner import Learner
@@ -28,17 +29,17 @@ class Checkpoint:
             raise ArtifactError(f"Cannot write {self.path}: {error}. Free some space and run again.") from None
         self._draft.replace(self.path)
 
-    def resume(self, learner: Learner) -> Progress | None:
-        """Restore the learner, if the file is of a fit with the same log and settings."""
+    def load(self) -> tuple[dict[str, Tensor], Progress] | None:
+        """The learner's state and the progress, if the file is of a fit with the same log and settings."""
         try:
             with safe_open(self.path, "pt") as file:
                 notes = file.metadata() or {}
                 if notes.get("fingerprint") != self.fingerprint:
                     return None
-                learner.restore({name: file.get_tensor(name) for name in file.keys()})  # noqa: SIM118
+                state = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
         except (FileNotFoundError, SafetensorError):
             return None
-        return msgspec.json.decode(notes["progress"], type=Progress)
+        return state, msgspec.json.decode(notes["progress"], type=Progress)
 
     def remove(self) -> None:
         self.path.unlink(missing_ok=True)

@@ -3,20 +3,24 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from retrieval.errors import DataError, DeviceError
+from retrieval.errors import DataError
 from retrieval.query import Device
 from training.data.dataset import Dataset
+from training.evaluation.figures import Quality
 from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
 from training.fitting.learner import Learner
-from training.fitting.progress import Check, Outcome, Progress, Watcher
+from training.fitting.progress import Check, Finish, Outcome, Progress, Watcher
+from training.fitting.refit import Refit
 from training.fitting.sampling import Sampler
 from training.fitting.stretch import StretchValidation
+from training.fitting.team import ALONE, Team
 from training.fitting.validation import Validation, by_user
 from training.models import Model, build_model
 from training.run import RUN, Run
@@ -26,61 +30,90 @@ from training.signals.counting import count_signals
 Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 
 
-def fit(
-    data: Dataset,
-    settings: Settings,
-    out: Path | None = None,
-    device: Device = "auto",
-    watcher: Watcher | None = None,
-    build: Builder = build_model,
-) -> Run:
-    """Fit a model. With `out`, the run is saved there, and an interrupted fit resumes."""
-    checkpoint = None
+@dataclass(frozen=True)
+class Means:
+    """What a fit works with, beside its data and settings."""
+
+    device: Device = "auto"
+    watcher: Watcher = field(default_factory=Watcher)
+    team: Team = ALONE
+    refit: Refit | None = None
+    build: Builder = build_model
+
+
+def fit(data: Dataset, settings: Settings, out: Path | None = None, means: Means | None = None) -> Run:
+    """Fit a model. With `out`, its quality is measured, the run is saved there, and an interrupted fit resumes."""
+    means, checkpoint = means or Means(), None
     if out is not None:
         RUN.check_target(out)
         unfinished = out.resolve().with_name(f"{out.resolve().name}.unfinished")
-        checkpoint = Checkpoint(unfinished, fingerprint([RUN.version, settings], *data.arrays()))
+        earlier = means.refit and means.refit.earlier.id
+        checkpoint = Checkpoint(unfinished, own := fingerprint([RUN.version, settings, earlier], *data.arrays()))
+        if means.team.agreed(lambda: own) != own:
+            raise DataError("The workers have read different logs or settings. Give each the same files and flags.")
     with _reproducible(settings.seed):
-        run = _Fit(data, settings, _choose(device), checkpoint, watcher or Watcher(), build).run()
-    if out is not None and checkpoint is not None:
+        run = _Fit(data, settings, means, checkpoint).run()
+    if out is not None and checkpoint is not None and means.team.leads:
         run.save(out)
         checkpoint.remove()
     return run
 
 
 class _Fit:
-    def __init__(
-        self,
-        data: Dataset,
-        settings: Settings,
-        device: str,
-        checkpoint: Checkpoint | None,
-        watcher: Watcher,
-        build: Builder,
-    ) -> None:
-        self.data, self.settings, self.checkpoint, self.watcher = data, settings, checkpoint, watcher
-        self.validation = _validation(data, settings)
-        self.learner = Learner(build(settings.model, data, self.validation.fame()).to(device), settings.schedule)
-        self.progress = (checkpoint and checkpoint.resume(self.learner)) or Progress()
-        watcher.began(device, self.validation.metric, self.progress.step)
+    def __init__(self, data: Dataset, settings: Settings, means: Means, checkpoint: Checkpoint | None) -> None:
+        self.data, self.settings, self.checkpoint = data, settings, checkpoint
+        self.watcher, self.team, self.refit = means.watcher, means.team, means.refit
+        self.validation, self.progress = _validation(data, settings), Progress()
+        device, model = self.team.device(means.device), means.build(settings.model, data, self.validation.fame())
+        if self.refit is not None:
+            model, self.progress.stage = self.refit.carry_into(model), len(model.stages)
+        self.learner = Learner(model.to(device), settings.schedule, shared=self.team.size > 1)
+        if checkpoint is not None and (saved := self.team.agreed(checkpoint.load)) is not None:
+            self.learner.restore(saved[0])
+            self.progress = saved[1]
+        workers = f", with {self.team.size} workers" * (self.team.size > 1)
+        self.watcher.began(device + workers, self.validation.metric, self.progress.step)
 
     def run(self) -> Run:
-        progress, stages = self.progress, len(self.learner.model.stages)
-        sampler = self.validation.sampler(everything=False)
-        if progress.step == 0:
-            self.learner.go_back(0)
-            if self.learner.model.useful_untrained:
-                progress.best = self.validation.measure(self.learner.average)
-        while progress.stage < stages:
+        self._begin_stage()
+        finish, outcome = self._from_scratch() if self.refit is None else self._from_earlier(self.refit)
+        data = self.data
+        signals = count_signals(data.histories, len(data.catalogue), self.settings, finish)
+        return Run(self.learner.average.eval(), data, self.settings, outcome, signals)
+
+    def _from_scratch(self) -> tuple[Finish, Outcome]:
+        progress, validation, model = self.progress, self.validation, self.learner.average
+        if progress.step == 0 and model.useful_untrained:
+            progress.best = self._measure()
+        sampler = validation.sampler(everything=False)
+        while progress.stage < len(model.stages):
             self._until_no_better(sampler)
             progress.stage, progress.stage_began = progress.stage + 1, progress.step
-            self.learner.go_back(min(progress.stage, stages - 1))
-        validation, data = self.validation, self.data
-        finish = progress.finish = progress.finish or validation.finish(self.learner.average, progress.best)
-        self._last_pass(validation.sampler(everything=True))
-        signals = count_signals(data.histories, len(data.catalogue), self.settings, finish)
-        outcome = Outcome(validation.metric, finish.figure, validation.popularity(), progress.step, progress.checks)
-        return Run(self.learner.average.eval(), data, self.settings, outcome, signals)
+            self.learner.go_back()
+            self._begin_stage()
+        if (finish := progress.finish) is None:
+            finish = progress.finish = self.team.agreed(lambda: validation.finish(model, progress.best))
+            progress.quality = self._for_report(lambda: validation.quality(model, finish))
+        steps = math.ceil(self.settings.schedule.last_pass * progress.best_step)
+        self._last_pass(validation.sampler(everything=True), progress.stage_began + steps)
+        figures = validation.metric, finish.figure, validation.popularity()
+        return finish, Outcome(*figures, progress.checks, progress.step, progress.step, progress.quality)
+
+    def _from_earlier(self, refit: Refit) -> tuple[Finish, Outcome]:
+        progress = self.progress
+        if progress.step == 0:
+            progress.quality = self._for_report(lambda: refit.quality(self.learner.average, self.settings))
+        self._last_pass(self.validation.sampler(everything=True, newest=refit.new.mean()), self.settings.schedule.steps)
+        return refit.finish(), refit.outcome(progress.step, progress.quality)
+
+    def _begin_stage(self) -> None:
+        self.learner.begin(min(self.progress.stage, len(self.learner.model.stages) - 1))
+
+    def _measure(self) -> float:
+        return self.team.agreed(lambda: self.validation.measure(self.learner.average))
+
+    def _for_report(self, measure: Callable[[], Quality | None]) -> Quality | None:
+        return None if self.checkpoint is None else self.team.agreed(measure)
 
     def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
         progress, schedule = self.progress, self.settings.schedule
@@ -89,17 +122,15 @@ class _Fit:
         waiting = schedule.patience * schedule.check_every
         while progress.step < min(last_step, max(progress.best_step, progress.stage_began) + waiting):
             loss = self._train(sampler, last_step)
-            figure = self.validation.measure(self.learner.average)
+            figure = self._measure()
             progress.checks.append(Check(progress.step, progress.stage, loss, figure))
             if figure > progress.best:
                 progress.best, progress.best_step = figure, progress.step
                 self.learner.keep()
             self._save()
 
-    def _last_pass(self, sampler: Sampler | ImpressionSampler) -> None:
-        progress = self.progress
-        last_step = progress.stage_began + math.ceil(self.settings.schedule.last_pass * progress.best_step)
-        while progress.step < last_step:
+    def _last_pass(self, sampler: Sampler | ImpressionSampler, last_step: int) -> None:
+        while self.progress.step < last_step:
             self._train(sampler, last_step)
             self._save()
 
@@ -109,15 +140,16 @@ class _Fit:
         for _ in range(min(schedule.check_every, last_step - progress.step)):
             progress.step += 1
             # Seeded by the step, so that a resumed fit ends where an unbroken one would.
-            random = np.random.default_rng([self.settings.seed, progress.step])
-            losses.append(self.learner.step(progress.step, sampler.draw(schedule.batch, random), random))
+            random = np.random.default_rng([self.settings.seed, progress.step, self.team.rank])
+            batch = sampler.draw(self.team.share(schedule.batch), random)
+            losses.append(self.learner.step(progress.step, batch, random))
             if not math.isfinite(losses[-1]):
                 raise DataError(f"Training diverged at step {progress.step}. Lower it with --set learning_rate=…")
             self.watcher.stepped(progress, float(np.mean(losses)), last_step)
         return float(np.mean(losses))
 
     def _save(self) -> None:
-        if self.checkpoint is not None:
+        if self.checkpoint is not None and self.team.leads:
             self.checkpoint.save(self.learner, self.progress)
 
 
@@ -128,13 +160,7 @@ def _validation(data: Dataset, settings: Settings) -> Validation | ImpressionVal
         return stretch
     if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):
         return ImpressionValidation(data, settings.model)
-    return Validation(data, settings, by_user(data.histories, settings))
-
-
-def _choose(device: Device) -> str:
-    if device == "cuda" and not torch.cuda.is_available():
-        raise DeviceError("CUDA was asked for, but PyTorch cannot use a GPU here. Use --device cpu or auto.")
-    return "cuda" if device != "cpu" and torch.cuda.is_available() else "cpu"
+    return Validation(data, settings, by_user(data.histories, settings, len(data.catalogue)))
 
 
 @contextmanager

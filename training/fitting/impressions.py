@@ -7,7 +7,8 @@ from retrieval.reading.behaviors import Impressions
 from retrieval.steps.lookup import UNKNOWN_AGE
 from training.data.dataset import Dataset
 from training.data.impressions import contested, histories_of, labels, latest
-from training.evaluation.impressions import impression_figures, served_scores
+from training.evaluation.figures import Quality
+from training.evaluation.impressions import compare_on_impressions, impression_figures, served_scores
 from training.fitting.progress import Finish
 from training.models.base import Batch, Model
 from training.settings import HieRec, PaperHieRec
@@ -50,6 +51,7 @@ class ImpressionValidation:
             )
         held = latest(self._all, min(len(self._all) // 6, _MOST_HELD))
         self._held, self._past = self._all.only(held), self._all.only(~held)
+        self._data = data
         self._catalogue, self._settings, self._histories = data.catalogue, settings, histories_of(self._past)
 
     def fame(self) -> np.ndarray:
@@ -64,7 +66,7 @@ class ImpressionValidation:
         counts[np.unique(self._past.candidates.values)] += 1
         return counts
 
-    def sampler(self, *, everything: bool) -> ImpressionSampler:
+    def sampler(self, *, everything: bool, newest: float = 0) -> ImpressionSampler:
         return ImpressionSampler(
             self._all if everything else self._past, self._settings.window, self._settings.negatives
         )
@@ -75,6 +77,13 @@ class ImpressionValidation:
 
     def finish(self, model: Model, best: float) -> Finish:
         return Finish(best)
+
+    def quality(self, model: Model, finish: Finish) -> Quality:
+        held, pipeline = self._held, model.pipeline(self._catalogue, self._histories)
+        figures = compare_on_impressions(pipeline, self._data, held, quick=True)
+        return Quality(
+            held="impressions", users=len(set(held.users)), events=int(labels(held).values.sum()), figures=figures
+        )
 
     def popularity(self) -> float:
         counts = self._histories.popularity(len(self._catalogue))

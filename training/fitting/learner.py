@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from training.models.base import Batch, Model
 from training.models.speed import quick_products
@@ -18,11 +19,13 @@ _AVERAGED_PER_STEP = 5_000_000
 
 
 class Learner:
-    def __init__(self, model: Model, schedule: Schedule) -> None:
+    def __init__(self, model: Model, schedule: Schedule, shared: bool = False) -> None:
+        """A `shared` model averages its gradients with the other workers'."""
         features = model.items.features  # Frozen and large, so the copies share them.
         self.model = model
         self.average, self.best = (copy.deepcopy(model, {id(features): features}) for _ in range(2))
-        self._schedule = schedule
+        self._schedule, self._shared = schedule, shared
+        self._forward: nn.Module = model
         self._stride = 1 + sum(p.numel() for p in model.parameters()) // _AVERAGED_PER_STEP
         tables = [m.weight for m in model.modules() if isinstance(m, nn.Embedding) and m.sparse]
         dense = [p for p in model.parameters() if all(p is not table for table in tables)]
@@ -40,7 +43,7 @@ class Learner:
         torch.manual_seed(int(random.integers(2**63)))
         self.model.train()
         with quick_products():
-            loss = self.model.loss(batch, random)
+            loss = self._forward(batch, random)
             loss.backward()
         rate = self._schedule.learning_rate * min(number / _WARM_UP, 1)
         for optimiser in self._optimisers:
@@ -62,11 +65,17 @@ class Learner:
     def keep(self) -> None:
         self.best.load_state_dict(self.average.state_dict())
 
-    def go_back(self, stage: int) -> None:
+    def go_back(self) -> None:
         """Return to the best model so far, to train on from there."""
         for model in (self.model, self.average):
             model.load_state_dict(self.best.state_dict())
+
+    def begin(self, stage: int) -> None:
+        for model in (self.model, self.average):
             model.begin(stage)
+        if self._shared:  # Wrapped anew, as a stage chooses which parameters train.
+            self._forward = self.model
+            self._forward = DistributedDataParallel(self.model, broadcast_buffers=False, find_unused_parameters=True)
 
     def state(self) -> dict[str, Tensor]:
         tensors = dict(self._models().state_dict())

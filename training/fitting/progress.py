@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from retrieval.storage.blend import Blend
+from training.evaluation.figures import Quality
 
 
 class Check(Struct, frozen=True):
@@ -33,16 +34,24 @@ class Progress(Struct):
     best_step: int = 0
     checks: list[Check] = []
     finish: Finish | None = None
+    quality: Quality | None = None
 
 
 class Outcome(Struct, frozen=True):
-    """The figures are on validation events, from before the model learned from them."""
+    """The figures are on validation events, from before the model learned from them.
+
+    After a refit, all but `steps`, `new_events` and `quality` are those of the last fit from scratch.
+    """
 
     metric: str
     model: float
     popularity: float
-    steps: int
     checks: list[Check]
+    full_steps: int
+    steps: int
+    quality: Quality | None = None
+    new_events: int | None = None
+    """None for a fit from scratch."""
 
 
 class Watcher:

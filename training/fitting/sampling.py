@@ -1,5 +1,7 @@
 """Training examples: histories cut at a random event."""
 
+import math
+
 import numpy as np
 from numba import njit
 
@@ -21,7 +23,7 @@ _RECENT = 0.5
 class _Cuts:
     """Where histories can be cut so that a wanted item follows. A cut counts the distinct items before it."""
 
-    def __init__(self, firsts: Histories, wanted: np.ndarray, aims: Aims) -> None:
+    def __init__(self, firsts: Histories, wanted: np.ndarray, aims: Aims, newest: float) -> None:
         owners, last = firsts.owners(), np.full(len(firsts), -1)
         np.maximum.at(last, owners[wanted], np.flatnonzero(wanted))
         # Whether a cut can come after each event.
@@ -34,8 +36,10 @@ class _Cuts:
         self._offsets, self._counts = firsts.offsets, np.bincount(owners[usable], minlength=len(firsts))
         # Between counting each user once, as recall does, and counting each event once.
         self._cumulative = np.sqrt(self._counts).cumsum()
-        events = np.flatnonzero(usable & aims.trending)
+        events = np.flatnonzero(usable & (aims.trending or (newest > 0 and firsts.timed)))
         self._newest = events[np.argsort(-firsts.times[events + 1], kind="stable")]
+        if newest:
+            self._newest = self._newest[: math.ceil(2 * newest * len(events))]
 
     def draw(self, size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         users = self._cumulative[:-1].searchsorted(random.random(size) * self._cumulative[-1], side="right")
@@ -50,20 +54,30 @@ class _Cuts:
 
 class Sampler:
     def __init__(
-        self, histories: Histories, item_count: int, window: int, targets: int, whole: float = 0, aims: Aims = Aims()
+        self,
+        histories: Histories,
+        item_count: int,
+        window: int,
+        targets: int,
+        whole: float = 0,
+        aims: Aims = Aims(),
+        newest: float = 0,
     ) -> None:
-        """`whole` is the share of cuts that move to the edge of their basket, where it has one inside the history."""
+        """`whole` is the share of cuts that move to the edge of their basket, where it has one inside the history.
+
+        `newest` is the share of the events that an earlier run lacks, to which half of the cuts then lean.
+        """
         self._histories = events = histories.accepted()
         self._window, self._targets, self._whole, self._gap = window, targets, whole, aims.gap
         self._marks = np.zeros(item_count, bool)
         is_first = events.firsts()
         self._firsts = events.select(is_first)
-        self._any = self._aimed = _Cuts(self._firsts, np.ones(len(self._firsts.items), bool), aims)
+        self._any = self._aimed = _Cuts(self._firsts, np.ones(len(self._firsts.items), bool), aims, newest)
         self._leads = np.broadcast_to(True, len(events.items))
         """Whether each event's item is, sooner or later, a target of its user."""
         if events.event_types is not None and events.event_types.has_context:
             self._leads = np.isin(events.pairs(), events.pairs()[events.is_target()])
-            self._aimed = _Cuts(self._firsts, self._leads[is_first], aims)
+            self._aimed = _Cuts(self._firsts, self._leads[is_first], aims, newest)
         self._contrasts = Contrasts(histories, self._firsts if aims.trending else None)
 
     def draw(self, size: int, random: np.random.Generator) -> Batch:
@@ -101,7 +115,9 @@ class Sampler:
         ages[random.random(size) < _HIDE_TIMES] = UNKNOWN_AGE
         rows = [np.where(events >= 0, histories.items[events], -1).astype(np.int64) for events in (window, targets)]
         # A second set of codes tells the encoder that it is asked for any event.
-        types = known and (histories.types[window] * (window >= 0) + known.liked * ~aimed[:, None]).astype(np.int32)
+        types = None
+        if known is not None:
+            types = (histories.types[window] * (window >= 0) + known.liked * ~aimed[:, None]).astype(np.int32)
         against = self._contrasts.draw(users, histories.times, targets, random)
         return Batch(rows[0], ages, seen, offsets, rows[1], split=split, types=types, against=against)
 

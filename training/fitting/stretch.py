@@ -19,8 +19,8 @@ from retrieval.storage.blend import Blend
 from retrieval.wire import batched
 from training.data.dataset import Dataset
 from training.data.source import iso_time
-from training.data.splits import FEWEST_USERS, Split, last_stretch, reachable, split_at
-from training.fitting.validation import MOST_USERS, Validation
+from training.data.splits import FEWEST_USERS, Split, last_stretch, reachable, split_at, validation_users
+from training.fitting.validation import Validation
 from training.models.base import Model
 from training.settings import Settings
 from training.signals.choice import learn_choice
@@ -32,6 +32,8 @@ _SHRINKAGE = 1.0
 
 class StretchValidation(Validation):
     """Everything from one instant on is held out, as a hold-out by user would show the future's trends."""
+
+    held = "time"
 
     def __init__(self, data: Dataset, settings: Settings, split: Split, start: int) -> None:
         super().__init__(data, settings, split)
@@ -56,7 +58,7 @@ class StretchValidation(Validation):
         if start is not None:
             split = reachable(split_at(histories, histories.times >= start, aims))
             if len(split.users) >= FEWEST_USERS:
-                return cls(data, settings, split.sample(MOST_USERS, settings.seed), start)
+                return cls(data, settings, split.sample(validation_users(len(data.catalogue)), settings.seed), start)
             problem = (
                 f"{FEWEST_USERS} users who come back in the last tenth of the log, from {iso_time(start)} on, "
                 f"and it has {len(split.users)}"

@@ -1,6 +1,7 @@
 """The events that a fit holds back, and the figure that decides when it stops."""
 
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
@@ -11,20 +12,22 @@ from retrieval.signals.neighbours import Neighbours
 from retrieval.storage.blend import Blend
 from retrieval.storage.histories import Histories
 from training.data.dataset import Dataset
-from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k, wanted_events
+from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k, validation_users, wanted_events
 from training.evaluation.baselines import popular_lists
+from training.evaluation.figures import Quality
 from training.evaluation.metrics import hits_of, served_lists
+from training.evaluation.quality import measure_quality
 from training.fitting.progress import Finish
 from training.fitting.sampling import Sampler
 from training.models.base import Model
 from training.settings import HieRec, Mip, Settings
+from training.signals.counting import count_signals
 from training.signals.neighbours import count_neighbours, learn_gains
 
-MOST_USERS = 2000
 _MOST_EVENTS = 0.2
 
 
-def by_user(histories: Histories, settings: Settings) -> Split:
+def by_user(histories: Histories, settings: Settings, item_count: int) -> Split:
     """Some users' latest events."""
     owners, latest = histories.owners(), latest_events(histories)
     held = np.bincount(owners[latest], minlength=len(histories))
@@ -41,14 +44,17 @@ def by_user(histories: Histories, settings: Settings) -> Split:
         )
     affordable = held[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
     # One user at least must be left whole, to train on.
-    chosen = users[: np.clip(affordable, 1, min(MOST_USERS, len(users) - 1))]
+    chosen = users[: np.clip(affordable, 1, min(validation_users(item_count), len(users) - 1))]
     return split_at(histories, latest & np.isin(owners, chosen), settings.aims)
 
 
 class Validation:
     """Held-out events, scored by recall through the serving code."""
 
+    held: Literal["user", "time"] = "user"
+
     def __init__(self, data: Dataset, settings: Settings, split: Split) -> None:
+        self._data, self._settings = data, settings
         self._catalogue, self._histories, self.split = data.catalogue, data.histories, split
         self._model, self._aims = settings.model, settings.aims
         self.k = usual_k(len(data.catalogue))
@@ -60,10 +66,11 @@ class Validation:
         # To HieRec, 0 is an item that training never meets. Here it meets them all, as negatives at least.
         return counts + 1 if isinstance(self._model, HieRec) else counts
 
-    def sampler(self, *, everything: bool) -> Sampler:
+    def sampler(self, *, everything: bool, newest: float = 0) -> Sampler:
         histories = self._histories if everything else self.split.past
         whole = self._model.whole_baskets if isinstance(self._model, Mip) else 0
-        return Sampler(histories, len(self._catalogue), self._model.window, self._model.targets, whole, self._aims)
+        sizes = len(self._catalogue), self._model.window, self._model.targets
+        return Sampler(histories, *sizes, whole, self._aims, newest)
 
     def measure(self, model: Model, neighbours: Neighbours | None = None) -> float:
         pipeline = model.pipeline(self._catalogue, self.split.past, Signals(neighbours))
@@ -79,6 +86,11 @@ class Validation:
             if (lifted := self.measure(model, counted)) > best:
                 neighbours, best = counted, lifted
         return Finish(best, [] if neighbours is None else neighbours.gains.tolist(), self.blend(model, neighbours))
+
+    def quality(self, model: Model, finish: Finish) -> Quality:
+        signals = count_signals(self.split.past, len(self._catalogue), self._settings, finish)
+        pipeline = model.pipeline(self._catalogue, self.split.past, signals)
+        return measure_quality(pipeline, self._data, self.split, self._aims, self.held)
 
     def blend(self, model: Model, neighbours: Neighbours | None) -> Blend | None:
         return None

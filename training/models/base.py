@@ -93,10 +93,14 @@ class Model(nn.Module):
         return vectors if self.typing is None or types is None else self.typing(vectors, self.tensor(types))
 
     def begin(self, stage: int) -> None:
-        """Called as each stage of training starts."""
+        """Called as each stage of training starts or resumes."""
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         raise NotImplementedError
+
+    def forward(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        """DistributedDataParallel knows a step by this name."""
+        return self.loss(batch, random)
 
     def network(self, name: Network) -> nn.Module:
         if name == "weights":

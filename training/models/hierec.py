@@ -24,7 +24,7 @@ Either: TypeAlias = HieRec | PaperHieRec
 
 # What the mean cosine is multiplied by when training starts.
 _FIRST_SCALE = 10.0
-_FEW_STEPS = 150
+_FEW, _FEW_STEPS = ("weigher.gains", "items.prior", "items.common"), 150
 
 
 class _Level(nn.Module):
@@ -130,7 +130,6 @@ class HieRecModel(Model):
     """Preset `default` first learns its few gains and priors alone, and then everything."""
 
     weigher: Weigher
-    few_only: Tensor
 
     def __init__(self, settings: Either, items: Tower, dim: int, taxonomy: Taxonomy) -> None:
         super().__init__()
@@ -149,16 +148,13 @@ class HieRecModel(Model):
         self.encoder = Encoder(settings, dim, len(taxonomy.subtopic_names) * taxonomy.has_subtopics)
         self.weigher = Weigher(settings, dim, taxonomy)
         self.useful_untrained, self.stages = not paper, (None,) if paper else (_FEW_STEPS, None)
-        self.register_buffer("few_only", torch.tensor(False))
         self._settings, self._codes, self._item_count = settings, taxonomy.codes, len(taxonomy.topics)
 
     def begin(self, stage: int) -> None:
-        self.few_only.fill_(stage < len(self.stages) - 1)
+        for name, parameter in self.named_parameters():
+            parameter.requires_grad_(stage == len(self.stages) - 1 or name in _FEW)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
-        everything = not self.few_only
-        for name, parameter in self.named_parameters():
-            parameter.requires_grad_(everything or name in ("weigher.gains", "items.prior", "items.common"))
         negatives = batch.negatives
         if negatives is None:
             negatives = batch.sampled(self._item_count, self._settings.negatives, random)

@@ -7,6 +7,9 @@ x-triton: &triton
   build: .
   image: polyrec-triton
   shm_size: 1gb
+  environment:
+    POLYREC_STORE: redis://redis:6379
+  depends_on: [redis]
   volumes:
     - .:/models:ro
   ports:
@@ -30,3 +33,15 @@ services:
   cpu:
     <<: *triton
     profiles: [cpu]
+  redis:
+    image: redis:7
+    # Each write is on disk before it is acknowledged, and nothing is ever evicted.
+    command: [redis-server, --appendonly, "yes", --appendfsync, always, --save, "", --maxmemory-policy, noeviction]
+    restart: unless-stopped
+    ports:
+      - 127.0.0.1:6379:6379
+    volumes:
+      - store:/data
+
+volumes:
+  store:

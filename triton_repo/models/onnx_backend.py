@@ -12,7 +12,8 @@ import triton_python_backend_utils as triton
 
 class TritonPythonModel:
     def initialize(self, arguments: dict[str, str]) -> None:
-        sys.path.insert(0, os.environ["POLYREC_HOME"])
+        lookup = f"lookup_{arguments['model_name'].rpartition('_')[2]}"  # It holds the code.
+        sys.path.insert(0, str(Path(arguments["model_repository"]).with_name(lookup) / "1"))
         from retrieval.networks import open_session, session_device
 
         device: Any = os.environ["POLYREC_DEVICE"]

@@ -1,6 +1,7 @@
 """The Triton model behind lookup, clustering and retrieval. Its config says which, and where the bundle lies."""
 
 import json
+import os
 import sys
 from pathlib import Path
 from typing import Any
@@ -21,11 +22,18 @@ class TritonPythonModel:
         sys.path.insert(0, str(folder))
 
         from retrieval.errors import QueryError
-        from retrieval.steps.served import STEPS
+        from retrieval.live.opening import NO_STORE, VARIABLE
+        from retrieval.live.view import open_live
+        from retrieval.steps.served import Served
         from retrieval.storage.bundle import Bundle
 
-        self._step, self._refusal = STEPS[step], QueryError
-        self._bundle = Bundle.load(folder / "bundle", searchable=step == "retrieve")
+        bundle = Bundle.load(folder / "bundle", searchable=step == "retrieve")
+        if not arguments["model_name"].endswith(bundle.id):
+            raise triton.TritonModelException(f"{arguments['model_name']} was given another bundle, {bundle.id}.")
+        live = None if step == "clustering" else open_live(bundle, os.environ.get(VARIABLE) or NO_STORE)
+        if live is not None:
+            live.warm()
+        self._step, self._refusal = getattr(Served(bundle, live), step), QueryError
         self._outputs = [output["name"] for output in config["output"]]
 
     def execute(self, requests: list[Any]) -> list[Any]:
@@ -39,7 +47,7 @@ class TritonPythonModel:
 
     def _together(self, requests: list[Any]) -> list[Any]:
         parts = [{tensor.name(): tensor.as_numpy() for tensor in request.inputs()} for request in requests]
-        outputs = self._step(self._bundle, {name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
+        outputs = self._step({name: np.concatenate([p[name] for p in parts]) for name in parts[0]})
         responses, start = [], 0
         for part in parts:
             rows = slice(start, start := start + len(next(iter(part.values()))))

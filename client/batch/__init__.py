@@ -1,0 +1,1 @@
+"""Recommendations for many users, as one file."""

@@ -1,0 +1,155 @@
+"""The commands that write to the store."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from client.commands.flags import DEFAULT_BUNDLE
+from retrieval import Store
+from retrieval.console import Json, counted, grouped, print_json, say, split_list
+from retrieval.errors import DataError
+from retrieval.live.opening import USUAL_STORE, locate
+from retrieval.live.store import MAX_AT_ONCE
+
+if TYPE_CHECKING:
+    from retrieval.storage.event_types import EventTypes
+
+
+def _reading(summary: str, metavar: str) -> Any:
+    return Option(help=summary, metavar=metavar, rich_help_panel="Reading the file")
+
+
+@dataclass(frozen=True)
+class Target:
+    store: Annotated[
+        str | None, Option("--store", metavar="STORE", help="A SQLite file or a Redis URL.", show_default=USUAL_STORE)
+    ] = None
+    bundle: Annotated[
+        Path | None, Option(metavar="DIR", help="The bundle being served.", show_default=str(DEFAULT_BUNDLE))
+    ] = None
+
+    def open(self) -> Store:
+        if self.bundle is not None and self._folder is None:
+            raise DataError(f"There is no bundle at {self.bundle}. Check the path, or name the store with --store.")
+        return Store(locate(self.store, self.bundle or DEFAULT_BUNDLE))
+
+    def event_types(self) -> "EventTypes | None":
+        from retrieval.storage.event_types import load_event_types
+
+        return None if self._folder is None else load_event_types(self._folder)
+
+    def note_unknown(self, items: Iterable[str], consequence: str) -> None:
+        """An id that the bundle lacks may be new, or mistyped."""
+        from retrieval.storage.arrays import Ids
+
+        if self._folder is not None and (ids := list(dict.fromkeys(items))):
+            rows = Ids.load(self._folder, "items").find(ids)
+            if unknown := [item for item, row in zip(ids, rows, strict=True) if row < 0]:
+                lacks = f"{self._folder} lacks {counted(len(unknown), 'item')} of these, such as {unknown[0]!r:.40}."
+                say(f"{lacks} {consequence}", style="yellow", stderr=True)
+
+    @property
+    def _folder(self) -> Path | None:
+        """The bundle to check ids against. A store that was named need not be the default bundle's."""
+        folder = self.bundle or (DEFAULT_BUNDLE if self.store is None else None)
+        return folder if folder is not None and (folder / "manifest.json").is_file() else None
+
+
+@dataclass(frozen=True)
+class FileFlags:
+    user_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
+    item_column: Annotated[str | None, _reading("By name, or by number from 1.", "COLUMN")] = None
+    time_column: Annotated[str | None, _reading("By name, by number from 1, or `none`.", "COLUMN")] = None
+    event: Annotated[str | None, _reading("The column of event types.", "COLUMN")] = None
+    time_format: Annotated[str | None, _reading("As for `retrieval-train fit`.", "FORMAT")] = None
+    encoding: Annotated[str, _reading("Of a text file.", "NAME")] = "utf-8"
+
+    def read(self, file: Path, kind: str | None, types: tuple[str, ...]) -> list[tuple[Any, ...]]:
+        from retrieval.reading.columns import Named
+        from retrieval.reading.events import read_events
+
+        named = Named(self.user_column, self.item_column, self.time_column, self.event)
+        events = read_events(file, MAX_AT_ONCE, named, self.time_format, self.encoding, () if kind else types)
+        if kind and any(event[3] for event in events):
+            raise DataError(f"{file} gives each event's type. Leave --type out.")
+        return [(*event[:3], kind or event[3]) for event in events]
+
+
+@grouped
+def record(
+    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A table of events, read as a log is.")] = None,
+    *,
+    user: Annotated[str | None, Option(metavar="ID", help="For one event.")] = None,
+    item: Annotated[str | None, Option(metavar="ID", help="For one event.")] = None,
+    time: Annotated[str | None, Option("--time", metavar="TIME", help="For one event.", show_default="now")] = None,
+    kind: Annotated[
+        str | None, Option("--type", metavar="TYPE", help="Such as view.", show_default="the target")
+    ] = None,
+    target: Target,
+    flags: FileFlags,
+    as_json: Json = False,
+) -> None:
+    """Add one event, or a file of them. The next query reflects them, and sending them twice changes nothing."""
+    if (user, item, time) != (None, None, None) if file else None in (user, item):
+        raise DataError("Give either a FILE of events, or one event with --user ID and --item ID.")
+    store, known = target.open(), target.event_types()
+    if known is not None and kind is not None and kind.lower() not in known.names:
+        raise DataError(f"--type {kind!r:.40} is not one of the event types: {', '.join(known.names)}.")
+    if file is None:
+        items, receipt = [item or ""], store.record(user or "", item or "", time, kind)
+    else:
+        events = flags.read(file, kind, known.names if known else ())
+        items, receipt = [event[1] for event in events], store.record_many(events)
+    repeated = f"; {receipt.repeated:,} there already" * bool(receipt.repeated)
+    forgotten = f"; {receipt.forgotten:,} left out, from before a user was forgotten" * bool(receipt.forgotten)
+    line = f"Recorded {counted(receipt.recorded, 'event')} in {store}{repeated}{forgotten}"
+    print_json(receipt) if as_json else say(line)
+    target.note_unknown(items, "Their events count once a bundle has them.")
+
+
+Items = Annotated[list[str] | None, Argument(metavar="[ITEM]...", help="Ids, between spaces or commas.")]
+ItemsFile = Annotated[Path | None, Option("--items", metavar="FILE", help="Item ids, one on each line.")]
+
+
+@grouped
+def withdraw(items: Items = None, *, file: ItemsFile = None, target: Target, as_json: Json = False) -> None:
+    """Take items out of every answer, until they are restored."""
+    ids, store = _ids(items, file), target.open()
+    count = store.withdraw(ids)
+    others = f"; {len(ids) - count:,} withdrawn already" * (count < len(ids))
+    print_json({"withdrawn": count}) if as_json else say(f"Withdrew {counted(count, 'item')} in {store}{others}")
+    target.note_unknown(ids, "They stay withdrawn in a bundle that has them.")
+
+
+@grouped
+def restore(items: Items = None, *, file: ItemsFile = None, target: Target, as_json: Json = False) -> None:
+    """Put withdrawn items back."""
+    ids, store = _ids(items, file), target.open()
+    count = store.restore(ids)
+    others = f"; {len(ids) - count:,} had not been withdrawn" * (count < len(ids))
+    print_json({"restored": count}) if as_json else say(f"Restored {counted(count, 'item')} in {store}{others}")
+
+
+@grouped
+def forget(
+    user: Annotated[str, Argument(metavar="USER", help="A user's id.")], target: Target, as_json: Json = False
+) -> None:
+    """Erase a user's stored events, and hide their history in every bundle."""
+    store = target.open()
+    count = store.forget(user)
+    if as_json:
+        return print_json({"erased": count})
+    say(f"Forgot user {user}: erased {counted(count, 'event')} from {store}")
+    say("Their history in runs and bundles is hidden, and stays on disk until you replace those with `fit --store`.")
+
+
+def _ids(items: list[str] | None, file: Path | None) -> list[str]:
+    from retrieval.reading.id_lists import read_ids
+    from retrieval.reading.names import ITEM
+
+    if not (ids := split_list(items) + ([] if file is None else read_ids(file, ITEM))):
+        raise DataError("Name the items, or give --items FILE.")
+    return list(dict.fromkeys(ids))

@@ -1,0 +1,1 @@
+"""What has happened since training: recorded events, withdrawn items and forgotten users."""

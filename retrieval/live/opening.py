@@ -1,0 +1,60 @@
+"""Finding a store, and keeping its last known marks."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+
+import msgspec
+
+from retrieval.errors import PolyrecError, StoreError
+from retrieval.live.backend import Backend, Marks
+from retrieval.storage.files import writing
+
+Location: TypeAlias = str | os.PathLike[str]
+
+VARIABLE, NO_STORE = "POLYREC_STORE", "none"
+USUAL_STORE = f"${VARIABLE}, or store.sqlite beside the bundle"
+
+
+def locate(given: Location | None, bundle: Path) -> str:
+    """The store that was named, or else the environment's, or else the one beside the bundle."""
+    if given is not None:
+        return os.fspath(given)
+    return os.environ.get(VARIABLE) or os.path.normpath(bundle / os.pardir / "store.sqlite")
+
+
+def open_backend(location: str) -> Backend:
+    """It connects when it is first used."""
+    if location in ("", NO_STORE):
+        raise StoreError("There is no store to write to. Name a file or a Redis URL.")
+    if "://" in location:
+        from retrieval.live.in_redis import RedisBackend
+
+        return RedisBackend(location)
+    if location.startswith(("redis:/", "rediss:/")) or location.endswith(":6379"):
+        raise StoreError("A store in Redis is named by a whole URL, such as redis://localhost:6379.")
+    from retrieval.live.in_sqlite import SqliteBackend
+
+    return SqliteBackend(Path(location))
+
+
+def remember(backend: Backend, marks: Marks) -> None:
+    """Where the file cannot be written, the marks last as long as the process."""
+    text = msgspec.json.encode(marks, order="sorted")
+    with suppress(OSError, PolyrecError):
+        if not backend.memo.exists() or backend.memo.read_bytes() != text:
+            with writing(backend.memo) as draft:
+                draft.write_bytes(text)
+
+
+def recall(backend: Backend) -> Marks | None:
+    try:
+        return msgspec.json.decode(backend.memo.read_bytes(), type=Marks)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def absolute(location: str) -> str:
+    """The same store, for a process in another folder."""
+    return location if location == NO_STORE or "://" in location else str(Path(location).absolute())

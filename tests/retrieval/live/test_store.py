@@ -1,0 +1,194 @@
+"""What both stores promise."""
+
+import signal
+import sqlite3
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from datetime import UTC, datetime
+from itertools import repeat
+
+import numpy as np
+import pytest
+import redis
+
+from retrieval import PolyrecError, Receipt, Recommender, Store
+from tests import planted, shop, stores
+from tests.servers import ids
+from tests.stores import stored
+
+LATER = planted.START + 61 * 86_400
+
+
+@pytest.fixture
+def live(bundle, backing):
+    return Recommender.load(bundle, store=backing.location)
+
+
+def test_the_next_query_reflects_an_event(live, recommender, backing):
+    assert live.recommend("newcomer").fallback
+    events = [("jazz-1", LATER), ("baking-2", LATER + 60)]
+    for user in ("newcomer", "7"):
+        Store(backing.location).record_many((user, *event) for event in events[::-1])
+    assert live.recommend("newcomer").items == recommender.recommend(history=events).items
+    assert live.recommend("7").items == recommender.recommend("7", events).items != recommender.recommend("7").items
+    assert (live.recommend("newcomer").notes, live.recommend("newcomer").degraded) == ([], False)
+
+
+def test_sending_an_event_twice_changes_nothing(backing):
+    store, moment = Store(backing.location), datetime(2024, 3, 1, tzinfo=UTC)
+    assert store.record(np.int64(7), "a", moment) == store.record(7, "a") == Receipt(1, 0, 0)
+    before = stored(backing.location)
+    assert store.record_many([("7", "a", "2024-03-01"), ("7", "a", 1709251200), ("7", "a")]) == Receipt(0, 3, 0)
+    assert stored(backing.location) == before
+    assert before[0] == ("7", "a", 1709251200_000, "")
+    assert store.record_many([("7", "a", moment, "View"), ("7", "a", moment, "view"), ("007", "a")]) == Receipt(2, 1, 0)
+
+
+def test_an_event_that_the_bundle_has_counts_once(live, recommender):
+    live.store.record_many((user, item, time + 0.4) for user, item, time in planted.events(users=8))
+    assert live.recommend("7") == recommender.recommend("7")
+
+
+def test_ids_are_only_ever_data(backing):
+    names = ["'; DROP TABLE events; --", 'a"]\\,\n', "1e3", "007", "*", "polyrec:versions", "ничего 🙂"]
+    store = Store(backing.location)
+    store.record_many((name, name, 1) for name in names)
+    assert store.forget("*") == 1
+    assert stored(backing.location) == [(name, name, 1000, "") for name in names if name != "*"]
+
+
+def test_an_unknown_item_is_kept_and_skipped(live, backing):
+    live.store.record_many([("newcomer", "polka-1"), ("newcomer", "jazz-1")])
+    assert live.recommend("newcomer").notes == ["Skipped 1 of 2 recorded events, of an unknown item or type."]
+    assert len(stored(backing.location)) == 2
+
+
+def test_withdrawn_items_are_in_no_answer_until_restored(live):
+    def answers():
+        asked = [live.recommend(user, k=10, include_seen=True).items for user in ("7", "nobody")]
+        return [[own.item for own in items] for items in (*asked, live.similar("jazz-1"))]
+
+    before = answers()
+    gone = {own[0] for own in before}
+    assert (live.store.withdraw([*gone, "polka-1"]), live.store.withdraw(gone)) == (len(gone) + 1, 0)
+    assert all(len(own) == 10 and gone.isdisjoint(own) for own in answers())
+    assert ids(live.recommend("7", allow=gone, include_seen=True)) == live.rank(gone, "7") == []
+    assert (live.store.restore(gone), live.store.restore(gone)) == (len(gone), 0)
+    assert answers() == before
+
+
+def test_a_forgotten_user_starts_again(live, recommender, backing):
+    live.store.record_many([("7", "jazz-1", LATER), ("8", "jazz-1", LATER)])
+    assert live.store.forget("7") == 1
+    assert live.recommend("7").items == recommender.recommend("nobody").items
+    assert live.store.record("7", "jazz-1", LATER) == Receipt(0, 0, 1)
+    assert [user for user, *_ in stored(backing.location)] == ["8"]
+    live.store.record("7", "baking-1")
+    assert [own.history for own in live.recommend("7").interests] == [["baking-1"]]
+
+
+def test_trends_follow_recorded_events_but_no_wild_time(made, backing):
+    live = Recommender.load(made("shop").bundle, store=backing.location)
+    before = ids(live.recommend("stranger", k=5))
+    live.store.record("a", "baking-55", "2090-01-01")
+    assert ids(live.recommend("stranger", k=5)) == before
+    for user in range(300):
+        live.store.record(f"new-{user}", "banking-55", shop.END + user, "buy")
+        live.store.record(f"new-{user}", "banking-56", shop.END + user, "hide")
+        if user % 40 == 0:
+            live.recommend("stranger")
+    answer = live.recommend("stranger", k=5)
+    assert (ids(answer)[0], "banking-56" in ids(answer)) == ("banking-55", False)
+    at_once = Recommender.load(made("shop").bundle, store=backing.location).recommend("stranger", k=5)
+    assert [own.score for own in at_once.items] == pytest.approx([own.score for own in answer.items], abs=1e-4)
+    assert "banking-55" not in ids(live.recommend("stranger", k=5, now=shop.END - 5 * shop.DAY))
+
+
+def test_out_of_reach_queries_are_degraded_and_writes_fail(live, bundle, recommender, backing):
+    first = ids(recommender.recommend("7"))[0]
+    live.store.record("newcomer", "jazz-1")
+    live.store.withdraw([first])
+    live.store.forget("8")
+    live.recommend("7")
+    backing.stop()
+    for own in (live, Recommender.load(bundle, store=backing.location)):
+        answer = own.recommend("7")
+        assert (answer.degraded, answer.items) == (True, recommender.recommend("7", exclude=[first]).items)
+        assert "Degraded" in answer.notes[-1]
+        assert own.recommend("8").fallback
+    with pytest.raises(PolyrecError, match="store"):
+        live.store.record("7", "jazz-2")
+    backing.start()
+    deadline = time.monotonic() + 10
+    while live.recommend("7").degraded and time.monotonic() < deadline:
+        time.sleep(0.05)
+    assert not live.recommend("newcomer").fallback
+
+
+@pytest.mark.parametrize(
+    "bad", [("u", ""), (None, "a"), ("u", 1.5), ("u", "a", "soon"), ("u", "x" * 257), ("u",), "ua"]
+)
+def test_one_bad_event_records_nothing(tmp_path, bad):
+    with pytest.raises(PolyrecError, match=r"Event 2: .* Nothing was recorded"):
+        Store(tmp_path / "store").record_many([("u", "a"), bad])
+    assert not stored(str(tmp_path / "store"))
+
+
+def test_too_many_events_are_refused(tmp_path):
+    with pytest.raises(PolyrecError, match="1,000,000"):
+        Store(tmp_path / "store").record_many(repeat(("u", "a")))
+
+
+def test_writers_can_race_from_the_first_event_on(backing):
+    with ThreadPoolExecutor(8) as pool:
+        receipts = list(pool.map(lambda number: Store(backing.location).record("u", number % 20), range(60)))
+    assert sum(receipt.recorded for receipt in receipts) == len(stored(backing.location)) == 20
+
+
+def test_a_killed_writer_loses_nothing_that_was_acknowledged(backing):
+    acknowledged, lost = stores.kill_writers(backing, 20, kill_store=isinstance(backing, stores.Redis))
+    assert acknowledged >= 60
+    assert lost == 0
+
+
+def test_a_newer_format_is_neither_read_nor_written(backing, bundle):
+    Store(backing.location).record("u", "a")
+    if isinstance(backing, stores.Redis):
+        redis.Redis.from_url(backing.location).hset("polyrec:versions", "format", 2)
+    else:
+        with closing(sqlite3.connect(backing.path)) as db:
+            db.execute("PRAGMA user_version = 2")
+    with pytest.raises(PolyrecError, match="Upgrade"):
+        Store(backing.location).record("u", "b")
+    assert "Upgrade" in Recommender.load(bundle, store=backing.location).recommend("7").notes[-1]
+
+
+def test_a_frozen_redis_is_waited_for_only_briefly(bundle, tmp_path):
+    with stores.Redis(tmp_path) as server:
+        live = Recommender.load(bundle, store=server.location.replace("//", "//default:secret@"))
+        server.process.send_signal(signal.SIGSTOP)
+        answer = live.recommend("7")
+    assert (answer.degraded, len(answer.items)) == (True, 50)
+    assert "secret" not in answer.notes[-1] + repr(live.store)
+
+
+def test_forget_leaves_no_event_in_the_sqlite_files(tmp_path):
+    store = Store(tmp_path / "store")
+    store.record_many([("u", "a-private-item"), ("v", "a-public-item")])
+    store.forget("u")
+    everything = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+    assert (b"a-private-item" in everything, b"a-public-item" in everything) == (False, True)
+
+
+def test_someone_elses_file_is_left_alone_and_a_query_makes_none(bundle, tmp_path):
+    assert not Recommender.load(bundle, store=tmp_path / "store").recommend("7").degraded
+    assert not list(tmp_path.iterdir())
+    with closing(sqlite3.connect(tmp_path / "theirs.db")) as db:
+        db.execute("CREATE TABLE events (a)")
+    (tmp_path / "log.csv").write_text("user,item\n" * 100)
+    for file in list(tmp_path.iterdir()):
+        before = file.read_bytes()
+        with pytest.raises(PolyrecError, match="not a"):
+            Store(file).record("u", "a")
+        assert file.read_bytes() == before

@@ -1,0 +1,103 @@
+"""Real stores that can be taken out of reach and brought back, and a writer to kill."""
+
+import os
+import random
+import signal
+import subprocess
+import time
+from contextlib import suppress
+from itertools import count
+from multiprocessing import get_context
+from pathlib import Path
+
+import redis
+import yaml
+
+import triton_repo
+from retrieval import PolyrecError, Store
+from retrieval.live.opening import open_backend
+from tests.servers import free_ports
+
+COMPOSE = Path(triton_repo.__file__).with_name("container") / "compose.yaml"
+
+
+class Sqlite:
+    def __init__(self, folder):
+        self.path = folder / "store.sqlite"
+        self.location = str(self.path)
+
+    def stop(self):
+        self.path.rename(self.path.with_name("away"))
+
+    def start(self):
+        self.path.with_name("away").rename(self.path)
+
+
+class Redis:
+    """Under the persistence settings of the compose file."""
+
+    def __init__(self, folder):
+        (self.port,), self.folder = free_ports(1), folder
+        self.location = f"redis://127.0.0.1:{self.port}"
+
+    def start(self):
+        command = yaml.safe_load(COMPOSE.read_text())["services"]["redis"]["command"]
+        own = ["--bind", "127.0.0.1", "--port", str(self.port), "--dir", self.folder]
+        self.process = subprocess.Popen([*command, *own], stdout=subprocess.DEVNULL)
+        while self.process.poll() is None:
+            with suppress(redis.ConnectionError), redis.Redis.from_url(self.location, retry=None) as client:
+                if client.ping():
+                    return
+            time.sleep(0.01)
+        raise RuntimeError("Redis stopped while it was starting.")
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+
+def stored(location):
+    return [event[1:] for event in open_backend(location).events_after(0, 10**9)]
+
+
+def _write(location, turn, acknowledge):
+    """Three events at a time, so that a write that is not whole shows."""
+    store = Store(location)
+    with suppress(PolyrecError):
+        for number in count():
+            store.record_many([(f"{turn}-{number}", item) for item in "abc"])
+            acknowledge.send_bytes(f"{turn}-{number}".encode())
+
+
+def kill_writers(backing, times, kill_store=False):
+    """Returns how many events were acknowledged, and how many writes were then lost or in part."""
+    context, draw, acknowledged = get_context("forkserver"), random.Random(0), set()
+    context.set_forkserver_preload([__name__, "retrieval.live.in_redis", "retrieval.live.in_sqlite"])
+    for turn in range(times):
+        reader, sender = context.Pipe(duplex=False)
+        writer = context.Process(target=_write, args=(backing.location, turn, sender))
+        writer.start()
+        sender.close()
+        acknowledged.add(reader.recv_bytes().decode())
+        time.sleep(draw.uniform(0, 0.02))
+        if kill_store:
+            backing.stop()
+        with suppress(ProcessLookupError):
+            os.kill(writer.pid, signal.SIGKILL)
+        writer.join()
+        with suppress(EOFError):
+            while True:
+                acknowledged.add(reader.recv_bytes().decode())
+        if kill_store:
+            backing.start()
+    items = dict.fromkeys(acknowledged, "")
+    for user, item, *_ in stored(backing.location):
+        items[user] = items.get(user, "") + item
+    return 3 * len(acknowledged), sum(own != "abc" for own in items.values())

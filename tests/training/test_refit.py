@@ -1,0 +1,97 @@
+"""Reading the store, starting from an earlier run, and fitting on several workers."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from retrieval import Store
+from retrieval.query import Query
+from tests import planted, shop
+from tests.commands import program, refusal, run
+from tests.servers import free_ports
+from training.data.loading import load_dataset
+from training.data.source import Source
+from training.run import Run
+
+LATER = planted.START + 61 * 86_400
+SMALL = ["--set", "window=24", "--set", "batch=48", "--set", "check_every=30"]
+
+
+def history(data, user):
+    items, times, types = data.histories.events(data.histories.users.row(user))
+    return list(zip(data.catalogue.ids.take(items), (times // 1000).tolist(), types.tolist(), strict=True))
+
+
+def test_the_store_joins_the_log(backing, tmp_path):
+    rows = [("a", "x", 100, "view"), ("a", "y", 300, "buy"), ("gone", "z", 100, "buy")]
+    log, store = (
+        planted.write_csv(tmp_path / "log.csv", ["user", "item", "time", "kind"], rows),
+        Store(backing.location),
+    )
+    store.record_many([("a", "x", 100.5, "view"), ("a", "x", 200), ("new", "w", 50, "view"), ("a", "x", 9, "click")])
+    store.forget("gone")
+    data, reading = load_dataset(Source(log, event="kind", target=["buy"], store=backing.location))
+    assert (data.histories.users.take(), data.catalogue.ids.take()) == (["a", "new"], ["w", "x", "y"])
+    assert history(data, "a") == [("x", 100, 1), ("x", 200, 0), ("y", 300, 0)]
+    assert reading.left_out == {"forgotten user": 1, "type not in the log": 1}
+    untimed = load_dataset(Source(log, time_column="none", store=backing.location))[0]
+    assert [item for item, *_ in history(untimed, "a")] == ["x", "y"]
+    backing.stop()
+    assert "store" in refusal("retrieval-train", "fit", log, "--store", backing.location, "--out", tmp_path / "run")
+    backing.start()
+
+
+def test_a_refit_is_short_keeps_what_was_learned_and_learns_a_new_item(made, files, tmp_path):
+    jazz = [user for user in range(300) if planted.tastes_of(user)[0] == "jazz"]
+    Store(tmp_path / "store").record_many((user, "aaa-new", LATER) for user in jazz[10:])
+    flags = ["--store", tmp_path / "store", "--from", made("default").run, "--out", tmp_path / "run"]
+    assert "for 40 new events" in run("retrieval-train", "fit", files / "log.csv", *flags).out
+    earlier, later = Run.load(made("default").run), Run.load(tmp_path / "run")
+    assert later.outcome.steps <= earlier.outcome.steps / 10
+    before, after = earlier.pipeline(), later.pipeline()
+    lists = [[{i.item for i in own.answer(Query(user=str(u))).items} for u in range(30)] for own in (before, after)]
+    assert np.mean([len(one & other) for one, other in zip(*lists, strict=True)]) > 40  # Every row has moved by one.
+    assert "aaa-new" in [own.item for own in after.answer(Query(user=str(jazz[0]), k=1000)).items]
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"), [("hierec-paper", ["--model=hierec", "--preset=paper"]), ("hierec", ["--model=hierec"])]
+)
+def test_topics_and_words_are_carried_by_name(made, tmp_path, kind, flags):
+    items = [item for item in planted.ITEMS if planted.genre_of(item) != "astronomy"]
+    log = planted.write_log(tmp_path / "log.csv", [event for event in planted.events() if event[1] in items])
+    flags = [*flags, "--items", planted.write_items(tmp_path / "items.csv", items), "--set=learning_rate=0"]
+    run("retrieval-train", "fit", log, *flags, "--from", made(kind).run, "--out", tmp_path / "run")
+    query = Query(history=["jazz-1", "baking-2"], allow=items[::9], order="score")
+    before, after = (Run.load(own).pipeline().answer(query).items for own in (made(kind).run, tmp_path / "run"))
+    assert {own.item: own.score for own in after} == pytest.approx({own.item: own.score for own in before}, abs=0.1)
+
+
+def test_a_refit_measures_the_earlier_model_on_the_new_events(made, files, tmp_path):
+    Store(tmp_path / "store").record_many((user, shop.staple_of(user), shop.END + 60) for user in range(100))
+    flags = [files / "shop.csv", *shop.FLAGS, "--store", tmp_path / "store", "--from", made("shop").run]
+    assert "--repeats" in refusal("retrieval-train", "fit", *flags, "--out", tmp_path / "run")
+    run("retrieval-train", "fit", *flags, "--repeats", "--trending", "--out", tmp_path / "run")
+    quality = Run.load(tmp_path / "run").outcome.quality
+    assert (quality.held, quality.users, quality.figures["model"]["recall@36"].value) == ("new", 100, 1)
+
+
+@pytest.mark.parametrize(
+    ("kind", "flags"),
+    [("default", ["--set=steps=200", "--set=dense_items=10"]), ("hierec", ["--model=hierec", "--set=steps=30"])],
+)
+def test_two_workers_learn_what_one_does(made, files, tmp_path, kind, flags):
+    torchrun = [
+        program("torchrun"),
+        "--nproc-per-node=2",
+        "--master-addr=127.0.0.1",
+        f"--master-port={free_ports(1)[0]}",
+    ]
+    fit = ["fit", files / "log.csv", "--items", files / "items.csv", *SMALL, *flags, "--out", tmp_path / "run"]
+    command = [*torchrun, "--no-python", program("retrieval-train"), *fit]
+    done = subprocess.run(command, env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert ("with 2 workers" in done.stderr, done.stdout.count("Wrote")) == (True, 1)
+    assert Run.load(tmp_path / "run").outcome.model == pytest.approx(Run.load(made(kind).run).outcome.model, abs=0.05)

@@ -1,0 +1,49 @@
+"""Reading a store beside a log."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from retrieval.errors import StoreError
+from retrieval.live.backend import Backend
+from retrieval.live.opening import open_backend
+from retrieval.reading.tables import Table, literal
+from retrieval.storage.event_types import EventTypes
+
+_AT_ONCE = 200_000
+
+
+def merge_store(table: Table, location: str, timed: bool, known: EventTypes | None) -> str:
+    """Add the store's events to the table `judged`, and rule out forgotten users' rows. Returns an account."""
+    backend, db = open_backend(location), table.db
+    if not backend.glance(None)[0].id:
+        return f"Nothing has been written to the store at {backend.name} yet."
+    db.execute('CREATE TABLE stored (number BIGINT, "user" TEXT, item TEXT, time BIGINT, type TEXT)')
+    db.execute("CREATE TABLE forgotten (id TEXT); SET pandas_analyze_sample = 0")
+    if forgotten := backend.marks().forgotten:
+        db.register("part", {"id": np.array(list(forgotten), object)}).execute("INSERT INTO forgotten FROM part")
+    for part in _parts(backend):
+        db.register("part", part).execute("INSERT INTO stored FROM part")
+    db.execute("""UPDATE judged SET fault = 'forgotten user' WHERE fault ISNULL AND "user" IN (FROM forgotten)""")
+    kind = f"coalesce(nullif(type, ''), {literal(known.names[0])})" if known else "NULL::TEXT"
+    foreign = f"type NOT IN ({', '.join(map(literal, known.names))})" if known else "false"
+    same = " AND abs(own.time - new.time) < 1000" * timed + " AND own.type = new.type" * bool(known)
+    added = table.value(
+        f"""INSERT INTO judged BY NAME
+            SELECT number + (SELECT max(place) FROM judged) AS place, "user", item, type,
+                   {"time" if timed else "NULL"} AS time, CASE WHEN {foreign} THEN 'type not in the log' END AS fault
+            FROM (SELECT * REPLACE ({kind} AS type) FROM stored) AS new
+            ANTI JOIN (FROM judged WHERE fault ISNULL) AS own
+                ON own."user" = new."user" AND own.item = new.item {same}"""
+    )
+    if not table.value("SELECT count(*) FROM judged WHERE fault ISNULL"):
+        raise StoreError(f"Every user of the log is forgotten in {backend.name}, so there is nothing to learn from.")
+    total = table.value("SELECT count(*) FROM stored")
+    return f"{added:,} of the rows are from the store at {backend.name}; its other {total - added:,} are in the log."
+
+
+def _parts(backend: Backend) -> Iterator[dict[str, np.ndarray]]:
+    kinds, last = {"number": int, "user": object, "item": object, "time": int, "type": object}, 0
+    while events := backend.events_after(last, _AT_ONCE):
+        last = events[-1][0]
+        yield {name: np.array(own, kinds[name]) for name, own in zip(kinds, zip(*events, strict=True), strict=True)}

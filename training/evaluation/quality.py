@@ -1,0 +1,90 @@
+"""A model beside the baselines on a fit's validation events, whole and in parts."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from typing import Literal, get_args
+
+import numpy as np
+
+from retrieval.pipeline import Pipeline
+from retrieval.query import Query, Weighting
+from retrieval.steps.retrieve import retrieve
+from retrieval.steps.subject import Subject
+from retrieval.wire import batched
+from training.data.dataset import Dataset
+from training.data.splits import Split, usual_k
+from training.evaluation import baselines
+from training.evaluation.figures import Part, Quality
+from training.evaluation.metrics import hits_of, list_figures, mean_of, part_of, stack_lists
+from training.evaluation.rules import rule_lists
+from training.settings import Aims
+
+# The budgets that recall is given for, as multiples of the usual k.
+_BUDGETS = (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 4)
+_POPULARITY = {"the top 1%": 0.01, "the next 9%": 0.1, "the next 40%": 0.5, "the rarer half": 1}
+
+
+def measure_quality(
+    pipeline: Pipeline, data: Dataset, split: Split, aims: Aims, held: Literal["user", "time", "new"]
+) -> Quality:
+    count = len(data.catalogue)
+    k = usual_k(count)
+    sizes = sorted({max(int(k * share), 1) for share in _BUDGETS})
+    served = _served(pipeline, split, (k, sizes[-1]))
+    lists = {"model": served["learned", k]}
+    for name, scorer in baselines.scorers(split.past, data, quick=True):
+        lists[name] = baselines.baseline_lists(scorer, split.past, split.users, k, aims.repeats)
+    if held == "time":
+        lists |= rule_lists(split, k, aims)
+    by_budget = {
+        weights: {
+            size: mean_of(hits_of(served[weights, k if size <= k else sizes[-1]][:, :size], split.wanted).recall)
+            for size in sizes
+        }
+        for weights in get_args(Weighting)
+    }
+    return Quality(
+        held=held,
+        users=len(split.users),
+        events=sum(map(len, split.wanted)),
+        figures={name: list_figures(own, split.wanted, count) for name, own in lists.items()},
+        by_history=_parts(lists, split, _by_history(split)),
+        by_popularity=_parts(lists, split, _by_popularity(split, count)),
+        by_budget=by_budget,
+    )
+
+
+def _served(pipeline: Pipeline, split: Split, budgets: tuple[int, int]) -> dict[tuple[str, int], np.ndarray]:
+    """The lists under each weighting and budget. The networks run once."""
+    queries = [Query(k=k, weights=weights) for weights in get_args(Weighting) for k in budgets]
+    rows: list[list[np.ndarray]] = [[] for _ in queries]
+    for batch in batched(Subject.stored(Query(), split.past, user) for user in split.users):
+        tensors = pipeline.interests(batch)
+        for query, own in zip(queries, rows, strict=True):
+            own += [
+                slate.rows for slate in retrieve(pipeline.bundle, [replace(s, query=query) for s in batch], tensors)
+            ]
+    return {(q.weights, q.k): stack_lists(own, len(own), q.k) for q, own in zip(queries, rows, strict=True)}
+
+
+def _parts(
+    lists: dict[str, np.ndarray], split: Split, masks: Iterator[tuple[str, list[np.ndarray]]]
+) -> dict[str, Part]:
+    return {name: part_of(lists, split.wanted, own) for name, own in masks if any(map(np.any, own))}
+
+
+def _by_history(split: Split) -> Iterator[tuple[str, list[np.ndarray]]]:
+    """Up to four groups of users, about equal in size."""
+    lengths = split.past.lengths()[split.users]
+    edges = np.unique(np.quantile(lengths, [0.25, 0.5, 0.75, 1], method="lower"))
+    for low, high in pairwise([lengths.min() - 1, *edges]):
+        name = f"{high:,}" if high == low + 1 else f"{low + 1:,} to {high:,}"
+        yield name, [np.full(len(own), low < length <= high) for own, length in zip(split.wanted, lengths, strict=True)]
+
+
+def _by_popularity(split: Split, count: int) -> Iterator[tuple[str, list[np.ndarray]]]:
+    places = np.argsort(-split.past.popularity(count), kind="stable").argsort() / count
+    groups = np.searchsorted(list(_POPULARITY.values()), places, side="right")
+    for number, name in enumerate(_POPULARITY):
+        yield name, [groups[own] == number for own in split.wanted]

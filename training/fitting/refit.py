@@ -1,0 +1,122 @@
+"""Starting from an earlier run.
+
+Its network has learned from the events that a fit would hold back, so they cannot say when to stop. A refit takes
+a number of steps that follows the share of new events, and keeps the gains that the earlier run has learned.
+"""
+
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from msgspec import structs
+
+from retrieval.errors import DataError
+from retrieval.features import Vocabulary
+from training.data.dataset import Dataset
+from training.data.splits import FEWEST_USERS, reachable, split_at, validation_users
+from training.evaluation.figures import Quality
+from training.evaluation.quality import measure_quality
+from training.fitting.progress import Finish, Outcome
+from training.models import Model
+from training.run import Run
+from training.settings import Settings
+from training.signals.counting import count_signals
+
+_FEWEST_STEPS = 0.05
+# A refit starts from a moving average, which full-sized steps would shake out of its place.
+_GENTLER = 0.3
+# These follow the log or the settings, and are not learned.
+_MADE_ANEW = ("items.fame", "weigher.lambdas", "weigher.budgets")
+
+
+@dataclass(frozen=True)
+class Refit:
+    folder: Path
+    earlier: Run
+    data: Dataset
+
+    @cached_property
+    def new(self) -> np.ndarray:
+        """Whether the earlier run lacks each event."""
+        old, own = self.earlier.data, self.data.histories
+        users = old.histories.users.find(own.users.take())[own.owners()]
+        items = old.catalogue.ids.find(self.data.catalogue.ids.take())[own.items]
+        return ~old.histories.holds(users, items, own.times, own.types)
+
+    def settings(self, usual: Settings) -> Settings:
+        """The earlier model's, with a short schedule."""
+        earlier, data = self.earlier, self.data
+        sides = {
+            "--model or --preset": (type(earlier.settings.model), type(usual.model)),
+            "--repeats, --trending or --gap": (earlier.settings.aims, usual.aims),
+            "event types": (earlier.data.histories.event_types, data.histories.event_types),
+            "item features": (earlier.data.feature_kind, data.feature_kind),
+        }
+        for what, (before, now) in sides.items():
+            if before != now:
+                raise self._unlike(what)
+        steps = math.ceil(np.clip(2 * self.new.mean(), _FEWEST_STEPS, 1) * earlier.outcome.full_steps)
+        schedule = structs.replace(
+            usual.schedule, steps=max(steps, 1), learning_rate=_GENTLER * usual.schedule.learning_rate
+        )
+        return structs.replace(usual, model=earlier.settings.model, schedule=schedule)
+
+    def carry_into(self, model: Model) -> Model:
+        """Rows of items, topics and words go by name. The new ones keep their first values."""
+        before, own = self.earlier.model.state_dict(), model.state_dict()
+        if before.keys() != own.keys():
+            raise self._unlike("settings")
+        old_rows, new_rows = _named_rows(self.earlier.data), _named_rows(self.data)
+        for name in own.keys() - _MADE_ANEW:
+            by_name = name in new_rows
+            if before[name].shape[by_name:] != own[name].shape[by_name:]:
+                raise self._unlike("sizes")
+            if by_name:
+                shared = new_rows[name].keys() & old_rows[name].keys()
+                own[name][[new_rows[name][key] for key in shared]] = before[name][
+                    [old_rows[name][key] for key in shared]
+                ]
+            else:
+                own[name].copy_(before[name])
+        return model
+
+    def finish(self) -> Finish:
+        neighbours, blend = self.earlier.signals.neighbours, self.earlier.signals.blend
+        return Finish(self.earlier.outcome.model, [] if neighbours is None else neighbours.gains.tolist(), blend)
+
+    def quality(self, model: Model, settings: Settings) -> Quality | None:
+        """Of the earlier model on the new events, where enough known users have any."""
+        data, count = self.data, len(self.data.catalogue)
+        if self.new.all():
+            return None
+        split = reachable(split_at(data.histories, self.new, settings.aims))
+        if len(split.users) < FEWEST_USERS:
+            return None
+        pipeline = model.pipeline(data.catalogue, split.past, count_signals(split.past, count, settings, self.finish()))
+        return measure_quality(pipeline, data, split.sample(validation_users(count)), settings.aims, "new")
+
+    def outcome(self, steps: int, quality: Quality | None) -> Outcome:
+        return structs.replace(self.earlier.outcome, steps=steps, new_events=int(self.new.sum()), quality=quality)
+
+    def _unlike(self, what: str) -> DataError:
+        return DataError(f"{self.folder} was fitted with other {what}. Give the same flags, or leave --from out.")
+
+
+def _named_rows(data: Dataset) -> dict[str, Mapping[Hashable, int]]:
+    """For each table whose rows depend on the log, the row of each name."""
+    rows: dict[str, Mapping[Hashable, int]] = {"items.ids.weight": _places(data.catalogue.ids.take())}
+    if (taxonomy := data.catalogue.taxonomy) is not None:
+        subtopics = zip(taxonomy.take(), taxonomy.subtopics.tolist(), strict=True)
+        rows["encoder.level.nodes.weight"] = dict(subtopics) if taxonomy.has_subtopics else {}
+        rows["weigher.topic.nodes.weight"] = _places(taxonomy.topic_names.take())
+    if isinstance(data.text, Vocabulary):
+        rows["items.words.table.weight"] = dict(data.text.words.items())
+        rows["items.entities.table.weight"] = dict(data.text.entities.items())
+    return rows
+
+
+def _places(names: list) -> dict[Hashable, int]:
+    return {name: row for row, name in enumerate(names)}

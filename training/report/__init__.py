@@ -1,0 +1,1 @@
+"""One page on a run, for the engineer who decides whether to ship it."""

@@ -1,0 +1,95 @@
+"""How `deploy` finds a server on this machine, and speaks to its model control."""
+
+import fcntl
+import http.client
+import json
+import secrets
+import shutil
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from retrieval.errors import ServerError
+from retrieval.storage.files import cache_folder
+from retrieval.wire import ENSEMBLE
+from triton_repo.server import LOOPBACK
+
+_FILE = "control.json"
+_LOAD_SECONDS = 3600
+
+
+class Control(msgspec.Struct, frozen=True):
+    host: str
+    port: int
+    key: str
+
+    def ask(self, path: str, body: object = None) -> Any:
+        """Triton's reply: to a POST if there is a body."""
+        with closing(http.client.HTTPConnection(self.host, self.port, timeout=_LOAD_SECONDS)) as connection:
+            try:
+                method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
+                connection.request(method, f"/v2/{path}", text, {"key": self.key})
+                response = connection.getresponse()
+                reply = json.loads(response.read() or "{}")
+            except (OSError, http.client.HTTPException, ValueError) as error:
+                raise ServerError(f"Triton at {self.host}:{self.port} does not answer ({error}). Start it.") from None
+        if response.status != 200:
+            raise ServerError(f"Triton says: {reply.get('error', response.reason).rstrip('.'):.400}.")
+        return reply
+
+    def serving(self) -> str:
+        """The id of the bundle behind the ensemble."""
+        return self.ask(f"models/{ENSEMBLE}/config")["parameters"]["bundle"]["string_value"]
+
+    def loaded(self) -> set[str]:
+        models = self.ask("repository/index", {})
+        return {model["name"] for model in models if model.get("state") not in (None, "UNAVAILABLE")}
+
+
+def home_of(grpc_port: int) -> Path:
+    """A server's own folder. The host's name keeps machines that share a home apart."""
+    return cache_folder() / f"server-{socket.gethostname()}-{grpc_port}"
+
+
+@contextmanager
+def own_home(grpc_port: int) -> Iterator[Path]:
+    """An empty folder that only this user can read, for as long as the server runs."""
+    home = home_of(grpc_port)
+    home.mkdir(0o700, parents=True, exist_ok=True)
+    with (home / "lock").open("w") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise ServerError(f"Port {grpc_port} is in use by another retrieval-server. Change --grpc-port.") from None
+        (home / _FILE).unlink(missing_ok=True)
+        for left in filter(Path.is_dir, home.iterdir()):  # By a server that was killed.
+            shutil.rmtree(left)
+        try:
+            yield home
+        finally:
+            shutil.rmtree(home, ignore_errors=True)
+
+
+def new_control(host: str, port: int) -> Control:
+    return Control(LOOPBACK if host == "0.0.0.0" else host, port, secrets.token_hex(16))
+
+
+def publish(control: Control, home: Path) -> None:
+    (home / _FILE).write_bytes(msgspec.json.encode(control))
+
+
+@contextmanager
+def controlling(home: Path) -> Iterator[Control]:
+    """One caller at a time."""
+    if not (home / _FILE).is_file():
+        raise ServerError(
+            f"No retrieval-server of yours takes deployments on port {home.name.rpartition('-')[2]} of this machine. "
+            "Start one without --no-deploy and wait until it is ready, or check --grpc-port."
+        )
+    with (home / _FILE).open("rb") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield msgspec.json.decode(file.read(), type=Control)

@@ -1,0 +1,64 @@
+"""Swapping bundles under traffic.
+
+Triton reloads one model at a time. So the new steps load beside the old ones, under names of their own, and then
+the ensemble alone is reloaded: each request passes through the old five or the new five.
+"""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from retrieval.errors import ServerError
+from retrieval.wire import ENSEMBLE, STEP_NAMES, step_model
+from triton_repo.control import Control, controlling
+from triton_repo.repository import link_repository
+
+MODELS = "models"
+_CONFIG = Path(ENSEMBLE, "config.pbtxt")
+# For requests that the old ensemble has taken and not yet started.
+_GRACE_SECONDS = 1
+_UNLOAD_SECONDS = 60
+
+
+def deploy(bundle: Path, home: Path) -> tuple[str, str]:
+    """Returns the ids of the bundle that was served, and of the one that is."""
+    repository = home / MODELS
+    with controlling(home) as control, tempfile.TemporaryDirectory(dir=home) as scratch:
+        old, draft = control.serving(), Path(scratch)
+        new = link_repository(bundle, draft)
+        _retire_all_but(old, control, repository)  # What an interrupted deployment has left.
+        if new == old:
+            return old, new
+        before = (repository / _CONFIG).read_bytes()
+        try:
+            for name in _steps(new):
+                (draft / name).rename(repository / name)
+                control.ask(f"repository/models/{name}/load", {})  # It returns once the step is warm.
+            (draft / _CONFIG).replace(repository / _CONFIG)
+            control.ask(f"repository/models/{ENSEMBLE}/load", {})
+        except ServerError as error:
+            if control.serving() == old:
+                (repository / _CONFIG).write_bytes(before)
+                _retire_all_but(old, control, repository)
+                raise ServerError(f"{bundle} was not deployed, and bundle {old} still serves. {error}") from None
+        time.sleep(_GRACE_SECONDS)
+        if control.serving() != new:
+            raise ServerError(f"Triton loaded {bundle}, and still serves bundle {old}. Deploy it again.")
+        _retire_all_but(new, control, repository)
+    return old, new
+
+
+def _steps(identity: str) -> list[str]:
+    return [step_model(step, identity) for step in STEP_NAMES]
+
+
+def _retire_all_but(identity: str, control: Control, repository: Path) -> None:
+    names = {folder.name for folder in repository.iterdir()} - {ENSEMBLE, *_steps(identity)}
+    for name in names & control.loaded():
+        control.ask(f"repository/models/{name}/unload", {})
+    deadline = time.monotonic() + _UNLOAD_SECONDS
+    while names & control.loaded() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    for name in names:
+        shutil.rmtree(repository / name)
