@@ -1,4 +1,4 @@
-"""Generated logs: a news site, and a shop that logs views. They show that a mechanism works, and not how well."""
+"""Generated logs of news, of a shop and of any size. They show that a mechanism works, and not how well."""
 
 from pathlib import Path
 
@@ -69,3 +69,23 @@ def shop_log(path: Path, users: int = 5000, aisles: int = 40, per_aisle: int = 5
     user, item, time = map(np.concatenate, zip(*parts.values(), strict=True))
     event, kept = np.repeat(list(parts), [len(own[0]) for own in parts.values()]).astype(object), time < 90 * DAY
     return write_table(path, user=user[kept], item=item[kept], event=event[kept], time=START + time[kept].astype(int))
+
+
+def large_log(path: Path, items: int, events: int, per_user: int = 50, per_interest: int = 500) -> Path:
+    """Each user has three of the planted interests. Popularity follows Zipf's law, among them and within each.
+
+    Every item has one event at least, so that the catalogue has exactly this size.
+    """
+    random, users, interests = np.random.default_rng(0), events // per_user, items // per_interest
+
+    def zipf(count: int, size: int | tuple[int, int], power: float) -> np.ndarray:
+        chances = 1 / np.arange(1, count + 1) ** power
+        return random.choice(count, size, p=chances / chances.sum())
+
+    own, user = zipf(interests, (users, 3), 0.5), random.integers(users, size=events)
+    item = own[user, random.choice(3, events, p=[0.6, 0.3, 0.1])] * per_interest + zipf(per_interest, events, 1.0)
+    order = np.argsort(own.ravel(), kind="stable")
+    starts, sizes = own.ravel()[order].searchsorted(np.arange(interests)), np.bincount(own.ravel(), minlength=interests)
+    item[:items], theirs = np.arange(items), np.arange(items) // per_interest
+    user[:items] = order[(starts[theirs] + random.integers(sizes[theirs].clip(1))).clip(max=own.size - 1)] // 3
+    return write_table(path, user=user, item=item, time=START + random.integers(365 * DAY, size=events))

@@ -50,9 +50,9 @@ def port_flags():
 
 
 @contextmanager
-def started(bundle, *more):
+def started(bundle, *more, ports=None):
     """The command itself, once it has said that it is ready, with every process that it has started."""
-    port, flags = port_flags()
+    port, flags = ports or port_flags()
     command = [program("retrieval-server"), "--bundle", bundle, *flags, *more]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

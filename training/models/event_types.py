@@ -24,5 +24,9 @@ class TypedEncoder(nn.Module):
         super().__init__()
         self.embedding, self.encoder = embedding, encoder
 
-    def forward(self, types: Tensor, vectors: Tensor, *others: Tensor) -> Tensor:
+    def forward(
+        self, types: Tensor, vectors: Tensor, second: Tensor, third: Tensor | None = None, fourth: Tensor | None = None
+    ) -> Tensor:
+        """The encoder's other arguments are written out, as `torch.export` takes `*others` for one."""
+        others = [tensor for tensor in (second, third, fourth) if tensor is not None]
         return self.encoder(self.embedding(vectors, types), *others)

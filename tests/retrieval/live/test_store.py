@@ -99,7 +99,7 @@ def test_trends_follow_recorded_events_but_no_wild_time(made, backing):
         if user % 40 == 0:
             live.recommend("stranger")
     answer = live.recommend("stranger", k=5)
-    assert (ids(answer)[0], "banking-56" in ids(answer)) == ("banking-55", False)
+    assert (set(ids(answer)[:2]), "banking-56" in ids(answer)) == ({"banking-55", shop.NEW_HIT}, False)
     at_once = Recommender.load(made("shop").bundle, store=backing.location).recommend("stranger", k=5)
     assert [own.score for own in at_once.items] == pytest.approx([own.score for own in answer.items], abs=1e-4)
     assert "banking-55" not in ids(live.recommend("stranger", k=5, now=shop.END - 5 * shop.DAY))

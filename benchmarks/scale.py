@@ -1,0 +1,143 @@
+"""How cost grows from 100,000 items to a million: python -m benchmarks.scale
+
+Each stage is a process with one thread. A pass is as many steps as draw one target for each event.
+"""
+
+import json
+import math
+import sys
+import tempfile
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+from time import perf_counter
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+from benchmarks.commands import ONE_THREAD, command
+from benchmarks.generated import large_log
+from benchmarks.results import Kept, Row
+from benchmarks.tables import print_markdown
+from benchmarks.timing import in_turns
+from retrieval.console import grouped, make_app, run_app
+from retrieval.query import Query
+from retrieval.recommender import open_pipeline
+from retrieval.steps.subject import Subject
+from training.settings import Mip, Schedule
+
+EVENTS_PER_ITEM = 20
+LINES = {
+    "reading": ("Reading, s", ".0f", 15),
+    "pass": ("A training pass, s", ".0f", 15),
+    "step": ("A training step, ms", ".0f", 2),
+    "fit": ("The whole fit, s", ".0f", None),
+    "export": ("Export, s", ".0f", None),
+    "gigabytes": ("Peak memory of any stage, GB", ".1f", None),
+    "bundle": ("Bundle, GB", ".2f", None),
+    "p50": ("Query p50, ms", ".2f", None),
+    "ef": ("`ef`", ".0f", None),
+    "found": ("Share of the exact answer found", ".3f", None),
+    "recall": ("Validation recall@50", ".3f", None),
+    "popularity": ("The same for popularity", ".3f", None),
+}
+MOST_GIGABYTES, LEAST_FOUND = 12, 0.95
+
+
+def fit_for_a_pass(log: Path, run: Path, steps: int) -> Row:
+    """As `fit` does it, with a watch on each step."""
+    import resource
+
+    import torch
+
+    from training.data.loading import load_dataset
+    from training.data.source import Source
+    from training.fitting.fit import Means, fit
+    from training.fitting.progress import Progress, Watcher
+    from training.settings import choose_settings, override
+
+    class Stopwatch(Watcher):
+        def stepped(self, progress: Progress, loss: float, last_step: int) -> None:
+            ends.append(perf_counter())
+
+    torch.set_num_threads(1)
+    start, ends, data = perf_counter(), [], load_dataset(Source(log))[0]
+    settings = override(
+        choose_settings("mip", "default", data.profile()), [f"steps={steps}", "last_pass=0.02", "patience=99"]
+    )
+    outcome = fit(data, settings, run, Means("cpu", Stopwatch())).outcome
+    every = settings.schedule.check_every
+    seconds = np.diff(ends[:steps])[np.arange(1, steps) % every > 0]  # A check and a checkpoint precede the others.
+    return {
+        "pass": ends[steps - 1] - ends[0],
+        "step": 1000 * seconds.mean(),
+        "fit": perf_counter() - start,
+        "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
+        "recall": outcome.model,
+        "popularity": outcome.popularity,
+    }
+
+
+def serving_figures(bundle: Path) -> Row:
+    """On users drawn apart from those on whom export chose `ef`."""
+    from dataclasses import replace
+
+    from retrieval.search.index import ItemIndex
+
+    served = open_pipeline(bundle, "cpu")
+    histories = served.bundle.histories
+    users = np.random.default_rng(1).choice(len(histories), 1000, replace=False)
+    exact = replace(served, bundle=replace(served.bundle, index=ItemIndex(served.bundle.index.vectors)))
+    subjects = [Subject.stored(Query(), histories, user) for user in users[:500]]
+    found = [
+        np.isin(true.rows, own.rows).mean()
+        for true, own in zip(exact.slates(subjects), served.slates(subjects), strict=True)
+    ]
+    queries = [Query(user=user) for user in histories.users.take(users)]
+    timed = in_turns({"query": lambda number: served.answer(queries[number % len(queries)])}, rounds=9)
+    return {"found": np.mean(found), "p50": timed["query"].p50, "ef": served.bundle.index.ef}
+
+
+def measure(items: int) -> list[Row]:
+    steps = math.ceil(items * EVENTS_PER_ITEM / (Schedule().batch * Mip().targets))
+    with tempfile.TemporaryDirectory() as name, get_context("spawn").Pool(1, maxtasksperchild=1) as apart:
+        log, run, bundle = (Path(name, part) for part in ("log.csv", "run", "bundle"))
+        apart.apply(large_log, (log, items, items * EVENTS_PER_ITEM))
+        reading = command("retrieval-train", "inspect", log, environment=ONE_THREAD)
+        row = apart.apply(fit_for_a_pass, (log, run, steps))
+        print(json.dumps(row), file=sys.stderr)
+        export = command("retrieval-export", "--run", run, "--out", bundle, environment=ONE_THREAD)
+        row |= apart.apply(serving_figures, (bundle,))
+        row["bundle"] = sum(file.stat().st_size for file in bundle.iterdir()) / 1e9
+    row["gigabytes"] = max(row["gigabytes"], reading.gigabytes, export.gigabytes)
+    row |= {"reading": reading.seconds, "export": export.seconds}
+    return [{name: round(float(value), 4) for name, value in row.items()}]
+
+
+app = make_app(__doc__)
+
+
+@app.command()
+@grouped
+def main(kept: Kept, items: Annotated[int, Option(min=2000, help="Of the smaller log.")] = 100_000) -> None:
+    small, large = (kept.results("scale").once({"items": n}, partial(measure, n))[0] for n in (items, 10 * items))
+    print_markdown(
+        ["", f"{items:,} items", f"{10 * items:,} items", "Growth", "At most"],
+        (
+            [
+                label,
+                format(small[name], form),
+                format(large[name], form),
+                f"{large[name] / (small[name] or math.nan):.1f}",
+                f"{most or ''}",
+            ]
+            for name, (label, form, most) in LINES.items()
+        ),
+    )
+    grown = any(most and large[name] > most * small[name] for name, (_, _, most) in LINES.items())
+    sys.exit(int(grown or large["gigabytes"] > MOST_GIGABYTES or min(small["found"], large["found"]) < LEAST_FOUND))
+
+
+if __name__ == "__main__":
+    run_app(app)

@@ -1,0 +1,82 @@
+"""The public surface, a line for each thing: python -m tests.releases.surface > tests/releases/surface.txt"""
+
+import inspect
+from importlib import import_module
+from importlib.metadata import distribution
+
+import msgspec
+from typer.main import get_command
+
+from client.commands.bench import Bench
+from client.commands.doctor import Finding
+from retrieval import Answer, Receipt, wire
+from retrieval.live.opening import VARIABLE
+from retrieval.query import Options, Query
+from training.data.source import Reading
+from training.evaluation.figures import Evaluation
+from training.settings import Settings
+
+
+def commands():
+    """Each one's words, and Typer's account of it."""
+    for script in distribution("polyrec").entry_points:
+        root = get_command(import_module(script.module).app)
+        yield script.name, root
+        yield from ((f"{script.name} {name}", own) for name, own in getattr(root, "commands", {}).items())
+
+
+def flags():
+    for words, command in commands():
+        yield words
+        for flag in command.params:
+            names = [*flag.opts, *flag.secondary_opts] if flag.param_type_name == "option" else [flag.name.upper()]
+            yield from (f"{words} {name}" for name in names)
+            yield from (f"{words} {names[0]} {choice}" for choice in getattr(flag.type, "choices", ()))
+
+
+def python_names():
+    for package in map(import_module, ["retrieval", "client"]):
+        for name in package.__all__:
+            own, path = getattr(package, name), f"{package.__name__}.{name}"
+            yield path
+            members = {member: getattr(own, member) for member in vars(own) if not member.startswith("_")}
+            yield from (f"{path}.{member}" for member in members)
+            calls = {
+                f"{path}.{member}": value
+                for member, value in members.items()
+                if inspect.isroutine(value) and callable(value)
+            }
+            if "__init__" in vars(own) and "load" not in members:
+                calls[path] = own
+            for call, function in calls.items():
+                for place, parameter in enumerate(
+                    p for p in inspect.signature(function).parameters.values() if p.name != "self"
+                ):
+                    if parameter.kind == parameter.VAR_KEYWORD:
+                        yield from (f"{call}({option}=)" for option in Options.__annotations__)
+                    else:
+                        yield f"{call}({f'{place}: ' * (parameter.kind != parameter.KEYWORD_ONLY)}{parameter.name}=)"
+
+
+def fields(path, kind):
+    if isinstance(kind, msgspec.inspect.StructType):
+        for field in kind.fields:
+            yield f"{path}.{field.encode_name}"
+            yield from fields(f"{path}.{field.encode_name}", field.type)
+    inner = [getattr(kind, name, None) for name in ("type", "item_type", "value_type")]
+    for own in filter(None, [*inner, *getattr(kind, "types", ())]):
+        yield from fields(path, own)
+
+
+def surface():
+    outputs = {"query": Query, "answer": Answer, "inspect": Reading, "evaluate": Evaluation, "bench": Bench}
+    outputs |= {"doctor.findings": Finding, "record": Receipt}
+    lines = {line for name, kind in outputs.items() for line in fields(f"json {name}", msgspec.inspect.type_info(kind))}
+    settings = (line.split(".") for line in fields("", msgspec.inspect.type_info(Settings)))
+    lines |= {f"--set {parts[2]}" for parts in settings if len(parts) == 3 and parts[1] != "aims"}
+    lines |= {f"triton {wire.ENSEMBLE} {wire.QUERY} {wire.ANSWER}", f"${VARIABLE}"}
+    return sorted({*lines, *flags(), *python_names()})
+
+
+if __name__ == "__main__":
+    print(*surface(), sep="\n")
