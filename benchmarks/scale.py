@@ -87,7 +87,7 @@ def serving_figures(bundle: Path) -> Row:
 
     served = open_pipeline(bundle, "cpu")
     histories = served.bundle.histories
-    users = np.random.default_rng(1).choice(len(histories), 1000, replace=False)
+    users = np.random.default_rng(1).permutation(len(histories))[:1000]
     exact = replace(served, bundle=replace(served.bundle, index=ItemIndex(served.bundle.index.vectors)))
     subjects = [Subject.stored(Query(), histories, user) for user in users[:500]]
     found = [

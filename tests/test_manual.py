@@ -89,7 +89,8 @@ def test_the_other_examples_name_real_flags():
 def test_links_and_named_files_exist(page):
     text = page.read_text()
     for target, _, anchor in (link.partition("#") for link in re.findall(r"\]\((?!http)([^)]+)\)", text)):
-        assert (file := page.parent / target if target else page).exists()
+        file = page.parent / target if target else page
+        assert file.exists()
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     for name in re.findall(r"`((?:retrieval|training|client|export|triton_repo|tests|benchmarks)/[\w./]*)`", text):

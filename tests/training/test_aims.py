@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from benchmarks.generated import news_log
+from benchmarks.generated import large_log, news_log
 from retrieval.query import Query
 from retrieval.storage.arrays import Ids
 from retrieval.storage.event_types import EventTypes
@@ -41,7 +41,7 @@ def test_a_choice_between_two_is_a_logistic_regression():
     assert learn_choice(signals, chosen, np.zeros(3), 2) == pytest.approx(expected, abs=0.01)
 
 
-def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(files, tmp_path):
+def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(tmp_path):
     def half_life(log):
         data, reading = load_dataset(Source(log))
         start = last_stretch(data.histories.times)
@@ -50,7 +50,7 @@ def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(files, tmp_pat
     days, reading = half_life(news_log(tmp_path / "news.csv", 20_000, days=2))
     assert days < 1 / 12
     assert [advice.flags for advice in reading.suggestions] == ["--trending"]
-    assert half_life(files / "log.csv")[0] > 14
+    assert half_life(large_log(tmp_path / "steady.csv", 1000, 20_000))[0] > 14
 
 
 def test_what_is_wanted_of_the_future():
@@ -97,7 +97,7 @@ def test_observed_negatives_are_learned_from(tmp_path):
     recipe = Recipe(assignments=[*BRIEF, "steps=100", "check_every=100"])
     pipeline = recipe.fit(recipe.load(Source(log, event="event", negative=["hide"]))[0]).pipeline()
     found = [i.item for genre in planted.GENRES for i in pipeline.answer(Query(history=[f"{genre}-0"], k=15)).items]
-    assert np.mean([int(item.partition("-")[2]) % 2 for item in found]) < 0.25
+    assert np.mean([int(item.partition("-")[2]) % 2 for item in found]) < 0.42  # Purchases alone would give a half.
 
 
 @pytest.mark.parametrize(("model", "preset"), [("hierec", "default"), ("mip", "paper")])

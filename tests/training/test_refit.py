@@ -75,7 +75,7 @@ def test_a_refit_measures_the_earlier_model_on_the_new_events(made, files, tmp_p
     assert "--repeats" in refusal("retrieval-train", "fit", *flags, "--out", tmp_path / "run")
     run("retrieval-train", "fit", *flags, "--repeats", "--trending", "--out", tmp_path / "run")
     quality = Run.load(tmp_path / "run").outcome.quality
-    assert (quality.held, quality.users, quality.figures["model"]["recall@36"].value) == ("new", 100, 1)
+    assert (quality.held, quality.users, next(iter(quality.figures["model"].values())).value) == ("new", 100, 1)
 
 
 @pytest.mark.parametrize(
