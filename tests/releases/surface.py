@@ -3,6 +3,7 @@
 import inspect
 from importlib import import_module
 from importlib.metadata import distribution
+from typing import Literal, get_args, get_origin
 
 import msgspec
 from typer.main import get_command
@@ -25,13 +26,17 @@ def commands():
         yield from ((f"{script.name} {name}", own) for name, own in getattr(root, "commands", {}).items())
 
 
+def choices(annotation):
+    return get_args(annotation) if get_origin(annotation) is Literal else ()
+
+
 def flags():
     for words, command in commands():
         yield words
         for flag in command.params:
             names = [*flag.opts, *flag.secondary_opts] if flag.param_type_name == "option" else [flag.name.upper()]
             yield from (f"{words} {name}" for name in names)
-            yield from (f"{words} {names[0]} {choice}" for choice in getattr(flag.type, "choices", ()))
+            yield from (f"{words} {names[0]} {choice}" for choice in choices(flag.type_descriptor.annotation))
 
 
 def python_names():
