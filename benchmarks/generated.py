@@ -12,7 +12,7 @@ HOUR, DAY = 3600, 86_400
 def write_table(path: Path, **columns: np.ndarray) -> Path:
     """As Parquet or CSV, by the name's ending."""
     with duckdb.connect() as db:
-        db.register("given", columns)
+        db.execute("SET enable_progress_bar = false").register("given", columns)
         db.execute("COPY given TO ?", [str(path)])
     return path
 

@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ from retrieval import Recommender
 from tests import planted, servers, shop, stores
 from tests.commands import run
 from training.recipe import TEXT_MODEL
+from triton_repo.repository import link_repository
 
 os.environ.pop("POLYREC_STORE", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
@@ -91,15 +93,21 @@ def recommender(bundle):
 
 @pytest.fixture(scope="session")
 def server(made, tmp_path_factory):
-    """Starts Triton on a kind's model repository, copied away from where it was written."""
-    with ExitStack() as running:
-        moved = tmp_path_factory.mktemp("moved")
+    """Starts Triton on a kind's bundle. The default's repository is the exported one, moved: it compiles anew."""
+    folder, running = tmp_path_factory.mktemp("served"), []
 
-        @cache
-        def start(kind):
-            return running.enter_context(servers.triton(shutil.copytree(made(kind).triton, moved / kind)))
+    @cache
+    def start(kind):
+        if kind == "default":
+            shutil.copytree(made(kind).triton, folder / kind)
+        else:
+            link_repository(made(kind).bundle, folder / kind)
+        running.append(ExitStack())
+        return running[-1].enter_context(servers.triton(folder / kind))
 
-        yield start
+    yield start
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(ExitStack.close, running))
 
 
 @pytest.fixture(params=["sqlite", "redis"])

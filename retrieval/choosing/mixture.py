@@ -7,7 +7,8 @@ from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 
 # Of two items that suit an interest alike, the one that suits the user's other interests too is the likelier.
-# So this much of an item's affinity to an interest is its overall score.
+# So this much of an item's affinity to an interest is its overall score. That only ever lowers it: otherwise a light
+# interest would spend its budget on a heavy one's items.
 _OVERALL = 0.8
 
 
@@ -40,5 +41,5 @@ def mix(
             odds += np.exp(own[interest] + log_weights[interest] - top)
         overall[item] = top + np.log(odds)
         for interest in range(len(interests)):
-            affinities[interest, item] = _OVERALL * overall[item] + (1 - _OVERALL) * own[interest]
+            affinities[interest, item] = own[interest] + _OVERALL * min(overall[item] - own[interest], 0)
     return overall, owners, affinities

@@ -1,4 +1,4 @@
-"""The public surface, a line for each thing: python -m tests.releases.surface > tests/releases/surface.txt"""
+"""The public surface, a line for each thing. Add new lines to `surface.txt` from: python -m tests.releases.surface"""
 
 import inspect
 from importlib import import_module

@@ -46,7 +46,7 @@ def test_the_compiled_mixture_agrees_with_scipy():
     overall, owners, affinities = mix(interests, offsets, weights, vectors, lifts)
     np.testing.assert_allclose(overall, special.logsumexp(own, axis=0, b=weights[:, None]), atol=1e-3)
     assert owners.tolist() == (own + np.log(weights)[:, None]).argmax(axis=0).tolist()
-    np.testing.assert_allclose(affinities, 0.8 * overall + 0.2 * own, atol=1e-3)
+    np.testing.assert_allclose(affinities, np.minimum(own, 0.8 * overall + 0.2 * own), atol=1e-3)
 
 
 @pytest.mark.parametrize("order", ["budget", "score"])

@@ -151,8 +151,8 @@ def test_ambiguous_dates_need_a_flag(log):
         ("user,item,time\n1,a,13/01/2024\n2,b,01/13/2024\n", {}, "mixes"),
         (json.dumps([{"user": 1, "item": 2}]), {}, "JSON array"),
         (CLEAN, {"user_column": "buyer"}, "names no one column"),
-        (CLEAN, {"where": "stars > 3"}, "The columns are user, item, time"),
-        (CLEAN, {"where": "item = 'x'"}, "No row"),
+        (CLEAN, {"where": ["stars > 3"]}, "The columns are user, item, time"),
+        (CLEAN, {"where": ["item = 'x'"]}, "No row"),
     ],
 )
 def test_what_cannot_be_read_is_explained(log, text, flags, cause):

@@ -55,7 +55,7 @@ def test_search_and_click(made, opened, tmp_path, kind, width):
         user = button.locator("span").inner_text()
         assert page.inner_text("#name") == f"User {user}"
         shown = page.eval_on_selector_all("#strands li", "items => items.map(item => [item.value, item.innerText])")
-        served = Recommender.load(made(kind).bundle).recommend(user, k=20)
+        served = Recommender.load(made(kind).bundle).recommend(user)
         assert sorted(shown) == [[own.rank, own.title] for own in served.items]
         weights = np.array(page.evaluate("document.getElementById('weights').data.map(trace => trace.y)"))
         assert weights.sum(axis=0) == pytest.approx(1, abs=0.01)

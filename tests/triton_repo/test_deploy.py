@@ -44,7 +44,7 @@ def test_swaps_under_traffic_fail_no_request_and_mix_none(made, port, tmp_path):
 
     def ask(client):
         seen = Counter()
-        while not done.wait(0.05):
+        while not done.wait(0.1):
             answer = client.recommend("1", k=5)
             seen[answer.bundle, ids(answer) == expected[answer.bundle]] += 1
         return seen

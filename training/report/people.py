@@ -14,7 +14,7 @@ from retrieval.steps.hierarchy import USER
 from retrieval.steps.subject import Subject
 from retrieval.storage.bundle import Bundle
 
-_USERS, _EVENTS, _MOMENTS, _K, _TOPICS = 100, 150, 24, 20, 8
+_USERS, _EVENTS, _MOMENTS, _TOPICS = 100, 150, 24, 8
 _FEWEST_TIMES = 4
 
 
@@ -54,7 +54,7 @@ def sample_people(pipeline: Pipeline) -> list[Person]:
 
 
 def _person(pipeline: Pipeline, user: str) -> Person:
-    bundle, query = pipeline.bundle, Query(user=user, k=_K)
+    bundle, query = pipeline.bundle, Query(user=user)
     subject, answer = pipeline.subject(query), pipeline.answer(query)
     strands, labels = (_topics if bundle.spec.hierarchical else _interests)(bundle, subject.items, answer)
     count = len(subject.items)

@@ -57,5 +57,7 @@ def _verdict(quality: Quality) -> dict[str, object]:
     figures = {name: own[metric] for name, own in quality.figures.items()}
     own = figures.pop("model")
     name, rival = max(figures.items(), key=lambda pair: pair[1].value)
-    standing = "ahead of" if own.low > rival.high else "behind" if own.high < rival.low else "not clearly apart from"
-    return {"metric": metric, "own": own, "name": name, "rival": rival, "standing": standing}
+    lead = round(own.value, 3) - round(rival.value, 3)
+    standing = "ahead of" if lead > 0 else "behind" if lead < 0 else "level with"
+    overlap = own.low <= rival.high and rival.low <= own.high
+    return {"metric": metric, "own": own, "name": name, "rival": rival, "standing": standing, "overlap": overlap}

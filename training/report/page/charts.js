@@ -11,7 +11,7 @@ function draw(id, traces, layout) {
   const usual = {
     margin: { l: 44, r: 12, t: 10, b: 30 },
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#5b6675" },
-    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom" },
+    legend: { orientation: "h", x: 0, y: 1.02, yanchor: "bottom", traceorder: "normal" },
   };
   const axes = { xaxis: { ...axis, ...layout.xaxis }, yaxis: { ...axis, ...layout.yaxis } };
   Plotly.react(id, traces, { ...usual, ...layout, ...axes }, { displayModeBar: false, responsive: true });
@@ -51,9 +51,9 @@ function drawBudgets(byBudget) {
   const traces = [
     { ...edge, y: values("learned", "low") },
     { ...edge, y: values("learned", "high"), fill: "tonexty", fillcolor: `${ACCENT}1f` },
-    line("learned", "learned", ACCENT, "solid"),
     line("equal", "equal", RIVALS[1], "dot"),
     line("decay", "decayed", RIVALS[2], "dash"),
+    { ...line("learned", "learned", ACCENT, "solid"), legendrank: 0 },
   ];
   draw("by-budget", traces, {
     hovermode: "x unified",

@@ -10,7 +10,6 @@ let chosen = null;
 const inert = (text) => text.replace(/[&<>]/g, (mark) => ({ "&": "&amp;", "<": "&lt;", ">": "&gt;" })[mark]);
 const clipped = (text, length) => ([...text].length > length ? `${[...text].slice(0, length - 1).join("")}…` : text);
 const percent = (share) => `${Math.round(100 * share)}%`;
-const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 function element(tag, properties, ...children) {
   const node = Object.assign(document.createElement(tag), properties);
@@ -29,8 +28,9 @@ function drawHistory(person) {
   const first = person.length - person.events.length + 1;
   const x = person.events.map(([, time], place) => (byDate ? time : first + place));
   const room = Math.max(x.at(-1) - x[0], 1) / 40;
-  const xaxis = { type: byDate ? "date" : "linear", range: [x[0] - room, x.at(-1) + room], automargin: false, nticks: 6 };
-  const margin = { l: 84, r: 12, t: 6, b: 40 };
+  const ticks = { nticks: byId("timeline").clientWidth < 500 ? 3 : 7, tickangle: 0, ticks: "outside", tickcolor: "#fff" };
+  const xaxis = { type: byDate ? "date" : "linear", range: [x[0] - room, x.at(-1) + room], automargin: false, ...ticks };
+  const margin = { l: 84, r: 20, t: 6, b: 40 };
   const marks = {
     x,
     // Events of one time would hide one another.
@@ -104,15 +104,13 @@ function tint(colour, white) {
 
 function showBudget(person) {
   const { interests, items } = person.answer;
-  const parts = person.strands.map((strand, number) => ({ ...strand, colour: colourOf(person, number) }));
+  // An interest's weight is its share among the interests, as in the chart, whatever slots the groups take.
+  const parts = person.strands.map((strand, number) => ({ ...strand, colour: colourOf(person, number), weight: strand.weights.at(-1) }));
   interests.forEach(({ kind }, number) => {
     if (kind in GROUPS) parts.push({ name: GROUPS[kind][0], colour: GROUPS[kind][1], interests: [number] });
   });
-  for (const part of parts) {
-    part.weight = sum(part.interests.map((number) => interests[number].weight));
-    part.items = items.filter((item) => part.interests.includes(item.interest));
-  }
-  parts.sort((one, other) => other.weight - one.weight);
+  for (const part of parts) part.items = items.filter((item) => part.interests.includes(item.interest));
+  parts.sort((one, other) => other.items.length - one.items.length || other.weight - one.weight);
   byId("budget-name").textContent = `A budget of ${items.length} items`;
   byId("budget").replaceChildren(
     ...parts.filter((part) => part.items.length).map(({ name, colour, items }) =>
@@ -124,10 +122,11 @@ function showBudget(person) {
 function strandOf({ name, colour, weight, items, interests: numbers }, interests) {
   const behind = numbers.map((number) => interests[number]).filter(({ kind }) => kind === "interest" || kind === "topic");
   const titles = behind.flatMap((own) => own.history.map((item, place) => own.history_titles[place] ?? item));
+  const weighed = weight === undefined ? "" : `weight ${percent(weight)}, `;
   return element(
     "div",
     { className: "strand", style: `border-color: ${colour}` },
-    element("h4", {}, name, element("small", {}, `weight ${percent(weight)}, budget ${items.length}`)),
+    element("h4", {}, name, element("small", {}, `${weighed}budget ${items.length}`)),
     titles.length ? element("p", { className: "aside", title: titles.join("\n") }, `from ${titles.join("; ")}`) : "",
     element("ol", {}, ...items.map((item) => element("li", { value: item.rank, title: item.item }, item.title ?? item.item))),
   );
