@@ -3,22 +3,21 @@
 Each stage is a process with one thread. A pass is as many steps as draw one target for each event.
 """
 
-import json
 import math
 import sys
-import tempfile
+from collections.abc import Callable
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from time import perf_counter
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Option
 
-from benchmarks.commands import ONE_THREAD, command
+from benchmarks.commands import ONE_THREAD, WORK, command
 from benchmarks.generated import large_log
-from benchmarks.results import Kept, Row
+from benchmarks.results import Kept, Results, Row
 from benchmarks.tables import print_markdown
 from benchmarks.timing import in_turns
 from retrieval.console import grouped, make_app, run_app
@@ -99,20 +98,37 @@ def serving_figures(bundle: Path) -> Row:
     return {"found": np.mean(found), "p50": timed["query"].p50, "ef": served.bundle.index.ef}
 
 
-def measure(items: int) -> list[Row]:
-    steps = math.ceil(items * EVENTS_PER_ITEM / (Schedule().batch * Mip().targets))
-    with tempfile.TemporaryDirectory() as name, get_context("spawn").Pool(1, maxtasksperchild=1) as apart:
-        log, run, bundle = (Path(name, part) for part in ("log.csv", "run", "bundle"))
-        apart.apply(large_log, (log, items, items * EVENTS_PER_ITEM))
-        reading = command("retrieval-train", "inspect", log, environment=ONE_THREAD)
-        row = apart.apply(fit_for_a_pass, (log, run, steps))
-        print(json.dumps(row), file=sys.stderr)
-        export = command("retrieval-export", "--run", run, "--out", bundle, environment=ONE_THREAD)
-        row |= apart.apply(serving_figures, (bundle,))
-        row["bundle"] = sum(file.stat().st_size for file in bundle.iterdir()) / 1e9
-    row["gigabytes"] = max(row["gigabytes"], reading.gigabytes, export.gigabytes)
-    row |= {"reading": reading.seconds, "export": export.seconds}
+def _rounded(row: Row) -> list[Row]:
     return [{name: round(float(value), 4) for name, value in row.items()}]
+
+
+def _apart(work: Callable[..., Any], *arguments: object) -> Any:
+    with get_context("spawn").Pool(1) as process:
+        return process.apply(work, arguments)
+
+
+def fitting(folder: Path, items: int) -> list[Row]:
+    steps = math.ceil(items * EVENTS_PER_ITEM / (Schedule().batch * Mip().targets))
+    folder.mkdir(parents=True, exist_ok=True)
+    log = _apart(large_log, folder / "log.csv", items, items * EVENTS_PER_ITEM)
+    reading = command("retrieval-train", "inspect", log, environment=ONE_THREAD)
+    row = _apart(fit_for_a_pass, log, folder / "run", steps)
+    return _rounded(row | {"reading": reading.seconds, "gigabytes": max(row["gigabytes"], reading.gigabytes)})
+
+
+def serving(folder: Path) -> list[Row]:
+    bundle = folder / "bundle"
+    export = command("retrieval-export", "--run", folder / "run", "--out", bundle, environment=ONE_THREAD)
+    size = sum(file.stat().st_size for file in bundle.iterdir()) / 1e9
+    costs = {"export": export.seconds, "gigabytes": export.gigabytes, "bundle": size}
+    return _rounded(_apart(serving_figures, bundle) | costs)
+
+
+def measure(results: Results, items: int) -> Row:
+    folder = WORK / "scale" / str(items)
+    (fitted,) = results.once({"items": items, "stage": "fitting"}, partial(fitting, folder, items))
+    (served,) = results.once({"items": items, "stage": "serving"}, partial(serving, folder))
+    return fitted | served | {"gigabytes": max(fitted["gigabytes"], served["gigabytes"])}
 
 
 app = make_app(__doc__)
@@ -121,7 +137,7 @@ app = make_app(__doc__)
 @app.command()
 @grouped
 def main(kept: Kept, items: Annotated[int, Option(min=2000, help="Of the smaller log.")] = 100_000) -> None:
-    small, large = (kept.results("scale").once({"items": n}, partial(measure, n))[0] for n in (items, 10 * items))
+    small, large = (measure(kept.results("scale"), count) for count in (items, 10 * items))
     print_markdown(
         ["", f"{items:,} items", f"{10 * items:,} items", "Growth", "At most"],
         (

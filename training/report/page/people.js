@@ -30,6 +30,7 @@ function drawHistory(person) {
   const room = Math.max(x.at(-1) - x[0], 1) / 40;
   const ticks = { nticks: byId("timeline").clientWidth < 500 ? 3 : 7, tickangle: 0, ticks: "outside", tickcolor: "#fff" };
   const xaxis = { type: byDate ? "date" : "linear", range: [x[0] - room, x.at(-1) + room], automargin: false, ...ticks };
+  xaxis.tickprefix = byDate ? "" : "event ";
   const margin = { l: 84, r: 20, t: 6, b: 40 };
   const marks = {
     x,
