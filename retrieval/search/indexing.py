@@ -33,25 +33,32 @@ def real_subjects(histories: Histories) -> list[Subject]:
     return [Subject.stored(Query(), histories, user) for user in users]
 
 
-def indexed(exact: Pipeline, advance: Advance, earlier: Path | None = None) -> tuple[Bundle, float]:
-    """The bundle with an index, and the share of exact answers that it finds. It extends an `earlier` bundle's.
+def linked(vectors: np.ndarray, advance: Advance, earlier: Path | None = None) -> hnswlib.Index:
+    """A graph that is linked by distance, longest vector first, and searched by inner product.
 
-    The graph is linked by distance and searched by inner product. Linked by inner product, every item points
-    at the few with the largest bias, and on a long-tailed catalogue most of the rest cannot be reached.
+    Linked by inner product, every item points at the few with the largest bias, and on a long-tailed catalogue most
+    of the rest cannot be reached. Linked in any other order, the long vectors, which are the ones that searches
+    want, are joined only through the short ones of rare items, and a search stays in the first cluster that it meets.
     """
-    vectors = exact.bundle.index.vectors
     graph = hnswlib.Index("l2", vectors.shape[1])
     if earlier is None:
         graph.init_index(len(vectors), M=_LINKS, ef_construction=_BUILD_WIDTH, random_seed=0)
     else:
         graph.load_index(str(earlier / GRAPH_FILE), max_elements=len(vectors))
-    for start in range(graph.get_current_count(), len(vectors), _AT_ONCE):
-        rows = np.arange(start, min(start + _AT_ONCE, len(vectors)))
+    known = graph.get_current_count()
+    order = known + np.argsort(-np.linalg.norm(vectors[known:], axis=1), kind="stable")
+    for start in range(0, len(order), _AT_ONCE):
+        rows = order[start : start + _AT_ONCE]
         graph.add_items(vectors[rows], rows)
-        advance(rows[-1] + 1, len(vectors))
+        advance(graph.get_current_count(), len(vectors))
     with tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:  # hnswlib takes another metric only on loading.
         ItemIndex(vectors, graph).save(Path(scratch))
-        graph = ItemIndex.load(Path(scratch), vectors, _WIDTHS[0]).graph
+        return ItemIndex.load(Path(scratch), vectors, _WIDTHS[0]).graph
+
+
+def indexed(exact: Pipeline, advance: Advance, earlier: Path | None = None) -> tuple[Bundle, float]:
+    """The bundle with an index, and the share of exact answers that it finds. It extends an `earlier` bundle's."""
+    graph = linked(exact.bundle.index.vectors, advance, earlier)
     # Repeats and trends do not come from the index, and would hide its misses.
     alone = replace(exact, bundle=exact.bundle.without_blend())
     index, share = _calibrate(alone, graph, real_subjects(exact.bundle.histories))

@@ -56,6 +56,16 @@ def test_the_graph_finds_95_percent_of_the_exact_answers(exact, indexed):
     assert graph.calls >= 100
 
 
+def test_a_search_crosses_between_clusters_when_most_vectors_are_short():
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(300, 32))
+    vectors = (centres[random.integers(300, size=12_000)] + 0.3 * random.normal(size=(12_000, 32))).astype(np.float32)
+    vectors *= random.uniform(size=(12_000, 1)) ** 3
+    found = indexing.linked(vectors, unwatched).knn_query(centres, 50)[0]
+    best = np.argsort(-centres @ vectors.T, axis=1)[:, :3]
+    assert np.mean([np.isin(true, own) for true, own in zip(best, found, strict=True)]) > 0.95
+
+
 @pytest.mark.parametrize("share", [1, 0.9, 0.1, 0.001, 0])
 def test_a_search_gives_min_k_eligible_rows_with_their_true_scores(indexed, share):
     random, vectors = np.random.default_rng(0), indexed.index.vectors
