@@ -37,7 +37,7 @@ def linked(vectors: np.ndarray, advance: Advance, earlier: Path | None = None) -
     """A graph that is linked by distance, longest vector first, and searched by inner product.
 
     Linked by inner product, every item points at the few with the largest bias, and on a long-tailed catalogue most
-    of the rest cannot be reached. Linked in any other order, the long vectors, which are the ones that searches
+    of the rest cannot be reached. Linked in the order of rows, the long vectors, which are the ones that searches
     want, are joined only through the short ones of rare items, and a search stays in the first cluster that it meets.
     """
     graph = hnswlib.Index("l2", vectors.shape[1])

@@ -28,9 +28,9 @@ function drawHistory(person) {
   const first = person.length - person.events.length + 1;
   const x = person.events.map(([, time], place) => (byDate ? time : first + place));
   const room = Math.max(x.at(-1) - x[0], 1) / 40;
-  const ticks = { nticks: byId("timeline").clientWidth < 500 ? 3 : 7, tickangle: 0, ticks: "outside", tickcolor: "#fff" };
+  const nticks = byId("timeline").clientWidth < 500 ? 3 : 7;
+  const ticks = { nticks, tickangle: 0, ticks: "outside", tickcolor: "#fff", tickprefix: byDate ? "" : "event " };
   const xaxis = { type: byDate ? "date" : "linear", range: [x[0] - room, x.at(-1) + room], automargin: false, ...ticks };
-  xaxis.tickprefix = byDate ? "" : "event ";
   const margin = { l: 84, r: 20, t: 6, b: 40 };
   const marks = {
     x,
