@@ -259,6 +259,24 @@ def test_a_query_reads_a_users_latest_events_once(bundle, recommender, backing):
     assert engine.answer(make_query("heavy")).fallback
 
 
+@pytest.mark.parametrize("backing", ["redis"], indirect=True)
+@pytest.mark.parametrize("crowd", ["events", "withdrawals"])
+def test_one_more_write_costs_a_query_no_more_in_a_crowded_store(live, backing, crowd):
+    """By the bytes that Redis sends, which unlike a time are the same in every run."""
+    client, sent, first = redis.Redis.from_url(backing.location), [], 0
+    for last in (100, 10_000):
+        for numbers in (range(first, last), [last]):
+            if crowd == "events":
+                live.store.record_many(("u", planted.ITEMS[number % 100], LATER + number) for number in numbers)
+            else:
+                live.store.withdraw(f"gone-{number}" for number in numbers)
+            client.config_resetstat()
+            assert not live.recommend("u").degraded
+        first = last + 1
+        sent.append(client.info("stats")["total_net_output_bytes"])
+    assert sent[1] < 2 * sent[0]
+
+
 def test_a_process_that_is_far_behind_reads_a_sample(made, tmp_path, monkeypatch):
     def start():
         return open_engine(made("shop").bundle, store=str(tmp_path / "store")).look_up([])[0].recent
