@@ -32,7 +32,7 @@ def recalls(lists, wanted):
 def test_the_figures_are_those_of_the_served_lists_and_the_interval_is_paired(recommender, later):
     served = recommender.recommend_many(USERS, k=20).to_pandas()
     theirs = recommender.recommend_many(USERS[:30], k=40, weights="equal").to_pandas().query("rank > 10")
-    scores = [f"{50 - rank / 8:.3f}".replace(".", ",") for rank in theirs["rank"]]
+    scores = [f"{50 - rank / 8:.4f}".replace(".", ",") for rank in theirs["rank"]]
     shuffled = theirs[["user", "item"]].assign(score=scores).sample(frac=1, random_state=0)
     with pytest.warns(polyrec.PolyrecWarning, match="10 of the 40 users have no list"):
         result = polyrec.evaluate(later, bundle=recommender, recommendations=shuffled, k=20)
@@ -58,6 +58,12 @@ def test_what_a_bundle_has_learned_from_is_not_scored_and_what_it_lacks_is_histo
         for (user, item, time), wanted in zip(first.itertuples(index=False), second.item, strict=True)
     ]
     assert next(iter(result.figures.values()))["recall@20"].value == pytest.approx(np.mean(hits))
+
+
+def test_a_rank_that_could_be_two_numbers_is_refused(recommender, later):
+    theirs = pd.DataFrame({"user": [1, 1], "item": planted.ITEMS[:2], "rank": ["2", "1,000"]})
+    with pytest.raises(polyrec.PolyrecError, match=r"Column rank .* holds '1,000'"):
+        polyrec.evaluate(later, bundle=recommender, recommendations=theirs)
 
 
 def test_the_exit_status_follows_the_verdict(bundle, files, later, tmp_path):

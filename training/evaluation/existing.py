@@ -13,6 +13,7 @@ from retrieval.io.columns import choose_columns
 from retrieval.io.flags import LogFlags
 from retrieval.io.ids import id_expression
 from retrieval.io.names import plain
+from retrieval.io.rows import as_number
 from retrieval.io.tables import open_table
 from retrieval.kernels import NO_TIME
 from retrieval.query import Query
@@ -134,9 +135,9 @@ def _read_lists(rows: Rows, users: list[str], items: Ids, k: int) -> tuple[np.nd
             raise DataError(f"The fields of {table.first_malformed} do not match the rest. Export the file again.")
         order = ""
         if by is not None:
-            number = f"try_cast(replace(replace({table.key(by)}, '−', '-'), ',', '.') AS DOUBLE)"
+            number = as_number(table.key(by))
             if word := table.value(f"SELECT min({table.key(by)}) FROM cells WHERE coalesce(isnan({number}), true)"):
-                raise DataError(f"Column {by} of {table.path} holds {word!r:.40}, which is no number. Put that right.")
+                raise DataError(f"Column {by} of {table.path} holds {word!r:.40}. Write its numbers as 1234.5.")
             order = f"{number} {_ORDERS[plain(by)]}, "
         found = table.db.execute(
             f"""SELECT "user", item, row_number() OVER (PARTITION BY "user" ORDER BY place) - 1 AS rank FROM (
