@@ -108,12 +108,12 @@ class TimeHoldout(Validation):
         chosen = [np.isin(own, wanted) / len(wanted) for own, wanted in zip(rows, self.split.wanted, strict=True)]
         known = self._histories.event_types
         names = self._ranker.signals(known.liked if known else 1)
-        used = np.array([not self._fleeting or name.removeprefix("own ") not in _OF_THE_NETWORK for name in names])
+        networks = [place for place, name in enumerate(names) if name.removeprefix("own ") in _OF_THE_NETWORK]
         prior = np.array([_PRIOR.get(name, 0) for name in names])
         rule = np.array([name == "forecast" for name in names], float)
 
         def learned(users: slice) -> np.ndarray:
-            return learn_choice([own * used for own in signals[users]], chosen[users], prior * used, _SHRINKAGE)
+            return learn_choice(signals[users], chosen[users], prior, _SHRINKAGE, unused=networks * self._fleeting)
 
         def with_gains(gains: np.ndarray) -> ScoringPlan:
             named = dict(zip(names, gains.tolist(), strict=True))

@@ -7,12 +7,30 @@ from scipy import optimize
 
 
 def learn_choice(
-    signals: Sequence[np.ndarray], chosen: Sequence[np.ndarray], prior: np.ndarray, shrinkage: float
+    signals: Sequence[np.ndarray],
+    chosen: Sequence[np.ndarray],
+    prior: np.ndarray,
+    shrinkage: float,
+    *,
+    unused: Sequence[int] = (),
+    never_negative: Sequence[int] = (),
 ) -> np.ndarray:
     """A softmax regression. Each case has `signals` `[candidates, gains]`, and a weight for each chosen candidate.
 
-    The gains are shrunk towards `prior`, which matters where cases are few.
+    The gains are shrunk towards `prior`, which matters where cases are few. Those at the places `unused` are 0, and so
+    are those at `never_negative` that would be less.
     """
+    used = ~np.isin(np.arange(len(prior)), unused)
+    while True:
+        gains = _likeliest([own * used for own in signals], chosen, prior * used, shrinkage) * used
+        if not (negative := [place for place in never_negative if gains[place] < 0]):
+            return gains
+        used[negative] = False
+
+
+def _likeliest(
+    signals: Sequence[np.ndarray], chosen: Sequence[np.ndarray], prior: np.ndarray, shrinkage: float
+) -> np.ndarray:
     cases = [(own, weights) for own, weights in zip(signals, chosen, strict=True) if weights.any()]
     if not cases:
         return prior

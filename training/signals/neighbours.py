@@ -52,10 +52,8 @@ def learn_gains(engine: Engine, neighbours: Neighbours | None, momentum: np.ndar
         signals += list(Lists(best.offsets, np.column_stack(columns)))
         rows += list(best)
     chosen = [np.isin(items, own) / len(own) for items, own in zip(rows, split.wanted, strict=True)]
-    gains = learn_choice(signals, chosen, np.eye(2 + len(names))[0], _SHRINKAGE)
-    if gains[1] < 0:  # Holding out an item's newest events lowers its momentum, which says nothing of later ones.
-        used = np.arange(len(gains)) != 1
-        gains = learn_choice([own * used for own in signals], chosen, np.eye(len(gains))[0], _SHRINKAGE) * used
+    # Holding out an item's newest events lowers its momentum, which says nothing of later ones.
+    gains = learn_choice(signals, chosen, np.eye(2 + len(names))[0], _SHRINKAGE, never_negative=[1])
     rising, *others = (gains[1:] / max(gains[0], _LEAST_TRUST)).tolist()
     return structs.replace(plan, momentum=rising, neighbour_gains=dict(zip(names, others, strict=True)))
 

@@ -61,10 +61,8 @@ def learn_trends(histories: Histories, item_count: int, start: int, aims: Aims) 
         signals.append(trends.signals(rows))
         chosen.append(future[rows] * _CHOICES)
     plain = np.array([name == "usual" for name in FORECAST_SIGNALS], float)
-    gains = learn_choice(signals, chosen, plain, _SHRINKAGE)
-    if gains[FORECAST_SIGNALS.index("fast")] < 0:  # A surge would then count against an item.
-        slower = np.array(FORECAST_SIGNALS) != "fast"
-        gains = learn_choice([own * slower for own in signals], chosen, plain, _SHRINKAGE) * slower
+    # A surge must not count against an item.
+    gains = learn_choice(signals, chosen, plain, _SHRINKAGE, never_negative=[FORECAST_SIGNALS.index("fast")])
     forecast = sum(_caught(own @ gains, future, k) for own, future in zip(signals, chosen, strict=True)) / _CHOICES
     if forecast < caught.max() - error:
         half_life, gains = float(options[np.lexsort((likelihoods, caught))[-1]]), plain
