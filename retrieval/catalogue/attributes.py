@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import msgspec
 import numpy as np
 
-from retrieval.catalogue.columns import MISSING_WORDS, NEVER_A_VALUE, ItemSet, Texts
+from retrieval.catalogue.columns import NEVER_A_VALUE, ItemSet, Texts, is_missing
 from retrieval.errors import QueryError
 from retrieval.query import Condition, Value, comparisons, milliseconds
 
@@ -43,7 +43,7 @@ def _key(form: _Form, value: Value) -> _Key | None:
 
 
 def _real(texts: Iterable[str | None]) -> list[str]:
-    return [text for text in texts if text and text not in NEVER_A_VALUE and text.lower() not in MISSING_WORDS]
+    return [text for text in texts if text and not is_missing(text)]
 
 
 def _form(real: list[str], forms: tuple[_Form, ...] = ("truth", "number", "date", "text")) -> _Form | None:
@@ -95,7 +95,7 @@ class _Column:
                 for key in {key for own in {text, *pieces} if (key := _key(self.form, own)) is not None}:
                     self.by_key.setdefault(key, []).append(code)
                     self.numbers[code] = key if isinstance(key, Decimal) else np.nan
-            keyed = [(_key(self.form, own), (self.name, own)) for own in pieces if _real([text])]
+            keyed = [(_key(self.form, own), (self.name, own)) for own in pieces if not is_missing(text or "")]
             self.parts.append(tuple({self._spelling.setdefault(key, own) for key, own in keyed if key is not None}))
         return np.array([values[text] for text in texts], np.intp)
 

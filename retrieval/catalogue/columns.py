@@ -17,6 +17,10 @@ MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none")
 _TEXTS_KEPT, _FEW_TEXTS = 50_000, 1000
 
 
+def is_missing(text: str) -> bool:
+    return not text or text in NEVER_A_VALUE or text.lower() in MISSING_WORDS
+
+
 @dataclass(frozen=True)
 class Ids:
     """Distinct ids by row, as fixed-width UTF-8, with the order that sorts them. 53 and 53.0 find one another."""

@@ -11,7 +11,7 @@ from typing import ClassVar, Literal
 import numpy as np
 from msgspec import Struct
 
-from retrieval.catalogue import MISSING_WORDS, NEVER_A_VALUE, Catalogue
+from retrieval.catalogue import Catalogue, is_missing
 from retrieval.progress import Advance, unwatched
 
 Form = Literal["values", "flag", "ranges", "decades", "words"]
@@ -126,7 +126,7 @@ def number_in(text: str | None) -> float | None:
 
 def _present(text: str | None) -> str:
     text = (text or "").strip()
-    return "" if text in NEVER_A_VALUE or text.lower() in MISSING_WORDS or text == _NO_TAGS else text
+    return "" if is_missing(text) or text == _NO_TAGS else text
 
 
 def _attribute_field(name: str, texts: Sequence[str | None]) -> Field | None:
