@@ -104,15 +104,16 @@ class Placer:
         vectors = np.array([self._average if prior is None else prior for prior in priors])
         for vector, item, prior in zip(vectors, ids, priors, strict=True):
             if own := [context for _, context in sorted(contexts.get(item, {}).items())[: _LEVELS[-1]]]:
-                shares = [np.interp(np.log(len(own)), np.log(_LEVELS), peak) for peak in np.eye(len(_LEVELS))]
-                context, by_traits = np.mean(own, axis=0), prior is not None and self._by_traits
-                chosen = shares @ (
-                    (_with_prior(context, vector) if by_traits else context) @ self._lifted(survey, by_traits)
-                )
-                vector += (chosen - vector) * (
-                    1 if prior is None or by_traits else len(own) / (len(own) + _DESCRIPTION)
-                )
+                vector[:] = self._moved(prior, np.mean(own, axis=0), len(own), survey)
         return vectors
+
+    def _moved(self, prior: np.ndarray | None, context: np.ndarray, users: int, survey: Survey) -> np.ndarray:
+        """An item's vector, from the mean context of this many users."""
+        shares = [np.interp(np.log(users), np.log(_LEVELS), peak) for peak in np.eye(len(_LEVELS))]
+        if prior is not None and self._by_traits:
+            return shares @ (_with_prior(context, prior) @ self._lifted(survey, by_traits=True))
+        chosen = shares @ (context @ self._lifted(survey, by_traits=False))
+        return chosen if prior is None else (users * chosen + _DESCRIPTION * prior) / (users + _DESCRIPTION)
 
     @property
     def _by_traits(self) -> bool:
