@@ -17,7 +17,7 @@ from retrieval.filters import Filter, shared_set
 from retrieval.formats import load_bundle, load_networks
 from retrieval.history import HistoryBatch
 from retrieval.io import Frame, history_of, items_of
-from retrieval.live import open_live
+from retrieval.live import BundleStore, open_live
 from retrieval.query import Device, History, Options, id_list, make_query, plain_id
 from retrieval.select import overall_scores
 from retrieval.store.opening import NO_STORE, Location, locate
@@ -44,8 +44,8 @@ class Recommender:
 
     @cached_property
     def store(self) -> Store:
-        """The store that this recommender reads, to write to."""
-        return Store(self._store)
+        """The store that this recommender reads, to write to. Tables and items are held against the bundle."""
+        return BundleStore(self._store, self._engine.bundle)
 
     @property
     def device(self) -> str:

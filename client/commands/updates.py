@@ -25,13 +25,13 @@ def update_items(
     """Change items' titles and attributes, and add items, all or none. The next query reflects them."""
     from retrieval.formats import load_bundle
     from retrieval.io.updates import read_updates
-    from retrieval.live import check_updates
+    from retrieval.live import BundleStore
 
-    store, bundle = target.open(), target.folder and load_bundle(target.folder, searchable=False)
+    bundle = target.folder and load_bundle(target.folder, searchable=False)
+    notes = [] if bundle else ["No id or value was checked. For that, name the served bundle with --bundle."]
+    store = BundleStore(target.location(), bundle, notes.extend) if bundle else target.open()
     hint = bundle.catalogue.columns.item if bundle else None
     rows = read_updates(file, MAX_AT_ONCE, encoding, column=item_column, hint=hint, clear=clear_empty)
-    unchecked = "The ids and the values were not checked. For that, name the served bundle with --bundle."
-    notes = check_updates(bundle, rows) if bundle else [unchecked]
     count = store.update_items(rows)
     others = f"; {len(rows) - count:,} were so already" * (count < len(rows))
     print_json({"updated": count}) if as_json else say(f"Updated {counted(count, 'item')} in {store}{others}")

@@ -53,11 +53,7 @@ class Sources:
         return self._bundles.served
 
     def update_items(self, rows: list[dict[str, Any]]) -> int:
-        if self._bundles is not None:
-            from retrieval.live import check_updates
-
-            check_updates(self.served.engine.bundle, rows)
-        return self.store.update_items(rows)
+        return (self.store if self._bundles is None else self.served.recommender.store).update_items(rows)
 
     def bundle(self) -> tuple[str | None, float | None]:
         """The id of the one that recommends, and when it was written, as far as those are known."""

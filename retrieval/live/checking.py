@@ -1,15 +1,30 @@
-"""Holding updates of items against a bundle, before they are written."""
+"""Holding writes against the bundle that will serve them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from retrieval.bundle import Bundle
 from retrieval.errors import DataError
 from retrieval.live.items import Naming
-from retrieval.store.rows import VECTOR, checked_id, checked_items, numbers_in
+from retrieval.store.rows import VECTOR, checked_id, limited, numbers_in
+from retrieval.store.verbs import Store
 
 
-def check_updates(bundle: Bundle, given: Sequence[Mapping[str, Any]]) -> list[str]:
+class BundleStore(Store):
+    """It reads a table of events as the bundle's fit did, and refuses items that the bundle cannot use."""
+
+    def __init__(self, location: str, bundle: Bundle, point_out: Callable[[list[str]], None] = lambda _: None) -> None:
+        super().__init__(location)
+        self._bundle, self._types, self._point_out = bundle, bundle.histories.event_types, point_out
+
+    def _checked(self, rows: Iterable[Any]) -> dict[str, dict[str, str]]:
+        given: Any = rows if isinstance(rows, Mapping) else list(limited("rows", rows))
+        items = super()._checked(given)
+        self._point_out(_check_updates(self._bundle, items, given))
+        return items
+
+
+def _check_updates(bundle: Bundle, items: dict[str, dict[str, str]], given: Sequence[Mapping[str, Any]]) -> list[str]:
     """Refuse what the bundle cannot use. Returns what may be a slip."""
 
     def refusal(item: str, name: str, problem: str) -> DataError:
@@ -17,7 +32,7 @@ def check_updates(bundle: Bundle, given: Sequence[Mapping[str, Any]]) -> list[st
         return DataError(f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed.")
 
     catalogue, intake, naming = bundle.catalogue, bundle.intake, Naming(bundle.catalogue)
-    rows = {item: naming.row(fields) for item, fields in checked_items(given).items()}
+    rows = {item: naming.row(fields) for item, fields in items.items()}
     names, notes = dict.fromkeys(name for row in rows.values() for name in row.attributes), []
     for name in filter(catalogue.attributes.__contains__, names):
         values = {row.attributes.get(name): item for item, row in rows.items()}

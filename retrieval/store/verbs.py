@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
 from pathlib import Path
 from time import monotonic
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from retrieval.errors import DataError
 from retrieval.io import Rows, is_table
@@ -13,6 +13,9 @@ from retrieval.store.backend import NewEvent, Receipt, wall_clock
 from retrieval.store.known import note
 from retrieval.store.opening import Location, locate, open_backend
 from retrieval.store.rows import MAX_AT_ONCE, checked_event, checked_id, checked_items, limited
+
+if TYPE_CHECKING:
+    from retrieval.catalogue import EventTypes
 
 # In seconds: how often a writer of events notes how many the store has, which later tells that it has lost some.
 _NOTE_EVERY = 60
@@ -23,6 +26,8 @@ class Store:
 
     Whatever a method has returned from is durable, and the next query reflects it. Threads can share a store.
     """
+
+    _types: "EventTypes | None" = None
 
     def __init__(self, location: Location | None = None) -> None:
         self._backend, self._next_note = open_backend(locate(location, Path("artifacts/bundle"))), 0.0
@@ -46,7 +51,7 @@ class Store:
             from retrieval.io.events import read_events
             from retrieval.io.flags import RecordFlags, from_keywords
 
-            events = read_events(events, MAX_AT_ONCE, from_keywords(RecordFlags, reading)).rows
+            events = read_events(events, MAX_AT_ONCE, from_keywords(RecordFlags, reading), self._types).rows
         elif reading:
             raise DataError(f"`{min(reading)}` says how to read a frame or a file, and these events are neither.")
         checked, now = [], wall_clock()
@@ -70,7 +75,7 @@ class Store:
             from retrieval.io.updates import read_updates
 
             rows = read_updates(rows, MAX_AT_ONCE)
-        items = checked_items(cast(Iterable[Any], rows))
+        items = self._checked(cast(Iterable[Any], rows))
         return self._noted(self._backend.update_items(items, wall_clock())) if items else 0
 
     def withdraw(self, items: Iterable[str | int]) -> int:
@@ -84,6 +89,9 @@ class Store:
     def forget(self, user: str | int) -> int:
         """Erase a user's stored events, and hide their history in every bundle. Returns how many were erased."""
         return self._noted(self._backend.forget(checked_id("user", user), wall_clock()))
+
+    def _checked(self, rows: Iterable[Any]) -> dict[str, dict[str, str]]:
+        return checked_items(rows)
 
     def _record(self, events: list[NewEvent]) -> Receipt:
         receipt = self._backend.record(events)

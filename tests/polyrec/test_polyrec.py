@@ -20,6 +20,7 @@ import training
 from tests import planted
 from tests.commands import run
 from tests.releases.surface import commands
+from tests.stores import stored
 from training.listening import Lines
 
 BRIEF = {"steps": 20, "check_every": 10, "batch": 16, "window": 8, "last_pass": 0}
@@ -63,11 +64,13 @@ def test_the_same_call_resumes_an_interrupted_fit(events, monkeypatch, caplog, c
 
 
 @pytest.mark.filterwarnings("ignore:The model is no better")
-def test_a_model_reads_a_history_as_it_read_its_log(events):
+def test_a_model_reads_later_events_as_it_read_its_log(events, tmp_path):
     rated = events[:1500].assign(rating=np.resize([5, 4, 3, 5, 0.5], 1500))
     source = training.Source(rated, neutral="rating < 4", dislike="rating < 1")
     recipe = training.Recipe(assignments=["steps=2", "batch=8"])
-    recommender = polyrec.Recommender(training.fit(source, recipe).engine())
+    recommender = polyrec.Recommender(training.fit(source, recipe).engine(), str(tmp_path / "store"))
+    recommender.store.record_many(rated[:5])
+    assert sorted(event[3] for event in stored(str(tmp_path / "store"))) == ["", "", "", "dislike", "neutral"]
     own = rated[rated.user == 7]
     offered = ids(recommender.recommend(np.int64(7), k=1000).items)
     assert ids(recommender.recommend(history=own, k=1000).items) == offered
@@ -122,6 +125,13 @@ def test_frames_stand_for_lists(bundle, tmp_path, convert):
         recommender.recommend(3, exclude=frame)
     with pytest.raises(polyrec.PolyrecError, match="has 2 users"):
         recommender.recommend(history=convert({"user": [1, 2], "item": items[:2]}))
+
+
+def test_a_recommenders_store_refuses_what_its_bundle_cannot_use(made, tmp_path):
+    store = polyrec.load(made("shop").bundle, store=tmp_path / "store").store
+    with pytest.raises(polyrec.PolyrecError, match="Row 2: `price` of item 'jazz-2' is 'cheap'"):
+        store.update_items(iter([{"item": "jazz-1", "price": 1}, {"item": "jazz-2", "price": "cheap"}]))
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_arrays_are_the_models(recommender):
