@@ -33,6 +33,7 @@ _Values: TypeAlias = Value | Annotated[list[Value], Meta(max_length=MAX_VALUES)]
 Condition: TypeAlias = _Values | dict[Literal["=", "!=", "<", "<=", ">", ">="], _Values]
 _Id = Annotated[str, Meta(max_length=MAX_ID_BYTES)]
 _Ids = Annotated[list[_Id], Meta(max_length=MAX_FILTER)]
+Conditions = Annotated[dict[_Id, Condition], Meta(max_length=100)]
 _Count = Annotated[int, Meta(ge=1, le=MAX_K)]
 
 # Epoch numbers from here up are milliseconds: as seconds they would lie past the year 5000.
@@ -93,7 +94,7 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     exclude: _Ids = []
     allow: _Ids | None = None
     include_seen: bool | None = None
-    filter: Annotated[dict[_Id, Condition], Meta(max_length=100)] = {}
+    filter: Conditions = {}
     max_age: str | None = None
     now: float | str | None = None
     offset: Annotated[int, Meta(ge=0, lt=MAX_K)] | None = None

@@ -9,7 +9,7 @@ from msgspec import Meta, Struct
 
 from retrieval.answer import Answer, Recommendation
 from retrieval.errors import DataError
-from retrieval.query import MAX_K, Condition, Event, Value
+from retrieval.query import MAX_FILTER, MAX_HISTORY, MAX_K, Conditions, Event, Value
 
 MAX_BODY = 4 << 20
 MAX_ROWS = 10_000
@@ -28,8 +28,8 @@ class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class _Narrowed(Body, frozen=True, kw_only=True):
-    filter: Annotated[dict[str, Condition], Meta(max_length=100)] = {}
-    exclude: list[Id] = []
+    filter: Conditions = {}
+    exclude: Annotated[list[Id], Meta(max_length=MAX_FILTER)] = []
 
 
 class Similar(_Narrowed, frozen=True):
@@ -40,7 +40,7 @@ class Similar(_Narrowed, frozen=True):
 class Rank(_Narrowed, frozen=True):
     candidates: Annotated[list[Id], _ROWS]
     user: Id | None = None
-    history: list[Id | Event] = []
+    history: Annotated[list[Id | Event], Meta(max_length=MAX_HISTORY)] = []
 
 
 class Search(Body, frozen=True):
