@@ -8,12 +8,12 @@ import msgspec
 from tritonclient.grpc import InferenceServerClient, InferInput
 
 from client.connection import Endpoint, infer_inputs, time_left
-from retrieval.answer import Answer, Recommendations, joined, tabled
+from retrieval.answer import Answer, Recommendations, tabled
 from retrieval.errors import QueryError, ServerError
 from retrieval.networks import OUTPUTS, Network, Tensors
-from retrieval.query import Query, for_each
+from retrieval.query import Query
 from retrieval.store.opening import NO_STORE
-from retrieval.wire import ANSWER, ENSEMBLE, QUERY, in_slices, refused, step_model, text_column
+from retrieval.wire import ANSWER, ENSEMBLE, QUERY, in_parts, refused, step_model, text_column
 
 if TYPE_CHECKING:
     from retrieval.engine import Engine
@@ -47,8 +47,7 @@ class Ensemble:
         return self.answers([query])[0]
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
-        slices = in_slices(for_each(users, template))
-        return joined([tabled(self.answers(some), template, titles) for some in slices], template, titles)
+        return in_parts(users, template, titles, lambda some: tabled(self.answers(some), template, titles))
 
     def bundle_id(self, deadline: float) -> str:
         with self.endpoint.explaining():
@@ -80,8 +79,7 @@ class Steps:
         return self.engine().answer(query, done)
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
-        parts = ([query.user or "" for query in some] for some in in_slices(for_each(users, template)))
-        return joined([self.engine().table(some, template, titles) for some in parts], template, titles)
+        return in_parts(users, template, titles, lambda some: self.engine().tabulate(some, titles))
 
     def infer(self, network: Network, tensors: Tensors, deadline: float) -> Tensors:
         ensemble, endpoint = self._ensemble, self._ensemble.endpoint

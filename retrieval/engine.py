@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.answer import Answer, Recommendations, joined
+from retrieval.answer import Answer, Recommendations
 from retrieval.bundle import Bundle
 from retrieval.catalogue import Lists
 from retrieval.cluster import cluster
@@ -19,10 +19,10 @@ from retrieval.history import History, HistoryBatch, resolve, windows
 from retrieval.interests import read_interests
 from retrieval.live import Live
 from retrieval.networks import Networks, Tensors
-from retrieval.query import Query, for_each
+from retrieval.query import Query
 from retrieval.select import Batch, Results, overall_scores, select
 from retrieval.snapshot import Snapshot
-from retrieval.wire import batched, in_slices
+from retrieval.wire import batched, in_parts
 
 StepDone = Callable[[str], None]
 _SURVEYED = 256
@@ -80,8 +80,10 @@ class Engine:
         return answer
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
-        slices = in_slices(for_each(users, template))
-        return joined([tabulate(self.run(some), titles) for some in slices], template, titles)
+        return in_parts(users, template, titles, lambda some: self.tabulate(some, titles))
+
+    def tabulate(self, queries: Sequence[Query], titles: bool) -> Recommendations:
+        return tabulate(self.run(queries), titles)
 
     def batches(self, histories: Iterable[History]) -> Iterator[Batch]:
         """For histories that no store adds to."""

@@ -1,12 +1,13 @@
 """The names and the sizes that a Triton server and its clients must agree on."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, TypeVar, get_args
 
 import msgspec
 
-from retrieval.query import Query
+from retrieval.answer import Recommendations, joined
+from retrieval.query import Query, for_each
 
 if TYPE_CHECKING:
     import numpy as np
@@ -72,3 +73,10 @@ def in_slices(queries: Sequence[Query], most: int = SLICE) -> Iterator[Sequence[
         total += work
     if queries:
         yield queries[start:]
+
+
+def in_parts(
+    users: Iterable[str | int], template: Query, titles: bool, answer: Callable[[Sequence[Query]], Recommendations]
+) -> Recommendations:
+    """One table of the same query for each user, answered a slice at a time."""
+    return joined(list(map(answer, in_slices(for_each(users, template)))), template, titles)
