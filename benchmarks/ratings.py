@@ -28,7 +28,7 @@ def main(
     ratings: Path,
     kept: Kept,
     way: Annotated[list[str] | None, Option(help="By default, all.")] = None,
-    seed: Annotated[list[int] | None, Option(show_default="0, 1, 2")] = None,
+    seed: Annotated[list[int] | None, Option(show_default="0 to 5")] = None,
     steps: int = 800,
 ) -> None:
     """Recall@50 of the films rated 4 or more among each user's last fifth. Every film rated before is excluded."""
@@ -46,7 +46,7 @@ def main(
                 {"recalls": [round(own.isin(items).mean(), 3) for (_, own), items in zip(wanted, lists, strict=True)]}
             ]
 
-    for number in seed or range(3):
+    for number in seed or range(6):
         for name in way or WAYS:
             results.once({"way": name, "seed": number, "steps": steps}, lambda: recalls(name, number))  # noqa: B023
     table = []
@@ -55,8 +55,9 @@ def main(
             own = np.mean(found, axis=0)
             gaps = own - np.mean([row["recalls"] for row in results.rows(way="no flag", steps=steps)] or [own], axis=0)
             margin = 1.96 * gaps.std(ddof=1) / np.sqrt(len(gaps))
-            table.append([name, str(len(found)), f"{own.mean():.3f}", f"{gaps.mean():+.3f} ±{margin:.3f}"])
-    print_table(["", "Seeds", "Recall@50", "Against no flag"], table)
+            seeds = ", ".join(f"{np.mean(each):.3f}" for each in found)
+            table.append([name, seeds, f"{own.mean():.3f}", f"{gaps.mean():+.3f} ±{margin:.3f}"])
+    print_table(["", "Each seed", "Recall@50", "Against no flag"], table)
 
 
 if __name__ == "__main__":

@@ -88,9 +88,11 @@ def test_examples_aim_at_targets_and_against_what_was_rejected():
     aimed = batch.types[:, -1] < TYPES.liked
     assert 0.4 < aimed.mean() < 0.6
     assert (set(batch.targets[aimed].flat), set(batch.targets[~aimed].flat)) == ({2, 5, -1}, {1, 2, 4, 5, -1})
-    assert set(batch.against.flat) == {3}
+    met = (batch.against == 3).all(axis=1)
+    # One rejected item to five others.
+    assert (set(batch.against[~met].flat), met.mean()) == ({-1}, pytest.approx(0.2, abs=0.05))
     assert 3 not in batch.window
-    assert (batch.sampled(1000, 10, np.random.default_rng(0))[:, 1::2] == 3).all()
+    assert (batch.sampled(1000, 10, np.random.default_rng(0))[met, 1::2] == 3).all()
 
 
 def test_an_example_has_the_history_that_serving_had_at_its_cut():

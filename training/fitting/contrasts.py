@@ -14,11 +14,17 @@ class Contrasts:
 
     Against the whole catalogue, a news model would learn when an article ran, which the trends know better. Against
     its contemporaries it has to learn whom the article suits.
+
+    A rejection counts as much as a liking, so a user with one to every five likings meets them in a fifth of their
+    examples. In every example, they would push the model away from the taste that led the user to those items.
     """
 
     def __init__(self, histories: Histories, timeline: Histories | None) -> None:
         rejected = histories.rejected()
-        self._rejected = histories.select(histories.firsts(rejected)) if rejected.any() else None
+        self._rejected = None
+        if rejected.any():
+            self._rejected = histories.select(histories.firsts(rejected))
+            self._likings = histories.select(histories.firsts(~rejected)).lengths()
         order = None if timeline is None else np.argsort(timeline.times, kind="stable")
         self._timeline = None if timeline is None else (timeline.items[order], timeline.times[order])
 
@@ -40,5 +46,6 @@ class Contrasts:
             counts = self._rejected.offsets[users + 1, None] - starts
             some = drawn[:, :: 1 if self._timeline is None else 2]
             places = starts + (random.random(some.shape) * counts).astype(int)
-            np.copyto(some, self._rejected.items.take(places, mode="clip"), where=counts > 0)
+            met = random.random(counts.shape) * self._likings[users, None] < counts
+            np.copyto(some, self._rejected.items.take(places, mode="clip"), where=met)
         return drawn
