@@ -134,8 +134,8 @@ def test_observed_negatives_are_learned_from(tmp_path):
     # The network alone: neighbours are counted from purchases, which bring the odd half back to a third of a list.
     recipe = Recipe(assignments=[*BRIEF, "steps=100", "check_every=100", "learning_rate=0.01", "neighbours=0"])
     engine = recipe.fit(recipe.load(Source(log, event="event", negative=["hide"]))[0]).engine()
-    found = [i.item for genre in planted.GENRES for i in engine.answer(Query(history=[f"{genre}-0"], k=15)).items]
-    # Purchases alone would give a half. The odd items are bought as often, and keep about a quarter: 0.22 to 0.27.
+    found = [own.item for even in planted.ITEMS[::2] for own in engine.answer(Query(history=[even], k=15)).items]
+    # Purchases alone would give a half. The odd items are bought as often, and keep about a quarter: 0.25 to 0.28.
     assert np.mean([int(item.partition("-")[2]) % 2 for item in found]) < 0.3
 
 
