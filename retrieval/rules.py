@@ -1,8 +1,11 @@
 """A page's rules. `about` and `boost` move scores. The others make the list from the items in the model's order."""
 
+import math
+import operator
 from collections import Counter, deque
 from collections.abc import Iterable
-from typing import NamedTuple
+from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 
@@ -13,13 +16,8 @@ from retrieval.history import History
 from retrieval.kernels import NO_TIME, directions
 from retrieval.snapshot import Snapshot
 
-
-class Entry(NamedTuple):
-    row: int
-    score: float
-    owner: int
-    values: tuple[tuple[str, str], ...]
-    """Its values of the attributes of `max_per`, each with the attribute's name."""
+Entry: TypeAlias = tuple[int, float, int, tuple[tuple[str, str], ...]]
+"""An item's row, score and owner, and its values of the attributes of `max_per`, each with the attribute's name."""
 
 
 class Listing:
@@ -49,24 +47,30 @@ class Listing:
         """What the rules add to the log of each candidate's odds."""
         bundle, lifts = self._bundle, np.zeros(len(rows), np.float32)
         for items, by in self.boosts:
-            lifts[items.holds(rows)] += np.log(by)
+            lifts[items.holds(rows)] += math.log(by)
         if len(self.about):
-            gains, table, dim = bundle.plan.about_gains, bundle.index.vectors, bundle.spec.dim
-            own = self._history.items[: -len(self.about)][-bundle.spec.window :]
-            units, given, taste = (directions(some, dim) for some in (vectors, table[self.about], table[own]))
-            lifts += gains["likeness"] * (given @ units.T).max(axis=0)
-            lifts += gains["taste"] * (units @ taste.sum(axis=0)) / max(len(own), 1)
+            lifts += self._aims.dot(directions(vectors, bundle.spec.dim).T).max(axis=0)
             if (neighbours := bundle.signals.neighbours) is not None:
                 lists = Lists.of([self.about], np.int32), np.full(len(self.about), NO_TIME), Lists.of([rows])
-                lifts += gains["neighbours"] * neighbours.signals(*lists, False)[:, 1]
+                lifts += bundle.plan.about_gains["neighbours"] * neighbours.signals(*lists, False)[:, 1]
         return lifts
+
+    @cached_property
+    def _aims(self) -> np.ndarray:
+        """For each item of `about`, its direction plus the mean direction of the events before, each with its gain."""
+        bundle, count = self._bundle, len(self.about)
+        gains, rows = bundle.plan.about_gains, self._history.items[-bundle.spec.window - count :]
+        units = directions(bundle.index.vectors.take(rows, axis=0), bundle.spec.dim)
+        taste = gains["taste"] / max(len(rows) - count, 1) * units[:-count].sum(axis=0)
+        return gains["likeness"] * units[-count:] + taste
 
     def pin(self, scores: np.ndarray, owners: np.ndarray) -> None:
         """Given for `pinned`. Each counts towards the caps from the start, so that no later one can break them."""
         for entry in self._entries(self.pinned, scores, owners):
-            self._pins[self._ranks[entry.row]] = entry
-            self._repeats += entry.row in self._own
-            self._counts.update(entry.values)
+            row, _, _, values = entry
+            self._pins[self._ranks[row]] = entry
+            self._repeats += row in self._own
+            self._counts.update(values)
         if over := [
             (name, value) for (name, value), count in self._counts.items() if count > self._query.max_per[name]
         ]:
@@ -77,12 +81,16 @@ class Listing:
         """The next items in the model's order."""
         self._catch_up()
         for entry in self._entries(rows, scores, owners):
-            if self.full:
+            if len(self.entries) >= self.wanted:
                 break
-            if entry.row not in self._ranks:
-                self._waiting.append(entry) if entry.row in self._own else self._place(entry)
-                if self._waiting or self._pins:
-                    self._catch_up()
+            if (row := entry[0]) in self._ranks:
+                continue
+            if row in self._own:
+                self._waiting.append(entry)
+            elif not self._place(entry):
+                continue
+            if self._waiting or self._pins:
+                self._catch_up()
 
     def finish(self) -> None:
         """When no item is left. Pins that the list has not reached close it."""
@@ -111,19 +119,20 @@ class Listing:
                 break
 
     def _place(self, entry: Entry) -> bool:
-        counts, caps = self._counts, self._query.max_per
-        for value in entry.values:
+        counts, caps, values = self._counts, self._query.max_per, entry[-1]
+        for value in values:
             if counts.get(value, 0) >= caps[value[0]]:
                 return False
-        for value in entry.values:
+        for value in values:
             counts[value] = counts.get(value, 0) + 1
         self.entries.append(entry)
         return True
 
     def _entries(self, rows: np.ndarray, scores: np.ndarray, owners: np.ndarray) -> Iterable[Entry]:
-        columns = [self._bundle.catalogue.searchable.parts(name, rows) for name in self._query.max_per]
-        values = (sum(own, ()) for own in zip(*columns, strict=True)) if columns else [()] * len(rows)
-        return map(Entry, rows.tolist(), scores.tolist(), owners.tolist(), values)
+        values: Iterable[tuple[tuple[str, str], ...]] = [()] * len(rows)
+        for name in self._query.max_per:
+            values = map(operator.add, values, self._bundle.catalogue.searchable.parts(name, rows))
+        return zip(rows.tolist(), scores.tolist(), owners.tolist(), values, strict=True)
 
     def _usable_pins(self, snapshot: Snapshot, eligible: ItemSet) -> dict[int, int]:
         """Each one's rank, by its row. An item that the user has had may be pinned, unless they rejected it."""
