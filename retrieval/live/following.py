@@ -66,7 +66,8 @@ class _Followed:
             self.snapshot = replace(self.snapshot, recent=self.tally.recent)
 
     def kept(self, user: str, mark: Change | None) -> _Own | None:
-        own = self.users.get(user)
+        # A store that has lost events uses their numbers again.
+        own = None if self.snapshot.fault else self.users.get(user)
         return own if own and own.mark == mark and (own.items == self.new_items or not own.placed.skipped) else None
 
 

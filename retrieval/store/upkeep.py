@@ -73,6 +73,7 @@ def restore(store: Backend, file: Path | None, *, replace: bool = False) -> tupl
         since = {key for (kind, key), own in latest.items() if kind == "forgotten" and earlier.get(own[:2]) != own}
         events = _add_events(store, backup, since)
     store.begin_era(wall_clock())
+    store.drop_items([])  # Readers may hold events that were lost, under numbers that others now have.
     note(store)
     return Moved(events, *moved), aside
 

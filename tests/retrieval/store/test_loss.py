@@ -95,6 +95,23 @@ def test_lost_events_alone_are_noticed(bundle, backing):
     assert live.recommend("u").degraded
 
 
+@pytest.mark.parametrize("asked_between", [False, True])
+def test_an_event_that_takes_a_lost_ones_number_is_served(bundle, backing, asked_between):
+    def agrees():
+        return live.recommend("u").items == Recommender.load(bundle, store=backing.location).recommend("u").items
+
+    live = Recommender.load(bundle, store=backing.location)
+    live.store.record_many(("u", f"jazz-{number}", planted.START + number) for number in range(40))
+    put_back = save(backing)
+    live.store.record_many([("u", "baking-1"), ("u", "baking-2")])
+    assert agrees()
+    put_back()
+    Store(backing.location).record("u", "banking-1")
+    assert not asked_between or agrees()
+    command(backing, "restore")
+    assert agrees()
+
+
 @pytest.mark.parametrize("replace", [False, True])
 def test_a_restore_never_brings_back_a_forgotten_user(bundle, backing, tmp_path, replace):
     store, copy = Store(backing.location), tmp_path / "backups/copy"
