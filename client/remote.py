@@ -41,6 +41,9 @@ class Client:
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
         """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
+        if isinstance(self._path, Steps):
+            known = self._path.bundle.histories.event_types
+            history = history_of(history, known, typed=known is not None)
         return self._path.answer(make_query(user, history_of(history), k=k, **options))
 
     def recommend_many(

@@ -1,6 +1,7 @@
 import asyncio
 import socket
 
+import pandas as pd
 import psutil
 import pytest
 
@@ -25,6 +26,14 @@ def test_the_asyncio_twin(at, bundle, recommender, steps):
 
     expected = [[item.item for item in recommender.recommend(user, k=5).items] for user in range(20)]
     assert [[item.item for item in answer.items] for answer in asyncio.run(ask())] == expected
+
+
+def test_a_client_with_a_bundle_reads_a_frame_as_that_bundle_does(at, bundle, recommender):
+    frame = pd.DataFrame({"item": ["jazz-1", "baking-2"], "action": ["view", "hide"]})
+    with Client(at, bundle=bundle, timeout=60) as client:
+        assert servers.ids(client.recommend(history=frame, k=5)) == servers.ids(
+            recommender.recommend(history=frame, k=5)
+        )
 
 
 def test_a_server_with_another_bundle_is_refused(at, made):
