@@ -120,7 +120,8 @@ def _interests(
         names = taxonomy.topic_names.take(tree.topics[span]), taxonomy.subtopic_names.take(tree.subtopics[span])
         kinds = list(map(_branch, tree.levels[span].tolist(), *names))
     else:
-        kinds = [("interest", None, None, name) for name in names_of(bundle.signals.traits, members, padded, examples)]
+        named = names_of(bundle.signals.traits, members, padded, examples, [own.values() for own in behind])
+        kinds = [("interest", None, None, name) for name in named]
     budgets, order = np.bincount(owners, minlength=len(weights) + len(GROUPS)).tolist(), list(range(len(weights)))
     if bundle.plan.ranker is not None:
         again = np.flatnonzero(owners == len(kinds) + GROUPS.index("repeat"))

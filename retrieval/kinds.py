@@ -1,6 +1,7 @@
 """What kind of item each interest is about: the traits that set it apart. They name it, and calibrate its items."""
 
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from retrieval.signals import Traits
 
 # A name has at most this many traits. Each is of this share of the interest's items, and of this strength, at least.
 _IN_A_NAME, _LEAST_SHARE, _LEAST_STRENGTH = 2, 0.4, 0.1
+_Titles: TypeAlias = Iterable[str | None]
 
 
 class Kinds(NamedTuple):
@@ -41,19 +43,31 @@ def calibrate(
     kernels.favour_kinds(*given, interests.offsets, rows.offsets, rows.values, affinities)
 
 
-def names_of(traits: Traits | None, membership: np.ndarray, window: np.ndarray, typical: list[str]) -> list[str]:
-    """From attributes, or else words, or else the most typical item. A name that repeats is qualified."""
+def names_of(
+    traits: Traits | None, membership: np.ndarray, window: np.ndarray, typical: list[str], titles: Sequence[_Titles]
+) -> list[str]:
+    """From attributes, or else words, or else the most typical item. A name that says nothing new is qualified."""
     if traits is None:
         return typical
-    kinds, names = Kinds.of(traits, np.array([0, len(membership)]), membership, window[None]), list[str]()
-    for codes, strengths, shares, size, example in zip(*(own.tolist() for own in kinds), typical, strict=True):
+    kinds, names, said = Kinds.of(traits, np.array([0, len(membership)]), membership, window[None]), [], []
+    for codes, strengths, shares, size, example, own in zip(*(a.tolist() for a in kinds), typical, titles, strict=True):
         attributes, words = list[str](), list[str]()
         for place, code in enumerate(codes):
             # One item's title says more than two of its words.
             if shares[place] >= _LEAST_SHARE and strengths[place] >= _LEAST_STRENGTH and (place < KEPT or size > 1):
                 (attributes if place < KEPT else words).append(traits.labels[code])
-        name = ", ".join((attributes or words)[:_IN_A_NAME]) or example
-        names.append(
-            f"{name}: {', '.join(words[:_IN_A_NAME] if attributes else []) or example}" if name in names else name
-        )
+        name, parts = ", ".join(attributes[:_IN_A_NAME]) or _phrase(words, own), (attributes or words)[:_IN_A_NAME]
+        if parts and set(parts) in said:
+            name += f": {(attributes and _phrase(words, own)) or example}"
+        names.append(name or example)
+        said.append(set(parts))
     return names
+
+
+def _phrase(words: list[str], titles: _Titles) -> str:
+    """The strongest two, side by side if the titles have them so: `cake cases`, and not `cases, cake`."""
+    if len(words) < 2:
+        return "".join(words)
+    text = "\n".join(filter(None, titles)).lower()
+    phrase = max((gap.join(pair) for pair in (words[:2], words[1::-1]) for gap in (" ", "-", "")), key=text.count)
+    return phrase if phrase in text else ", ".join(words[:2])

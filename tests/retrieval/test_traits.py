@@ -102,8 +102,24 @@ def test_a_name_comes_from_attributes_or_else_words_or_else_an_item():
     traits = traits_of(catalogue(titles, room=["Kitchen"] * 5 + [None] * 6 + ["Hall"] * 29))
     groups = [[0, 1], [2, 4], [6, 8], [10], [9]]
     members = np.array([np.isin(np.arange(11), own) for own in groups], np.float32)
-    names = names_of(traits, members, np.arange(11), list("abcde"))
-    assert names == ["Kitchen", "Kitchen: tin, cake", "tin, cake", "d", "e"]
+    names = names_of(traits, members, np.arange(11), list("abcde"), [[titles[row] for row in own] for own in groups])
+    assert names == ["Kitchen", "Kitchen: cake tin", "cake tin", "d", "e"]
+
+
+@pytest.mark.parametrize(
+    ("title", "name"),
+    [("METAL SIGN", "metal sign"), ("Sci-Fi set", "sci, set"), ("钢琴", "钢琴"), ("pop-art", "pop-art")],
+)
+def test_a_names_words_stand_together_where_the_titles_have_them_so(title, name):
+    traits = traits_of(catalogue([title] * 5 + ["lamp"] * 35))
+    (found,) = names_of(traits, np.ones((1, 2), np.float32), np.arange(2), ["a"], [[title]])
+    assert sorted(found.split(", ")) == name.split(", ")
+
+
+def test_two_names_differ_in_more_than_their_order():
+    traits = traits_of(catalogue(tags=["a|b"] * 6 + ["a", "b"] + ["c"] * 32))
+    members = np.array([np.isin(np.arange(8), own) for own in ([0, 1, 2, 6], [3, 4, 5, 7])], np.float32)
+    assert names_of(traits, members, np.arange(8), ["x", "y"], [[], []]) == ["a, b", "b, a: y"]
 
 
 def test_an_item_is_explained_by_the_nearest_events_of_its_own_interest():
