@@ -17,6 +17,7 @@ async function call(route, body) {
     const reply = await fetch(`v1/${route}`, { method: "POST", headers, body: JSON.stringify(body), signal });
     const content = await reply.json();
     byId("unlock").hidden = reply.status !== 401;
+    if (reply.status === 401) return { error: key ? "The key is wrong." : "Enter the read key above." };
     return content;
   } catch (error) {
     return signal.aborted ? null : { error: `The service could not be asked: ${error.message}` };
@@ -31,7 +32,8 @@ async function search() {
   byId("found").textContent = error ?? (!text.trim() ? "The most popular:" : items.length ? "" : "No title has these words.");
   byId("matches").replaceChildren(...items.map((item) =>
     element("button", { type: "button", onclick: () => pick(item) },
-      element("span", {}, item.title ?? item.item), element("small", {}, Object.values(item.attributes).join(" · ")))));
+      element("span", {}, item.title ?? item.item),
+      element("small", {}, Object.entries(item.attributes).map((pair) => pair.join(": ")).join(" · ")))));
   for (const [name, text] of items.flatMap((item) => Object.entries(item.attributes))) {
     attributes.set(name, new Set([...(attributes.get(name) ?? []), ...text.split("|")]));
   }
@@ -114,17 +116,23 @@ async function recommend() {
   byId("answer").ariaBusy = "false";
 }
 
-// Without HTTPS or localhost there is no clipboard to write to, and the text is left selected.
+// Without HTTPS or localhost there is no clipboard, and a browser may refuse it. The text is then left selected.
 async function copy() {
   getSelection().selectAllChildren(byId("curl"));
-  await navigator.clipboard?.writeText(byId("curl").textContent);
-  byId("copy").textContent = navigator.clipboard ? "Copied" : "Selected: now copy it";
+  const copied = await navigator.clipboard?.writeText(byId("curl").textContent).then(() => true, () => false);
+  byId("copy").textContent = copied ? "Copied" : "Selected: now copy it";
 }
 
 byId("search").oninput = search;
 byId("user").oninput = recommend;
 byId("attribute").oninput = suggest;
 byId("rule").onsubmit = addRule;
+// Enter would press the form's first button, which filters.
+byId("by").onkeydown = (event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  byId("boost").click();
+};
 byId("copy").onclick = copy;
 byId("unlock").onsubmit = (event) => (event.preventDefault(), search(), recommend());
 search();

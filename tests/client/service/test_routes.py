@@ -270,7 +270,8 @@ def test_the_page_to_try_it(service, browser):
         page.fill("#value", value)
         page.click(f"#rule button[value={button}]")
 
-    with opened(browser, service, "/", width=340) as page:
+    with opened(browser, service, "/", width=320) as page:
+        expect(page.locator("#error")).to_have_text("Enter the read key above.")
         page.fill("#key", READ)
         page.press("#key", "Enter")
         for word in "saxophone", "telescope":
@@ -286,6 +287,12 @@ def test_the_page_to_try_it(service, browser):
         page.fill("#by", "100")
         add_rule("astronomy", "boost")
         assert shown(page) == copied() and str(shown(page)).count("astronomy") > str(before).count("astronomy")
+        page.fill("#by", "50")
+        page.press("#by", "Enter")
+        assert page.locator("#rules button").all_inner_texts() == ["Boost by 50: category = astronomy ×"]
+        page.evaluate("void (navigator.clipboard.writeText = () => Promise.reject(new Error('denied')))")
+        page.click("#copy")
+        expect(page.locator("#copy")).to_have_text("Selected: now copy it")
         page.fill("#user", "it's <b>$(nobody)</b>")
         assert shown(page) == copied() and "<b>$(nobody)</b>" in page.inner_text("#notes")
         page.fill("#user", "7")
