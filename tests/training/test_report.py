@@ -230,6 +230,17 @@ def test_a_suggestion_is_told_from_a_warning_and_a_refit_may_have_no_figures(odd
         assert ("nothing was measured" in words(page, "#quality"), page.locator("#verdict").count()) == (True, 0)
 
 
+def test_the_lengths_of_history_are_drawn_in_order(odd, opened, tmp_path):
+    own, lengths = Run.load(odd), ["1 to 3", "4", "5 to 9"]
+    part, *_ = own.outcome.quality.by_history.values()
+    quality = structs.replace(own.outcome.quality, by_history=dict.fromkeys(lengths, part))
+    own = replace(own, outcome=structs.replace(own.outcome, quality=quality))
+    write_report(own, tmp_path / "report.html", with_users=False)
+    with opened(tmp_path / "report.html") as page:
+        labels = page.locator("#by-history .ytick tspan:first-child").all()
+        assert [own.text_content() for own in sorted(labels, key=lambda own: own.bounding_box()["y"])] == lengths
+
+
 def test_the_parts_add_up_to_the_whole(made):
     outcome = Run.load(made("default").run).outcome
     quality, parts = outcome.quality, outcome.quality.by_history.values()

@@ -27,7 +27,9 @@ def write_report(run: Run, out: Path, *, with_users: bool = True) -> None:
     course = course_of(outcome, run.settings.schedule) if outcome.new_events is None else None
     sample = sample_people(run.engine()) if with_users else None
     half_life = run.plan.ranker and run.plan.ranker.half_life
-    content = msgspec.json.encode({"outcome": outcome, "course": course, "sample": sample})
+    # As pairs, since JavaScript would move a key such as "4" in front of "1 to 3".
+    by_history = quality and list(quality.by_history.items())
+    content = msgspec.json.encode({"outcome": outcome, "course": course, "sample": sample, "by_history": by_history})
     templates = Environment(
         loader=PackageLoader(__package__, "page"),
         autoescape=True,
@@ -61,5 +63,5 @@ def write_report(run: Run, out: Path, *, with_users: bool = True) -> None:
 
 
 def _nameless(advice: Advice) -> Advice:
-    text = advice.text.partition(":")[0] + ". `retrieval-train inspect` names them."
+    text = advice.text.partition(":")[0] + ". The command retrieval-train inspect names them."
     return Advice(CROWDS, text, "") if advice.about == CROWDS else advice

@@ -22,8 +22,7 @@ const line = (name, x, y, color, dash) => ({
   name, x, y, mode: "lines+markers", marker: { color }, line: { color, dash }, hovertemplate: "%{x}: %{y:.3f}<extra></extra>",
 });
 
-function drawParts(id, parts, metric) {
-  const groups = Object.entries(parts);
+function drawParts(id, groups, metric) {
   const traces = Object.keys(groups[0][1].recall).map((name, number) => {
     const own = groups.map(([, part]) => part.recall[name]);
     return {
@@ -89,7 +88,7 @@ if (content.course) drawTraining(content.outcome, content.course);
 if (byId("by-budget")) {
   const quality = content.outcome.quality;
   const metric = Object.keys(quality.figures.model)[0];
-  drawParts("by-history", quality.by_history, metric);
-  drawParts("by-popularity", quality.by_popularity, metric);
+  drawParts("by-history", content.by_history, metric);
+  drawParts("by-popularity", Object.entries(quality.by_popularity), metric);
   drawBudgets(quality.by_budget);
 }
