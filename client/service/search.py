@@ -10,11 +10,11 @@ from client.service.bodies import Match
 from retrieval.catalogue import Catalogue
 from retrieval.snapshot import Snapshot
 
-_ACCENTS = re.compile("[\u0300-\u036f]")
+_MARKS = re.compile("['\u2019\u0300-\u036f]")
 
 
 class Titles:
-    """Keeps the titles of the last catalogue that it searched, without case or accents."""
+    """Keeps the titles of the last catalogue that it searched, without case, accents or apostrophes."""
 
     def __init__(self) -> None:
         self._held: tuple[Catalogue | None, int, list[str]] = None, 0, []
@@ -42,4 +42,4 @@ class Titles:
 
 
 def _plain(text: str) -> str:
-    return text.lower() if text.isascii() else _ACCENTS.sub("", unicodedata.normalize("NFKD", text.casefold()))
+    return _MARKS.sub("", unicodedata.normalize("NFKD", text.casefold()))

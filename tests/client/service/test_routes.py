@@ -305,7 +305,7 @@ def test_titles_stay_text_on_the_page(service, browser):
     with opened(browser, service, "/") as page:
         page.fill("#key", READ)
         page.press("#key", "Enter")
-        page.fill("#search", "jerry")
+        page.fill("#search", "jerrys")
         page.locator("#matches button", has_text=title).click()
         assert shown(page) and title in page.inner_text("#picked") and title in page.inner_text(".interest summary")
         assert f"because of {title}" in page.inner_text("#answer") and page.locator("img").count() == 0
