@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from retrieval.errors import DataError
-from retrieval.io.files import find_files, named_as_table, starts_with
+from retrieval.io.files import WORKBOOKS, find_files, named_as_table, starts_with
 from retrieval.io.names import listed
 
 SHEET = ".sheet"
@@ -41,7 +41,7 @@ def _members(file: Path, name: Path, folder: Path) -> Iterator[tuple[Path, Path]
                 for number, member in enumerate(filter(lambda own: named_as_table(Path(own)), members)):
                     yield Path(archive.extract(member, folder / str(number))), name / member
                 if not any(folder.iterdir()):
-                    for member in (own for own in members if own.endswith(".xlsx") and not own.startswith("_")):
+                    for member in (own for own in members if own.endswith(WORKBOOKS) and not own.startswith("_")):
                         book = Path(archive.extract(member, folder))
                         yield from _members(book, name / member, book.with_suffix(".sheets"))
                 return
@@ -49,21 +49,27 @@ def _members(file: Path, name: Path, folder: Path) -> Iterator[tuple[Path, Path]
 
 
 def _sheets(file: Path, name: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         with file.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            for number, sheet in enumerate(map(book.get_sheet_by_name, book.sheet_names)):
-                if min(sheet.width, sheet.height) > 1:  # One row or column is a page of notes.
-                    with (copy := folder / f"{number}{SHEET}").open("w", encoding="utf-8", newline="") as out:
-                        csv.writer(out).writerows(map(_cell, row) for row in sheet.iter_rows())
-                    yield copy, name / sheet.name
+            shown = [own.name for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible]
+            sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
+            # Beside a table, one row or column is a page of notes.
+            for number, sheet in enumerate([own for own in sheets if min(own.width, own.height) > 1] or sheets):
+                rows = sheet.to_python(skip_empty_area=False)
+                # Cells merged downwards share the top one's value, which is how pandas writes an index.
+                for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+                    for row in rows[top + 1 : bottom + 1]:
+                        row[column : column + 1] = rows[top][column : column + 1]
+                left = sheet.start[1] if sheet.start else 0
+                with (copy := folder / f"{number}{SHEET}").open("w", encoding="utf-8", newline="") as out:
+                    csv.writer(out).writerows(map(_cell, row[left:]) for row in rows)
+                yield copy, name / sheet.name
     except CalamineError as error:
         raise DataError(f"Cannot read the workbook {name}: {error}. Save it as CSV.") from None
 
 
 def _cell(value: object) -> object:
     """A workbook holds every number as a float, of 15 digits."""
-    if isinstance(value, float) and value.is_integer():
-        return int(value) if abs(value) < 1e15 else f"{value:.14E}"
-    return value
+    return f"{value:.15G}" if isinstance(value, float) else value

@@ -10,6 +10,7 @@ from retrieval.io.tables import Table
 from retrieval.io.times import looks_like_times
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( [AP]M)?", re.IGNORECASE)
+MIDNIGHT = r"[ T](0?0:00(:00(\.0+)?)?(Z|\+00(:00)?)?|12:00(:00)? AM)$"
 
 
 @dataclass(frozen=True)
@@ -85,5 +86,6 @@ def _time_columns(table: Table, sample: dict[str, list[str]]) -> tuple[str, ...]
             found = [name for name in found if plain(name).endswith("timestamp")] or found
     if len(found) > 1:
         raise DataError(f"Any of {listed(found)} could be the time column. Choose with {TIME.flag}.")
-    dates_alone = found and looks_like_times(sample[found[0]]) and not re.search(r":|^\d+$", sample[found[0]][0])
+    days = [re.sub(MIDNIGHT, "", text) for name in found for text in sample[name]]
+    dates_alone = looks_like_times(days) and not any(re.search(r":|^\d+$", day) for day in days)
     return (*found, *clocks) if dates_alone and len(clocks) == 1 else tuple(found)

@@ -41,6 +41,8 @@ def read_events(
 ) -> Events:
     """Given a model's `known` types, any other is a fault. The rows of `one_user` need no column for them."""
     with open_table(rows, flags.encoding, flags.names()) as table:
+        if one_user and not table.header and len(table.columns) < 3:
+            raise DataError("The frame's columns have no names. Name them item and, if it has times, time.")
         if one_user and not USER.matches(table.columns):
             table.source = f"SELECT *, 'user' AS c{len(table.columns)} FROM ({table.source})"
             table.columns = [*table.columns, "user_id"]

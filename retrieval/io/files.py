@@ -14,6 +14,7 @@ from retrieval.errors import DataError
 
 File: TypeAlias = Path | zipfile.Path
 
+WORKBOOKS = (".xlsx", ".xls", ".ods")
 _SUFFIXES = {".csv", ".tsv", ".txt", ".dat", ".data", ".inter", ".json", ".jsonl", ".ndjson", ".parquet"}
 
 
@@ -21,7 +22,7 @@ def find_files(path: Path) -> list[Path]:
     """One file, the tables under a folder, or the matches of a glob; empty files left out."""
     if path.is_dir():
         files = [file for file in path.rglob("*") if file.is_file() and named_as_table(file.relative_to(path))]
-        files = files or [file for file in path.rglob("[!.~_]*") if file.suffix.lower() in (".zip", ".xlsx", ".xls")]
+        files = files or [file for file in path.rglob("[!.~_]*") if file.suffix.lower() in (".zip", *WORKBOOKS)]
         if not files:
             raise DataError(f"{path} holds no CSV, TSV, Parquet or JSON Lines file. Name the file itself.")
     elif path.is_file():

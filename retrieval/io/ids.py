@@ -2,6 +2,7 @@
 
 from retrieval import catalogue
 from retrieval.errors import DataError
+from retrieval.io.id_lists import ROUNDED
 from retrieval.io.tables import Table, literal
 from retrieval.query import MAX_ID_BYTES
 
@@ -21,7 +22,7 @@ def id_expression(table: Table, column: str) -> str:
                     bool_or(regexp_full_match(id, '-?\d+\.0+'))
                         AND NOT bool_or(regexp_full_match(id, '-?\d+\.0*[1-9]\d*')),
                     min(length(id)) = max(length(id)) AND min(length(id)) > 7,
-                    min(id) FILTER (regexp_full_match(id, '\d([.,]\d+)?[eE]\+\d+|(\d{{17,}}|9\d{{15}})\.0')),
+                    min(id) FILTER (regexp_full_match(id, '{ROUNDED}')),
                     min(id) FILTER (strlen(id) > {MAX_ID_BYTES}),
                     bool_or(contains(id, chr(0)))
              FROM ({values}) WHERE lower(id) NOT IN {MISSING_WORDS}""",

@@ -9,7 +9,7 @@ from retrieval.catalogue import Branch, Catalogue, Ids, ItemColumns, Taxonomy, T
 from retrieval.errors import DataError
 from retrieval.io import Rows, is_frame
 from retrieval.io.files import File
-from retrieval.io.ids import id_expression
+from retrieval.io.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
 from retrieval.io.mind import find_news, read_news
 from retrieval.io.names import ITEM, SUBTOPIC, TITLE, TOPIC, choose, listed, named, plain
 from retrieval.io.tables import Table, as_path, open_table
@@ -40,7 +40,7 @@ def read_items(
         others = [name for name in table.columns if name != columns.item]
         others = [name for name in others if name not in table.nested or name in structs.astuple(columns)]
         count = table.load([columns.item, *others])
-        keys = "".join(f", {table.key(name)}" for name in others)
+        keys = "".join(f", {cell_expression(table, name)}" for name in others)
         rows = table.db.execute(
             f"""SELECT {id_expression(table, columns.item)} AS id{keys} FROM cells WHERE id NOTNULL
                 QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY rowid"""
@@ -90,6 +90,17 @@ def id_column(table: Table, id_name: str | None) -> str:
         f"Cannot tell which column of {table.path} holds the item's id: {listed(table.columns)}. "
         f"Name it {id_name or 'item'}."
     )
+
+
+def cell_expression(table: Table, column: str) -> str:
+    """SQL for an attribute in `cells`. A column of lists, such as `["jazz", "pop"]`, is written as `jazz|pop`."""
+    key = table.key(column)
+    present = f"{key} NOT IN {NEVER_A_VALUE} AND lower({key}) NOT IN {MISSING_WORDS}"
+    lists = rf"bool_and(regexp_full_match({key}, '\[[^\[{{]*\]')) FILTER ({present})"
+    if TITLE.fits(column) or plain(column) == "vector" or not table.value(f"SELECT {lists} FROM cells"):
+        return key
+    commas = rf"""regexp_replace({key}, '([''"])\s+([''"])', '\1,\2', 'g')"""  # NumPy writes none.
+    return f"nullif(coalesce(array_to_string(try_cast({commas} AS TEXT[]), '|'), {key}), '')"
 
 
 def _choose_columns(table: Table, names: ItemColumns, topics: bool, insist: bool) -> ItemColumns:

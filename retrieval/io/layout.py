@@ -8,6 +8,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import dropwhile
 
 from retrieval.io.names import is_known, plain
 
@@ -46,6 +47,10 @@ def find_layout(lines: Sequence[str], expected: Collection[str] = ()) -> Layout 
     def names_in(row: _Row) -> int:
         return sum(is_known(cell) or plain(cell) in given for cell in row[1])
 
+    # A spreadsheet pads a title to the table's width.
+    untitled = list(dropwhile(lambda row: sum(map(bool, row[1])) == 1, rows))
+    if untitled and names_in(untitled[0]) and len(untitled[0][1]) == width and _looks_like_header(untitled[0][1], []):
+        rows = untitled
     top = max(rows[:TITLE_ROWS], key=names_in)
     if names_in(top) < 2:
         top, *below = [row for row in rows if len(row[1]) == width]

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from retrieval.errors import DataError
-from retrieval.io.columns import Columns
+from retrieval.io.columns import MIDNIGHT, Columns
 from retrieval.io.flags import LogFlags
 from retrieval.io.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
 from retrieval.io.tables import Table, literal
@@ -100,7 +100,10 @@ def left_out(table: Table) -> dict[str, int]:
 
 def _add_moments(table: Table, columns: Columns, flags: LogFlags) -> TimeReading | None:
     """Give `cells` the column `moment`, of each row's time as text, and say how to read it if any row has one."""
-    text = f"concat_ws(' ', {', '.join(map(table.key, columns.time))})" if columns.time else "''"
+    parts = list(map(table.key, columns.time)) or ["''"]
+    if len(parts) > 1:  # A frame or a workbook writes a date as its midnight.
+        parts[0] = f"regexp_replace({parts[0]}, '{MIDNIGHT}', '')"
+    text = f"concat_ws(' ', {', '.join(parts)})"
     table.db.execute(
         f"""ALTER TABLE cells ADD COLUMN moment VARCHAR;
             UPDATE cells SET moment = {text}

@@ -28,6 +28,12 @@ _MOST_NESTED = 200
 _LONGEST_LINE = 16_000_000
 # Past this share of malformed lines, the table has more likely been misunderstood than damaged.
 _MOST_MALFORMED = 0.05
+_AS_TEXT = {
+    # Past 2^24 a float32 has lost digits, and is written as a spreadsheet writes such a number.
+    "float": "CASE WHEN abs({0}) >= 16777216 THEN printf('%.9e', {0}) ELSE {0}::VARCHAR END",
+    # Hive and TensorFlow keep text as bytes. Other bytes, such as a hash, stay escaped.
+    "blob": "coalesce(CASE WHEN NOT contains({0}::VARCHAR, '\\x00') THEN try(decode({0})) END, {0}::VARCHAR)",
+}
 
 
 @dataclass
@@ -120,6 +126,7 @@ def open_table(rows: Rows, encoding: str = "utf-8", expected: Collection[str] = 
         settings: dict[str, Any] = {"temp_directory": f"{scratch}/spill", "autoinstall_known_extensions": False}
         with duckdb.connect(config=settings) as db:
             db.execute("SET TimeZone = 'UTC'")
+            db.execute(f"SET pandas_analyze_sample = {2**62}")  # From a sample of whole numbers, 2.5 would become 2.
             with suppress(duckdb.InvalidInputException):  # A notebook without ipywidgets has no bar, and refuses this.
                 db.execute("SET enable_progress_bar = false")
             try:
@@ -179,9 +186,14 @@ def _partitions(file: Path) -> list[str]:
 
 def _frame(db: duckdb.DuckDBPyConnection, frame: Any) -> Table:
     if hasattr(frame, "reset_index"):  # DuckDB passes over pandas' index, and refuses a few of its types.
-        frame = frame.reset_index(allow_duplicates=True) if any(frame.index.names) else frame
+        levels = [n for n, name in enumerate(frame.index.names) if name and name not in frame.columns]
+        if levels or (frame.index.name is None and frame.index.dtype.kind == "M"):
+            frame = frame.reset_index(levels or None, allow_duplicates=True)
+        frame = frame.set_axis(distinct_names(list(map(str, frame.columns))), axis=1)
         odd = [name for name, kind in frame.dtypes.items() if re.search("period|interval|complex|Sparse", repr(kind))]
         frame = frame.astype(dict.fromkeys(odd, "string")) if odd else frame
+    elif hasattr(frame, "rename_columns"):
+        frame = frame.rename_columns(distinct_names(frame.column_names))
     try:
         db.register("frame", frame)
     except duckdb.Error as error:
@@ -202,9 +214,7 @@ def _typed(table: Table) -> Table:
     for name, cell, kind in fields:  # This reaches the fields that it adds, too.
         if kind.id == "struct" and len(fields) < count + _MOST_NESTED:
             fields += [(f"{name}.{key}", f"({cell}).{identifier(key)}", own) for key, own in kind.children]
-    # Past 2^24 a float32 has lost digits, and is written as a spreadsheet writes such a number.
-    rounded = "CASE WHEN abs({0}) >= 16777216 THEN printf('%.6e', {0}) ELSE {0}::VARCHAR END"
-    cells = [(rounded if kind.id == "float" else "{0}::VARCHAR").format(cell) for _, cell, kind in fields]
+    cells = [_AS_TEXT.get(kind.id, "{0}::VARCHAR").format(cell) for _, cell, kind in fields]
     listing = ", ".join(f"{cell} AS c{n}" for n, cell in enumerate(cells)) + ", _file" * bool(table.originals)
     table.source, table.columns = f"SELECT {listing} FROM {table.source}", distinct_names([own[0] for own in fields])
     table.extras = table.columns[count:]
@@ -239,6 +249,8 @@ def _text(path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path],
             f"{originals[largest]} has NUL bytes, so it is not UTF-8 text. If it is UTF-16, add --encoding utf-16."
         )
     start = "".join(head).lstrip()
+    if start.lower().startswith(("<?xml", "<!doctype", "<html", "<table")):
+        raise DataError(f"{originals[largest]} is HTML or XML. Open it in a spreadsheet, and save it as CSV.")
     if start.startswith("[") and start[1:].lstrip().startswith("{"):
         return _json(path, db, originals, "array")
     if start.startswith("{") or sum(line.startswith('{"') for line in head) > len(head) / 2:
@@ -256,7 +268,7 @@ def _text(path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path],
         if sorted(map(plain, own.columns)) != sorted(map(plain, layout.columns)):
             raise DataError(
                 f"{file} has the columns {listed(own.columns)}, but {originals[largest]} has "
-                f"{listed(layout.columns)}. Name one file, or files of one kind with a glob."
+                f"{listed(layout.columns)}. Name one, such as {originals[largest]}, or files of one kind with a glob."
             )
         layouts[copy] = own
         if _drop_cut_line(Path(copy), own.separator):

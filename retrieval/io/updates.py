@@ -3,7 +3,7 @@
 from retrieval.errors import DataError
 from retrieval.io import Rows, is_frame
 from retrieval.io.ids import NEVER_A_VALUE, id_expression
-from retrieval.io.items import id_column
+from retrieval.io.items import cell_expression, id_column
 from retrieval.io.mind import find_news, read_news
 from retrieval.io.names import named, plain
 from retrieval.io.tables import as_path, open_table
@@ -44,7 +44,9 @@ def _table(
         if table.malformed:
             raise DataError(f"The fields of {table.first_malformed} do not match the rest. Nothing was changed.")
         others = [name for name in table.columns if name not in (item, *table.nested)]
-        cells = "".join(f", if({key} IN {NEVER_A_VALUE}, NULL, {key})" for key in map(table.key, others))
+        cells = "".join(
+            f", if({table.key(name)} IN {NEVER_A_VALUE}, NULL, {cell_expression(table, name)})" for name in others
+        )
         found = table.db.execute(f"SELECT {id_expression(table, item)}{cells} FROM cells ORDER BY rowid").fetchall()
     rows: dict[str, tuple[str | None, ...]] = {}
     for number, row in enumerate(found, 1):

@@ -1,10 +1,12 @@
 import duckdb
 import numpy as np
+import pandas as pd
 import pytest
 
 from retrieval.catalogue import Ids
 from retrieval.errors import DataError
 from retrieval.io.items import read_items
+from retrieval.io.updates import read_updates
 from retrieval.io.vectors import read_vectors, vectors_for
 
 
@@ -20,6 +22,36 @@ def test_titles_and_attributes(tmp_path):
     assert items.catalogue.titles.take() == ['Good, the "Bad"', "東京物語"]
     assert items.catalogue.attributes["genres"].take() == ["Drama", None]
     assert "1 rows" in items.notes[0]
+
+
+@pytest.mark.parametrize("form", ["frame", "csv", "json"])
+def test_a_column_of_lists_has_several_values_for_an_item(tmp_path, form):
+    rows = pd.DataFrame(
+        {"item": [1, 2], "title": "[REC]", "tags": [["rock, live", "60's"], []], "vector": [[1, 2]] * 2}
+    )
+    rows.to_csv(tmp_path / "items.csv", index=False)
+    rows.to_json(tmp_path / "items.json", orient="records")
+    given = rows if form == "frame" else tmp_path / f"items.{form}"
+    assert read_items(given).catalogue.attributes["tags"].take() == ["rock, live|60's", None]
+    first, second = read_updates(given, 10)
+    assert (first["title"], first["tags"], "tags" in second) == ("[REC]", "rock, live|60's", False)
+    assert first["vector"].replace(" ", "") == "[1,2]"
+
+
+def test_lists_as_numpy_writes_them(tmp_path):
+    items = read_items(saved(tmp_path, "item,tags\n1,['hip hop' 'pop']\n"))
+    assert items.catalogue.attributes["tags"].take() == ["hip hop|pop"]
+
+
+@pytest.mark.parametrize("title", ["Catalogue", "Product"])
+def test_a_padded_title_is_no_header(tmp_path, title):
+    path = saved(tmp_path, f"{title},,\n,,\nsku,colour,price\n1,red,2\n")
+    assert read_updates(path, 10) == [{"item": "1", "colour": "red", "price": "2"}]
+
+
+def test_a_workbooks_numbers_are_those_that_it_shows(tmp_path):
+    pd.DataFrame({"item": [1], "price": [0.1 + 0.7]}).to_excel(tmp_path / "items.xlsx", index=False)
+    assert read_updates(tmp_path / "items.xlsx", 10) == [{"item": "1", "price": "0.8"}]
 
 
 def test_movielens_1m_in_latin_1(tmp_path):

@@ -66,6 +66,12 @@ def test_a_rank_that_could_be_two_numbers_is_refused(recommender, later):
         polyrec.evaluate(later, bundle=recommender, recommendations=theirs)
 
 
+def test_a_list_that_names_its_user_only_once_is_refused(recommender, later):
+    theirs = pd.DataFrame({"user": [1, None], "item": planted.ITEMS[:2]})
+    with pytest.raises(polyrec.PolyrecError, match="and no user"):
+        polyrec.evaluate(later, bundle=recommender, recommendations=theirs)
+
+
 def test_the_exit_status_follows_the_verdict(bundle, files, later, tmp_path):
     later.to_csv(log := tmp_path / "later.csv", index=False)
     (tmp_path / "same").symlink_to(bundle)

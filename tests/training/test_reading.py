@@ -10,7 +10,10 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from retrieval.errors import DataError
+from retrieval.errors import DataError, QueryError
+from retrieval.io import history_of
+from retrieval.io.id_lists import read_ids
+from retrieval.io.names import USER
 from training.data.loading import load_dataset
 from training.data.source import Source
 
@@ -63,6 +66,8 @@ SHAPES = {
     "a shop": lines("C536,{i},-1,{d:%m/%d/%Y %H:%M},{u}", "InvoiceNo,StockCode,Quantity,InvoiceDate,Customer ID"),
     "a German spreadsheet": "\ufeffExport\r\n\r\n" + lines("{u};{i};{d:%d.%m.%Y %H:%M}", "User;Item;Date", "\r\n"),
     "a date and a clock": lines("{u},{i},{d:%Y-%m-%d},{d:%H:%M}", "user,item,date,time"),
+    "a midnight and a clock": lines("{u},{i},{d:%Y-%m-%d} 00:00:00,{d:%H:%M}", "user,item,date,time"),
+    "a spreadsheet's midnight": lines("{u},{i},{d:%m/%d/%Y} 12:00:00 AM,{d:%I:%M %p}", "user,item,date,time"),
     "twelve hours": lines("{u},{i},{d:%m/%d/%Y %I:%M:%S %p}", "user,item,time"),
     "a zone": lines("{u},{i},{d:%Y-%m-%dT%H:%M:%S}+00:00", "user,item,created_at"),
     "an offset after a space": lines("{u},{i},{d:%Y-%m-%d %H:%M:%S} +0000", "user,item,time"),
@@ -110,6 +115,9 @@ def test_parquet(tmp_path):
         lambda frame: frame.assign(time=frame.time.dt.tz_convert("Asia/Tokyo")),
         lambda frame: frame.assign(month=pd.Period("2011-01"), band=pd.cut(range(5), 2)),
         lambda frame: frame.set_axis(range(3), axis=1),
+        lambda frame: frame.set_index("user", drop=False),
+        lambda frame: frame.set_index("time").rename_axis(None),
+        lambda frame: frame.assign(date=frame.time.dt.normalize(), time=frame.time.dt.time),
         pl.from_pandas,
         lambda frame: pl.from_pandas(frame).select("user", "time", product=pl.struct(id="item")).lazy(),
         pa.Table.from_pandas,
@@ -128,6 +136,47 @@ def test_a_frames_float_ids_are_whole_or_refused():
             read(pd.DataFrame({"user": ids, "item": "a"}))
     with pytest.raises(DataError, match="is no table"):
         read([("u", "a")])
+
+
+def test_a_frames_cells_keep_their_values():
+    assert read(pa.table({"user": ["Zoë's".encode()], "item": [b"\0\1"]}))[0] == [("Zoë's", r"\x00\x01", None)]
+    items = pd.Series([1] * 5003 + [2.5] + [1] * 5000, dtype=object)
+    assert read(pd.DataFrame({"user": "u", "item": items}))[0][5003][1] == "2.5"
+    times = pd.Series([1_700_000_128], dtype="float32")
+    assert read(pd.DataFrame({"user": "u", "item": "a", "time": times}))[0] == [("u", "a", 1_700_000_128)]
+
+
+def test_a_frames_columns_of_one_name_are_not_chosen_between():
+    names = ["user", "item", "item"]
+    for frame in (pd.DataFrame([[1, 2, 3]], columns=names), pa.table([[1], [2], [3]], names=names)):
+        with pytest.raises(DataError, match="could be the item column"):
+            read(frame)
+        assert read(frame, item_column="3")[0] == [("1", "3", None)]
+
+
+def test_a_history_needs_names_for_its_columns():
+    with pytest.raises(QueryError, match="columns have no names"):
+        history_of(pd.DataFrame(["85123A"]))
+
+
+def test_merged_cells_count_and_hidden_sheets_do_not(tmp_path):
+    given = pd.DataFrame(EVENTS, columns=["user", "item", "time"]).set_index(["user", "item"])
+    with pd.ExcelWriter(tmp_path / "log.xlsx", engine="openpyxl") as writer:
+        for name in ("Orders", "Backup"):
+            given.to_excel(writer, sheet_name=name, startrow=2, startcol=1)
+        writer.sheets["Backup"].sheet_state = "hidden"
+    assert read(tmp_path / "log.xlsx")[0] == EVENTS
+
+
+def test_a_list_of_ids_may_be_a_workbook(tmp_path):
+    pd.DataFrame({"ID": [123456789012345, "007"]}).to_excel(tmp_path / "users.xlsx", index=False)
+    assert read_ids(tmp_path / "users.xlsx", USER) == ["123456789012345", "007"]
+
+
+@pytest.mark.parametrize(("text", "cause"), [("user\n1.23457E+11\n", "rounded"), ("user;age\n7;30\n", "several")])
+def test_a_list_that_has_lost_its_ids_is_refused(log, text, cause):
+    with pytest.raises(DataError, match=cause):
+        read_ids(log(text), USER)
 
 
 def test_a_workbook_and_a_zip_are_folders(tmp_path):
@@ -224,6 +273,11 @@ def test_where_compares_numbers_as_numbers(log):
     assert (events, reading.left_out) == ([("u", "a", None)], {"filtered by --where": 3})
 
 
+@pytest.mark.parametrize("where", ["clicked", "clicked = 1", "clicked = true", "clicked = 'true'"])
+def test_where_compares_booleans_however_they_are_written(log, where):
+    assert read(log("user,item,clicked\nu,a,TRUE\nu,b,False\nu,c,\n"), where=[where])[0] == [("u", "a", None)]
+
+
 def test_a_title_in_the_log_is_the_items_commonest(log):
     data, _ = load_dataset(Source(log("user,item,description\n1,a,MUG\n2,a,damaged\n3,a,MUG\n1,b,\n")))
     assert data.catalogue.titles.take() == ["MUG", None]
@@ -242,6 +296,7 @@ def test_ambiguous_dates_need_a_flag(log):
     [
         ("", {}, "is empty"),
         ("user,item,time\n", {}, "is empty"),
+        ("<html><table><tr><td>user</td><td>item</td></tr></table></html>", {}, "is HTML"),
         ("user_id,customer_id,item\n1,2,3\n", {}, "user_id, customer_id.*--user-column"),
         ("foo,bar,baz\n1,2,3\n", {}, "foo, bar, baz.*--user-column"),
         ("user,item\n1.23457E+11,a\n", {}, "rounded"),

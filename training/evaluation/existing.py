@@ -133,6 +133,9 @@ def _read_lists(rows: Rows, users: list[str], items: Ids, k: int) -> tuple[np.nd
         table.load([columns.user, columns.item, *filter(None, [by])])
         if table.malformed:
             raise DataError(f"The fields of {table.first_malformed} do not match the rest. Export the file again.")
+        user, item = id_expression(table, columns.user), id_expression(table, columns.item)
+        if stray := table.value(f"SELECT min({item}) FROM cells WHERE {user} ISNULL"):
+            raise DataError(f"A row of {table.path} has the item {stray!r:.40} and no user. Give every row its user.")
         order = ""
         if by is not None:
             number = as_number(table.key(by))
@@ -142,8 +145,7 @@ def _read_lists(rows: Rows, users: list[str], items: Ids, k: int) -> tuple[np.nd
         found = table.db.execute(
             f"""SELECT "user", item, row_number() OVER (PARTITION BY "user" ORDER BY place) - 1 AS rank FROM (
                     SELECT "user", item, min(place) AS place FROM (
-                        SELECT {id_expression(table, columns.user)} AS "user",
-                               {id_expression(table, columns.item)} AS item,
+                        SELECT {user} AS "user", {item} AS item,
                                row_number() OVER (ORDER BY {order} rowid) AS place FROM cells)
                     WHERE "user" NOTNULL AND item NOTNULL GROUP BY ALL) QUALIFY rank < {k}"""
         ).fetchnumpy()
