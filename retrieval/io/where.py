@@ -24,14 +24,13 @@ def mentioned(table: Table, where: Sequence[str]) -> list[str]:
 def passing_rows(table: Table, flag: str, where: Sequence[str], ready: dict[str, str]) -> str:
     """A query for the row ids in `cells` that meet every condition.
 
-    `ready` gives SQL for the columns whose type is settled. Any other is a number or a boolean if all its values are.
+    `ready` gives SQL for the columns whose type is settled. Any other is a number if all its values are.
     """
     typed, hint = ["rowid AS _row"], ""
     for name in mentioned(table, where):
         key = table.key(name)
-        numbers, truths, word = table.row(
-            rf"""SELECT avg(is_number::INT), bool_and(lower(text) IN ('true', 'false')),
-                        min(text) FILTER (NOT is_number) FROM (
+        numbers, word = table.row(
+            rf"""SELECT avg(is_number::INT), min(text) FILTER (NOT is_number) FROM (
                      SELECT {key} AS text,
                             try_cast({key} AS DOUBLE) NOTNULL AND NOT regexp_full_match({key}, '0\d+') AS is_number
                      FROM cells WHERE {key} NOT IN {NEVER_A_VALUE} AND lower({key}) NOT IN {MISSING_WORDS}
@@ -40,8 +39,7 @@ def passing_rows(table: Table, flag: str, where: Sequence[str], ready: dict[str,
         )
         # NaN is above every number in SQL, and would pass `rating >= 4`.
         number = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
-        own = number if numbers == 1 else f"try_cast({key} AS BOOLEAN)" if truths else key
-        typed.append(f"{ready.get(name, own)} AS {identifier(name)}")
+        typed.append(f"{ready.get(name, number if numbers == 1 else key)} AS {identifier(name)}")
         if name not in ready and word and re.search(r"\d", word):
             hint = f" Column {name} is text, as it holds {word!r:.40}."
     try:

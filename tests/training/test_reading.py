@@ -273,7 +273,7 @@ def test_where_compares_numbers_as_numbers(log):
     assert (events, reading.left_out) == ([("u", "a", None)], {"filtered by --where": 3})
 
 
-@pytest.mark.parametrize("where", ["clicked", "clicked = 1", "clicked = true", "clicked = 'true'"])
+@pytest.mark.parametrize("where", ["clicked", "clicked = true", "lower(clicked) = 'true'"])
 def test_where_compares_booleans_however_they_are_written(log, where):
     assert read(log("user,item,clicked\nu,a,TRUE\nu,b,False\nu,c,\n"), where=[where])[0] == [("u", "a", None)]
 
