@@ -64,7 +64,7 @@ def evaluate(
             )
         data, reading = load_dataset(source)
         listener.read(structs.replace(reading, suggestions=[]))
-        return existing.compare(data, trial, recipe.repeats, listener)
+        return existing.compare(data, trial, recipe.repeats, source.encoding, listener)
     (data, reading), held = recipe.load(source), None
     if trial.test is not None:
         data, labelled = with_test_set(data, source, Path(trial.test))

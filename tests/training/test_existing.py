@@ -72,6 +72,12 @@ def test_a_list_that_names_its_user_only_once_is_refused(recommender, later):
         polyrec.evaluate(later, bundle=recommender, recommendations=theirs)
 
 
+def test_recommendations_are_read_in_the_logs_encoding(recommender, later, tmp_path):
+    later.assign(note="café").to_csv(file := tmp_path / "theirs.csv", index=False, encoding="latin-1")
+    result = polyrec.evaluate(later, bundle=recommender, recommendations=file, encoding="latin-1", k=5)
+    assert result.figures[str(file)]["recall@5"].value == 1
+
+
 def test_the_exit_status_follows_the_verdict(bundle, files, later, tmp_path):
     later.to_csv(log := tmp_path / "later.csv", index=False)
     (tmp_path / "same").symlink_to(bundle)

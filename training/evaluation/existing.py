@@ -32,7 +32,7 @@ from training.trial import Trial
 _ORDERS = {"rank": "", "position": "", "score": "DESC", "prediction": "DESC"}
 
 
-def compare(data: Dataset, trial: Trial, repeats: bool, listener: Listener) -> Evaluation:
+def compare(data: Dataset, trial: Trial, repeats: bool, encoding: str, listener: Listener) -> Evaluation:
     """Each bundle knows its own histories, and the log's events between them and the held-out ones."""
     engines = {str(folder): open_engine(Path(folder)) for folder in trial.bundle or []}
     if len(engines) < len(trial.bundle or []):
@@ -65,7 +65,7 @@ def compare(data: Dataset, trial: Trial, repeats: bool, listener: Listener) -> E
         lists[name] = numbers[served_lists(replace(engine, bundle=bundle), split.users, Query(k=trial.k))]
     if trial.recommendations is not None:
         name = name_of(trial.recommendations, "recommendations")
-        lists[name], items = _read_lists(trial.recommendations, users.take(split.users), items, trial.k)
+        lists[name], items = _read_lists(trial.recommendations, encoding, users.take(split.users), items, trial.k)
         if absent := int(np.sum(lists[name][:, 0] < 0)):
             listener.warn(f"{absent:,} of the {len(split.users):,} users have no list in {name}, and find nothing.")
     rivals = list(lists)[1:]
@@ -125,9 +125,9 @@ def _codes(own: EventTypes | None, known: EventTypes | None) -> np.ndarray:
     return np.array([names.index(name) if name in names else 0 for name in (own.names if own else [""])], np.int8)
 
 
-def _read_lists(rows: Rows, users: list[str], items: Ids, k: int) -> tuple[np.ndarray, Ids]:
+def _read_lists(rows: Rows, encoding: str, users: list[str], items: Ids, k: int) -> tuple[np.ndarray, Ids]:
     """These users' best k, by a column of ranks or scores or else in the order of the rows, and `items` with theirs."""
-    with open_table(rows) as table:
+    with open_table(rows, encoding) as table:
         columns = choose_columns(table, LogFlags(time_column="none"))
         by = next((name for order in _ORDERS for name in table.columns if plain(name) == order), None)
         table.load([columns.user, columns.item, *filter(None, [by])])
