@@ -222,6 +222,8 @@ def _check_rules(query: Query) -> None:
 
 def _refusal(error: Exception) -> QueryError:
     problem, _, field = str(error).replace("at `key` in", "at").partition(" - at `$.")
+    if re.fullmatch(r"Expected `str.*got `float`", problem):
+        problem += ". A float is an id only if it is a whole number, so leave out missing values"
     if not field:
         return QueryError(f"Bad query: {problem:.200}.")
     return QueryError(f"Bad query: field `{field:.200}: {problem:.200}.")

@@ -121,6 +121,8 @@ def test_frames_stand_for_lists(bundle, tmp_path, convert):
     assert recommender.store.record_many(sold, skip_guests=True, where="quantity > 0").recorded == 1
     assert recommender.recommend(900).interests[0].history == items[:1]
     assert recommender.store.update_items(convert({"sku": items, "price": [1, 2, 3]})) == 3
+    with pytest.raises(polyrec.PolyrecError, match=r"`users\[1\]`.* leave out missing values"):
+        recommender.recommend_many(np.array([900, np.nan]))
     with pytest.raises(polyrec.PolyrecError, match="one of its columns"):
         recommender.recommend(3, exclude=frame)
     with pytest.raises(polyrec.PolyrecError, match="has 2 users"):
