@@ -1,7 +1,8 @@
 """A shop with a known answer, over the planted items.
 
 Each user buys from their heavy genre, and only looks at their light one. They buy one staple every week. They hide
-one item. OLD_HIT sells in the first half of the log, and NEW_HIT in its last days.
+one item. OLD_HIT sells in the first half of the log, and NEW_HIT in its last days, to half of the users of
+every taste.
 """
 
 import numpy as np
@@ -32,7 +33,7 @@ def events(users=240):
         days += [(f"{light}-{number}", random.uniform(0, DAYS), "view") for number in random.permutation(58)[:12]]
         days += [(hidden_by(user), 3, "view"), (hidden_by(user), 4, "hide")]
         days += [(OLD_HIT, random.uniform(0, 30), "buy")] * (user % 3 > 0)
-        days += [(NEW_HIT, random.uniform(DAYS - 12, DAYS), "buy")] * (user % 2 == 0)
+        days += [(NEW_HIT, random.uniform(DAYS - 12, DAYS), "buy")] * (user // 30 % 2)
         yield from ((str(user), item, int(START + day * DAY), action) for item, day, action in days)
 
 

@@ -71,7 +71,7 @@ def test_strangers_get_what_is_trending_at_the_time(served):
 
 
 def test_a_trend_reaches_known_users_too(served):
-    answers = [served.recommend(user, k=12) for user in range(1, 20, 2)]
+    answers = [served.recommend(user, k=5) for user in range(12)]
     assert all(a.interests[a.items[ids(a).index(NEW_HIT)].interest].kind == "trending" for a in answers)
 
 

@@ -85,7 +85,7 @@ def test_replicas_share_one_redis(made, bundle, port, redis, tmp_path, monkeypat
     ):
         assert "--no-deploy" in refusal("retrieval-server", "deploy", bundle, "--grpc-port", second)
         store.record_many((f"new-{user}", "banking-55", shop.END + user) for user in range(300))
-        store.withdraw([gone := ids(two.recommend("new-1"))[1]])
+        store.withdraw([gone := shop.NEW_HIT])
         store.forget("2")
         for client, own in ((one, bundle), (two, other), (steps, other)):
             local = Recommender.load(own, store=redis.location)
