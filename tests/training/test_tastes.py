@@ -68,7 +68,7 @@ def test_titles_in_the_log_are_learned_from_and_name_interests(tmp_path):
     recommender = Recommender(recipe.fit(recipe.load(Source(log))[0]).engine())
     pianos = [item for item in some("jazz", 60) if "piano" in planted.title_of(item).lower()][:8]
     answer = recommender.recommend(history=pianos, k=5, interests=1)
-    assert answer.interests[0].name.startswith("piano")
+    assert answer.interests[0].name == "quartet piano"
     assert all("piano" in item.title.lower() for item in answer.items)
 
 
