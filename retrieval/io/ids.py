@@ -10,6 +10,11 @@ NEVER_A_VALUE = f"({', '.join(map(literal, catalogue.NEVER_A_VALUE))})"
 MISSING_WORDS = f"({', '.join(map(literal, catalogue.MISSING_WORDS))})"
 
 
+def is_value(text: str) -> str:
+    """SQL for whether a cell holds something other than a mark of a missing value."""
+    return f"{text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS}"
+
+
 def id_expression(table: Table, column: str) -> str:
     """SQL for the column's ids in `cells`, with NULL where there is none.
 

@@ -9,7 +9,7 @@ from retrieval.catalogue import Branch, Catalogue, Ids, ItemColumns, Taxonomy, T
 from retrieval.errors import DataError
 from retrieval.io import Rows, is_frame
 from retrieval.io.files import File
-from retrieval.io.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
+from retrieval.io.ids import id_expression, is_value
 from retrieval.io.mind import find_news, read_news
 from retrieval.io.names import ITEM, SUBTOPIC, TITLE, TOPIC, choose, listed, named, plain
 from retrieval.io.tables import Table, as_path, open_table
@@ -95,8 +95,7 @@ def id_column(table: Table, id_name: str | None) -> str:
 def cell_expression(table: Table, column: str) -> str:
     """SQL for an attribute in `cells`. A column of lists, such as `["jazz", "pop"]`, is written as `jazz|pop`."""
     key = table.key(column)
-    present = f"{key} NOT IN {NEVER_A_VALUE} AND lower({key}) NOT IN {MISSING_WORDS}"
-    lists = rf"bool_and(regexp_full_match({key}, '\[[^\[{{]*\]')) FILTER ({present})"
+    lists = rf"bool_and(regexp_full_match({key}, '\[[^\[{{]*\]')) FILTER ({is_value(key)})"
     if TITLE.fits(column) or plain(column) == "vector" or not table.value(f"SELECT {lists} FROM cells"):
         return key
     commas = rf"""regexp_replace({key}, '([''"])\s+([''"])', '\1,\2', 'g')"""  # NumPy writes none.

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from retrieval.errors import DataError
 from retrieval.io.columns import MIDNIGHT, Columns
 from retrieval.io.flags import LogFlags
-from retrieval.io.ids import MISSING_WORDS, NEVER_A_VALUE, id_expression
+from retrieval.io.ids import id_expression, is_value
 from retrieval.io.tables import Table, literal
 from retrieval.io.times import TimeReading, read_times
 from retrieval.io.where import mentioned, passing_rows
@@ -63,8 +63,7 @@ def settle_returns(
     key, negative = table.key(column), f"list_contains([{', '.join(map(literal, negatives))}]::TEXT[], type)"
     table.db.execute(
         f"""CREATE TABLE amounts AS SELECT place, "user", item, time, type, {key} AS text, {as_number(key)} AS units
-            FROM judged JOIN cells ON place = cells.rowid WHERE fault ISNULL AND {key} NOT IN {NEVER_A_VALUE}
-                AND lower({key}) NOT IN {MISSING_WORDS}"""
+            FROM judged JOIN cells ON place = cells.rowid WHERE fault ISNULL AND {is_value(key)}"""
     )
     if word := table.value("SELECT min(text) FROM amounts WHERE NOT coalesce(isfinite(units), false)"):
         raise DataError(f"Column {column} of {table.path} holds {word!r:.40}, which is no quantity. Write it as -1234.")
@@ -107,7 +106,7 @@ def _add_moments(table: Table, columns: Columns, flags: LogFlags) -> TimeReading
     table.db.execute(
         f"""ALTER TABLE cells ADD COLUMN moment VARCHAR;
             UPDATE cells SET moment = {text}
-            WHERE {text} != '' AND {text} NOT IN {NEVER_A_VALUE} AND lower({text}) NOT IN {MISSING_WORDS}"""
+            WHERE {text} != '' AND {is_value(text)}"""
     )
     timed = table.value("SELECT count(moment) FROM cells")
     return read_times(table, "moment", columns.time[0], flags.time_format) if timed else None

@@ -8,7 +8,7 @@ from operator import and_
 import duckdb
 
 from retrieval.errors import DataError
-from retrieval.io.ids import MISSING_WORDS, NEVER_A_VALUE
+from retrieval.io.ids import is_value
 from retrieval.io.names import listed
 from retrieval.io.tables import Table, first_line, identifier
 
@@ -33,7 +33,7 @@ def passing_rows(table: Table, flag: str, where: Sequence[str], ready: dict[str,
             rf"""SELECT avg(is_number::INT), min(text) FILTER (NOT is_number) FROM (
                      SELECT {key} AS text,
                             try_cast({key} AS DOUBLE) NOTNULL AND NOT regexp_full_match({key}, '0\d+') AS is_number
-                     FROM cells WHERE {key} NOT IN {NEVER_A_VALUE} AND lower({key}) NOT IN {MISSING_WORDS}
+                     FROM cells WHERE {is_value(key)}
                          AND {key} != ?)""",
             name,
         )
