@@ -41,10 +41,8 @@ class Client:
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
         """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
-        if isinstance(self._path, Steps):
-            known = self._path.bundle.histories.event_types
-            history = history_of(history, known, typed=known is not None)
-        return self._path.answer(make_query(user, history_of(history), k=k, **options))
+        fitted = self._path.bundle.histories if isinstance(self._path, Steps) else None
+        return self._path.answer(make_query(user, history_of(history, fitted), k=k, **options))
 
     def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]

@@ -122,8 +122,7 @@ class Recommender:
         return interests.vectors[interests.span(0)], interests.weights[interests.span(0)]
 
     def _events(self, history: History | Frame) -> History:
-        known = self._engine.bundle.histories.event_types
-        return history_of(history, known, typed=known is not None)
+        return history_of(history, self._engine.bundle.histories)
 
 
 def open_engine(folder: Path, device: Device = "auto", store: str = NO_STORE) -> Engine:
