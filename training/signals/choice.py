@@ -22,19 +22,20 @@ def learn_choice(
     """
     used = ~np.isin(np.arange(len(prior)), unused)
     while True:
-        gains = _likeliest([own * used for own in signals], chosen, prior * used, shrinkage) * used
+        gains = _likeliest(signals, chosen, used, prior * used, shrinkage) * used
         if not (negative := [place for place in never_negative if gains[place] < 0]):
             return gains
         used[negative] = False
 
 
 def _likeliest(
-    signals: Sequence[np.ndarray], chosen: Sequence[np.ndarray], prior: np.ndarray, shrinkage: float
+    signals: Sequence[np.ndarray], chosen: Sequence[np.ndarray], used: np.ndarray, prior: np.ndarray, shrinkage: float
 ) -> np.ndarray:
     cases = [(own, weights) for own, weights in zip(signals, chosen, strict=True) if weights.any()]
     if not cases:
         return prior
     table, weights = (np.concatenate(part, dtype=float) for part in zip(*cases, strict=True))
+    table[:, ~used] = 0
     sizes = np.array([len(own) for own, _ in cases])
     starts = sizes.cumsum() - sizes
     totals, observed = np.add.reduceat(weights, starts), weights @ table
