@@ -112,11 +112,11 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
     if spec.typed:  # Padding, at -1, takes the value at the end.
         tensors["types"] = np.concatenate([*(own.types for own in histories.each), [0]], dtype=np.int32)[events]
     if spec.traits and bundle.signals.traits is not None:
-        tensors["traits"] = bundle.signals.traits.of_rows(at_events(items.values, events, -1))
+        tensors["traits"] = bundle.signals.traits.of_rows(at_events(items.values, events))
     if spec.masked:
         tensors["groups"] = label_events(bundle, histories.queries, vectors, tensors["valid"])
     if (taxonomy := bundle.catalogue.taxonomy) is not None:
-        tensors["subtopics"], tensors["topics"] = taxonomy.codes(at_events(items.values, events, -1))
+        tensors["subtopics"], tensors["topics"] = taxonomy.codes(at_events(items.values, events))
     return tensors
 
 

@@ -73,9 +73,7 @@ def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) ->
         subtopics, topics = (tensors[name][queries, firsts] for name in ("subtopics", "topics"))
         branches = tensors["levels"].take(places), subtopics, topics
         tree = Tree(*branches, _scopes(taxonomy, len(members), queries, *branches))
-    return InterestBatch(
-        offsets, vectors, shifts, shares, own_events, tree, at_events(histories.items.values, events, -1)
-    )
+    return InterestBatch(offsets, vectors, shifts, shares, own_events, tree, at_events(histories.items.values, events))
 
 
 def _scopes(taxonomy: Taxonomy, count: int, queries: np.ndarray, *branches: np.ndarray) -> Scopes:

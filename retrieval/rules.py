@@ -81,7 +81,7 @@ class Listing:
         """The next items in the model's order."""
         self._catch_up()
         for entry in self._entries(rows, scores, owners):
-            if len(self.entries) >= self.wanted:
+            if self.full:
                 break
             if (row := entry[0]) in self._ranks:
                 continue

@@ -26,12 +26,12 @@ def window_events(offsets: Array, window: int, older: int) -> Array:
 
 
 @kernel
-def at_events(values: Array, events: Array, padding: int) -> Array:
-    """`[batch, window]`: the values of the windows' `events`."""
+def at_events(values: Array, events: Array) -> Array:
+    """`[batch, window]`: the values of the windows' `events`, padded with -1."""
     taken = np.empty(events.shape, np.int64)
     for row in range(len(events)):
         for place, event in enumerate(events[row]):
-            taken[row, place] = values[event] if event >= 0 else padding
+            taken[row, place] = values[event] if event >= 0 else -1
     return taken
 
 
