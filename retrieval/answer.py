@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from retrieval.errors import QueryError
+from retrieval.errors import bad_field
 from retrieval.notebook import html_table
 from retrieval.query import Query
 
@@ -140,7 +140,7 @@ def text_columns(titles: bool, query: Query) -> list[str]:
     """The columns that follow the first five."""
     own = [*["title"] * titles, *["interest_name", "because"] * query.reasons]
     if taken := {"user", "item", "rank", "score", "interest", *own} & {name.lower() for name in query.show}:
-        raise QueryError(f"Bad query: field `show`: the table has a column {taken.pop()!r} of its own.")
+        raise bad_field("show", f"the table has a column {taken.pop()!r} of its own")
     return [*own, *dict.fromkeys(query.show)]
 
 

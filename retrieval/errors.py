@@ -2,7 +2,16 @@
 
 
 class PolyrecError(Exception):
-    """The base of every error that Polyrec raises on purpose."""
+    """The base of every error that Polyrec raises on purpose.
+
+    `field` names the argument or the column that is at fault, and `row` the row of a batch, counted from 1. Either is
+    None where the error has no such place.
+    """
+
+    def __init__(self, message: str, *, field: str | None = None, row: int | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+        self.row = row
 
 
 class DataError(PolyrecError):
@@ -11,6 +20,11 @@ class DataError(PolyrecError):
 
 class QueryError(PolyrecError):
     """A query is malformed or past a limit."""
+
+
+def bad_field(field: str, problem: str) -> QueryError:
+    """The error for a query whose `field` has this `problem`, which is the end of a sentence."""
+    return QueryError(f"Bad query: field `{field}`: {problem}.", field=field)
 
 
 class ArtifactError(PolyrecError):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.catalogue import ItemSet, Lists
-from retrieval.errors import QueryError
+from retrieval.errors import bad_field
 from retrieval.history import HistoryBatch
 from retrieval.kernels import Gate, gate_of, table_of
 from retrieval.query import Query, duration
@@ -65,6 +65,6 @@ def shared_set(snapshot: Snapshot, query: Query) -> ItemSet:
         items = both(items, bundle.catalogue.searchable.passing(query.filter))
     if query.max_age is not None:
         if not bundle.histories.timed:
-            raise QueryError("Bad query: field `max_age`: the log had no times, so the items have no ages.")
+            raise bad_field("max_age", "the log had no times, so the items have no ages")
         items = both(items, snapshot.clock.younger_than(duration(query.max_age) or 0, snapshot.now(query)))
     return items if query.allow is None else items.only(known_rows(snapshot, query.allow))

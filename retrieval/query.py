@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias, TypedDict
 import msgspec
 from msgspec import Meta, Struct
 
-from retrieval.errors import QueryError
+from retrieval.errors import QueryError, bad_field
 
 MAX_K = 10_000
 MAX_HISTORY = 10_000
@@ -164,10 +164,14 @@ def _in_parts(values: Iterable[Any]) -> Iterator[list[Any]]:
 
 def id_list(name: str, values: Iterable[str | int]) -> list[str]:
     """Validate a list of ids that is no part of a query."""
+    ids = [_as_text(value) for value in _listed(name, values)]
     try:
-        return make_query(exclude=values).exclude
-    except QueryError as error:
-        raise QueryError(str(error).replace("`exclude", f"`{name}")) from None
+        msgspec.json.encode(msgspec.convert(ids, _Ids))
+    except UnicodeError:
+        raise bad_field(name, "an id is not valid Unicode text") from None
+    except msgspec.ValidationError as error:
+        raise _refusal(error, name) from None
+    return ids
 
 
 def parse_query(text: bytes) -> Query:
@@ -192,16 +196,16 @@ def comparisons(condition: Condition) -> list[tuple[str, list[Value]]]:
 def _checked(query: Query) -> Query:
     query.events(), query.moment()
     if query.max_age is not None and duration(query.max_age) is None:
-        raise QueryError(f"Bad query: field `max_age`: {query.max_age!r:.40} is not a duration such as 90m, 6h or 7d.")
+        raise bad_field("max_age", f"{query.max_age!r:.40} is not a duration such as 90m, 6h or 7d")
     if query.has_rules:
         _check_rules(query)
     for name, condition in chain(query.filter.items(), *(boost.filter.items() for boost in query.boost)):
         for sign, values in comparisons(condition):
             if len(values) != 1 and sign not in ("=", "!="):
-                raise QueryError(f"Bad query: field `filter`: {name:.40} {sign} takes one value.")
+                raise bad_field("filter", f"{name:.40} {sign} takes one value")
             if not all(len(own) <= MAX_TEXT if isinstance(own, str) else abs(own) < 1e300 for own in values):
                 problem = f"a number that is not finite, or text of over {MAX_TEXT:,} characters"
-                raise QueryError(f"Bad query: field `filter`: {name:.40} has {problem}.")
+                raise bad_field("filter", f"{name:.40} has {problem}")
     try:
         msgspec.json.encode(query)
     except UnicodeError:
@@ -211,29 +215,43 @@ def _checked(query: Query) -> Query:
 
 def _check_rules(query: Query) -> None:
     if (query.offset or 0) + query.k > MAX_K:
-        raise QueryError(f"Bad query: `offset` and `k` together may reach rank {MAX_K:,} at most.")
+        raise QueryError(f"Bad query: `offset` and `k` together may reach rank {MAX_K:,} at most.", field="offset")
     by_rank: dict[int, str] = {}
     for item, rank in query.pin.items():
         if item in query.about:
-            raise QueryError(f"Bad query: `pin` asks for item {item!r:.40}, which `about` keeps out of the list.")
+            raise bad_field("pin", f"it asks for item {item!r:.40}, which `about` keeps out of the list")
         if by_rank.setdefault(rank, item) != item:
-            raise QueryError(f"Bad query: `pin` puts both {by_rank[rank]!r:.40} and {item!r:.40} at rank {rank}.")
+            raise bad_field("pin", f"it puts both {by_rank[rank]!r:.40} and {item!r:.40} at rank {rank}")
 
 
-def _refusal(error: Exception) -> QueryError:
-    problem, _, field = str(error).replace("at `key` in", "at").partition(" - at `$.")
+def located(error: Exception) -> tuple[str, str | None]:
+    """The problem that msgspec has found in some JSON, and the path of the field that has it, such as `events[2].time`.
+
+    msgspec tells these only in its message, so this is the one place that reads one.
+    """
+    problem, _, path = str(error).replace("at `key` in", "at").partition(" - at `$.")
+    path = path.rstrip("`")
+    named = re.search(r"(?:unknown|required) field `([^`]+)`", problem)
+    if named:
+        path = f"{path}.{named[1]}" if path else named[1]
+    return problem, path[:200] or None
+
+
+def _refusal(error: Exception, field: str | None = None) -> QueryError:
+    problem, path = located(error)
+    field = field or path
     if re.fullmatch(r"Expected `str.*got `float`", problem):
         problem += ". A float is an id only if it is a whole number, so leave out missing values"
-    if not field:
+    if field is None:
         return QueryError(f"Bad query: {problem:.200}.")
-    return QueryError(f"Bad query: field `{field:.200}: {problem:.200}.")
+    return bad_field(field, problem[:200])
 
 
 def _listed(name: str, values: Any) -> Iterable[Any]:
     if hasattr(type(values), "columns"):
-        raise QueryError(f"Bad query: field `{name}` takes ids, not a frame. Give one of its columns.")
+        raise QueryError(f"Bad query: field `{name}` takes ids, not a frame. Give one of its columns.", field=name)
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
-        raise QueryError(f"Bad query: field `{name}` takes a list of items, not {values!r:.40}.")
+        raise QueryError(f"Bad query: field `{name}` takes a list of items, not {values!r:.40}.", field=name)
     return values
 
 
@@ -282,10 +300,8 @@ def _event(event: Any) -> Any:
 def _time(field: str, time: float | str | None) -> int | None:
     moment = None if time is None else milliseconds(time)
     if time is not None and moment is None:
-        raise QueryError(
-            f"Bad query: field `{field}`: {time!r:.40} is not a time. "
-            "Use an ISO date such as 2024-03-01T10:00, or epoch seconds or milliseconds."
-        )
+        way_out = "Use an ISO date such as 2024-03-01T10:00, or epoch seconds or milliseconds"
+        raise bad_field(field, f"{time!r:.40} is not a time. {way_out}")
     return moment
 
 

@@ -102,7 +102,7 @@ class Recommender:
         query = make_query(k=k, filter=filter, exclude=exclude, about=id_list("item", [item]))
         snapshot, histories = self._engine.look_up([query])
         if (row := snapshot.bundle.catalogue.ids.row(query.about[0])) < 0:
-            raise QueryError(f"Item {query.about[0]!r:.60} is not in the catalogue. Give an id from the log.")
+            raise QueryError(f"Item {query.about[0]!r:.60} is not in the catalogue. Give an id from the log.", field="item")
         index, others = snapshot.bundle.by_direction, Filter.of(snapshot, HistoryBatch.of(histories))
         rows = np.sort(nearest(index, index.vectors[row], others, 0, query.k))
         order = np.argsort(-(scores := index.vectors[rows] @ index.vectors[row]), kind="stable")

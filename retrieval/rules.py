@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from retrieval.catalogue import ItemSet, Lists
-from retrieval.errors import QueryError
+from retrieval.errors import bad_field
 from retrieval.filters import both, but, known_rows
 from retrieval.history import History
 from retrieval.kernels import NO_TIME, directions
@@ -75,7 +75,7 @@ class Listing:
             (name, value) for (name, value), count in self._counts.items() if count > self._query.max_per[name]
         ]:
             name, value = over[0]
-            raise QueryError(f"Bad query: `pin` has more items whose {name} is {value!r:.40} than `max_per` allows.")
+            raise bad_field("pin", f"it has more items whose {name} is {value!r:.40} than `max_per` allows")
 
     def take(self, rows: np.ndarray, scores: np.ndarray, owners: np.ndarray) -> None:
         """The next items in the model's order."""

@@ -14,7 +14,7 @@ import msgspec
 import numpy as np
 
 from retrieval.catalogue.columns import NEVER_A_VALUE, ItemSet, Texts, is_missing
-from retrieval.errors import QueryError
+from retrieval.errors import bad_field
 from retrieval.query import Condition, Value, comparisons, milliseconds
 
 _Key: TypeAlias = Decimal | str
@@ -99,11 +99,11 @@ class _Column:
             self.parts.append(tuple({self._spelling.setdefault(key, own) for key, own in keyed if key is not None}))
         return np.array([values[text] for text in texts], np.intp)
 
-    def passing(self, condition: Condition) -> np.ndarray:
+    def passing(self, condition: Condition, option: str) -> np.ndarray:
         """A mask of the distinct values."""
         passed = np.ones(len(self.numbers), bool)
         for sign, values in comparisons(condition):
-            keys = [self._checked(sign, value) for value in values]
+            keys = [self._checked(sign, value, option) for value in values]
             if sign in _ORDERS:
                 passed &= _ORDERS[sign](self.numbers, float(keys[0]))
             else:
@@ -112,15 +112,14 @@ class _Column:
                 passed &= equal if sign == "=" else ~equal
         return passed
 
-    def _checked(self, sign: str, value: Value) -> _Key:
-        where = f"Bad query: field `filter`: {self.name}"
+    def _checked(self, sign: str, value: Value, option: str) -> _Key:
         if sign in _ORDERS and self.form == "text":
-            raise QueryError(f"{where} holds text, such as {self.word!r:.40}, so it takes = and != but not {sign}.")
+            raise bad_field(option, f"{self.name} holds text, such as {self.word!r:.40}, so it takes = and != but not {sign}")
         # A column of 0 and 1 may be one of counts.
         key = _key("number", value) if self.form == "truth" and _key("truth", value) is None else _key(self.form, value)
         if key is None:
             holds = {"number": "numbers", "truth": "true or false", "date": "dates such as 2024-03-01"}[self.form]
-            raise QueryError(f"{where} holds {holds}, and {value!r:.40} is not such a value.")
+            raise bad_field(option, f"{self.name} holds {holds}, and {value!r:.40} is not such a value")
         return key
 
 
@@ -148,20 +147,17 @@ class Attributes:
         if (known := self._sets.get(text := msgspec.json.encode(conditions))) and known[0] == self.version:
             return known[1]
         with self._working:
-            try:
-                items = self._work_out(conditions, known)
-            except QueryError as error:
-                raise QueryError(str(error).replace("`filter`", f"`{option}`", 1)) from None
+            items = self._work_out(conditions, known, option)
             self._sets.pop(text, None)
             self._sets[text] = self.version, items
             if len(self._sets) > _FILTERS_KEPT:
                 del self._sets[next(iter(self._sets))]
             return items
 
-    def _work_out(self, conditions: Mapping[str, Condition], known: tuple[int, ItemSet] | None) -> ItemSet:
+    def _work_out(self, conditions: Mapping[str, Condition], known: tuple[int, ItemSet] | None, option: str) -> ItemSet:
         def passed(rows: np.ndarray | slice) -> np.ndarray:
-            columns = [(self._column(name), condition) for name, condition in conditions.items()]
-            return reduce(operator.and_, (own.passing(condition).take(own.codes[rows]) for own, condition in columns))
+            columns = [(self._column(self.checked(name, option)), condition) for name, condition in conditions.items()]
+            return reduce(operator.and_, (own.passing(condition, option).take(own.codes[rows]) for own, condition in columns))
 
         if known is None or (rows := self._edited_since(known[0], conditions)) is None:
             return ItemSet.of_mask(passed(slice(None)))
@@ -199,7 +195,7 @@ class Attributes:
         if name not in self.texts:
             known = f"is not one of the attributes: {', '.join(list(self.texts))}"
             problem = known if self.texts else "is no attribute, as the items have none. Fit with --items FILE"
-            raise QueryError(f"Bad query: field `{option}`: {name!r:.40} {problem}.")
+            raise bad_field(option, f"{name!r:.40} {problem}")
         return name
 
     def _column(self, name: str) -> _Column:

@@ -29,7 +29,7 @@ def _check_updates(bundle: Bundle, items: dict[str, dict[str, str]], given: Sequ
 
     def refusal(item: str, name: str, problem: str) -> DataError:
         number = max(n for n, row in enumerate(given, 1) if checked_id("item", row["item"]) == item)
-        return DataError(f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed.")
+        return DataError(f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed.", field=name, row=number)
 
     catalogue, intake, naming = bundle.catalogue, bundle.intake, Naming(bundle.catalogue)
     rows = {item: naming.row(fields) for item, fields in items.items()}

@@ -33,14 +33,14 @@ def checked_id(role: str, value: object) -> str:
     text = plain_id(value)
     if isinstance(text, str) and text.strip() and _is_text(text, MAX_ID_BYTES):
         return text
-    raise DataError(f"{_shown(value)} is no {role}. Give text of up to {MAX_ID_BYTES} bytes, or a whole number.")
+    raise DataError(f"{_shown(value)} is no {role}. Give text of up to {MAX_ID_BYTES} bytes, or a whole number.", field=role)
 
 
 def checked_event(now: int, user: object, item: object, time: object = None, kind: object = None) -> NewEvent:
     given = plain_time(time)
     moment = now if time is None else milliseconds(given) if type(given) in (str, int, float) else None
     if moment is None:
-        raise DataError(f"{_shown(time)} is not a time. Use an ISO date, or epoch seconds or milliseconds.")
+        raise DataError(f"{_shown(time)} is not a time. Use an ISO date, or epoch seconds or milliseconds.", field="time")
     name = "" if kind is None else checked_id("type", kind).lower()
     return NewEvent(checked_id("user", user), checked_id("item", item), moment, name, time is not None)
 
@@ -59,7 +59,7 @@ def checked_items(rows: Iterable[Any]) -> dict[str, dict[str, str]]:
             fields = {checked_id("name", name): _field(name, value) for name, value in row.items() if name != "item"}
             items.setdefault(checked_id("item", row["item"]), {}).update(fields)
         except DataError as error:
-            raise DataError(f"Row {number:,}: {error} Nothing was changed.") from None
+            raise DataError(f"Row {number:,}: {error} Nothing was changed.", field=error.field, row=number) from None
     return items
 
 
@@ -87,9 +87,9 @@ def _field(name: str, value: Any) -> str:
     elif 0 < len(value) <= MAX_VECTOR and all(_is_number(part, 1e30) for part in value):
         return msgspec.json.encode(list(map(float, value))).decode()
     else:
-        raise DataError(f"`{VECTOR}` takes up to {MAX_VECTOR:,} finite numbers.")
+        raise DataError(f"`{VECTOR}` takes up to {MAX_VECTOR:,} finite numbers.", field=name)
     if not _is_text(text, MAX_TEXT) and not (name == VECTOR and 0 < len(numbers_in(text)) <= MAX_VECTOR):
-        raise DataError(f"`{name}` is not text of up to {MAX_TEXT:,} bytes.")
+        raise DataError(f"`{name}` is not text of up to {MAX_TEXT:,} bytes.", field=name)
     return text
 
 
@@ -104,7 +104,7 @@ def _text(name: str, value: Any) -> str:
         return ""
     if isinstance(value, str) or _is_number(value, 1e300):
         return str(value).strip()
-    raise DataError(f"`{name}` takes text, a finite number, true or false, a date, or a list, not {_shown(value)}.")
+    raise DataError(f"`{name}` takes text, a finite number, true or false, a date, or a list, not {_shown(value)}.", field=name)
 
 
 def _is_number(value: Any, most: float) -> bool:

@@ -61,7 +61,7 @@ class Store:
                     raise DataError(f"{event!r:.60} is not (user, item), with or without a time and a type.")
                 checked.append(checked_event(now, *event))
             except DataError as error:
-                raise DataError(f"Event {number:,}: {error} Nothing was recorded.") from None
+                raise DataError(f"Event {number:,}: {error} Nothing was recorded.", field=error.field, row=number) from None
         # Readers take the order of arrival for that of time, and a file may be in any.
         return self._record(sorted(checked, key=attrgetter("time"))) if checked else Receipt(0, 0, 0)
 
