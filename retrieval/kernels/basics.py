@@ -1,10 +1,11 @@
 """What the kernels are built from: a heap of scored rows, and a hash table of rows."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import numpy as np
-from numba import njit
+
+from retrieval.kernels.caching import compiled
 
 Array = np.ndarray
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -15,11 +16,7 @@ LOW_HALF = 0xFFFFFFFF
 
 def kernel(function: _F, **more: Any) -> _F:
     """Compiled on first use, to run without the GIL. Sums may be reordered, so that they use vector instructions."""
-    options: dict[str, Any] = {"nogil": True, "fastmath": {"reassoc", "contract"}, "error_model": "numpy", **more}
-    try:
-        return cast(_F, njit(cache=True, **options)(function))
-    except RuntimeError:  # There is no folder to keep compiled code in, so each process compiles its own.
-        return cast(_F, njit(**options)(function))
+    return compiled(function, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy", **more)
 
 
 def inner(function: _F) -> _F:

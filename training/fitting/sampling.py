@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
 
 from retrieval.catalogue import Histories
 from retrieval.errors import DataError
 from retrieval.kernels import DAY, UNKNOWN_AGE
+from retrieval.kernels.caching import compiled
 from training.fitting.contrasts import Contrasts
 from training.models.base import Batch
 from training.settings import Aims
@@ -129,7 +129,7 @@ class Sampler:
         return Batch(rows[0], ages, np.concatenate(seen), offsets, rows[1], split=split, types=types, against=against)
 
 
-@njit(cache=True)
+@compiled
 def _keep_baskets(
     offsets: np.ndarray, times: np.ndarray, users: np.ndarray, cuts: np.ndarray, moved: np.ndarray
 ) -> np.ndarray:
@@ -144,7 +144,7 @@ def _keep_baskets(
     return split
 
 
-@njit(cache=True)
+@compiled
 def _shuffle_ties(events: np.ndarray, times: np.ndarray, liked: np.ndarray, noise: np.ndarray) -> None:
     """No event passes a negative one, since the last event with an item decides whether it is rejected."""
     first = 0
@@ -155,7 +155,7 @@ def _shuffle_ties(events: np.ndarray, times: np.ndarray, liked: np.ndarray, nois
         events[place], events[other] = events[other], events[place]
 
 
-@njit(cache=True)
+@compiled
 def _cut(
     events: np.ndarray,
     items: np.ndarray,
@@ -183,7 +183,7 @@ def _cut(
     return end
 
 
-@njit(cache=True)
+@compiled
 def _before(
     events: np.ndarray, items: np.ndarray, liked: np.ndarray, marks: np.ndarray, phases: np.ndarray, window: np.ndarray
 ) -> np.ndarray:

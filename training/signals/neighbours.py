@@ -2,12 +2,12 @@
 
 import numpy as np
 from msgspec import structs
-from numba import njit
 
 from retrieval.catalogue import Histories, Lists
 from retrieval.engine import Engine
 from retrieval.history import History
 from retrieval.kernels import read_only, top_k
+from retrieval.kernels.caching import compiled
 from retrieval.model import NEIGHBOUR_SIGNALS, ScoringPlan
 from retrieval.query import Query
 from retrieval.select import overall_scores, select
@@ -58,7 +58,7 @@ def learn_gains(engine: Engine, neighbours: Neighbours | None, momentum: np.ndar
     return structs.replace(plan, momentum=rising, neighbour_gains=dict(zip(names, others, strict=True)))
 
 
-@njit(cache=True)
+@compiled
 def _strongest(
     owners: np.ndarray, items: np.ndarray, times: np.ndarray, by_item: np.ndarray, starts: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -92,7 +92,7 @@ def _strongest(
     return rows, strengths
 
 
-@njit(cache=True)
+@compiled
 def _pair(owners: np.ndarray, times: np.ndarray, event: int, other: int) -> float:
     if other == event or owners[other] != owners[event]:
         return 0.0

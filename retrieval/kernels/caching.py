@@ -1,0 +1,90 @@
+"""Keeping compiled kernels between processes.
+
+Compiled code has its helpers and constants built in, but numba checks only the file in which the kernel itself is
+written. So here the name of each cached file holds a fingerprint of everything that went into the code.
+"""
+
+import hashlib
+import inspect
+import pickle
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import llvmlite
+import numba
+import numpy as np
+from llvmlite import binding
+from numba.core import caching
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# A full disk, a folder that has turned read-only, or a file that was copied in part.
+_CACHE_FAULTS = (OSError, EOFError, pickle.UnpicklingError)
+
+
+def compiled(function: _Function, **options: Any) -> _Function:
+    """`function` under numba's `njit` with these `options`, compiled on first use and kept for later processes.
+
+    It may use the helpers and constants of its own file and of `retrieval.kernels`.
+    """
+    dispatcher = numba.njit(**options)(function)
+    with suppress(RuntimeError):  # There is no folder to keep compiled code in, so each process compiles its own.
+        dispatcher._cache = _KernelCache(function)  # Where `cache=True` would put numba's own.
+    return cast(_Function, dispatcher)
+
+
+@cache
+def _fingerprint(file: Path) -> str:
+    """Of all that decides the compiled code of a kernel in this file."""
+    sources = [file, *sorted(Path(__file__).parent.glob("*.py"))]
+    digest = hashlib.sha256()
+    for source in sources:
+        digest.update(source.read_bytes())
+    libraries = [numba.__version__, llvmlite.__version__, np.__version__]
+    # numba tells apart the CPUs that it compiles for, but under NUMBA_CPU_NAME that is one CPU on every machine.
+    # The width of the scan's blocks is built into its code, and follows the real one.
+    cpu = [binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()]
+    digest.update(str([libraries, cpu]).encode())
+    return digest.hexdigest()[:16]
+
+
+class _SharedFolder(caching.UserProvidedCacheLocator):
+    """One folder under NUMBA_CACHE_DIR for all copies of the code, so that a new model repository compiles nothing."""
+
+    @classmethod
+    def get_suitable_cache_subpath(cls, py_file: str) -> str:
+        return "polyrec"
+
+    def get_source_stamp(self) -> str:
+        """In some releases numba's own is the file's time, which differs between copies."""
+        return _fingerprint(Path(self._py_file))
+
+
+class _FingerprintedFiles(caching.CompileResultCacheImpl):
+    _locator_classes = [_SharedFolder, caching.InTreeCacheLocator, caching.UserWideCacheLocator]  # noqa: RUF012
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._file = Path(inspect.getfile(function))
+        super().__init__(function)
+
+    def get_filename_base(self, fullname: str, abiflags: str) -> str:
+        return f"{super().get_filename_base(fullname, abiflags)}-{_fingerprint(self._file)}"
+
+
+class _KernelCache(caching.FunctionCache):
+    """A cache that cannot be read or written costs a compilation, and fails no query."""
+
+    _impl_class = _FingerprintedFiles
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except _CACHE_FAULTS:
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(*_CACHE_FAULTS):
+            super().save_overload(sig, data)
