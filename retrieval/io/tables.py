@@ -20,6 +20,7 @@ from retrieval.errors import DataError
 from retrieval.io import Rows, is_frame, name_of
 from retrieval.io.archives import SHEET, unpacked
 from retrieval.io.files import empty, open_text, starts_with
+from retrieval.io.frames import readable
 from retrieval.io.layout import QUOTED, SEPARATORS, Layout, distinct_names, find_layout
 from retrieval.io.names import listed, plain
 
@@ -185,17 +186,8 @@ def _partitions(file: Path) -> list[str]:
 
 
 def _frame(db: duckdb.DuckDBPyConnection, frame: Any) -> Table:
-    if hasattr(frame, "reset_index"):  # DuckDB passes over pandas' index, and refuses a few of its types.
-        levels = [n for n, name in enumerate(frame.index.names) if name and name not in frame.columns]
-        if levels or (frame.index.name is None and frame.index.dtype.kind == "M"):
-            frame = frame.reset_index(levels or None, allow_duplicates=True)
-        frame = frame.set_axis(distinct_names(list(map(str, frame.columns))), axis=1)
-        odd = [name for name, kind in frame.dtypes.items() if re.search("period|interval|complex|Sparse", repr(kind))]
-        frame = frame.astype(dict.fromkeys(odd, "string")) if odd else frame
-    elif hasattr(frame, "rename_columns"):
-        frame = frame.rename_columns(distinct_names(frame.column_names))
     try:
-        db.register("frame", frame)
+        db.register("frame", readable(frame))
     except duckdb.Error as error:
         raise DataError(f"Cannot read the frame: {first_line(error)}.") from None
     table = _typed(Table(name_of(frame), db, "a frame", (), "frame"))
