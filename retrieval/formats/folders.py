@@ -1,9 +1,7 @@
 """Output folders that appear whole or not at all, and are checked when opened."""
 
-import ctypes
 import hashlib
 import os
-import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -15,6 +13,7 @@ import msgspec
 
 from retrieval.errors import ArtifactError
 from retrieval.files import sync_folder
+from retrieval.formats.replacing import replace_folder
 
 MANIFEST = "manifest.json"
 _Content = TypeVar("_Content")
@@ -69,7 +68,7 @@ class FolderFormat:
             yield folder
             self.check_target(target)
             sync_folder(folder)
-            _replace(folder, target)
+            replace_folder(folder, target)
             sync_folder(target.parent)
 
     def seal(self, folder: Path, content: object) -> None:
@@ -142,16 +141,3 @@ def _digest(path: Path) -> str:
 
 def _identity(content: object, files: dict[str, str]) -> str:
     return hashlib.sha256(msgspec.json.encode([content, files], order="sorted")).hexdigest()[:16]
-
-
-def _replace(new: Path, target: Path) -> None:
-    if not target.exists():
-        new.rename(target)
-        return
-    # rename() cannot replace a folder that has files in it; Linux can exchange the two in one step.
-    at_cwd, exchange = -100, 2
-    swap = getattr(ctypes.CDLL(None), "renameat2", None) if os.name == "posix" else None
-    if swap is None or swap(at_cwd, bytes(new), at_cwd, bytes(target), exchange) != 0:
-        old = target.rename(target.with_name(f"{target.name}.replaced-{os.getpid()}"))
-        new.rename(target)
-        shutil.rmtree(old)
