@@ -16,8 +16,8 @@ import numpy as np
 from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, InferInput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from retrieval.errors import QueryError, ServerError
-from retrieval.wire import BAD_QUERY
+from retrieval.errors import ServerError
+from retrieval.wire import failure_error
 
 _CHANNEL = [
     ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_SIZE),
@@ -79,8 +79,9 @@ class Endpoint:
 
     def _explain(self, status: str, message: str) -> Exception:
         server = f"Triton at {self.address}"
-        if BAD_QUERY in message:
-            return QueryError(message[message.index(BAD_QUERY) :])
+        bad_query = failure_error(message)
+        if bad_query is not None:
+            return bad_query
         if "DEADLINE_EXCEEDED" in status or "CANCELLED" in status:
             return ServerError(f"{server} did not answer within {self.timeout:g} s. Check it, or raise the timeout.")
         if "unknown model" in message or "not ready" in message:

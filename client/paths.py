@@ -9,7 +9,7 @@ from tritonclient.grpc import InferenceServerClient, InferInput
 
 from client.connection import Endpoint, infer_inputs, time_left
 from retrieval.answer import Answer, Recommendations, tabled
-from retrieval.errors import QueryError, ServerError
+from retrieval.errors import ServerError
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.query import Query
 from retrieval.store.opening import NO_STORE
@@ -26,9 +26,12 @@ def pack(queries: Sequence[Query]) -> list[InferInput]:
 
 
 def unpack(result: Any) -> list[Answer]:
+    """The answers in Triton's `result`. If a row was refused, its error is raised."""
     texts = result.as_numpy(ANSWER)[:, 0]
-    if why := next(filter(None, map(refused, texts)), None):
-        raise QueryError(why)
+    for text in texts:
+        error = refused(text)
+        if error is not None:
+            raise error
     return list(map(_ANSWER.decode, texts))
 
 

@@ -2,9 +2,9 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import redirect_stdout
-from functools import cache
+from functools import cache, cached_property
 from io import StringIO
 from pathlib import Path
 from typing import Any, Literal, Protocol, TypeAlias
@@ -38,6 +38,24 @@ class OnnxNetworks:
     def run(self, network: Network, tensors: Tensors) -> Tensors:
         feed = {name: tensors[name] for name in self._inputs[network]}
         return dict(zip(OUTPUTS[network], self._sessions[network].run(OUTPUTS[network], feed), strict=True))
+
+
+class LazyNetworks:
+    """Networks that `load` opens when they are first used, for a process that may never run them."""
+
+    def __init__(self, load: Callable[[], Networks]) -> None:
+        self._load = load
+
+    @cached_property
+    def _networks(self) -> Networks:
+        return self._load()
+
+    @property
+    def device(self) -> str:
+        return self._networks.device
+
+    def run(self, network: Network, tensors: Tensors) -> Tensors:
+        return self._networks.run(network, tensors)
 
 
 def open_session(graph: Path, device: Device, threads: int = 1) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import msgspec
 import numpy as np
@@ -16,7 +16,7 @@ from retrieval.interests import read_interests
 from retrieval.networks import Tensors
 from retrieval.query import Query, parse_query
 from retrieval.select import Batch, Results, select
-from retrieval.wire import ANSWER, QUERY, SUBJECT, refusal, text_column
+from retrieval.wire import ANSWER, QUERY, SUBJECT, refusal, refused, text_column
 
 _T = TypeVar("_T")
 _TYPES = "<i4", "<i8", "i1", "<i4"
@@ -29,7 +29,14 @@ class _Subject(msgspec.Struct, array_like=True):
     arrays: list[bytes] = msgspec.field(default_factory=lambda: [b""] * len(_TYPES))
     notes: Sequence[str] = ()
     fault: str | None = None
-    refusal: str | None = None
+    refusal: bytes = b""
+    """What is to stand in place of the answer, if lookup has refused the query."""
+
+    @classmethod
+    def of(cls, history: History, fault: str | None) -> Self:
+        arrays = [history.items, history.times, history.types, history.rejected]
+        packed = [array.astype(kind).tobytes() for array, kind in zip(arrays, _TYPES, strict=True)]
+        return cls(history.query, packed, history.notes, fault)
 
     def history(self) -> History:
         items, times, types, rejected = map(np.frombuffer, self.arrays, _TYPES)
@@ -47,26 +54,24 @@ class Served:
 
     def engine(self, tensors: Tensors) -> Tensors:
         texts = tensors[QUERY][:, 0]
-        answers = _by_row(
-            len(texts), lambda rows: _encoded(self.core.run(list(map(parse_query, texts[rows])))), refusal
-        )
-        return {ANSWER: text_column(answers)}
+
+        def answer(rows: slice) -> list[bytes]:
+            return _encoded(self.core.run(_parsed(texts[rows])))
+
+        return {ANSWER: text_column(_by_row(len(texts), answer, refusal))}
 
     def lookup(self, tensors: Tensors) -> Tensors:
-        def look_up(rows: slice) -> list[_Subject]:
-            snapshot, each = self.core.look_up(list(map(parse_query, tensors[QUERY][rows, 0])))
-            bundles.append(snapshot.bundle)
-            arrays = (
-                [part.astype(kind).tobytes() for part, kind in zip(own[1:5], _TYPES, strict=True)] for own in each
-            )
-            return [
-                _Subject(own.query, packed, own.notes, snapshot.fault) for own, packed in zip(each, arrays, strict=True)
-            ]
-
+        texts = tensors[QUERY][:, 0]
         bundles = [self.core.bundle]
-        subjects = _by_row(len(tensors[QUERY]), look_up, lambda why: _Subject(refusal=why))
+
+        def look_up(rows: slice) -> list[_Subject]:
+            snapshot, histories = self.core.look_up(_parsed(texts[rows]))
+            bundles.append(snapshot.bundle)
+            return [_Subject.of(history, snapshot.fault) for history in histories]
+
+        subjects = _by_row(len(texts), look_up, lambda error: _Subject(refusal=refusal(error)))
         histories = HistoryBatch.of([subject.history() for subject in subjects])
-        largest = max(bundles, key=lambda own: len(own.popularity))
+        largest = max(bundles, key=lambda bundle: len(bundle.popularity))
         return windows(largest, histories) | {SUBJECT: text_column(map(msgspec.msgpack.encode, subjects))}
 
     def clustering(self, tensors: Tensors) -> Tensors:
@@ -75,16 +80,22 @@ class Served:
     def retrieve(self, tensors: Tensors) -> Tensors:
         subjects = list(map(_SUBJECT.decode, tensors[SUBJECT][:, 0]))
         snapshot = self.core.snapshot([subject.query for subject in subjects])
-        if fault := next(filter(None, (subject.fault for subject in subjects)), None):
-            snapshot = replace(snapshot, fault=fault)
+        faults = [subject.fault for subject in subjects if subject.fault]
+        if faults:
+            snapshot = replace(snapshot, fault=faults[0])
 
         def answer(rows: slice) -> list[bytes]:
-            if why := next(filter(None, (subject.refusal for subject in subjects[rows])), None):
-                raise QueryError(why)
-            histories = HistoryBatch.of([subject.history() for subject in subjects[rows]])
-            if histories.items.values.max(initial=0) >= len(snapshot.bundle.catalogue):
-                raise QueryError("The history has a new item that the store could not be asked about. Send it again.")
-            interests = read_interests(snapshot.bundle, histories, {name: own[rows] for name, own in tensors.items()})
+            for subject in subjects[rows]:
+                error = refused(subject.refusal)
+                if error is not None:
+                    raise error
+            looked_up = [subject.history() for subject in subjects[rows]]
+            histories = HistoryBatch.of(looked_up)
+            if _has_unknown_items(looked_up, len(snapshot.bundle.catalogue)):
+                # Lookup has taken in a new item that this process could not, so it answers from what it has.
+                return _encoded(self.core.run(histories.queries))
+            row_tensors = {name: array[rows] for name, array in tensors.items()}
+            interests = read_interests(snapshot.bundle, histories, row_tensors)
             return _encoded(select(Batch(snapshot, histories, interests)))
 
         return {ANSWER: text_column(_by_row(len(subjects), answer, refusal))}
@@ -94,18 +105,31 @@ def queries_of(tensors: Tensors) -> list[Query]:
     """Of any Python step's input. One that cannot be read stands as the default query."""
     if SUBJECT in tensors:
         return [_SUBJECT.decode(packed).query for packed in tensors[SUBJECT][:, 0]]
-    return _by_row(len(tensors[QUERY]), lambda rows: list(map(parse_query, tensors[QUERY][rows, 0])), lambda _: Query())
+    texts = tensors[QUERY][:, 0]
+    return _by_row(len(texts), lambda rows: _parsed(texts[rows]), lambda _: Query())
+
+
+def _parsed(texts: np.ndarray) -> list[Query]:
+    return [parse_query(text) for text in texts]
+
+
+def _has_unknown_items(histories: Sequence[History], item_count: int) -> bool:
+    """Whether an accepted or a rejected item lies past the end of a catalogue of this size."""
+    return any(rows.max(initial=0) >= item_count for history in histories for rows in (history.items, history.rejected))
 
 
 def _encoded(results: Results) -> list[bytes]:
     return [msgspec.json.encode(explain(results, number)) for number in range(len(results.rows))]
 
 
-def _by_row(count: int, work: Callable[[slice], list[_T]], refused: Callable[[str], _T], start: int = 0) -> list[_T]:
-    """The rows together, or else in halves, down to those that are at fault."""
+def _by_row(
+    count: int, work: Callable[[slice], list[_T]], instead: Callable[[QueryError], _T], start: int = 0
+) -> list[_T]:
+    """`work` on the rows together, or else in halves, down to those at fault, which get `instead` of their error."""
     try:
         return work(slice(start, start + count))
     except QueryError as error:
         if count == 1:
-            return [refused(str(error))]
-    return _by_row(count // 2, work, refused, start) + _by_row(count - count // 2, work, refused, start + count // 2)
+            return [instead(error)]
+    half = count // 2
+    return _by_row(half, work, instead, start) + _by_row(count - half, work, instead, start + half)

@@ -1,5 +1,7 @@
 """The names and the sizes that a Triton server and its clients must agree on."""
 
+import json
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Literal, TypeVar, get_args
@@ -7,6 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar, get_args
 import msgspec
 
 from retrieval.answer import Recommendations, joined
+from retrieval.errors import QueryError
 from retrieval.query import Query, for_each
 
 if TYPE_CHECKING:
@@ -27,6 +30,7 @@ BAD_QUERY = "Bad query"
 """How the message of a refused query starts."""
 SLICE = 4 * MAX_BATCH * 50
 """The most work that goes through the engine at once: see `work_of`."""
+_FIELD_ENDING = re.compile(r' \{"field": ("(?:[^"\\]|\\.)*")\}$')
 
 
 def step_model(step: str, bundle_id: str) -> str:
@@ -41,13 +45,40 @@ def text_column(texts: Iterable[bytes]) -> "np.ndarray":
     return np.array([[text] for text in texts], object)
 
 
-def refusal(why: str) -> bytes:
-    """What stands in place of the answer to a bad row."""
-    return msgspec.json.encode({"error": why})
+class _Refusal(msgspec.Struct, omit_defaults=True):
+    error: str
+    field: str | None = None
 
 
-def refused(answer: bytes) -> str | None:
-    return msgspec.json.decode(answer)["error"] if answer.startswith(b'{"error"') else None
+def refusal(error: QueryError) -> bytes:
+    """What stands in place of the answer to a bad row: `{"error": …}`, with the `field` if one is at fault."""
+    return msgspec.json.encode(_Refusal(str(error), error.field))
+
+
+def refused(answer: bytes) -> QueryError | None:
+    """The error that stands in place of this answer, if one does."""
+    if not answer.startswith(b'{"error"'):
+        return None
+    decoded = msgspec.json.decode(answer, type=_Refusal)
+    return QueryError(decoded.error, field=decoded.field)
+
+
+def failure_message(error: QueryError) -> str:
+    """For a request that fails as a whole. It can carry only text, so its field follows as `{"field": …}`."""
+    if error.field is None:
+        return str(error)
+    return f"{error} {json.dumps({'field': error.field})}"
+
+
+def failure_error(message: str) -> QueryError | None:
+    """The error behind a `failure_message`, before which Triton has put words of its own. None for any other."""
+    start = message.find(BAD_QUERY)
+    if start < 0:
+        return None
+    ending = _FIELD_ENDING.search(message)
+    if ending is None:
+        return QueryError(message[start:])
+    return QueryError(message[start : ending.start()], field=json.loads(ending[1]))
 
 
 def work_of(query: Query) -> int:

@@ -1,5 +1,6 @@
 """Requests as callers in other languages send them, with no client of ours to check them first."""
 
+import asyncio
 import json
 import queue
 import urllib.request
@@ -9,7 +10,10 @@ import pytest
 from tritonclient.grpc import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
+from client import AsyncClient, Client
 from client.connection import infer_inputs
+from retrieval import Recommender
+from retrieval.errors import QueryError
 from tests.servers import address
 
 
@@ -86,8 +90,30 @@ def test_a_bad_row_is_named_and_the_others_are_answered(either):
     for row, cause in {1: "`k`", 3: "colour", 4: "Bad query"}.items():
         assert cause in answers[row]["error"]
         assert f"row {row} " in answers[row]["error"]
+    assert [answers[row].get("field") for row in (1, 3, 4)] == ["k", "filter", None]
     with pytest.raises(InferenceServerException, match="row 0 "):
         either.infer("polyrec", request(b"{", b"{"))
+
+
+@pytest.mark.parametrize("kind", ["default", "paper"], ids=["five steps", "one step"])
+def test_a_clients_error_has_the_field_that_it_has_in_process(server, made, kind):
+    bad = {"filter": {'colour {"field": "k"}': "red"}}
+    with pytest.raises(QueryError) as in_process:
+        Recommender.load(made(kind).bundle).recommend("7", **bad)
+
+    async def ask_in_a_loop():
+        async with AsyncClient(address(server(kind)), timeout=60) as client:
+            await client.recommend("7", **bad)
+
+    with Client(address(server(kind)), timeout=60) as client:
+        with pytest.raises(QueryError) as alone:
+            client.recommend("7", **bad)
+        with pytest.raises(QueryError) as many:
+            client.recommend_many(["7", "8"], **bad)
+    with pytest.raises(QueryError) as in_a_loop:
+        asyncio.run(ask_in_a_loop())
+    assert [caught.value.field for caught in (in_process, alone, many, in_a_loop)] == ["filter"] * 4
+    assert str(alone.value) == str(in_process.value)
 
 
 def test_a_heavy_request_is_served_in_slices_between_the_light_ones(either):

@@ -1,16 +1,20 @@
 """The Triton model behind every Python step. Its config says which, and where the bundle lies."""
 
 import json
+import logging
 import os
 import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import triton_python_backend_utils as triton
+
+if TYPE_CHECKING:  # The serving code can be imported only once `initialize` has found it.
+    from retrieval.engine import Engine
 
 # How many heavy requests one process holds. It refuses the next.
 _MOST_HEAVY = 16
@@ -25,29 +29,23 @@ class TritonPythonModel:
                 f"With numpy {np.__version__}, Triton's Python backend returns wrong tensors. Install numpy 1.26."
             )
         config = json.loads(arguments["model_config"])
-        step, home = (config["parameters"][name]["string_value"] for name in ("step", "home"))
-        folder = (Path(arguments["model_repository"]) / home).resolve()
-        sys.path.insert(0, str(folder))
+        step = config["parameters"]["step"]["string_value"]
+        home = Path(arguments["model_repository"], config["parameters"]["home"]["string_value"]).resolve()
+        sys.path.insert(0, str(home))
 
         from retrieval import served, wire
-        from retrieval.engine import Engine
-        from retrieval.formats import load_bundle, load_networks
-        from retrieval.live import open_live
-        from retrieval.store.opening import NO_STORE, VARIABLE
 
-        bundle = load_bundle(folder / "bundle", searchable=step in ("engine", "retrieve"))
-        if not arguments["model_name"].endswith(bundle.id):
-            raise triton.TritonModelException(f"{arguments['model_name']} was given another bundle, {bundle.id}.")
-        live = None if step == "clustering" else open_live(bundle, os.environ.get(VARIABLE) or NO_STORE)
-        if live is not None:
-            live.warm()
-        device: Any = os.environ.get("POLYREC_DEVICE", "auto") if step == "engine" else "cpu"
-        engine = Engine(bundle, load_networks(folder / "bundle", device), live)
-        engine.snapshot()  # Catches up with the store, which the first query would otherwise wait for.
+        engine = _open_engine(step, home / "bundle")
+        if not arguments["model_name"].endswith(engine.bundle.id):
+            other = engine.bundle.id
+            raise triton.TritonModelException(f"{arguments['model_name']} was given another bundle, {other}.")
         self._step = getattr(served.Served(engine), step)
-        self._wire, self._queries_of = wire, served.queries_of
+        self._wire = wire
+        self._queries_of = served.queries_of
         self._outputs = [output["name"] for output in config["output"]]
-        self._turn, self._room, self._last_light = threading.Lock(), threading.Semaphore(_MOST_HEAVY), 0.0
+        self._turn = threading.Lock()
+        self._room = threading.Semaphore(_MOST_HEAVY)
+        self._last_light = 0.0
         self._background = ThreadPoolExecutor(1)
 
     def execute(self, requests: list[Any]) -> list[Any]:
@@ -107,14 +105,48 @@ class TritonPythonModel:
 
     def _response(self, outputs: dict[str, np.ndarray]) -> Any:
         """A bad row has its refusal in place of an answer. The request fails only if every row is bad."""
-        if (answers := outputs.get(self._wire.ANSWER)) is not None:
-            refusals = {row: why for row, text in enumerate(answers[:, 0]) if (why := self._wire.refused(text))}
-            for row in refusals if len(answers) > 1 else ():
-                refusals[row] += f" That is row {row} of the request, counted from 0."
-                answers[row, 0] = self._wire.refusal(refusals[row])
-            if len(refusals) == len(answers):
-                return _failure(refusals[0], triton.TritonError.INVALID_ARG)
+        if self._wire.ANSWER in outputs:
+            answers = outputs[self._wire.ANSWER][:, 0]
+            if len(answers) > 1:
+                self._name_bad_rows(answers)
+            errors = [error for error in map(self._wire.refused, answers) if error is not None]
+            if len(errors) == len(answers):
+                return _failure(self._wire.failure_message(errors[0]), triton.TritonError.INVALID_ARG)
         return triton.InferenceResponse([triton.Tensor(name, array) for name, array in outputs.items()])
+
+    def _name_bad_rows(self, answers: np.ndarray) -> None:
+        from retrieval.errors import QueryError
+
+        for row, answer in enumerate(answers):
+            error = self._wire.refused(answer)
+            if error is not None:
+                message = f"{error} That is row {row} of the request, counted from 0."
+                answers[row] = self._wire.refusal(QueryError(message, field=error.field))
+
+
+def _open_engine(step: str, folder: Path) -> "Engine":
+    """An engine on the bundle in `folder`, with only the parts that this step uses."""
+    from retrieval.engine import Engine
+    from retrieval.formats import load_bundle, load_networks
+    from retrieval.live import open_live
+    from retrieval.networks import LazyNetworks
+    from retrieval.store.opening import NO_STORE, VARIABLE
+
+    bundle = load_bundle(folder, searchable=step in ("engine", "retrieve"))
+    # Where the networks are steps of their own, lookup and retrieve run them only to place a store's new items.
+    device: Any = os.environ.get("POLYREC_DEVICE", "auto") if step == "engine" else "cpu"
+    networks = LazyNetworks(lambda: load_networks(folder, device))
+    if step == "clustering":
+        return Engine(bundle, networks)
+    live = open_live(bundle, os.environ.get(VARIABLE) or NO_STORE)
+    engine = Engine(bundle, networks, live)
+    if live is not None:
+        try:
+            live.warm()
+            engine.snapshot()  # Catches up with the store, which the first query would otherwise wait for.
+        except Exception:  # Whatever the store holds, the server starts. Each query looks at it again.
+            logging.getLogger(__name__).exception("The step %s could not catch up with the store.", step)
+    return engine
 
 
 def _failure(message: str, code: Any) -> Any:
