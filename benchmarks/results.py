@@ -1,6 +1,5 @@
 """Finished runs, one JSON line each, so that a table is made once and can be made in parts."""
 
-import fcntl
 import hashlib
 import json
 from collections.abc import Callable, Iterable
@@ -9,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
+from filelock import FileLock
 from typer import Option
 
 Row = dict[str, Any]
@@ -26,13 +26,11 @@ class Results:
     def once(self, key: Row, run: Callable[[], Iterable[Row]]) -> list[Row]:
         """The rows with this key, from `run` unless they are there already."""
         if self.again or not self.rows(**key):
-            found = [key | row for row in run()]
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self.path.open("a") as file:
-                fcntl.flock(file, fcntl.LOCK_EX)  # Another process may be making another part.
-                kept = [row for row in self.rows() if not key.items() <= row.items()]
-                file.truncate(0)
-                file.writelines(sorted(f"{json.dumps(row)}\n" for row in kept + found))
+            new_rows = [key | row for row in run()]
+            with FileLock(self.path.with_suffix(".lock")):  # Another process may be making another part.
+                other_rows = [row for row in self.rows() if not key.items() <= row.items()]
+                lines = sorted(f"{json.dumps(row)}\n" for row in other_rows + new_rows)
+                self.path.write_text("".join(lines))
         return self.rows(**key)
 
 

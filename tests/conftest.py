@@ -1,7 +1,4 @@
-import fcntl
 import os
-import re
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -9,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
 from retrieval import Recommender
@@ -33,8 +31,7 @@ class Made:
 def once(folder):
     """Whether this worker is the first to ask. The others wait for it."""
     folder.mkdir(exist_ok=True)
-    with (folder / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with FileLock(folder / "lock"):
         yield not (folder / "made").exists()
         (folder / "made").touch()
 
@@ -93,8 +90,8 @@ def recommender(bundle):
 
 
 @pytest.fixture(scope="session")
-def server(made, files, tmp_path_factory):
-    """Starts Triton on a kind's bundle. The default's repository is the exported one, moved: it compiles anew.
+def server(made, tmp_path_factory):
+    """Starts Triton on a kind's bundle. The default's repository is the exported one, moved.
 
     That one has five steps, and so have the two others whose steps pass other tensors. The rest have one.
     """
@@ -103,10 +100,7 @@ def server(made, files, tmp_path_factory):
     @cache
     def start(kind):
         if kind == "default":
-            with once(files / "moved") as first:  # Both workers serve it, so it is compiled once.
-                repository = files / "moved/triton"
-                for config in shutil.copytree(made(kind).triton, repository).glob("*/config.pbtxt") if first else ():
-                    config.write_text(re.sub(r"count: \d+", "count: 1", config.read_text()))  # Each would compile.
+            repository = servers.moved(made(kind).triton, folder / kind)
         else:
             repository = folder / kind
             link_repository(made(kind).bundle, repository, Layout(fused=kind not in ("paper-vectors", "hierec")))

@@ -1,5 +1,7 @@
 """Real Triton servers for the tests, on free ports of this machine."""
 
+import re
+import shutil
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -9,7 +11,9 @@ import psutil
 from client import Client
 from retrieval import Recommender
 from tests.commands import program
+from triton_repo.control import home_of
 from triton_repo.environment import prepare
+from triton_repo.last_deployed import forget_deployed
 from triton_repo.server import LOOPBACK, Listening, serving
 
 PATHS = ["in process", "ensemble", "steps"]
@@ -22,6 +26,14 @@ def free_ports(count):
 
 def address(at):
     return f"{at.host}:{at.grpc}"
+
+
+def moved(repository, target):
+    """A copy of an exported repository, with one process for each step, so that it starts sooner."""
+    shutil.copytree(repository, target)
+    for config in target.glob("*/config.pbtxt"):
+        config.write_text(re.sub(r"count: \d+", "count: 1", config.read_text()))
+    return target
 
 
 @contextmanager
@@ -50,7 +62,7 @@ def port_flags():
 
 
 @contextmanager
-def started(bundle, *more, ports=None, server=None):
+def started(bundle, *more, ports=None, server=None, keep_deployed=False):
     """The command itself, once it has said that it is ready, with every process that it has started."""
     port, flags = ports or port_flags()
     command = [
@@ -67,3 +79,5 @@ def started(bundle, *more, ports=None, server=None):
             yield process, port, psutil.Process(process.pid).children(recursive=True)
         finally:
             process.terminate()
+            if not keep_deployed:
+                forget_deployed(home_of(port))

@@ -1,8 +1,6 @@
 """`retrieval-server`. Heavy imports wait inside the command, so that `--help` is quick."""
 
-import signal
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +9,7 @@ from typer import Argument, Context, Option
 from retrieval.console import make_app, run_app, say
 from retrieval.errors import ServerError
 from retrieval.query import Device
-from retrieval.store.opening import USUAL_STORE, absolute, describe, locate
+from retrieval.store.opening import USUAL_STORE, absolute, locate
 
 app = make_app()
 
@@ -23,7 +21,9 @@ def _port(summary: str, **more: Any) -> Any:
 @app.callback(invoke_without_command=True)
 def serve(
     context: Context,
-    bundle: Annotated[Path, Option(metavar="DIR", help="The bundle to serve.")] = Path("artifacts/bundle"),
+    bundle: Annotated[
+        Path, Option(metavar="DIR", help="The bundle to serve, unless another was deployed since it last changed.")
+    ] = Path("artifacts/bundle"),
     store: Annotated[
         str | None,
         Option("--store", metavar="STORE", help="A SQLite file, a Redis URL or `none`.", show_default=USUAL_STORE),
@@ -40,7 +40,10 @@ def serve(
         ),
     ] = "auto",
     workers: Annotated[
-        int | None, Option(min=1, max=256, help="Processes for each Python step.", show_default="one for each core")
+        int | None,
+        Option(
+            min=1, max=256, help="Processes for each Python step.", show_default="one for each core; 2 for --triton-out"
+        ),
     ] = None,
     tls_cert: Annotated[Path | None, Option(metavar="FILE", help="Serve gRPC over TLS, with this PEM file.")] = None,
     tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
@@ -56,38 +59,31 @@ def serve(
         return
     from retrieval.files import check_apart
     from retrieval.networks import cores, gpu_present
-    from triton_repo.control import new_control, own_home, publish
-    from triton_repo.deploy import MODELS
-    from triton_repo.environment import prepare
-    from triton_repo.repository import Layout, link_repository, write_repository
-    from triton_repo.server import Listening, check_device, serving
+    from triton_repo.repository import EXPORTED_WORKERS, Layout, write_repository
 
-    split = layout == "split" or (layout == "auto" and (triton_out is not None or (device != "cpu" and gpu_present())))
-    steps = Layout(not split, workers or cores())
     if triton_out is not None:
         check_apart({"--bundle": bundle, "--triton-out": triton_out})
-        write_repository(bundle, triton_out, steps)
-        return say(f"Wrote {triton_out}")
-    at = Listening(host, grpc_port, http_port or grpc_port - 1, metrics_port or grpc_port + 1, tls_cert, tls_key)
-    at.check()
+        write_repository(bundle, triton_out, Layout(fused=layout == "fused", workers=workers or EXPORTED_WORKERS))
+        say(f"Wrote {triton_out}")
+        return
+    from triton_repo.environment import check_platform
+    from triton_repo.running import run_server
+    from triton_repo.server import Listening, check_device
+
+    check_platform()
+    listening = Listening(host, grpc_port, http_port or grpc_port - 1, metrics_port or grpc_port + 1, tls_cert, tls_key)
+    listening.check()
     check_device(device)
-    for stop in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # Leave nohup its effect.
-            signal.signal(stop, signal.default_int_handler)
-    location, control = absolute(locate(store, bundle)), new_control(at.http_host, at.http, steps)
-    reading = describe(location)
-    with suppress(KeyboardInterrupt), own_home(at.grpc) as home:
-        link_repository(bundle, home / MODELS, steps)
-        environment = prepare(lambda folder: say(f"Setting up Triton in {folder}. This happens once.", stderr=True))
-        with serving(environment, home / MODELS, at, device, location, None if no_deploy else control.key) as process:
-            if not no_deploy:
-                publish(control, home)
-            say(
-                f"Ready: {bundle} on {host}:{at.grpc} (gRPC), http://{at.http_host}:{at.http} "
-                f"and http://{host}:{at.metrics}/metrics, with {reading}"
-            )
-            sys.stdout.flush()
-            raise ServerError(f"Triton stopped by itself, with status {process.wait()}. See its messages above.")
+    on_gpu = device != "cpu" and gpu_present()
+    fused = layout == "fused" or (layout == "auto" and not on_gpu)
+    run_server(
+        bundle,
+        store=absolute(locate(store, bundle)),
+        listening=listening,
+        layout=Layout(fused=fused, workers=workers or cores()),
+        device=device,
+        deployable=not no_deploy,
+    )
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """How `deploy` finds a server on this machine, and speaks to its model control."""
 
-import fcntl
 import http.client
 import json
 import secrets
@@ -12,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+from filelock import FileLock, Timeout
 
 from retrieval.errors import ServerError
 from retrieval.files import cache_folder
@@ -20,6 +20,8 @@ from triton_repo.repository import Layout
 from triton_repo.server import LOOPBACK
 
 _FILE = "control.json"
+_SERVER_LOCK = "lock"
+_DEPLOY_LOCK = "deploy.lock"
 _LOAD_SECONDS = 3600
 
 
@@ -28,6 +30,8 @@ class Control(msgspec.Struct, frozen=True):
     port: int
     key: str
     layout: Layout = Layout()
+    flagged_bundle: str = ""
+    """The server's `--bundle`, as an absolute path."""
 
     def ask(self, path: str, body: object = None) -> Any:
         """Triton's reply: to a POST if there is a body."""
@@ -62,22 +66,27 @@ def own_home(grpc_port: int) -> Iterator[Path]:
     """An empty folder that only this user can read, for as long as the server runs."""
     home = home_of(grpc_port)
     home.mkdir(0o700, parents=True, exist_ok=True)
-    with (home / "lock").open("w") as lock:
-        try:
-            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise ServerError(f"Port {grpc_port} is in use by another retrieval-server. Change --grpc-port.") from None
+    lock = FileLock(home / _SERVER_LOCK)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        raise ServerError(f"Port {grpc_port} is in use by another retrieval-server. Change --grpc-port.") from None
+    try:
+        home.chmod(0o700)
+        # A server that was killed has left these.
         (home / _FILE).unlink(missing_ok=True)
-        for left in filter(Path.is_dir, home.iterdir()):  # By a server that was killed.
-            shutil.rmtree(left)
-        try:
-            yield home
-        finally:
-            shutil.rmtree(home, ignore_errors=True)
+        for folder in filter(Path.is_dir, home.iterdir()):
+            shutil.rmtree(folder)
+        yield home
+    finally:
+        shutil.rmtree(home, ignore_errors=True)
+        lock.release()
 
 
-def new_control(host: str, port: int, layout: Layout) -> Control:
-    return Control(LOOPBACK if host == "0.0.0.0" else host, port, secrets.token_hex(16), layout)
+def new_control(host: str, port: int, layout: Layout, flagged_bundle: Path) -> Control:
+    """With a fresh key, for a server in this `layout` whose HTTP is at `host` and `port`."""
+    reachable_host = LOOPBACK if host == "0.0.0.0" else host
+    return Control(reachable_host, port, secrets.token_hex(16), layout, str(flagged_bundle.resolve()))
 
 
 def publish(control: Control, home: Path) -> None:
@@ -92,6 +101,5 @@ def controlling(home: Path) -> Iterator[Control]:
             f"No retrieval-server of yours takes deployments on port {home.name.rpartition('-')[2]} of this machine. "
             "Start one without --no-deploy and wait until it is ready, or check --grpc-port."
         )
-    with (home / _FILE).open("rb") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
-        yield msgspec.json.decode(file.read(), type=Control)
+    with FileLock(home / _DEPLOY_LOCK):
+        yield msgspec.json.decode((home / _FILE).read_bytes(), type=Control)

@@ -12,6 +12,7 @@ from pathlib import Path
 from retrieval.errors import ServerError
 from retrieval.wire import ENSEMBLE, step_model
 from triton_repo.control import Control, controlling
+from triton_repo.last_deployed import remembering
 from triton_repo.repository import link_repository
 
 MODELS = "models"
@@ -22,31 +23,42 @@ _UNLOAD_SECONDS = 60
 
 
 def deploy(bundle: Path, home: Path) -> tuple[str, str]:
-    """Returns the ids of the bundle that was served, and of the one that is."""
+    """Have the server whose folder is `home` serve `bundle`, now and after a restart.
+
+    Returns the ids of the bundle that was served, and of the one that is.
+    """
     repository = home / MODELS
     with controlling(home) as control, tempfile.TemporaryDirectory(dir=home) as scratch:
-        old, draft = control.serving(), Path(scratch)
+        draft = Path(scratch)
+        old = control.serving()
         new = link_repository(bundle, draft, control.layout)
         _retire_all_but(old, control, repository)  # What an interrupted deployment has left.
-        if new == old:
-            return old, new
-        before = (repository / _CONFIG).read_bytes()
-        try:
-            for name in _steps(new, control):
-                (draft / name).rename(repository / name)
-                control.ask(f"repository/models/{name}/load", {})  # It returns once the step is warm.
-            (draft / _CONFIG).replace(repository / _CONFIG)
-            control.ask(f"repository/models/{ENSEMBLE}/load", {})
-        except ServerError as error:
-            if control.serving() == old:
-                (repository / _CONFIG).write_bytes(before)
-                _retire_all_but(old, control, repository)
-                raise ServerError(f"{bundle} was not deployed, and bundle {old} still serves. {error}") from None
-        time.sleep(_GRACE_SECONDS)
-        if control.serving() != new:
-            raise ServerError(f"Triton loaded {bundle}, and still serves bundle {old}. Deploy it again.")
-        _retire_all_but(new, control, repository)
+        copy = control.layout.home(draft, new) / "bundle"
+        with remembering(copy, Path(control.flagged_bundle), home):
+            if new != old:
+                _swap(old, new, draft, repository, control, bundle)
+        if new != old:
+            time.sleep(_GRACE_SECONDS)
+            _retire_all_but(new, control, repository)
     return old, new
+
+
+def _swap(old: str, new: str, draft: Path, repository: Path, control: Control, bundle: Path) -> None:
+    """Move the steps of bundle `new` from `draft` into the server's `repository`, and turn the ensemble to them."""
+    old_config = (repository / _CONFIG).read_bytes()
+    try:
+        for name in _steps(new, control):
+            (draft / name).rename(repository / name)
+            control.ask(f"repository/models/{name}/load", {})  # It returns once the step is warm.
+        (draft / _CONFIG).replace(repository / _CONFIG)
+        control.ask(f"repository/models/{ENSEMBLE}/load", {})
+    except ServerError as error:
+        if control.serving() == old:
+            (repository / _CONFIG).write_bytes(old_config)
+            _retire_all_but(old, control, repository)
+            raise ServerError(f"{bundle} was not deployed, and bundle {old} still serves. {error}") from None
+    if control.serving() != new:
+        raise ServerError(f"Triton loaded {bundle}, and still serves bundle {old}. Deploy it again.")
 
 
 def _steps(identity: str, control: Control) -> list[str]:

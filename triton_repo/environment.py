@@ -1,4 +1,4 @@
-"""NVIDIA's Triton from its wheel, in a Python environment of its own, since it needs numpy 1."""
+"""NVIDIA's Triton from its wheel, in a Python environment of its own that holds exactly the image's packages."""
 
 import hashlib
 import os
@@ -11,6 +11,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from filelock import FileLock
+
 from retrieval.errors import ServerError
 from retrieval.files import cache_folder
 from retrieval.networks import gpu_present
@@ -19,6 +21,7 @@ from triton_repo.repository import CONTAINER, MODELS
 # It holds Triton 2.51, of container release 24.10.
 _WHEEL = "nvidia-pytriton==0.7.0"
 _PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
+_ONNX_BACKEND = MODELS / "onnx_backend.py"
 
 
 @dataclass(frozen=True)
@@ -30,49 +33,75 @@ class Environment:
         return self.folder / "wheel/pytriton/tritonserver"
 
     def variables(self) -> dict[str, str]:
-        """The Python backend takes the first Python on the path, and links to its shared library."""
-        own = {name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "PYTHONPATH")}
+        """The environment variables under which Triton runs its Python models in this environment."""
+        defaults = {
+            # Each step is a process, and their thread pools would only take the cores from one another.
+            "OMP_NUM_THREADS": "1",
+            "OPENBLAS_NUM_THREADS": "1",
+            "NUMBA_CACHE_DIR": str(self.folder / "numba"),
+        }
+        variables = defaults | _without_python_paths()
+        # The Python backend takes the first Python on the path, and links to its shared library.
         firsts = {"PATH": str(self.folder / "bin"), "LD_LIBRARY_PATH": sysconfig.get_config_var("LIBDIR")}
-        paths = {name: os.pathsep.join(filter(None, [first, own.get(name)])) for name, first in firsts.items()}
-        # Each step is a process, and their thread pools would only take the cores from one another.
-        return {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"} | own | paths
+        for name, first in firsts.items():
+            variables[name] = os.pathsep.join(filter(None, [first, variables.get(name)]))
+        return variables
+
+
+def check_platform() -> None:
+    """Refuse a system on which NVIDIA's wheel does not run."""
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or sys.version_info >= (3, 13):
+        raise ServerError("NVIDIA's Triton wheel needs Linux on x86-64, and Python 3.11 or 3.12. Use the container.")
 
 
 def prepare(setting_up: Callable[[Path], None] = lambda folder: None) -> Environment:
-    """The environment in the user's cache. `setting_up` hears when it has to be made first."""
-    if (sys.platform, platform.machine()) != ("linux", "x86_64") or sys.version_info >= (3, 13):
-        raise ServerError("NVIDIA's Triton wheel needs Linux on x86-64, and Python 3.11 or 3.12. Use the container.")
-    import fcntl
-
-    runtime = "onnxruntime-gpu[cuda,cudnn]" if gpu_present() else "onnxruntime"
-    recipe = [sys.version, sys.base_prefix, _WHEEL, runtime]
-    recipe += [file.read_text() for file in (CONTAINER / "requirements.txt", MODELS / "onnx_backend.py")]
-    cache = cache_folder()
-    environment = Environment(cache / f"triton-{hashlib.sha256(str(recipe).encode()).hexdigest()[:12]}")
-    cache.mkdir(parents=True, exist_ok=True)
-    with (cache / "lock").open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (environment.folder / "ready").exists():
+    """The environment in the user's cache. If it has to be made first, `setting_up` is called with its folder."""
+    check_platform()
+    packages = _packages()
+    recipe = [sys.version, sys.base_prefix, _WHEEL, packages, _ONNX_BACKEND.read_text(encoding="utf-8")]
+    digest = hashlib.sha256(str(recipe).encode()).hexdigest()
+    environment = Environment(cache_folder() / f"triton-{digest[:12]}")
+    ready = environment.folder / "ready"
+    with FileLock(environment.folder.with_suffix(".lock")):
+        if not ready.exists():
             setting_up(environment.folder)
-            _install(environment, runtime)
-            (environment.folder / "ready").touch()
+            _install(environment, packages)
+            ready.touch()
     return environment
 
 
-def _install(environment: Environment, runtime: str) -> None:
-    folder, backends = environment.folder, environment.triton / "backends"
-    pip = [str(folder / "bin/python"), "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
-    _run(sys.executable, "-m", "venv", "--clear", folder)
-    _run(*pip, "--requirement", CONTAINER / "requirements.txt", runtime)
+def _packages() -> list[str]:
+    """The image's. With a GPU, ONNX Runtime is its CUDA build, since here it also stands in for Triton's backend."""
+    lines = (CONTAINER / "requirements.txt").read_text(encoding="utf-8").splitlines()
+    packages = [line for line in lines if not line.startswith("#")]
+    if gpu_present():
+        return [package.replace("onnxruntime", "onnxruntime-gpu[cuda,cudnn]") for package in packages]
+    return packages
+
+
+def _install(environment: Environment, packages: list[str]) -> None:
+    folder = environment.folder
+    # -P keeps the files of the working directory from being taken for modules.
+    pip = [str(folder / "bin/python"), "-P", "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    _run(sys.executable, "-P", "-m", "venv", "--clear", folder)
+    _run(*pip, *packages)
     _run(*pip, "--no-deps", "--target", folder / "wheel", _WHEEL)
+    backends = environment.triton / "backends"
     stub = environment.triton / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
     shutil.copy(stub, backends / "python")
     (backends / "onnxruntime").mkdir()
-    shutil.copyfile(MODELS / "onnx_backend.py", backends / "onnxruntime/model.py")
+    shutil.copyfile(_ONNX_BACKEND, backends / "onnxruntime/model.py")
 
 
 def _run(*command: str | Path) -> None:
-    done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    # As in the image, hnswlib is compiled for any CPU.
+    variables = _without_python_paths() | {"HNSWLIB_NO_NATIVE": "1"}
+    done = subprocess.run(command, env=variables, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     if done.returncode:
-        last = done.stdout.strip().rpartition("\n")[2]
-        raise ServerError(f"Cannot set up Triton ({last:.300}). It needs a package index and a C++ compiler.")
+        last_line = done.stdout.strip().rpartition("\n")[2]
+        raise ServerError(f"Cannot set up Triton ({last_line:.300}). It needs a package index and a C++ compiler.")
+
+
+def _without_python_paths() -> dict[str, str]:
+    """This process's variables, but for those that would show another Python packages that are not its own."""
+    return {name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "PYTHONPATH")}

@@ -9,7 +9,7 @@ import msgspec
 import retrieval
 from retrieval.engine import Engine
 from retrieval.formats import FolderFormat, load_bundle, load_networks, network_file
-from retrieval.networks import OUTPUTS, Tensors, cores
+from retrieval.networks import OUTPUTS, Tensors
 from retrieval.query import Query
 from retrieval.served import Served
 from retrieval.wire import ANSWER, QUERY, STEP_NAMES, SUBJECT, step_model, text_column
@@ -18,6 +18,8 @@ from triton_repo.configs import ensemble_config, ports, step_config, write_model
 REPOSITORY = FolderFormat("model repository", version=1, made_by="retrieval-export")
 MODELS = Path(__file__).parent / "models"
 CONTAINER = Path(__file__).parent / "container"
+EXPORTED_WORKERS = 2
+"""For a repository that is written out. The machine that will serve it is unknown, and each process loads the index."""
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -41,18 +43,20 @@ class Layout(msgspec.Struct, frozen=True):
         return repository / step_model(self.steps[0], identity) / "1"
 
 
-def write_repository(bundle: Path, target: Path, layout: Layout | None = None) -> None:
-    """A repository that needs nothing outside itself, with the container's files beside its models."""
-    layout = layout or Layout(workers=min(cores(), 4))
+def write_repository(bundle: Path, target: Path, layout: Layout = Layout(workers=EXPORTED_WORKERS)) -> None:
+    """Write to `target` a repository that serves `bundle` in this `layout`, and needs nothing outside itself.
+
+    The container's files lie beside its models.
+    """
     with REPOSITORY.writing(target) as folder:
-        home = layout.home(folder, _write_models(bundle, folder, layout))
-        shutil.copytree(_core(), home / "retrieval", ignore=shutil.ignore_patterns("__pycache__"))
-        shutil.copytree(CONTAINER, folder, dirs_exist_ok=True)
+        identity = _write_models(bundle, folder, layout)
+        _copy_installed(_core(), layout.home(folder, identity) / "retrieval")
+        _copy_installed(CONTAINER, folder)
         REPOSITORY.seal(folder, None)
 
 
 def link_repository(bundle: Path, folder: Path, layout: Layout) -> str:
-    """A repository for this machine alone, which shares the code and numba's cache. Returns the bundle's id."""
+    """A repository for this machine alone, which links to the installed code. Returns the bundle's id."""
     identity = _write_models(bundle, folder, layout)
     (layout.home(folder, identity) / "retrieval").symlink_to(_core())
     return identity
@@ -98,6 +102,15 @@ def _tensors(engine: Engine, query: Query) -> Tensors:
     tensors |= engine.networks.run("encoder", tensors)
     tensors |= Served(engine).clustering(tensors)
     return tensors | engine.networks.run("weights", tensors)
+
+
+def _copy_installed(source: Path, target: Path) -> None:
+    """Copy a folder of the installed package without its permissions, since an installation may be read-only."""
+    for file in source.rglob("*"):
+        name = file.relative_to(source)
+        if file.is_file() and "__pycache__" not in name.parts:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, target / name)
 
 
 def _core() -> Path:

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import onnx
@@ -5,8 +6,9 @@ import pytest
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import DataType, ModelConfig
 
-from tests.commands import refusal
+from tests.commands import refusal, run
 from tests.test_contract import KINDS
+from triton_repo.repository import REPOSITORY, write_repository
 
 TYPES = {"TYPE_FP32": "FLOAT", "TYPE_BOOL": "BOOL", "TYPE_INT32": "INT32", "TYPE_INT64": "INT64"}
 
@@ -44,6 +46,16 @@ def test_a_repository_refers_to_nothing_outside_itself(made):
     assert not any(str(repository.parent).encode() in path.read_bytes() for path in paths if path.is_file())
     assert [path.name for path in paths].count("items.vectors.npy") == 1
     assert {"Dockerfile", "compose.yaml", "requirements.txt"} <= {path.name for path in repository.iterdir()}
+
+
+def test_a_repository_is_the_same_whatever_the_exporting_machines_cores(made, tmp_path, monkeypatch):
+    exported = made("default")
+    for cores in (1, 64):
+        monkeypatch.setattr(os, "sched_getaffinity", lambda _, cores=cores: set(range(cores)))
+        run("retrieval-server", "--bundle", exported.bundle, "--triton-out", tmp_path / "flagged")
+        write_repository(exported.bundle, tmp_path / "exported")
+        for name in ("flagged", "exported"):
+            assert REPOSITORY.identity(tmp_path / name) == REPOSITORY.identity(exported.triton)
 
 
 def test_someone_elses_repository_is_refused_before_anything_is_written(made, tmp_path):
