@@ -2,6 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from polyrec_launch.shadowing import raise_if_shadowed
+
+raise_if_shadowed("retrieval")
+
 if TYPE_CHECKING:
     from client.connection import Tls
     from client.remote import AsyncClient, Client

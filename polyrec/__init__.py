@@ -12,6 +12,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from polyrec_launch.shadowing import raise_if_shadowed, warn_if_shadowed
+
+raise_if_shadowed("retrieval", "training")
+warn_if_shadowed("export", "triton_repo", "client")
+
 import training
 from polyrec.keywords import takes
 from polyrec.progress import listener
@@ -22,6 +27,7 @@ from retrieval.query import Device
 from training import Recipe, Source, Trial
 from training.data.source import Reading
 from training.evaluation.figures import Evaluation
+from training.triton_name import check_triton_name
 
 __all__ = ["PolyrecError", "PolyrecWarning", "Recommender", "Store", "evaluate", "fit", "inspect", "load"]
 
@@ -62,6 +68,9 @@ def fit(given: _Fit) -> Recommender:
     `out` is a folder, which gets `run`, `bundle` and `triton`. Without it, the files last as long as the recommender.
     `settings` is `--set`, as in `{"steps": 500}`. `earlier` is `--from`: an earlier call's result, or its `out`.
     """
+    raise_if_shadowed("export", "triton_repo")
+    check_triton_name()
+
     from export.bundling import export_bundle
     from triton_repo.repository import REPOSITORY, write_repository
 

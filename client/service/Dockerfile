@@ -2,6 +2,7 @@
 FROM python:3.12 AS build
 COPY pyproject.toml README.md /source/
 COPY client /source/client
+COPY polyrec_launch /source/polyrec_launch
 COPY retrieval /source/retrieval
 # hnswlib compiles from source, and would otherwise use instructions that only the building CPU has.
 RUN python -m venv /opt/polyrec \

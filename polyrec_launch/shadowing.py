@@ -1,0 +1,59 @@
+"""Finding a user's file or folder that Python would import in place of one of Polyrec's packages."""
+
+import sys
+import warnings
+from importlib.util import find_spec
+from pathlib import Path
+
+# Each package is known by a module that it holds, together with its `py.typed`.
+_TELLTALES = {
+    "client": "remote.py",
+    "export": "to_onnx.py",
+    "retrieval": "wire.py",
+    "training": "recipe.py",
+    "triton_repo": "repository.py",
+}
+
+
+def raise_if_shadowed(*packages: str) -> None:
+    """Raise an `ImportError` that names what stands in the way of any of these `packages`."""
+    problem = _problem(packages)
+    if problem is not None:
+        raise ImportError(problem)
+
+
+def exit_if_shadowed(*packages: str) -> None:
+    """End a command with one line that names what stands in the way of any of these `packages`."""
+    problem = _problem(packages)
+    if problem is not None:
+        sys.exit(f"Error: {problem}")
+
+
+def warn_if_shadowed(*packages: str) -> None:
+    """The same as a warning, for `packages` that the program may never use."""
+    problem = _problem(packages)
+    if problem is not None:
+        warnings.warn(problem, stacklevel=3)
+
+
+def _problem(packages: tuple[str, ...]) -> str | None:
+    for package in packages:
+        obstacle = _obstacle(package)
+        if obstacle is not None:
+            return (
+                f"{obstacle} is in the way: Python imports it in place of Polyrec's package `{package}`. "
+                "Rename it, or keep its folder off Python's path."
+            )
+    return None
+
+
+def _obstacle(package: str) -> Path | None:
+    """What `import package` would find, unless that is Polyrec's own. Nothing is imported."""
+    spec = find_spec(package)
+    if spec is None:
+        return None
+    if spec.submodule_search_locations is None:
+        return Path(spec.origin or package)
+    folder = Path(next(iter(spec.submodule_search_locations)))
+    is_polyrecs = (folder / "py.typed").is_file() and (folder / _TELLTALES[package]).is_file()
+    return None if is_polyrecs else folder
