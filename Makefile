@@ -4,7 +4,7 @@ DEMO := artifacts/demo
 VIEWER := 586
 PORT ?= 8001
 
-.PHONY: demo serve-demo test lint install programs
+.PHONY: demo serve-demo test lint install programs environments requirements
 
 demo: $(DEMO)/bundle/manifest.json
 	$(BIN)/retrieval-client query --bundle $(DEMO)/bundle --user $(VIEWER) -k 12
@@ -22,7 +22,7 @@ serve-demo: $(DEMO)/bundle/manifest.json
 	grep -m 1 Ready $(DEMO)/ready && \
 	$(BIN)/retrieval-client query --triton 127.0.0.1:$(PORT) --user $(VIEWER) -k 12
 
-test: install programs
+test: install programs environments
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: install
@@ -32,6 +32,14 @@ lint: install
 	$(BIN)/lint-imports
 
 install: .venv/installed
+
+# The packages of the two images, and Docker Compose. They lie in the user's cache, and are made again when their
+# inputs change.
+environments: install
+	$(BIN)/python -m tests.environments
+
+requirements: install
+	$(BIN)/python -m triton_repo.requirements
 
 # The tests start a real Redis and a real browser.
 programs:

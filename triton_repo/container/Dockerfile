@@ -8,10 +8,13 @@ RUN apt-get update \
     && HNSWLIB_NO_NATIVE=1 python3 -m pip install --no-cache-dir --requirement /tmp/requirements.txt \
     && rm -rf /var/lib/apt/lists/*
 
-# /models is read-only, so numba keeps its compiled code elsewhere. Each step is a process with one thread.
-ENV NUMBA_CACHE_DIR=/tmp/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+# The compiled kernels lie in the folder that compose keeps. Each step is a process with one thread.
+ENV NUMBA_CACHE_DIR=/root/.cache/polyrec/numba OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # TF32 would move scores by more than the tolerance that export has checked.
 ENV NVIDIA_TF32_OVERRIDE=0
 
 EXPOSE 8000 8001 8002
-CMD ["tritonserver", "--model-repository=/models", "--disable-auto-complete-config"]
+# Triton serves a copy. The steps open some files late, and an export may have replaced those in /models by then.
+CMD rm -rf /tmp/served \
+    && cp -R /models /tmp/served \
+    && exec tritonserver --model-repository=/tmp/served --disable-auto-complete-config

@@ -1,6 +1,7 @@
 # Serves the model repository that this file lies in.
 #   docker compose up        on the GPUs
 #   docker compose up cpu    without one
+# After another export, the same command with `--build --force-recreate` serves the new bundle.
 name: polyrec
 
 x-triton: &triton
@@ -15,7 +16,7 @@ x-triton: &triton
       aliases: [triton]
   volumes:
     - .:/models:ro
-    - known:/root/.cache/polyrec # What the store has hidden, in case it loses that.
+    - known:/root/.cache/polyrec # The compiled kernels, and what the store has hidden.
   ports:
     - 127.0.0.1:8000:8000 # HTTP
     - 127.0.0.1:8001:8001 # gRPC
