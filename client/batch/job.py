@@ -30,27 +30,36 @@ class Job:
     ray: str | None = None
 
     def run(self, users: Path | None, out: Path, advance: Advance) -> list[str]:
-        """Returns what there is to say."""
+        """Write to `out` the lists of those in the file `users`, or of everyone. Returns the lines to print.
+
+        `advance` hears how many users are done.
+        """
         scorer = Scorer(self.place, self.template, self.titles)
         ids = scorer.engine.users() if users is None else read_ids(users, USER)
         if ids is None:
             raise QueryError("A server does not list its users. Add --users FILE, or --bundle.")
-        groups, workers = shares(ids, self.template.k), self.workers or cores()
+        groups = shares(ids, self.template.k)
+        workers = self.workers or cores()
         if self.ray is None:
             parts = in_threads(scorer, groups, workers)
         else:
             parts = on_ray(self.ray, self.place, self.template, self.titles, groups, workers)
         with threadpool_limits(1):
             tally = write_parts(_watched(parts, groups, advance), out, text_columns(self.titles, self.template))
-        fallbacks = f", {tally.fallbacks:,} of them without a known history" * bool(tally.fallbacks)
+        fallbacks = f", {tally.fallbacks:,} of them without a known history" if tally.fallbacks else ""
         where = f"on Ray, with {counted(workers, 'worker')}" if self.ray else scorer.engine.where
         lines = [f"Wrote {out} for {counted(len(ids), 'user')}{fallbacks} ({where})"]
-        lines += [f"Answered with {describe(self.place.location)}."] * (self.place.folder is not None)
-        return lines + [f"Warning: some answers are degraded. {tally.fault}"] * bool(tally.fault)
+        if self.place.folder is not None:
+            lines.append(f"Answered with {describe(self.place.location)}.")
+        if tally.fault:
+            lines.append(f"Warning: some answers are degraded. {tally.fault}")
+        return lines
 
 
 def _watched(parts: Iterable[Recommendations], groups: list[list[str]], advance: Advance) -> Iterator[Recommendations]:
-    done, total = 0, sum(map(len, groups))
+    done = 0
+    total = sum(map(len, groups))
     for part, users in zip(parts, groups, strict=True):
-        advance(done := done + len(users), total)
+        done += len(users)
+        advance(done, total)
         yield part

@@ -12,37 +12,68 @@ from retrieval.errors import ArtifactError
 from retrieval.files import writing
 from retrieval.io.tables import first_line, identifier, literal
 
-# A spreadsheet would run text that opens with one of these. Ids stay exact, as programs join on them.
-_GUARDED = r"CASE WHEN {0} ~ '-[0-9.]+' AND {1} THEN {0} ELSE regexp_replace({0}, '^(\s*[-=+@]|[\t\r])', '''\1') END"
+# A spreadsheet runs a cell that opens with one of these signs, even after blanks, or with a tab or a carriage return.
+_FORMULA = r"^([\pZ\p{Cc}\p{Cf}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])"
+_NEGATIVE_NUMBER = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+_AS_TEXT = f"""
+    CREATE MACRO as_text(cell) AS CASE
+        WHEN NOT regexp_matches(cell, '{_FORMULA}') THEN cell
+        WHEN regexp_full_match(cell, '{_NEGATIVE_NUMBER}') THEN cell
+        ELSE chr(39) || cell
+    END
+"""
+_FIRST_COLUMNS = {"user": "TEXT", "item": "TEXT", "rank": "INT", "score": "FLOAT", "interest": "INT"}
 
 
 @dataclass
 class Tally:
+    """How many users had no known history, and why the store could not be read, if it could not."""
+
     fallbacks: int = 0
     fault: str | None = None
 
 
 def write_parts(parts: Iterable[Recommendations], out: Path, texts: Sequence[str]) -> Tally:
-    """`texts` are the columns that follow the first five. An attribute's negative number is no formula."""
-    tally, parquet = Tally(), out.suffix.lower() == ".parquet"
-    names = list(map(identifier, texts))
-    shown = (name if parquet else _GUARDED.format(name, name != '"title"') + f" AS {name}" for name in names)
-    columns = ", ".join(['"user", item, rank, score, interest', *shown])
-    form = "FORMAT parquet" if parquet else "FORMAT csv" + ", COMPRESSION gzip" * (out.suffix.lower() == ".gz")
+    """Write the `parts` as one table to `out`, in the format that its name ends in.
+
+    `texts` names the columns that follow the first five. In CSV, a cell that a spreadsheet would run as a formula gets
+    an apostrophe in front, be it an id, a text or a column's name. Parquet holds every value as it is.
+    """
+    tally = Tally()
+    types = _FIRST_COLUMNS | dict.fromkeys(texts, "TEXT")
     with (
         writing(out) as draft,
         tempfile.TemporaryDirectory(prefix="polyrec-") as scratch,
         duckdb.connect(config={"temp_directory": scratch, "memory_limit": "1GB"}) as db,
     ):
-        more = "".join(f", {name} TEXT" for name in names)
-        db.execute(f'CREATE TABLE lists ("user" TEXT, item TEXT, rank INT, score FLOAT, interest INT{more})')
+        definitions = ", ".join(f"{identifier(name)} {sql_type}" for name, sql_type in types.items())
+        db.execute(f"CREATE TABLE lists ({definitions})")
         db.execute("SET enable_progress_bar = false; SET pandas_analyze_sample = 0")
+        columns = "*" if out.suffix.lower() == ".parquet" else _columns_without_formulas(db, types)
         try:
             for part in parts:
-                tally.fallbacks, tally.fault = tally.fallbacks + part.fallbacks, tally.fault or part.fault
+                tally.fallbacks += part.fallbacks
+                tally.fault = tally.fault or part.fault
                 if len(part):
                     db.register("part", part.columns).execute("INSERT INTO lists BY NAME FROM part")
-            db.execute(f"COPY (SELECT {columns} FROM lists) TO {literal(str(draft))} ({form}, USE_TMP_FILE false)")
+            options = f"{_format_of(out)}, USE_TMP_FILE false"
+            db.execute(f"COPY (SELECT {columns} FROM lists) TO {literal(str(draft))} ({options})")
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise ArtifactError(f"Cannot write {out}: {first_line(error)}.") from None
     return tally
+
+
+def _columns_without_formulas(db: duckdb.DuckDBPyConnection, types: dict[str, str]) -> str:
+    """What to select for CSV, from columns that have these `types` by name."""
+    db.execute(_AS_TEXT)
+    columns = []
+    for name, sql_type in types.items():
+        [(heading,)] = db.execute("SELECT as_text($name)", {"name": name}).fetchall()
+        cells = f"as_text({identifier(name)})" if sql_type == "TEXT" else identifier(name)
+        columns.append(f"{cells} AS {identifier(heading)}")
+    return ", ".join(columns)
+
+
+def _format_of(out: Path) -> str:
+    formats = {".parquet": "FORMAT parquet", ".gz": "FORMAT csv, COMPRESSION gzip"}
+    return formats.get(out.suffix.lower(), "FORMAT csv")
