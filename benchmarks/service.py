@@ -120,7 +120,7 @@ def soak(bundle: Path, other: Path, minutes: float = 10, callers: int = 4, pause
                 if tenth == 5:
                     psutil.Process(service.logged("Ready")[0]["worker"]).kill()
                 time.sleep(6 * minutes)
-                family = psutil.Process(service.process.pid).children()
+                family = psutil.Process(service.process.pid).children(recursive=True)
                 megabytes.append(round(sum(own.memory_full_info().uss for own in family) / 1e6))
             results, swaps = [caller.result() for caller in running], len(service.logged("Took"))
         outcomes = sum((own for own, _ in results), Counter[str]())

@@ -10,11 +10,18 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 from pathlib import Path
 
+import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.commands import program
 
 READ, WRITE = "read-0f3a9c", "write-77b1e4"
+_WITHOUT_POSIX = """
+import os, signal, sys, warnings
+warnings.filterwarnings("ignore", "only soft file lock")  # On Windows, filelock has another way to lock.
+sys.modules["fcntl"] = sys.modules["resource"] = None
+del os.symlink, os.nice, os.getuid, signal.SIGHUP, signal.SIGUSR1
+"""
 
 
 @dataclass
@@ -67,6 +74,12 @@ class Service:
         lines = (json.loads(line) for line in self.log.read_text().split("\n")[:-1])
         return [line for line in lines if line["message"].startswith(start)]
 
+    def helper(self):
+        """That of a service with one worker. Its other child tracks multiprocessing's resources."""
+        children = psutil.Process(self.process.pid).children()
+        (helper,) = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+        return helper
+
     def wait_for(self, happened):
         deadline = time.monotonic() + 300
         while not (result := happened()):
@@ -76,10 +89,10 @@ class Service:
 
 
 @contextmanager
-def serving(*flags, read=READ, write=WRITE, workers=1):
-    """Once every worker is ready."""
+def serving(*flags, read=READ, write=WRITE, workers=1, variables=()):
+    """Once every worker is ready. `variables` are added to its environment."""
     command = [program("retrieval-client"), "serve", "--port=0", f"--workers={workers}", *map(str, flags)]
-    keys = {"POLYREC_READ_KEY": read, "POLYREC_WRITE_KEY": write}
+    keys = {"POLYREC_READ_KEY": read, "POLYREC_WRITE_KEY": write, **dict(variables)}
     with tempfile.NamedTemporaryFile() as log, subprocess.Popen(command, stderr=log, env=os.environ | keys) as process:
         service = Service(process, Path(log.name))
         try:
@@ -89,6 +102,12 @@ def serving(*flags, read=READ, write=WRITE, workers=1):
             yield service
         finally:
             process.terminate()
+
+
+def as_on_windows(folder):
+    """Variables under which Python lacks what it lacks on Windows. They need a `folder` for a file."""
+    (folder / "sitecustomize.py").write_text(_WITHOUT_POSIX)
+    return {"PYTHONPATH": os.pathsep.join([str(folder), *filter(None, [os.environ.get("PYTHONPATH")])])}
 
 
 def _listens(service):

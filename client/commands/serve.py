@@ -11,7 +11,7 @@ from typer import Option
 from client.commands.flags import DEFAULT_BUNDLE, Place
 from retrieval.console import grouped
 from retrieval.errors import ServerError, StoreError
-from retrieval.store.opening import VARIABLE, locate
+from retrieval.store.opening import VARIABLE, locate, open_backend
 
 
 @dataclass(frozen=True)
@@ -29,25 +29,32 @@ class Behind(Place):
     ] = None
 
     def __post_init__(self) -> None:
+        # A query's checks, but for that of the store.
         Place(self.bundle, self.triton, tls=self.tls, tls_ca=self.tls_ca)
 
     @property
     def location(self) -> str:
+        """The store to read and to write to."""
         return locate(self.store, self.bundle or DEFAULT_BUNDLE)
 
     def check_store(self) -> None:
-        """A guess at the store would take writes that Triton never reads."""
+        """Refuse to take writes without a store, or with a guess at one, which Triton might never read."""
         if not (self.folder or self.store or os.environ.get(VARIABLE) or DEFAULT_BUNDLE.exists()):
             raise StoreError("Writes must go to the store that Triton reads. Name it with --store.")
+        open_backend(self.location)
 
 
 @dataclass(frozen=True)
 class Listening:
+    """How the service takes its callers."""
+
     host: Annotated[str, Option(help="Any but loopback needs a read key.", metavar="ADDRESS")] = "127.0.0.1"
     port: Annotated[int, Option(min=0, max=65_535, help="0 takes a free one.")] = 8080
-    workers: Annotated[int, Option(min=1, max=256, help="Processes. Each can use one core.")] = 1
+    workers: Annotated[
+        int, Option(min=1, max=256, help="Each can use one core, and has a helper process for heavy requests.")
+    ] = 1
     max_pending: Annotated[
-        int, Option(min=1, help="Reads, and as many writes, that a worker holds before it answers 503.")
+        int, Option(min=1, help="Requests of one kind that a worker holds before it answers 503.")
     ] = 128
     cors_origin: Annotated[
         list[str] | None, Option(metavar="ORIGIN", help="A site whose pages may call the service. May be repeated.")
@@ -66,6 +73,27 @@ class Listening:
 @grouped
 def serve(behind: Behind, listening: Listening) -> None:
     """Answer queries and take events over HTTP. Keys come from $POLYREC_READ_KEY and $POLYREC_WRITE_KEY."""
+    # Each worker is to use one core. The libraries read these as they load.
+    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(variable, "1")
+    from client.service.access import Keys
     from client.service.server import run
+    from client.service.settings import Settings
 
-    run(behind, listening)
+    keys = Keys.of_environment()
+    if keys.write:
+        behind.check_store()
+    settings = Settings(
+        bundle=behind.folder,
+        store=behind.location,
+        device=behind.device,
+        connect_to_triton=None if behind.triton is None else behind.server,
+        keys=keys,
+        host=listening.host,
+        port=listening.port,
+        workers=listening.workers,
+        max_pending=listening.max_pending,
+        cors_origins=listening.cors_origin or [],
+        log_requests=listening.log_requests,
+    )
+    run(settings)

@@ -1,1 +1,5 @@
-"""The HTTP service. `routes.py` says what it offers, and `app.py` how a request gets there."""
+"""The HTTP service. `routes.py` says what it offers, and `server.py` starts it.
+
+A request comes in through `connections.py`, and is checked in `app.py`. `dispatch.py` then has its route run in a
+thread of the worker or, if `weight.py` finds it heavy, in the worker's helper process.
+"""

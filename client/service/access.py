@@ -11,7 +11,8 @@ from starlette.exceptions import HTTPException
 
 from retrieval.errors import ServerError
 
-READ_KEY, WRITE_KEY = "POLYREC_READ_KEY", "POLYREC_WRITE_KEY"
+READ_KEY = "POLYREC_READ_KEY"
+WRITE_KEY = "POLYREC_WRITE_KEY"
 Right = Literal["read", "write"]
 
 _LOOPBACK = re.compile(rb"(localhost\.?|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?", re.IGNORECASE)
@@ -19,43 +20,51 @@ _LOOPBACK = re.compile(rb"(localhost\.?|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?"
 
 @dataclass(frozen=True, repr=False)
 class Keys:
-    """Their digests, which are all of one length, so that the time of a comparison tells nothing."""
+    """The keys' digests, which are all of one length, so that the time of a comparison tells nothing."""
 
     read: tuple[bytes, ...]
     write: tuple[bytes, ...]
 
     @classmethod
     def of_environment(cls) -> Self:
-        keys = cls(_digests(READ_KEY), _digests(WRITE_KEY))
+        """The keys that $POLYREC_READ_KEY and $POLYREC_WRITE_KEY list."""
+        keys = cls(read=_digests(READ_KEY), write=_digests(WRITE_KEY))
         if set(keys.read) & set(keys.write):
             raise ServerError(f"${READ_KEY} and ${WRITE_KEY} share a key, so that its readers could write. Change one.")
         return keys
 
     def check(self, right: Right, authorization: bytes) -> None:
+        """Refuse a request unless its `authorization` header gives it this `right`."""
         if right == "read" and not self.read:
             return
         if right == "write" and not self.write:
             raise HTTPException(403, f"Writes are off. Start the service with ${WRITE_KEY} set.")
         scheme, _, key = authorization.partition(b" ")
-        given = hashlib.sha256(key.strip()).digest() if scheme.lower() == b"bearer" else b""
-        reads, writes = _among(given, self.read), _among(given, self.write)
-        if writes or (reads and right == "read"):
+        digest = hashlib.sha256(key.strip()).digest() if scheme.lower() == b"bearer" else b""
+        may_read = _is_among(digest, self.read)
+        may_write = _is_among(digest, self.write)
+        if may_write or (may_read and right == "read"):
             return
-        if reads:
+        if may_read:
             raise HTTPException(403, "This key only reads. Send the write key.")
-        why = "The key is wrong" if authorization else "There is no key"
+        problem = "The key is wrong" if authorization else "There is no key"
         raise HTTPException(
-            401, f"{why}. Send the {right} key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"}
+            401, f"{problem}. Send the {right} key as `Authorization: Bearer KEY`.", {"WWW-Authenticate": "Bearer"}
         )
 
     def check_host(self, host: bytes) -> None:
-        """Any site can point a name of its own at 127.0.0.1, and then read from it through a visitor's browser."""
+        """Without a read key, refuse a `host` header that does not name this machine.
+
+        Any site can point a name of its own at 127.0.0.1, and then read from it through a visitor's browser.
+        """
         if not self.read and not _LOOPBACK.fullmatch(host):
             raise HTTPException(403, f"Without ${READ_KEY}, the service answers only as localhost or 127.0.0.1.")
 
 
-def _among(given: bytes, digests: tuple[bytes, ...]) -> bool:
-    return True in [hmac.compare_digest(given, own) for own in digests]
+def _is_among(digest: bytes, digests: tuple[bytes, ...]) -> bool:
+    """Every one is compared, so that the time does not tell which matched."""
+    matches = [hmac.compare_digest(digest, known) for known in digests]
+    return any(matches)
 
 
 def _digests(variable: str) -> tuple[bytes, ...]:

@@ -1,184 +1,195 @@
-"""A request's way: its host, its key, its turn, its body, its route, and the reply or the refusal."""
+"""A request's way through a worker: its host, its key, its body, its route, and the reply or the refusal."""
 
 import asyncio
 import logging
 import re
-import threading
 import time
-from collections import Counter
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
-from pathlib import Path
+from codecs import BOM_UTF8
 
-import msgspec
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette import requests
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from client.commands.serve import Behind, Listening
-from client.service import metrics, pages
 from client.service.access import Keys
-from client.service.bodies import MAX_BODY, PLACEMENT, Problem, parse
-from client.service.routes import ROUTES, Call
-from client.service.sources import Sources
-from retrieval.errors import DataError, PolyrecError, QueryError
-from retrieval.query import Query, parse_query
-from retrieval.store.opening import describe
+from client.service.bodies import MAX_BODY, PLACEMENT
+from client.service.dispatch import Dispatcher
+from client.service.metrics import Metrics
+from client.service.pages import page_routes
+from client.service.replies import TRY_LATER, Reply, refusal
+from client.service.routes import ROUTES, Request
+from client.service.settings import Settings
+from client.service.watch import Watcher
 
-_BODY_SECONDS = 10
-_LATER = {"Retry-After": "1"}
-_PLACED = re.compile(f"(?:placement=({PLACEMENT}))?".encode())
-_ROUTING = {404: "There is no such route. /docs lists them.", 405: "This route takes another method. See /docs."}
+_PLACEMENT = re.compile(f"placement=({PLACEMENT})".encode())
+_NO_ROUTE = "There is no such route. /docs lists them."
+_WRONG_METHOD = "This route takes another method. See /docs."
+# Large replies go out in slices, one slice at a time among them all, so that the event loop is never busy for long.
+_SLICE_BYTES = 64 << 10
+_SECONDS_BETWEEN_SLICES = 0.001
 _log = logging.getLogger(__name__)
 
 
-def make_app(behind: Behind, listening: Listening, scratch: Path, address: str) -> ASGIApp:
-    """For one worker, with its bundle open and warm."""
-    keys = Keys.of_environment()
-    sources = Sources(behind, scratch, bool(keys.write))
+def make_app(settings: Settings, dispatcher: Dispatcher, watcher: Watcher) -> ASGIApp:
+    """One worker's application. `dispatcher` runs the routes under /v1, and `watcher` knows what the probes ask."""
+    open_routes = [*_probe_routes(dispatcher, watcher), *page_routes()]
+    handlers = {HTTPException: _refuse, Exception: _refuse}
+    open_app = Starlette(routes=open_routes, exception_handlers=handlers)
+    open_app.router.redirect_slashes = False
+    app: ASGIApp = _Api(dispatcher, settings.keys, open_app)
+    if settings.cors_origins:
+        app = CORSMiddleware(
+            app,
+            allow_origins=settings.cors_origins,
+            allow_methods=["GET", "POST"],
+            allow_headers=["Authorization"],
+            expose_headers=list(TRY_LATER),
+        )
+    known_paths = {*ROUTES, *(route.path for route in open_routes)}
+    return _Door(app, settings, dispatcher.metrics, known_paths)
 
-    @asynccontextmanager
-    async def lifespan(_: Starlette) -> AsyncIterator[None]:
-        sources.look()
-        stop = threading.Event()
-        threading.Thread(target=sources.watch, args=[stop], daemon=True).start()
-        fields = {"bundle": sources.bundle()[0], "store": describe(behind.location)}
-        keyed = {"reads": "keyed" if keys.read else "open", "writes": bool(keys.write)}
-        _log.info("Ready at %s", address, extra={"fields": fields | keyed})
-        yield
-        stop.set()
-        if sources.triton is not None:
-            await sources.triton.close()
 
-    async def healthy(_: Request) -> Response:
-        return _json({"status": "ok"})
+def _probe_routes(dispatcher: Dispatcher, watcher: Watcher) -> list[Route]:
+    async def healthy(_: requests.Request) -> Response:
+        return JSONResponse({"status": "ok"})
 
-    async def ready(_: Request) -> Response:
-        if sources.fault:
-            raise HTTPException(503, "Triton is not ready. The log says why.", _LATER)
-        return _json({"status": "ready", "bundle": sources.bundle()[0]})
+    async def ready(_: requests.Request) -> Response:
+        if watcher.triton_is_down:
+            raise HTTPException(503, "Triton is not ready. The log says why.", TRY_LATER)
+        return JSONResponse({"status": "ready", "bundle": watcher.bundle().id})
 
-    def scrape(_: Request) -> Response:
-        return Response(metrics.Scrape(*sources.bundle()).text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+    async def metrics(_: requests.Request) -> Response:
+        return Response(await dispatcher.report_metrics(watcher.bundle()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
-    routes = [Route("/healthz", healthy), Route("/readyz", ready), Route("/metrics", scrape), *pages.routes()]
-    rest = Starlette(routes=routes, exception_handlers={HTTPException: _refuse, Exception: _refuse}, lifespan=lifespan)
-    rest.router.redirect_slashes = False
-    app: ASGIApp = _Api(sources, keys, listening.max_pending, rest)
-    if origins := listening.cors_origin:
-        app = CORSMiddleware(app, origins, ["GET", "POST"], ["Authorization"], expose_headers=list(_LATER))
-    return _Door(app, keys, {*ROUTES, *(route.path for route in routes)}, listening.log_requests)
+    return [Route("/healthz", healthy), Route("/readyz", ready), Route("/metrics", metrics)]
 
 
 class _Door:
-    """Every request passes here, to have its host checked and its time counted."""
+    """Every request passes here, to have its host checked, its reply sent and its time counted."""
 
-    def __init__(self, app: ASGIApp, keys: Keys, paths: set[str], logged: bool) -> None:
-        self._app, self._keys, self._paths, self._logged = app, keys, paths, logged
+    def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics, known_paths: set[str]) -> None:
+        self._app = app
+        self._settings = settings
+        self._metrics = metrics
+        self._known_paths = known_paths
+        self._turn_to_send = asyncio.Lock()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http":
-            return await self._app(scope, receive, send)
-        start, status = time.perf_counter(), 500
+        start = time.perf_counter()
+        headers = dict(scope["headers"])
+        status = 500
 
-        async def noting(message: Message) -> None:
+        async def send_reply(message: Message) -> None:
             nonlocal status
-            status = message.get("status", status)
-            await send(message)
+            if message["type"] == "http.response.start":
+                status = message["status"]
+                if status >= 400 and b"expect" in headers:
+                    # This caller may never send its body, and its next request would be taken for it.
+                    message["headers"] = [*message["headers"], (b"connection", b"close")]
+                await send(message)
+            elif len(message["body"]) > _SLICE_BYTES:
+                await self._send_in_slices(message["body"], send)
+            else:
+                await send(message)
 
         try:
-            self._keys.check_host(dict(scope["headers"]).get(b"host", b""))
-            await self._app(scope, receive, noting)
+            self._settings.keys.check_host(headers.get(b"host", b""))
+            await self._app(scope, receive, send_reply)
         except HTTPException as error:
-            await _refusal(error)(scope, receive, noting)
+            await _response(refusal(error))(scope, receive, send_reply)
         finally:
-            # Any other path is the caller's text, which belongs in no label and no log.
-            route, seconds = scope["path"] if scope["path"] in self._paths else "other", time.perf_counter() - start
-            metrics.replied(route, status, seconds)
-            if self._logged:
-                fields = {"route": route, "status": status, "seconds": round(seconds, 6), **scope["state"]}
-                _log.info("Request", extra={"fields": fields})
+            self._count(scope, status, time.perf_counter() - start)
+
+    async def _send_in_slices(self, body: bytes, send: Send) -> None:
+        for start in range(0, len(body), _SLICE_BYTES):
+            async with self._turn_to_send:
+                await asyncio.sleep(_SECONDS_BETWEEN_SLICES)
+            end = start + _SLICE_BYTES
+            await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
+
+    def _count(self, scope: Scope, status: int, seconds: float) -> None:
+        # Any other path is the caller's text, which belongs in no label and no log.
+        route = scope["path"] if scope["path"] in self._known_paths else "other"
+        self._metrics.replied(route, status, seconds)
+        if self._settings.log_requests:
+            fields = {"route": route, "status": status, "seconds": round(seconds, 6), **scope["state"]}
+            _log.info("Request", extra={"fields": fields})
 
 
 class _Api:
     """The routes under /v1. They stand before Starlette's layers, which a query would have to pay for."""
 
-    def __init__(self, sources: Sources, keys: Keys, most: int, rest: ASGIApp) -> None:
-        self._sources, self._keys, self._most, self._rest = sources, keys, most, rest
-        self._pending = Counter[str]()
+    def __init__(self, dispatcher: Dispatcher, keys: Keys, open_app: ASGIApp) -> None:
+        self._dispatcher = dispatcher
+        self._keys = keys
+        self._open_app = open_app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("path") not in ROUTES:
-            return await self._rest(scope, receive, send)
+        if scope["path"] not in ROUTES:
+            await self._open_app(scope, receive, send)
+            return
         try:
-            response = _json(await self._reply(scope, receive))
+            reply = await self._dispatcher.respond(await self._admit(scope, receive))
         except Exception as error:
-            response = _refusal(error)
-            if response.status_code == 500:
-                _log.exception("A request failed", extra={"fields": {"route": scope["path"]}})
-        await response(scope, receive, send)
+            reply = refusal(error, scope["path"])
+        scope["state"].update(reply.log_fields)
+        await _response(reply)(scope, receive, send)
 
-    async def _reply(self, scope: Scope, receive: Receive) -> object:
-        route, headers = ROUTES[scope["path"]], dict(scope["headers"])
+    async def _admit(self, scope: Scope, receive: Receive) -> Request:
+        """A request takes no place among the pending ones until its whole body has come."""
+        route = ROUTES[scope["path"]]
+        headers = dict(scope["headers"])
         if scope["method"] != "POST":
-            raise HTTPException(405, headers={"Allow": "POST"})
+            raise HTTPException(405, _WRONG_METHOD, {"Allow": "POST"})
         self._keys.check(route.right, headers.get(b"authorization", b""))
-        if not (placed := _PLACED.fullmatch(scope["query_string"])) or (placed[0] and not route.placed):
-            allowed = "only ?placement=, of up to 40 letters, digits, - and _" if route.placed else "no parameters"
-            raise DataError(f"Bad request: this route's URL takes {allowed}. The rest goes in the JSON body.")
-        if self._pending[route.right] >= self._most:
-            raise HTTPException(503, "The service is busy. Try again shortly.", _LATER)
-        self._pending[route.right] += 1
-        try:
-            text = await _read(receive, int(headers.get(b"content-length", 0)))
-            # The other requests that have arrived are counted first, or they would queue unseen behind this one.
-            await asyncio.sleep(0)
-            body = parse_query(text) if route.takes is Query else parse(text, route.takes)
-            reply = await route.reply(Call(self._sources, body, (placed[1] or b"").decode(), len(text)))
-        finally:
-            self._pending[route.right] -= 1
-        scope["state"] |= {"user": getattr(body, "user", None), "answer": getattr(reply, "id", None)}
-        return reply
+        placement = _placement(scope["query_string"], allowed=route.takes_placement)
+        _check_size(int(headers.get(b"content-length", 0)))
+        return Request(scope["path"], await _read_body(receive), placement)
 
 
-async def _read(receive: Receive, declared: int) -> bytes:
-    text, more = bytearray(), True
-    try:
-        async with asyncio.timeout(_BODY_SECONDS):
-            while more and max(declared, len(text)) <= MAX_BODY:
-                message = await receive()
-                if message["type"] == "http.disconnect":
-                    raise HTTPException(400, "The body was cut short.")
-                text += message["body"]
-                more = message["more_body"]
-    except TimeoutError:
-        raise HTTPException(
-            408, f"The body did not arrive within {_BODY_SECONDS} s.", {"Connection": "close"}
-        ) from None
-    if max(declared, len(text)) > MAX_BODY:
+def _placement(query_string: bytes, *, allowed: bool) -> str:
+    if not query_string:
+        return ""
+    match = _PLACEMENT.fullmatch(query_string)
+    if match and allowed:
+        return match[1].decode()
+    parameters = "only ?placement=, of up to 40 letters, digits, - and _" if allowed else "no parameters"
+    raise HTTPException(400, f"Bad request: this route's URL takes {parameters}. The rest goes in the JSON body.")
+
+
+async def _read_body(receive: Receive) -> bytearray:
+    """The connection sees to it that this does not wait for long."""
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise HTTPException(408, "The body was cut short.")
+        body += message["body"]
+        _check_size(len(body))
+        if not message["more_body"]:
+            break
+    if body.startswith(BOM_UTF8):  # Windows tools begin a file with it.
+        del body[: len(BOM_UTF8)]
+    return body
+
+
+def _check_size(body_bytes: int) -> None:
+    if body_bytes > MAX_BODY:
         raise HTTPException(413, f"A body may have up to {MAX_BODY >> 20} MiB. Send it in parts.")
-    return bytes(text).removeprefix("\ufeff".encode())  # Windows tools begin a file with it.
 
 
-async def _refuse(_: Request, error: Exception) -> Response:
-    return _refusal(error)
+async def _refuse(_: requests.Request, error: Exception) -> Response:
+    """Starlette's own refusals get a message that shows the way out."""
+    if isinstance(error, HTTPException) and error.status_code == 404:
+        error.detail = _NO_ROUTE
+    if isinstance(error, HTTPException) and error.status_code == 405:
+        error.detail = _WRONG_METHOD
+    return _response(refusal(error))
 
 
-def _refusal(error: Exception) -> Response:
-    if isinstance(error, HTTPException):
-        return _json(Problem(_ROUTING.get(error.status_code, error.detail)), error.status_code, error.headers)
-    if isinstance(error, QueryError | DataError):
-        return _json(Problem.of(str(error)), 400)
-    if isinstance(error, PolyrecError):
-        _log.warning("Could not serve a request", extra={"fields": {"error": str(error)}})
-        return _json(Problem(str(error)), 503, _LATER)
-    return _json(Problem("The service failed. Its log has the cause."), 500)
-
-
-def _json(value: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(msgspec.json.encode(value), status, headers, "application/json")
+def _response(reply: Reply) -> Response:
+    return Response(reply.body, reply.status, reply.headers, "application/json")

@@ -1,15 +1,14 @@
 """The JSON that the routes take and give, beside `Query` and `Answer`. The types also bound how deep it can nest."""
 
 import re
-from contextlib import suppress
-from typing import Annotated, TypeAlias, TypeVar
+from typing import Annotated, TypeAlias, TypeVar, cast
 
 import msgspec
 from msgspec import Meta, Struct
 
 from retrieval.answer import Answer, Recommendation
 from retrieval.errors import DataError
-from retrieval.query import MAX_FILTER, MAX_HISTORY, MAX_K, Conditions, Event, Value
+from retrieval.query import MAX_FILTER, MAX_HISTORY, MAX_K, Conditions, Event, Query, Value, located, parse_query
 
 MAX_BODY = 4 << 20
 MAX_ROWS = 10_000
@@ -21,10 +20,11 @@ _Field: TypeAlias = Value | list[Value] | None
 _ROWS = Meta(max_length=MAX_ROWS)
 _K = Annotated[int, Meta(ge=1, le=MAX_K)]
 _Body = TypeVar("_Body")
+_PATH_IN_A_ROW = re.compile(r"(?P<list>events|items)\[(?P<index>[0-9]+)\](?:\.(?P<field>[^\[]+))?.*", re.DOTALL)
 
 
 class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    pass
+    """What a caller sends. A field that the route does not know is refused."""
 
 
 class _Narrowed(Body, frozen=True, kw_only=True):
@@ -119,35 +119,43 @@ class Problem(Struct, frozen=True, omit_defaults=True):
     field: str | None = None
     row: int | None = None
 
-    @classmethod
-    def of(cls, message: str) -> "Problem":
-        """With the field and the row that the message names."""
-        row = re.match(r"(?:Event|Row) ([0-9,]+): ", message)
-        field = re.match(r"(?:Bad \w+|\w+ [0-9,]+): (?:field )?`([^`]+)`", message) or re.search(
-            r"(?:unknown|required) field `([^`]+)`| is (?:no|not a) (user|item|time|type)\.", message
-        )
-        return cls(message, field and field[field.lastindex or 0], int(row[1].replace(",", "")) if row else None)
 
-
-def parse(text: bytes, kind: type[_Body]) -> _Body:
+def parse(text: bytes | bytearray, kind: type[_Body]) -> _Body:
+    """The JSON in `text` as a body of this `kind`. A bad one raises an error with its field and row."""
+    if kind is Query:
+        return cast(_Body, parse_query(bytes(text)))
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:
-        problem, _, path = str(error).replace("at `key` in", "at").partition(" - at `$.")
-        if problem.startswith("Expected `str` matching"):
+        raise _refusal(error, text) from None
+
+
+def _refusal(error: Exception, text: bytes | bytearray) -> DataError:
+    problem, field = located(error)
+    row = None
+    in_row = _PATH_IN_A_ROW.fullmatch(field or "")
+    if in_row:
+        index = int(in_row["index"])
+        row = index + 1
+        field = in_row["field"] or _bad_attribute(text, index)
+        if field == "answer" and in_row["list"] == "events":
             problem = "This is not the `id` of an answer"
-        start, field = "Bad request", path.rstrip("`")
-        if row := re.fullmatch(r"(?:events|items)\[([0-9]+)\]\.?(\w*).*", field):
-            start, field = f"Row {int(row[1]) + 1:,}", row[2] or _misfit(text, int(row[1]))
-        raise DataError(f"{start}: {f'field `{field}`: ' if field else ''}{problem:.200}.") from None
+    where = "Bad request" if row is None else f"Row {row:,}"
+    if field is not None:
+        where += f": field `{field}`"
+    return DataError(f"{where}: {problem:.200}.", field=field, row=row)
 
 
-def _misfit(text: bytes, row: int) -> str:
+def _bad_attribute(text: bytes | bytearray, index: int) -> str | None:
     """The name of the first bad value in a row of items, which msgspec does not tell."""
-    name = ""
-    with suppress(msgspec.DecodeError, LookupError, RecursionError, UnicodeError):
+    try:
         rows = msgspec.json.decode(text, type=dict[str, list[msgspec.Raw]])["items"]
-        for name, value in msgspec.json.decode(rows[row], type=dict[str, msgspec.Raw]).items():  # noqa: B007
+        attributes = msgspec.json.decode(rows[index], type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, LookupError, RecursionError, UnicodeError):
+        return None
+    for name, value in attributes.items():
+        try:
             msgspec.json.decode(value, type=_Field)
-        return ""
-    return name[:60]
+        except (msgspec.DecodeError, UnicodeError):
+            return name[:60]
+    return None

@@ -1,105 +1,117 @@
-"""Following a bundle's folder, so that a new one is served without a restart."""
+"""The copies that bundles are served from.
 
-import ctypes
-import fcntl
-import gc
+A bundle is memory-mapped, so one that was overwritten in place would take the served one with it. The workers therefore
+share a verified copy in a scratch folder, from which a new worker can also start.
+"""
+
+import os
 import shutil
 import tempfile
-from contextlib import suppress
+import weakref
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import NamedTuple
 
-from retrieval.engine import Engine
+from filelock import BaseFileLock, FileLock
+
+from retrieval.errors import ArtifactError
+from retrieval.files import writing
 from retrieval.formats import BUNDLE, MANIFEST, Contents
-from retrieval.query import Device
-from retrieval.recommender import Recommender, open_engine
+
+# Within the scratch folder: the copies, each named by its bundle's id, and a file with the id of the last one served.
+_COPIES = "bundles"
+_LAST = "last"
 
 
-class Served(NamedTuple):
-    engine: Engine
-    recommender: Recommender
-    written: float
-    """When the bundle's manifest was, in epoch seconds."""
+class Copy:
+    """The copy in `scratch` of the bundle that has this `bundle_id`.
 
-
-class Bundles:
-    """A bundle is memory-mapped, so one that was overwritten in place would take the served one with it.
-
-    The workers therefore share a verified copy in `scratch`, from which a new worker can also start.
+    It keeps the files open, so that it can write them again after a cleaner of temporary folders has removed them.
     """
 
-    def __init__(self, folder: Path, device: Device, store: str, scratch: Path) -> None:
-        self._folder, self._device, self._store = folder, device, store
-        self._copies, self._last = scratch / "bundles", scratch / "last"
-        self._seen: object = None
-        if self._last.exists():
-            self.served = self._open(self._last.resolve())
-        else:
-            self._seen = _state(folder)
-            self.served = self._take(None)
+    def __init__(self, scratch: Path, bundle_id: str) -> None:
+        self.id = bundle_id
+        self.folder = scratch / _COPIES / bundle_id
+        self.written = (self.folder / MANIFEST).stat().st_mtime
+        self._scratch = scratch
+        closing = ExitStack()
+        weakref.finalize(self, closing.close)
+        self._files = {
+            path: closing.enter_context(path.open("rb")) for path in self.folder.rglob("*") if path.is_file()
+        }
 
-    def refresh(self) -> bool:
-        """Whether a new bundle is now served. One that fails is tried again when its files next change."""
-        if (state := _state(self._folder)) == self._seen:
+    def mend(self) -> bool:
+        """Write any missing files again. Returns whether there were some."""
+        if all(path.exists() for path in self._files):
             return False
-        self._seen, old = state, self.served.engine.bundle.id
-        self.served = self._take(old)
-        _release_memory()
-        return self.served.engine.bundle.id != old
+        with _locked(self._scratch):
+            for path, file in self._files.items():
+                if not path.exists():
+                    file.seek(0)
+                    with writing(path) as draft, draft.open("wb") as target:
+                        shutil.copyfileobj(file, target)
+            os.utime(self.folder / MANIFEST, (self.written, self.written))
+            if not (self._scratch / _LAST).exists():
+                (self._scratch / _LAST).write_text(self.id)
+        return True
 
-    def _take(self, held: str | None) -> Served:
-        self._copies.mkdir(parents=True, exist_ok=True)
-        with (self._copies.parent / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            with tempfile.TemporaryDirectory(dir=self._copies.parent) as partial:
-                with BUNDLE.reading(self._folder, Contents) as (identity, _):
-                    if identity == held:
-                        return self.served
-                    if new := not (copy := self._copies / identity).exists():
-                        shutil.copytree(self._folder, Path(partial, identity))
-                if new:
-                    Path(partial, identity).rename(copy)
-            try:
-                served = self._open(copy)
-            except Exception:
-                if new:
-                    shutil.rmtree(copy)
-                raise
-            self._keep(copy, held)
-            return served
+    def mark_served(self, earlier: "Copy | None") -> None:
+        """Make this the copy that new workers start from, and remove the others.
 
-    def _open(self, copy: Path) -> Served:
-        engine = open_engine(copy, self._device, self._store)
-        recommender = Recommender(engine, self._store)
-        for query in engine.warm_ups().values():
-            engine.answer(query)
-        if engine.live is not None:
-            engine.live.warm()
-        some = engine.bundle.catalogue.ids.take(slice(2))
-        recommender.rank(some, history=some), recommender.similar(some[0])
-        return Served(engine, recommender, (copy / MANIFEST).stat().st_mtime)
+        The `earlier` one stays, since other workers may not have left it yet.
+        """
+        with _locked(self._scratch):
+            (self._scratch / _LAST).write_text(self.id)
+            for folder in self.folder.parent.iterdir():
+                if folder != self.folder and (earlier is None or folder != earlier.folder):
+                    shutil.rmtree(folder, ignore_errors=True)
 
-    def _keep(self, copy: Path, held: str | None) -> None:
-        """The one before stays too, since other workers may not have left it yet."""
-        (link := self._last.with_name("next")).unlink(missing_ok=True)
-        link.symlink_to(copy)
-        link.replace(self._last)
-        for other in self._copies.iterdir():
-            if other.name not in (copy.name, held):
-                shutil.rmtree(other)
+    def remove(self) -> None:
+        """Remove a copy that could not be served."""
+        with _locked(self._scratch):
+            shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def _release_memory() -> None:
-    """glibc would keep what the old bundle used, between the new one's blocks."""
-    gc.collect()
-    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-        trim(0)
+def copy_bundle(source: Path, scratch: Path) -> Copy:
+    """Verify the bundle in `source`, and copy it into `scratch` unless another worker has done so."""
+    with _locked(scratch), tempfile.TemporaryDirectory(dir=scratch) as drafts:
+        draft = Path(drafts, "bundle")
+        with BUNDLE.reading(source, Contents) as (bundle_id, _):
+            folder = scratch / _COPIES / bundle_id
+            if not _is_whole(folder):
+                shutil.copytree(source, draft)
+        if draft.exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            draft.rename(folder)
+        return Copy(scratch, bundle_id)
 
 
-def _state(folder: Path) -> object:
-    """It changes whenever a file does."""
-    with suppress(OSError):
-        if (folder / MANIFEST).exists():
-            stats = [path.stat() for path in sorted(folder.rglob("*"))]
-            return [(own.st_ino, own.st_size, own.st_ctime_ns) for own in stats]
-    return "missing"
+def last_served(scratch: Path) -> Copy | None:
+    """The copy in `scratch` that a worker took last, if it is still whole."""
+    with _locked(scratch), suppress(FileNotFoundError):
+        bundle_id = (scratch / _LAST).read_text()
+        if _is_whole(scratch / _COPIES / bundle_id):
+            return Copy(scratch, bundle_id)
+    return None
+
+
+def remove_scratch(scratch: Path) -> None:
+    """Remove whatever is left of the `scratch` folder, when the service ends."""
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _is_whole(folder: Path) -> bool:
+    try:
+        with BUNDLE.reading(folder, Contents):
+            return True
+    except ArtifactError:
+        return False
+
+
+def _locked(scratch: Path) -> BaseFileLock:
+    """The workers' lock on the scratch folder, which is made again if it has been removed."""
+    scratch.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Once it has been removed, anyone can make a folder of its name.
+    if hasattr(os, "getuid") and scratch.lstat().st_uid != os.getuid():
+        raise ArtifactError(f"{scratch} now belongs to another user. Remove it, or start the service again.")
+    (scratch / _COPIES).mkdir(exist_ok=True)
+    return FileLock(scratch / "lock")

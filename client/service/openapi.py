@@ -32,13 +32,19 @@ _PLACEMENT = {
 
 
 def document() -> dict[str, Any]:
-    kinds = list(dict.fromkeys([Problem, *(kind for route in ROUTES.values() for kind in (route.takes, route.gives))]))
+    """The document, ready to be written as JSON."""
+    kinds: list[type] = [Problem]
+    for route in ROUTES.values():
+        kinds += [route.takes, route.gives]
     references, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(kinds, references, strict=True))
     components["Recommendation"]["properties"]["score"]["type"] = ["number", "null"]  # JSON has no −inf.
     paths = {path: {"post": _operation(path, route, schemas)} for path, route in ROUTES.items()}
-    for path, (summary, kind) in _PROBES.items():
-        replies = {"200": {"description": "OK", "content": {kind: {}}}, "503": _reply("Not ready.", schemas[Problem])}
+    for path, (summary, media_type) in _PROBES.items():
+        replies = {
+            "200": {"description": "OK", "content": {media_type: {}}},
+            "503": _reply("Not ready.", schemas[Problem]),
+        }
         paths[path] = {"get": {"operationId": path[1:], "summary": summary, "tags": ["probes"], "responses": replies}}
     return {
         "openapi": "3.1.0",
@@ -53,10 +59,10 @@ def _operation(path: str, route: Route, schemas: dict[Any, Any]) -> dict[str, An
     refusals = {str(status): _reply(why, schemas[Problem]) for status, why in _REFUSALS.items()}
     return {
         "operationId": path.rpartition("/")[2],
-        "summary": route.reply.__doc__,
+        "summary": route.run.__doc__,
         "tags": [route.right],
         "security": [{"key": []}],
-        "parameters": [_PLACEMENT] * route.placed,
+        "parameters": [_PLACEMENT] if route.takes_placement else [],
         "requestBody": {"required": True, "content": body},
         "responses": {"200": _reply("OK", schemas[route.gives]), **refusals},
     }

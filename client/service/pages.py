@@ -1,14 +1,17 @@
 """What a browser is given. It holds no data, so it needs no key, and it loads nothing from elsewhere."""
 
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
+import msgspec
 from starlette.requests import Request
-from starlette.responses import FileResponse, JSONResponse, Response
+from starlette.responses import Response
 from starlette.routing import Route
 
 from client.service.openapi import document
 
+_MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'self'; img-src 'self' data:; style-src 'self' 'unsafe-inline'; frame-ancestors 'none'"
@@ -18,18 +21,28 @@ _HEADERS = {
 }
 
 
-def routes() -> list[Route]:
-    own, swagger = Path(__file__).with_name("page"), Path(str(files("swagger_ui"))) / "static"
-    assets = [file for folder in (own, Path(str(files("retrieval"))) / "page") for file in folder.iterdir()]
+def page_routes() -> list[Route]:
+    """The routes of the two pages, of their scripts and styles, and of the OpenAPI document."""
+    files_by_path = _files_by_path()
+    openapi = msgspec.json.encode(document())
+    # They are few and small. A file that was sent from the disk would stay open for a caller who does not read it.
+    read = cache(Path.read_bytes)
+
+    async def give_file(request: Request) -> Response:
+        file = files_by_path[request.scope["path"]]
+        return Response(read(file), headers=_HEADERS, media_type=_MEDIA_TYPES[file.suffix])
+
+    async def give_openapi(_: Request) -> Response:
+        return Response(openapi, media_type="application/json")
+
+    return [Route("/openapi.json", give_openapi), *(Route(path, give_file) for path in files_by_path)]
+
+
+def _files_by_path() -> dict[str, Path]:
+    pages = Path(__file__).with_name("page")
+    shared_with_reports = Path(str(files("retrieval"))) / "page"
+    swagger = Path(str(files("swagger_ui"))) / "static"
+    assets = [*pages.iterdir(), *shared_with_reports.iterdir()]
     assets += [swagger / "swagger-ui-bundle.js", swagger / "swagger-ui.css"]
-    served = {"/": own / "try.html", "/docs": own / "docs.html"}
-    served |= {f"/static/{file.name}": file for file in assets if file.suffix in (".js", ".css")}
-    described = document()
-
-    async def give(request: Request) -> Response:
-        return FileResponse(served[request.scope["path"]], headers=_HEADERS)
-
-    async def describe(_: Request) -> Response:
-        return JSONResponse(described)
-
-    return [Route("/openapi.json", describe), *(Route(path, give) for path in served)]
+    static = {f"/static/{file.name}": file for file in assets if file.suffix in (".js", ".css")}
+    return {"/": pages / "try.html", "/docs": pages / "docs.html", **static}

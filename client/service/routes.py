@@ -1,132 +1,138 @@
-"""The routes under /v1. Each passes its body on to `Recommender`, `AsyncClient` or `Store`."""
+"""The routes under /v1. Each is a plain function, which runs alike in a worker and in its helper."""
 
-import asyncio
-from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import msgspec
 
-from client.service import bodies, metrics
+from client.service import bodies
 from client.service.access import Right
+from client.service.replies import Reply, refusal
 from client.service.sources import Sources
-from retrieval.answer import Answer
+from retrieval.answer import Recommendation
 from retrieval.query import Query
 from retrieval.store.backend import Receipt
 
-_Result = TypeVar("_Result")
-# Apart, so that writes which wait for a disk or a lock hold up no query.
-_READERS, _WRITERS = ThreadPoolExecutor(4, "read"), ThreadPoolExecutor(4, "write")
-_QUICK_BYTES, _QUICK_RANKS = 4096, 1000
 
+class Request(NamedTuple):
+    """A request that has been let in. Its body is yet to be parsed, since parsing can be most of the work."""
 
-class Call(NamedTuple):
-    sources: Sources
-    body: Any
+    path: str
+    body: bytearray
     placement: str
-    size: int
-    """Of the body, in bytes."""
 
 
 class Route(NamedTuple):
+    """One route, as it is run and as the OpenAPI document describes it."""
+
+    run: Callable[..., Any]
+    """It is given the sources and the parsed body, and then the placement if it takes one."""
     right: Right
     takes: type
     gives: type
     example: dict[str, Any]
-    reply: Callable[[Call], Awaitable[Any]]
 
     @property
-    def placed(self) -> bool:
+    def takes_placement(self) -> bool:
         """Whether its replies have an id, and are counted by placement."""
         return self.gives in (bodies.Recommended, bodies.Listed)
 
 
-ROUTES: dict[str, Route] = {}
+def respond(sources: Sources, request: Request) -> Reply:
+    """Parse a `request`, run its route on `sources`, and encode the result or the error."""
+    route = ROUTES[request.path]
+    try:
+        body: Any = bodies.parse(request.body, route.takes)
+        result = route.run(sources, body, request.placement) if route.takes_placement else route.run(sources, body)
+        log_fields = {"user": getattr(body, "user", None), "answer": getattr(result, "id", None)}
+        return Reply(200, msgspec.json.encode(result), log_fields=log_fields)
+    except Exception as error:
+        return refusal(error, request.path)
 
 
-def _route(right: Right, takes: type, gives: type, **example: Any) -> Callable[[Any], None]:
-    def add(reply: Callable[[Call], Awaitable[Any]]) -> None:
-        ROUTES[f"/v1/{reply.__name__}"] = Route(right, takes, gives, example, reply)
-
-    return add
-
-
-async def _on(threads: ThreadPoolExecutor, work: Callable[..., _Result], *values: Any, **named: Any) -> _Result:
-    return await asyncio.get_running_loop().run_in_executor(threads, partial(work, *values, **named))
-
-
-@_route("read", Query, bodies.Recommended, user="42", k=10)
-async def recommend(call: Call) -> bodies.Recommended:
+def _recommend(sources: Sources, query: Query, placement: str) -> bodies.Recommended:
     """Recommend items for a user, a history or both."""
-    answer = await _answer(call.sources, call.body, call.size)
-    identity = metrics.answered(answer.bundle, call.placement, answer.fallback, answer.degraded)
-    return bodies.Recommended(*msgspec.structs.astuple(answer), id=identity)
+    answer = sources.answer(query)
+    answer_id = sources.metrics.answered(answer.bundle, placement, fallback=answer.fallback, degraded=answer.degraded)
+    return bodies.Recommended(**msgspec.structs.asdict(answer), id=answer_id)
 
 
-async def _answer(sources: Sources, query: Query, size: int) -> Answer:
-    if sources.triton is not None:
-        return await sources.triton.recommend(**msgspec.to_builtins(query))
-    small = size < _QUICK_BYTES and query.k + (query.offset or 0) < _QUICK_RANKS
-    if small and sources.store_is_local and query.clustering == "ward":
-        # The way to a thread and back would add a good part of such a query's time, and it waits for nothing.
-        return sources.served.engine.answer(query)
-    return await _on(_READERS, sources.served.engine.answer, query)
-
-
-@_route("read", bodies.Similar, bodies.Listed, item="1001", k=10)
-async def similar(call: Call) -> bodies.Listed:
+def _similar(sources: Sources, body: bodies.Similar, placement: str) -> bodies.Listed:
     """Find the items nearest to one item."""
-    return await _listed(call, "similar")
+    items = sources.bundle.recommender.similar(body.item, k=body.k, filter=body.filter, exclude=body.exclude)
+    return _listed(sources, items, placement)
 
 
-@_route("read", bodies.Rank, bodies.Listed, candidates=["1001", "1002", "1003"], user="42")
-async def rank(call: Call) -> bodies.Listed:
+def _rank(sources: Sources, body: bodies.Rank, placement: str) -> bodies.Listed:
     """Order given candidates for a user. Unknown ones come last, with a null score."""
-    return await _listed(call, "rank")
+    history = msgspec.to_builtins(body.history)
+    recommender = sources.bundle.recommender
+    items = recommender.rank(body.candidates, body.user, history, filter=body.filter, exclude=body.exclude)
+    return _listed(sources, items, placement)
 
 
-async def _listed(call: Call, method: str) -> bodies.Listed:
-    engine, recommender, _ = call.sources.served
-    items = await _on(_READERS, getattr(recommender, method), **msgspec.to_builtins(call.body))
-    return bodies.Listed(metrics.answered(engine.bundle.id, call.placement), items, engine.bundle.id)
+def _listed(sources: Sources, items: list[Recommendation], placement: str) -> bodies.Listed:
+    bundle_id = sources.bundle.engine.bundle.id
+    return bodies.Listed(id=sources.metrics.answered(bundle_id, placement), items=items, bundle=bundle_id)
 
 
-@_route("read", bodies.Search, bodies.Matches, text="piano", k=10)
-async def search(call: Call) -> bodies.Matches:
+def _search(sources: Sources, body: bodies.Search) -> bodies.Matches:
     """Find items by their id or the words of their title, the most popular first."""
-    sources, body, engine = call.sources, call.body, call.sources.served.engine
-    return bodies.Matches(await _on(_READERS, lambda: sources.titles.search(engine.snapshot(), body.text, body.k)))
+    snapshot = sources.bundle.engine.snapshot()
+    return bodies.Matches(sources.bundle.titles.search(snapshot, body.text, body.k))
 
 
-@_route("write", bodies.Events, Receipt, events=[{"user": "42", "item": "1001", "time": "2024-03-01T10:00:00Z"}])
-async def events(call: Call) -> Receipt:
+def _events(sources: Sources, body: bodies.Events) -> Receipt:
     """Record all of these events or none. One that is sent again counts once."""
-    rows = [(event.user, event.item, event.time, event.type) for event in call.body.events]
-    receipt = await _on(_WRITERS, call.sources.store.record_many, rows)
-    metrics.recorded(call.body.events, receipt.recorded)
+    receipt = sources.store.record_many([(event.user, event.item, event.time, event.type) for event in body.events])
+    # A receipt tells how many are new, and not which. A caller who sends events again puts the new ones last.
+    new_events = body.events[len(body.events) - receipt.recorded :]
+    sources.metrics.recorded(new_events)
     return receipt
 
 
-@_route("write", bodies.ItemRows, bodies.Changed, items=[{"item": "2001", "title": "Bebop piano", "price": 9.5}])
-async def items(call: Call) -> bodies.Changed:
+def _items(sources: Sources, body: bodies.ItemRows) -> bodies.Changed:
     """Add or change all of these items or none."""
-    return bodies.Changed(await _on(_WRITERS, call.sources.update_items, call.body.items))
+    return bodies.Changed(sources.store.update_items(body.items))
 
 
-@_route("write", bodies.ItemIds, bodies.Changed, items=["1002"])
-async def withdraw(call: Call) -> bodies.Changed:
+def _withdraw(sources: Sources, body: bodies.ItemIds) -> bodies.Changed:
     """Keep items out of every answer."""
-    return bodies.Changed(await _on(_WRITERS, call.sources.store.withdraw, call.body.items))
+    return bodies.Changed(sources.store.withdraw(body.items))
 
 
-@_route("write", bodies.ItemIds, bodies.Changed, items=["1002"])
-async def restore(call: Call) -> bodies.Changed:
+def _restore(sources: Sources, body: bodies.ItemIds) -> bodies.Changed:
     """Undo a withdrawal."""
-    return bodies.Changed(await _on(_WRITERS, call.sources.store.restore, call.body.items))
+    return bodies.Changed(sources.store.restore(body.items))
 
 
-@_route("write", bodies.User, bodies.Erased, user="9001")
-async def forget(call: Call) -> bodies.Erased:
+def _forget(sources: Sources, body: bodies.User) -> bodies.Erased:
     """Erase a user's events, and hide their history in every bundle."""
-    return bodies.Erased(await _on(_WRITERS, call.sources.store.forget, call.body.user))
+    return bodies.Erased(sources.store.forget(body.user))
+
+
+ROUTES = {
+    "/v1/recommend": Route(_recommend, "read", Query, bodies.Recommended, example={"user": "42", "k": 10}),
+    "/v1/similar": Route(_similar, "read", bodies.Similar, bodies.Listed, example={"item": "1001", "k": 10}),
+    "/v1/rank": Route(
+        _rank, "read", bodies.Rank, bodies.Listed, example={"candidates": ["1001", "1002", "1003"], "user": "42"}
+    ),
+    "/v1/search": Route(_search, "read", bodies.Search, bodies.Matches, example={"text": "piano", "k": 10}),
+    "/v1/events": Route(
+        _events,
+        "write",
+        bodies.Events,
+        Receipt,
+        example={"events": [{"user": "42", "item": "1001", "time": "2024-03-01T10:00:00Z"}]},
+    ),
+    "/v1/items": Route(
+        _items,
+        "write",
+        bodies.ItemRows,
+        bodies.Changed,
+        example={"items": [{"item": "2001", "title": "Bebop piano", "price": 9.5}]},
+    ),
+    "/v1/withdraw": Route(_withdraw, "write", bodies.ItemIds, bodies.Changed, example={"items": ["1002"]}),
+    "/v1/restore": Route(_restore, "write", bodies.ItemIds, bodies.Changed, example={"items": ["1002"]}),
+    "/v1/forget": Route(_forget, "write", bodies.User, bodies.Erased, example={"user": "9001"}),
+}

@@ -1,102 +1,81 @@
-"""What a worker answers from and writes to, and the thread that keeps an eye on them."""
+"""What one process answers from and writes to: a bundle, Triton and the store."""
 
-import logging
-import threading
-import time
-from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, NamedTuple
 
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 
-from client.commands.serve import Behind
-from client.service import metrics
-from client.service.search import Titles
-from retrieval.errors import PolyrecError, ServerError, StoreError
-from retrieval.store.opening import NO_STORE, open_backend
+from client.service.metrics import Metrics
+from client.service.search import TitleSearch
+from client.service.settings import Settings
+from retrieval.answer import Answer
+from retrieval.query import Query
 from retrieval.store.verbs import Store
 
 if TYPE_CHECKING:
-    from client.remote import AsyncClient
-    from client.service.bundles import Served
+    from retrieval.engine import Engine
+    from retrieval.recommender import Recommender
 
-_LOOK_EVERY = 1.0
-_log = logging.getLogger(__name__)
+
+class OpenBundle(NamedTuple):
+    """Three ways to ask one bundle."""
+
+    engine: "Engine"
+    recommender: "Recommender"
+    titles: TitleSearch
 
 
 class Sources:
-    def __init__(self, behind: Behind, scratch: Path, writes: bool) -> None:
-        location = behind.location
-        self.titles, self.store_is_local = Titles(), "://" not in location
-        if writes:
-            self.store = Store(location)
-        self._backend = None if location == NO_STORE else open_backend(location)
-        self._events: int | None = None
-        self._bundles, self._ensemble, self._in_triton = None, None, ""
-        self.triton: AsyncClient | None = None
-        self.fault: str | None = None
-        """Why no query can be answered."""
-        if behind.triton is not None:
-            from client import remote
+    """Opens the bundle in `folder`, if there is one, and whatever else `settings` name. Routes count in `metrics`.
 
-            self._ensemble = behind.server()
-            self.triton = remote.AsyncClient(behind.triton, timeout=behind.timeout, tls=self._ensemble.endpoint.tls)
-        if behind.folder is not None:
-            from client.service.bundles import Bundles
+    It has one bundle for life. A new bundle gets new sources, so no request can see parts of two.
+    """
 
-            self._bundles = Bundles(behind.folder, behind.device, location, scratch)
+    def __init__(self, settings: Settings, folder: Path | None, metrics: Metrics) -> None:
+        self.metrics = metrics
+        self.triton = settings.connect_to_triton() if settings.connect_to_triton else None
+        self._store_location = settings.store
+        self._bundle = _open_bundle(folder, settings) if folder else None
 
     @property
-    def served(self) -> "Served":
-        if self._bundles is None:
+    def bundle(self) -> OpenBundle:
+        """The bundle, for a route that cannot do without one."""
+        if self._bundle is None:
             raise HTTPException(501, "Triton only recommends. For this route, start the service with --bundle as well.")
-        return self._bundles.served
+        return self._bundle
 
-    def update_items(self, rows: list[dict[str, Any]]) -> int:
-        return (self.store if self._bundles is None else self.served.recommender.store).update_items(rows)
+    @cached_property
+    def store(self) -> Store:
+        """The store, to write to. It holds writes against the bundle, where there is one."""
+        if self._bundle is None:
+            return Store(self._store_location)
+        return self._bundle.recommender.store
 
-    def bundle(self) -> tuple[str | None, float | None]:
-        """The id of the one that recommends, and when it was written, as far as those are known."""
-        own = self._bundles and self._bundles.served
-        if own and (self.triton is None or own.engine.bundle.id == self._in_triton):
-            return own.engine.bundle.id, own.written
-        return self._in_triton or None, None
+    def answer(self, query: Query) -> Answer:
+        """Triton's answer to `query` where there is a Triton, and otherwise the bundle's."""
+        if self.triton is not None:
+            return self.triton.answer(query)
+        return self.bundle.engine.answer(query)
 
-    def watch(self, stop: threading.Event) -> None:
-        while not stop.wait(_LOOK_EVERY):
-            self.look()
-
-    def look(self) -> None:
-        self._look_at_bundle()
-        self._look_at_triton()
-        with suppress(StoreError):  # Answers say so, and are counted.
-            self._look_at_store()
-
-    def _look_at_bundle(self) -> None:
-        try:
-            if self._bundles is not None and self._bundles.refresh():
-                _log.info("Took a new bundle", extra={"fields": {"bundle": self.served.engine.bundle.id}})
-        except Exception as error:
-            metrics.REFUSED_BUNDLES.inc()
-            fields = {"bundle": self.served.engine.bundle.id, "error": str(error)}
-            _log.error("Kept the old bundle", extra={"fields": fields}, exc_info=not isinstance(error, PolyrecError))
-
-    def _look_at_triton(self) -> None:
-        if self._ensemble is None:
+    def warm(self, *, for_heavy_requests: bool) -> None:
+        """Load what a first request would wait for. Only heavy requests need scikit-learn, which is large."""
+        if self._bundle is None:
             return
-        try:
-            self._in_triton, self.fault = self._ensemble.bundle_id(self._ensemble.endpoint.deadline()), None
-        except ServerError as error:
-            if self.fault is None:
-                _log.warning("Triton is not ready", extra={"fields": {"error": str(error)}})
-            self.fault = str(error)
+        engine, recommender, _ = self._bundle
+        for query in engine.warm_ups().values():
+            engine.answer(query if for_heavy_requests else replace(query, clustering="ward"))
+        if engine.live is not None:
+            engine.live.warm()
+        items = engine.bundle.catalogue.ids.take(slice(2))
+        recommender.rank(items, history=items)
+        recommender.similar(items[0])
 
-    def _look_at_store(self) -> None:
-        """Events also come from other replicas and from commands, so only the store knows of the last."""
-        if self._backend is None or (count := self._backend.look()[0].events) == self._events:
-            return
-        if self._events is not None:
-            metrics.saw_event(time.time())
-        elif count and (last := self._backend.events_after(count - 1, 1)):
-            metrics.saw_event(min(last[0][3] / 1000, time.time()))
-        self._events = count
+
+def _open_bundle(folder: Path, settings: Settings) -> OpenBundle:
+    # The engine is slow to load, and a service in front of Triton alone has no use for it.
+    from retrieval.recommender import Recommender, open_engine
+
+    engine = open_engine(folder, settings.device, settings.store)
+    return OpenBundle(engine, Recommender(engine, settings.store), TitleSearch(engine.bundle.catalogue))

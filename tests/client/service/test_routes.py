@@ -1,14 +1,18 @@
 """One worker in process, with keys, as a program and a browser use it."""
 
 import json
+import select
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
+from collections import Counter
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
+import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
@@ -109,7 +113,7 @@ DEEP = b"[" * 200_000
         ("recommend", b'{"history": ' + DEEP, "history[0][0]", None),
         ("recommend?k=3", {}, None, None),
         ("recommend?placement=a.b", {}, None, None),
-        ("similar", {"item": "unheard-of"}, None, None),
+        ("similar", {"item": "unheard-of"}, "item", None),
         ("events", {"events": [GOOD, GOOD | {"time": "soon"}]}, "time", 2),
         ("events", {"events": [GOOD, GOOD, {"user": "u"}]}, "item", 3),
         ("events", {"events": [GOOD, GOOD | {"user": " "}]}, "user", 2),
@@ -159,16 +163,72 @@ def test_a_large_body_is_refused_before_its_end(service):
         assert endless.getresponse().status == 413
 
 
-def test_a_full_worker_refuses_reads_and_still_takes_writes(service):
+def sent_together(service, stack, route, body, count):
+    """Connections that have each sent this request. Returns them once the first has its reply."""
+    connections = [stack.enter_context(closing(service.connect())) for _ in range(count)]
+    for connection in connections:
+        connection.request("POST", f"/v1/{route}", json.dumps(body), {"Authorization": f"Bearer {WRITE}"})
+    assert select.select([connection.sock for connection in connections], [], [], 120)[0]
+    return connections
+
+
+def assert_one_was_too_many(connections):
+    replies = [connection.getresponse() for connection in connections]
+    outcomes = Counter((reply.status, reply.headers["Retry-After"]) for reply in replies)
+    assert outcomes == {(200, None): MOST_PENDING, (503, "1"): 1}
+
+
+def test_a_worker_full_of_writes_refuses_more_and_still_answers(service, store):
+    service.post("withdraw", items=["football-58"])
     with ExitStack() as stack:
-        waiting = [stack.enter_context(begun(service, "Content-Length", 2)) for _ in range(MOST_PENDING)]
-        busy = service.ask("/v1/recommend", {})
-        assert (busy.status, busy.headers["Retry-After"]) == (503, "1")
-        assert service.post("events", events=[])["recorded"] == 0 and service.ask("/healthz").status == 200
-        for connection in waiting:
-            connection.send(b"{}")
-            assert connection.getresponse().status == 200
-    assert service.ask("/v1/recommend", {}).status == 200
+        with closing(sqlite3.connect(store)) as another_writer:
+            another_writer.execute("BEGIN IMMEDIATE")
+            writes = sent_together(service, stack, "restore", {"items": ["football-58"]}, MOST_PENDING + 1)
+            assert service.post("recommend", user="7")["items"] and service.ask("/healthz").status == 200
+        assert_one_was_too_many(writes)
+
+
+def test_heavy_requests_wait_for_the_helper_and_no_others_do(service):
+    helper = service.helper()
+    assert helper.nice() > psutil.Process(service.process.pid).nice() or helper.nice() == 19
+    with ExitStack() as stack:
+        helper.suspend()
+        try:
+            heavy = sent_together(service, stack, "recommend", {"k": 10_000}, MOST_PENDING + 1)
+            assert service.post("recommend", user="7", filter={"category": "jazz"})["items"]
+            assert service.post("events", events=[])["recorded"] == 0 and service.ask("/healthz").status == 200
+        finally:
+            helper.resume()
+        assert_one_was_too_many(heavy)
+
+
+def test_the_worker_and_its_helper_read_each_others_writes(service):
+    def history(**options):
+        answer = service.post("recommend", user="bea", **options)
+        return {item for interest in answer["interests"] for item in interest["history"]}
+
+    counted = service.metric("events_total")
+    service.post("events", events=[{"user": "bea", "item": "jazz-1"}])
+    assert history(k=10_000) == {"jazz-1"}
+    many = [{"user": "bea", "item": "jazz-2", "time": 1_700_000_000 + second} for second in range(500)]
+    assert service.post("events", events=many)["recorded"] == 500
+    assert "jazz-2" in history()
+    assert service.metric("events_total") == counted + 501
+    service.post("forget", user="bea")
+    assert history(k=10_000) == history() == set()
+
+
+def test_search_follows_changed_and_new_titles(service):
+    def matches(text):
+        return [match["item"] for match in service.post("search", text=text)["items"]]
+
+    old_title = service.post("search", text="baking-5", k=1)["items"][0]["title"]
+    rows = [{"item": "baking-5", "title": "Crème brûlée"}, {"item": "fresh", "title": "Creme fraiche"}]
+    service.post("items", items=rows)
+    assert matches("creme") == ["baking-5", "fresh"] and "baking-5" not in matches(old_title)
+    service.post("items", items=[{"item": "baking-5", "title": old_title}])
+    service.post("withdraw", items=["fresh"])
+    assert matches("creme") == []
 
 
 def test_a_flood_of_new_connections_is_refused_and_not_queued(service):
@@ -202,6 +262,14 @@ def test_events_are_counted_by_the_answer_that_they_quote(service, store):
     assert service.metric("bundle_info", bundle=at["bundle"]) == 1 and service.metric("bundle_age_seconds") > 0
     assert service.metric("request_seconds_count", route="/v1/similar", status="200") >= 1
     assert service.wait_for(lambda: service.samples("last_event_age_seconds"))[0].value < 600
+
+
+def test_a_new_event_counts_as_one_beside_a_repeated_one(service):
+    answer = service.post("recommend?placement=mail", user="7")
+    view = {"user": "gus", "item": "jazz-1", "type": "view", "time": "2024-03-01"}
+    service.post("events", events=[view])
+    service.post("events", events=[view, {"user": "gus", "item": "jazz-2", "type": "buy", "answer": answer["id"]}])
+    assert service.metric("answer_events_total", placement="mail") == 1
 
 
 def test_without_the_store_answers_are_degraded_and_writes_refused(service, store):

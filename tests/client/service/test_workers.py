@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import threading
 import time
@@ -13,7 +14,7 @@ import psutil
 from retrieval.formats import load_bundle
 from tests.commands import program
 from tests.servers import free_ports
-from tests.service import serving
+from tests.service import as_on_windows, serving
 
 
 @contextmanager
@@ -55,8 +56,6 @@ def test_the_life_of_a_service(made, tmp_path):
 
         answered = service.metric("answers_total")
         worker = psutil.Process(service.logged("Ready")[0]["worker"])
-        worker.suspend()
-        time.sleep(1)  # So that it dies while its health is being checked.
         worker.kill()
         worker.wait(60)
         service.wait_for(lambda: len(service.logged("Ready")) == 3)
@@ -78,6 +77,67 @@ def test_the_life_of_a_service(made, tmp_path):
             late.send(b"{}")
             assert late.getresponse().status == 200
         assert service.process.wait(60) == 0
+
+
+def assert_all_ends_with_the_parent(service, temporary):
+    family = psutil.Process(service.process.pid).children(recursive=True)
+    service.process.kill()
+    deadline = time.monotonic() + 120
+    while any(map(is_running, family)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    with socket.socket() as probe:
+        assert probe.connect_ex(("127.0.0.1", service.port)) != 0
+    assert not list(temporary.glob("polyrec-*"))
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_workers_without_posix_outlast_a_cleaned_temporary_folder_and_not_their_parent(made, tmp_path):
+    folder = shutil.copytree(made("default").bundle, tmp_path / "bundle")
+    temporary = tmp_path / "temporary"
+    temporary.mkdir()
+    variables = as_on_windows(tmp_path) | {"TMPDIR": str(temporary)}
+
+    def clean():
+        (scratch,) = temporary.glob("polyrec-*")
+        shutil.rmtree(scratch.rename(tmp_path / "cleaned"))
+
+    with serving("--bundle", folder, workers=2, variables=variables) as service:
+        bundle_id = service.post("recommend")["bundle"]
+        shutil.rmtree(folder)  # So that nothing can be copied from there again.
+        clean()
+        assert service.metric("answers_total") == 1
+        service.post("items", items=[{"item": "new", "title": "Bebop piano", "category": "jazz"}])
+        assert [item["item"] for item in service.post("recommend", user="7", allow=["new"])["items"]] == ["new"]
+
+        clean()
+        psutil.Process(service.logged("Ready")[0]["worker"]).kill()
+        service.wait_for(lambda: len(service.logged("Ready")) == 3)
+        assert service.logged("Ready")[2]["bundle"] == bundle_id and service.metric("answers_total") == 2
+
+        clean()
+        shutil.copytree(made("paper").bundle, folder)
+        service.wait_for(lambda: len(service.logged("Took a new bundle")) == 2)
+        served = {service.post("recommend", k=k)["bundle"] for k in (10, 10_000)}
+        assert served == {load_bundle(folder).id}
+        assert_all_ends_with_the_parent(service, temporary)
+
+
+def test_a_helper_is_replaced_and_ends_with_a_lone_worker(tmp_path):
+    (triton,) = free_ports(1)
+    flags = ["--triton", f"127.0.0.1:{triton}", "--store", "none"]
+    with serving(*flags, write="", variables={"TMPDIR": str(tmp_path)}) as service:
+        helper = service.helper()
+        helper.kill()
+        service.wait_for(lambda: service.ask("/metrics").status == 200)
+        assert service.helper() != helper
+        assert_all_ends_with_the_parent(service, tmp_path)
 
 
 def test_workers_without_a_bundle_end_in_one_line(tmp_path):

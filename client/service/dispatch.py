@@ -1,0 +1,138 @@
+"""Where a worker has each request run, and from which bundle."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+from client.service.copies import Copy
+from client.service.counts import Tables
+from client.service.helper import Helper
+from client.service.lanes import Lane
+from client.service.metrics import BundleInfo, Metrics
+from client.service.replies import Reply
+from client.service.routes import ROUTES, Request, respond
+from client.service.settings import Settings
+from client.service.sources import Sources
+from client.service.weight import HEAVY, weigh
+
+_Result = TypeVar("_Result")
+TABLES_PER_WORKER = 2
+"""One for its own counts, and one for its helper's."""
+_MAX_BYTES_FOR_HELPER = 16 << 20
+
+
+class _Served(NamedTuple):
+    """One bundle, open in the worker and in its helper."""
+
+    copy: Copy | None
+    sources: Sources
+    helper: Helper
+
+
+class Dispatcher:
+    """Runs the requests of the worker that has this `worker_number`, at first from the bundle in `copy`.
+
+    Light requests run in the worker's threads, and heavy ones in its helper. Both read the store for every query, so
+    either sees what the other has written.
+    """
+
+    def __init__(
+        self, settings: Settings, copy: Copy | None, scratch: Path, tables: Tables, worker_number: int
+    ) -> None:
+        first_table = TABLES_PER_WORKER * worker_number
+        self.metrics = Metrics(tables, first_table)
+        self._settings = settings
+        self._start_helper = partial(Helper, settings, scratch=scratch, tables=tables, table_number=first_table + 1)
+        self._reads = _lane_for_reads(settings)
+        # Apart, so that writes which wait for a disk or a lock hold up no query.
+        self._writes = Lane(threads=4, max_pending=settings.max_pending)
+        self._heavy = Lane(threads=1, max_pending=settings.max_pending)
+        self._bytes_for_helper = 0
+        self._using_helper = threading.Lock()
+        self._served = self._open(copy)
+
+    @property
+    def copy(self) -> Copy | None:
+        """The copy of the bundle that is served."""
+        return self._served.copy
+
+    @property
+    def sources(self) -> Sources:
+        """The worker's own."""
+        return self._served.sources
+
+    async def respond(self, request: Request) -> Reply:
+        """The reply to a `request`, from wherever its weight has it run."""
+        weight = weigh(request.path, request.body)
+        if weight >= HEAVY:
+            return await self._respond_in_helper(request, weight)
+        if ROUTES[request.path].right == "write":
+            return await self._writes.run(weight, partial(self._write, request))
+        return await self._reads.run(weight, lambda: respond(self.sources, request))
+
+    async def report_metrics(self, bundle: BundleInfo) -> bytes:
+        """The text of /metrics, with this `bundle`. It can be long, so the helper writes it."""
+        return await self._heavy.run(0, partial(self._in_helper, partial(_report_metrics, bundle=bundle)))
+
+    def wants_large_bodies(self) -> bool:
+        """False while the helper has so much to do that more bodies would only take up memory."""
+        return self._bytes_for_helper < _MAX_BYTES_FOR_HELPER
+
+    def switch_to(self, copy: Copy) -> None:
+        """Open and warm the bundle in `copy`, and then serve it in the worker and in its helper at one stroke."""
+        served = self._open(copy)
+        with self._using_helper:
+            earlier = self._served
+            self._served = served
+        earlier.helper.close()
+
+    async def _respond_in_helper(self, request: Request, weight: float) -> Reply:
+        self._bytes_for_helper += len(request.body)
+        try:
+            return await self._heavy.run(weight, partial(self._in_helper, partial(respond, request=request)))
+        finally:
+            self._bytes_for_helper -= len(request.body)
+
+    def _write(self, request: Request) -> Reply:
+        if request.path == "/v1/items" and self.copy is not None:
+            self.copy.mend()  # The next query may place a new item, by a network that has yet to be read.
+        return respond(self.sources, request)
+
+    def _in_helper(self, work: Callable[[Sources], _Result]) -> _Result:
+        with self._using_helper:
+            copy, _, helper = self._served
+            if copy is not None:
+                copy.mend()
+            if not helper.is_alive():
+                helper.close()
+                helper = self._start_helper(copy.folder if copy else None)
+                helper.wait_until_warm()
+                self._served = self._served._replace(helper=helper)
+            return helper.run(work)
+
+    def _open(self, copy: Copy | None) -> _Served:
+        folder = copy.folder if copy else None
+        helper = self._start_helper(folder)
+        try:
+            sources = Sources(self._settings, folder, self.metrics)
+            sources.warm(for_heavy_requests=False)
+            helper.wait_until_warm()
+        except BaseException:
+            helper.close()
+            raise
+        return _Served(copy, sources, helper)
+
+
+def _lane_for_reads(settings: Settings) -> Lane:
+    """Threads are of use only to queries that wait for another machine."""
+    if settings.connect_to_triton is not None:
+        return Lane(threads=32, max_pending=settings.max_pending)
+    if "://" in settings.store:
+        return Lane(threads=4, max_pending=settings.max_pending)
+    return Lane(threads=1, max_pending=settings.max_pending, brief_seconds=0.02)
+
+
+def _report_metrics(sources: Sources, bundle: BundleInfo) -> bytes:
+    return sources.metrics.report(bundle)

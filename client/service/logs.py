@@ -1,0 +1,34 @@
+"""The service's log: one line of JSON for each record, on stderr."""
+
+import logging
+import traceback
+from datetime import UTC, datetime
+
+import msgspec
+
+
+def start_logging() -> None:
+    """Send this process's warnings, and the service's own news, to the log."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_JsonLines())
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.captureWarnings(True)
+    logging.getLogger("client.service").setLevel(logging.INFO)
+
+
+class _JsonLines(logging.Formatter):
+    """A record's `fields` stand beside its message. An exception's own text is left out: it may quote a user's id."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC),
+            "level": record.levelname.lower(),
+            "message": record.getMessage().strip().encode(errors="replace").decode(),
+            "worker": record.process,
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info and record.exc_info[0]:
+            kind, _, stack = record.exc_info
+            line["exception"] = kind.__name__
+            line["stack"] = traceback.format_tb(stack)
+        return msgspec.json.encode(line).decode()

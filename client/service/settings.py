@@ -1,0 +1,31 @@
+"""How a service was asked to run. Each of its processes is given the same settings."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from client.service.access import Keys
+from retrieval.query import Device
+
+if TYPE_CHECKING:
+    from client.paths import Ensemble
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags of `serve`, with the keys from its environment."""
+
+    bundle: Path | None
+    """The folder that is watched for bundles. None in front of Triton alone."""
+    store: str
+    """A SQLite file, a Redis URL or `none`."""
+    device: Device
+    connect_to_triton: "Callable[[], Ensemble] | None"
+    keys: Keys
+    host: str
+    port: int
+    workers: int
+    max_pending: int
+    cors_origins: list[str]
+    log_requests: bool

@@ -1,0 +1,80 @@
+"""How much work a request will be, judged without parsing it.
+
+A weight counts the work beyond that of the smallest query, in such queries: a request of weight 2 takes about three
+times as long. The rates were measured on catalogues of 10,000 and 100,000 items.
+"""
+
+import time
+
+import msgspec
+from msgspec import Raw, Struct
+
+from retrieval.query import milliseconds
+
+HEAVY = 2.0
+"""From this weight on, a request would hold up a worker's other callers, and so its helper runs it."""
+
+# So many of each add 1 to a weight.
+_BYTES = 2500
+_RANKS = 130
+_RANKS_OF_INTERESTS = 3000
+_CELLS_SHOWN = 4000
+_ITEMS_ABOUT = 35
+_CONDITIONS = 10
+_BOOSTS = 3
+_CAPS = 2
+# A `now` further back than this has the trends of that time counted from the whole log.
+_PRESENT_SECONDS = 60
+
+
+class _Sizes(Struct):
+    """The fields that make a short body costly. The others are skipped, and `Raw` values are only counted."""
+
+    k: int = 10
+    offset: int | None = None
+    interests: int | None = None
+    clustering: str = "ward"
+    now: float | str | None = None
+    filter: dict[str, Raw] | None = None
+    boost: list[Raw] = []
+    max_per: dict[str, Raw] = {}
+    about: list[Raw] = []
+    show: list[Raw] = []
+
+
+_DECODER = msgspec.json.Decoder(_Sizes)
+
+
+def weigh(path: str, body: bytes | bytearray) -> float:
+    """The weight of a request on this `path` with this JSON `body`, which need not be valid."""
+    weight = len(body) / _BYTES
+    if weight >= HEAVY:
+        return weight
+    if path == "/v1/search":  # It may read every title.
+        return HEAVY
+    try:
+        sizes = _DECODER.decode(body)
+        weight += _weight_of_options(sizes)
+    except (msgspec.DecodeError, OverflowError, RecursionError, UnicodeError):
+        return HEAVY
+    if sizes.clustering != "ward" or _is_past(sizes.now):
+        weight += HEAVY
+    return weight
+
+
+def _weight_of_options(sizes: _Sizes) -> float:
+    ranks = abs(sizes.k) + abs(sizes.offset or 0)
+    return (
+        ranks / _RANKS
+        + abs(sizes.interests or 0) * (ranks + 100) / _RANKS_OF_INTERESTS
+        + len(sizes.show) * ranks / _CELLS_SHOWN
+        + len(sizes.about) / _ITEMS_ABOUT
+        + len(sizes.filter or {}) / _CONDITIONS
+        + len(sizes.boost) / _BOOSTS
+        + len(sizes.max_per) / _CAPS
+    )
+
+
+def _is_past(now: float | str | None) -> bool:
+    moment = None if now is None else milliseconds(now)
+    return moment is not None and moment / 1000 < time.time() - _PRESENT_SECONDS
