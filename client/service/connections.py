@@ -4,7 +4,7 @@ import asyncio
 import socket
 import time
 from enum import Enum, auto
-from typing import Any
+from typing import Any, cast
 
 import httptools
 from starlette.exceptions import HTTPException
@@ -60,6 +60,25 @@ class _Flow(FlowControl):
         self.in_line_since = None
         if not self.read_paused:
             self._transport.resume_reading()
+
+
+class _HeadWithBody:
+    """One reply's way to `transport`. It keeps the head back to go with the body, which spares a packet."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self.close = transport.close
+        self.is_closing = transport.is_closing
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def write(self, data: bytes) -> None:
+        if data.startswith(STATUS_LINE[100]) and self._head is None:
+            self._transport.write(data)
+        elif self._head is None:
+            self._head = data
+        else:
+            self._transport.write(self._head + data)
+            self._head = b""
 
 
 class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
@@ -172,6 +191,8 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
     def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
         self._answering = cycle
         self._longest_rest = 0
+        if cycle.scope["method"] != "HEAD":
+            cycle.transport = cast(asyncio.Transport, _HeadWithBody(self.transport))
         super()._start_asgi_task(cycle, app)
 
     def on_response_complete(self) -> None:

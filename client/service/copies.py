@@ -113,5 +113,6 @@ def _locked(scratch: Path) -> BaseFileLock:
     # Once it has been removed, anyone can make a folder of its name.
     if hasattr(os, "getuid") and scratch.lstat().st_uid != os.getuid():
         raise ArtifactError(f"{scratch} now belongs to another user. Remove it, or start the service again.")
+    scratch.chmod(0o700)  # A bundle holds users' histories.
     (scratch / _COPIES).mkdir(exist_ok=True)
     return FileLock(scratch / "lock")

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -9,13 +10,14 @@ from typing import NamedTuple, TypeVar
 from client.service.copies import Copy
 from client.service.counts import Tables
 from client.service.helper import Helper
-from client.service.lanes import Lane
+from client.service.lanes import Lane, QuickThread, Threads
 from client.service.metrics import BundleInfo, Metrics
 from client.service.replies import Reply
 from client.service.routes import ROUTES, Request, respond
 from client.service.settings import Settings
 from client.service.sources import Sources
 from client.service.weight import HEAVY, weigh
+from retrieval.errors import ArtifactError
 
 _Result = TypeVar("_Result")
 TABLES_PER_WORKER = 2
@@ -45,10 +47,10 @@ class Dispatcher:
         self.metrics = Metrics(tables, first_table)
         self._settings = settings
         self._start_helper = partial(Helper, settings, scratch=scratch, tables=tables, table_number=first_table + 1)
-        self._reads = _lane_for_reads(settings)
+        self._reads = Lane(_threads_for_reads(settings), settings.max_pending)
         # Apart, so that writes which wait for a disk or a lock hold up no query.
-        self._writes = Lane(threads=4, max_pending=settings.max_pending)
-        self._heavy = Lane(threads=1, max_pending=settings.max_pending)
+        self._writes = Lane(Threads(4), settings.max_pending)
+        self._heavy = Lane(Threads(1), settings.max_pending)
         self._bytes_for_helper = 0
         self._using_helper = threading.Lock()
         self._served = self._open(copy)
@@ -96,15 +98,20 @@ class Dispatcher:
             self._bytes_for_helper -= len(request.body)
 
     def _write(self, request: Request) -> Reply:
-        if request.path == "/v1/items" and self.copy is not None:
-            self.copy.mend()  # The next query may place a new item, by a network that has yet to be read.
+        if request.path == "/v1/items":
+            self._mend_copy()  # The next query may place a new item, by a network that has yet to be read.
         return respond(self.sources, request)
+
+    def _mend_copy(self) -> None:
+        """Sooner than the watcher would. Most requests need no file, so a failure is left for it to log."""
+        if self.copy is not None:
+            with suppress(OSError, ArtifactError):
+                self.copy.mend()
 
     def _in_helper(self, work: Callable[[Sources], _Result]) -> _Result:
         with self._using_helper:
             copy, _, helper = self._served
-            if copy is not None:
-                copy.mend()
+            self._mend_copy()
             if not helper.is_alive():
                 helper.close()
                 helper = self._start_helper(copy.folder if copy else None)
@@ -125,13 +132,13 @@ class Dispatcher:
         return _Served(copy, sources, helper)
 
 
-def _lane_for_reads(settings: Settings) -> Lane:
-    """Threads are of use only to queries that wait for another machine."""
+def _threads_for_reads(settings: Settings) -> Threads | QuickThread:
+    """More than one is of use only to queries that wait for another machine."""
     if settings.connect_to_triton is not None:
-        return Lane(threads=32, max_pending=settings.max_pending)
+        return Threads(32)
     if "://" in settings.store:
-        return Lane(threads=4, max_pending=settings.max_pending)
-    return Lane(threads=1, max_pending=settings.max_pending, brief_seconds=0.02)
+        return Threads(4)
+    return QuickThread()
 
 
 def _report_metrics(sources: Sources, bundle: BundleInfo) -> bytes:

@@ -1,36 +1,79 @@
 """Threads that run requests away from the event loop, and the order in which requests get one."""
 
 import asyncio
+import threading
 import time
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from typing import TypeVar
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar, cast
 
 from client.service.replies import busy
 
 _Result = TypeVar("_Result")
+_BRIEF_SECONDS = 0.02
 _HEAVIEST_CLASS = 8
 # So many rounds of the event loop take a request from a new connection to its lane.
 _ROUNDS_TO_ARRIVE = 5
 
 
+class Threads:
+    """So many threads, for work that waits for a disk, a lock or another process."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._executor = ThreadPoolExecutor(count)
+
+    async def run(self, work: Callable[[], _Result]) -> _Result:
+        """The result of `work`."""
+        return await asyncio.get_running_loop().run_in_executor(self._executor, work)
+
+
+class QuickThread:
+    """One thread, for work that is nearly always brief. It takes one piece at a time.
+
+    The event loop stands still while it waits, since futures and waking would slow a plain query down. It
+    goes on if the work turns out to be slow, so that the probes are answered whatever a query does.
+    """
+
+    count = 1
+
+    def __init__(self) -> None:
+        self._work: SimpleQueue[Callable[[], Any]] = SimpleQueue()
+        self._outcomes: SimpleQueue[Any] = SimpleQueue()
+        threading.Thread(target=self._do_work, daemon=True).start()
+
+    async def run(self, work: Callable[[], _Result]) -> _Result:
+        """The result of `work`."""
+        self._work.put(work)
+        try:
+            outcome = self._outcomes.get(timeout=_BRIEF_SECONDS)
+        except Empty:
+            outcome = await asyncio.to_thread(self._outcomes.get)
+        if isinstance(outcome, Exception):
+            raise outcome
+        return cast(_Result, outcome)
+
+    def _do_work(self) -> None:
+        while True:
+            try:
+                self._outcomes.put(self._work.get()())
+            except Exception as error:
+                self._outcomes.put(error)
+
+
 class Lane:
-    """Runs work on so many `threads`.
+    """Gives requests their turns on these `threads`.
 
     Requests of about the same weight make a class, and classes take turns. However many heavy requests are waiting, a
     light one therefore waits for only one of them. A class holds `max_pending` requests, and refuses more.
-
-    The event loop stands still for up to `brief_seconds` while work runs. For work that is usually over by then, this
-    is much quicker than being woken afterwards, and work that takes longer still leaves the loop free.
     """
 
-    def __init__(self, threads: int, max_pending: int, brief_seconds: float = 0) -> None:
-        self._executor = ThreadPoolExecutor(threads)
-        self._free_threads = threads
+    def __init__(self, threads: Threads | QuickThread, max_pending: int) -> None:
+        self._threads = threads
+        self._free_threads = threads.count
         self._max_pending = max_pending
-        self._brief_seconds = brief_seconds
         self._pending = Counter[int]()
         self._waiting: dict[int, deque[asyncio.Future[None]]] = {}
         self._last_turn: dict[int, float] = {}
@@ -44,7 +87,7 @@ class Lane:
         try:
             await self._take_thread(weight_class)
             try:
-                return await self._in_thread(work)
+                return await self._threads.run(work)
             finally:
                 self._pass_thread_on(_ROUNDS_TO_ARRIVE if weight_class > 0 else 0)
         finally:
@@ -60,13 +103,6 @@ class Lane:
             self._waiting.setdefault(weight_class, deque()).append(turn)
             await turn
         self._last_turn[weight_class] = time.monotonic()
-
-    async def _in_thread(self, work: Callable[[], _Result]) -> _Result:
-        running = self._executor.submit(work)
-        if self._brief_seconds:
-            with suppress(TimeoutError):
-                return running.result(self._brief_seconds)
-        return await asyncio.wrap_future(running)
 
     def _pass_thread_on(self, rounds_to_wait: int) -> None:
         """The wait lets in the lighter requests that came while the loop stood still."""

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from msgspec.structs import replace
 from starlette.exceptions import HTTPException
@@ -11,19 +11,17 @@ from client.service.metrics import Metrics
 from client.service.search import TitleSearch
 from client.service.settings import Settings
 from retrieval.answer import Answer
+from retrieval.engine import Engine
 from retrieval.query import Query
+from retrieval.recommender import Recommender, open_engine
 from retrieval.store.verbs import Store
-
-if TYPE_CHECKING:
-    from retrieval.engine import Engine
-    from retrieval.recommender import Recommender
 
 
 class OpenBundle(NamedTuple):
     """Three ways to ask one bundle."""
 
-    engine: "Engine"
-    recommender: "Recommender"
+    engine: Engine
+    recommender: Recommender
     titles: TitleSearch
 
 
@@ -74,8 +72,5 @@ class Sources:
 
 
 def _open_bundle(folder: Path, settings: Settings) -> OpenBundle:
-    # The engine is slow to load, and a service in front of Triton alone has no use for it.
-    from retrieval.recommender import Recommender, open_engine
-
     engine = open_engine(folder, settings.device, settings.store)
     return OpenBundle(engine, Recommender(engine, settings.store), TitleSearch(engine.bundle.catalogue))

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from client.service.lanes import Lane
+from client.service.lanes import Lane, QuickThread
 from client.service.weight import HEAVY, weigh
 
 BOOST = {"filter": {"category": "jazz"}, "by": 2}
@@ -50,7 +50,7 @@ def test_costly_requests_are_heavy_however_they_are_written(body):
 
 
 def test_a_light_request_waits_for_one_of_many_heavier_ones():
-    lane = Lane(threads=1, max_pending=10)
+    lane = Lane(QuickThread(), max_pending=10)
     order = []
 
     async def main():
@@ -62,7 +62,7 @@ def test_a_light_request_waits_for_one_of_many_heavier_ones():
 
 
 def test_a_query_that_is_stuck_leaves_the_event_loop_free():
-    lane = Lane(threads=1, max_pending=1, brief_seconds=0.02)
+    lane = Lane(QuickThread(), max_pending=1)
     started = threading.Event()
     loop_has_run = threading.Event()
 
