@@ -17,6 +17,7 @@ _IMPORTED = (
     "numpy",
     "onnxruntime",
     "redis",
+    "rpds-py",
     "scikit-learn",
     "tokenizers",
 )

@@ -5,7 +5,8 @@ FROM nvcr.io/nvidia/tritonserver:26.07-py3
 COPY requirements.txt /tmp/requirements.txt
 RUN apt-get update \
     && apt-get install --yes --no-install-recommends g++ python3-dev \
-    && HNSWLIB_NO_NATIVE=1 python3 -m pip install --no-cache-dir --requirement /tmp/requirements.txt \
+    && HNSWLIB_NO_NATIVE=1 PIP_BREAK_SYSTEM_PACKAGES=1 \
+        python3 -m pip install --no-cache-dir --requirement /tmp/requirements.txt \
     && rm -rf /var/lib/apt/lists/*
 
 # The compiled kernels lie in the folder that compose keeps. Each step is a process with one thread.
