@@ -9,6 +9,7 @@ from typer import Argument, Exit, Option
 from client.commands import live, updates, upkeep
 from client.commands.flags import DEFAULT_BUNDLE, Place, Wishes, conditions
 from client.commands.serve import serve
+from polyrec_launch.shadowing import exit_if_shadowed
 from retrieval.console import Json, advancing, grouped, make_app, print_json, run_app, say, split_list
 from retrieval.errors import QueryError
 from retrieval.query import Device
@@ -65,6 +66,8 @@ def batch(
     """Recommend items for every user, into one file."""
     from client.batch.job import Job
 
+    if ray is not None:  # Ray's workers import from the working directory, and it starts them again without end.
+        exit_if_shadowed("retrieval", "client", searched_first=Path.cwd())
     job = Job(place, structs.replace(wishes.query(), reasons=reasons), titles, workers, ray)
     with advancing("Recommending") as advance:
         lines = job.run(users, out, advance)

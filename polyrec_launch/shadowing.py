@@ -2,6 +2,7 @@
 
 import sys
 import warnings
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -22,9 +23,12 @@ def raise_if_shadowed(*packages: str) -> None:
         raise ImportError(problem)
 
 
-def exit_if_shadowed(*packages: str) -> None:
-    """End a command with one line that names what stands in the way of any of these `packages`."""
-    problem = _problem(packages)
+def exit_if_shadowed(*packages: str, searched_first: Path | None = None) -> None:
+    """End a command with one line that names what stands in the way of any of these `packages`.
+
+    `searched_first` is a folder that the command's workers will have at the start of their path.
+    """
+    problem = _problem(packages, searched_first)
     if problem is not None:
         sys.exit(f"Error: {problem}")
 
@@ -36,20 +40,26 @@ def warn_if_shadowed(*packages: str) -> None:
         warnings.warn(problem, stacklevel=3)
 
 
-def _problem(packages: tuple[str, ...]) -> str | None:
+def _problem(packages: tuple[str, ...], searched_first: Path | None = None) -> str | None:
     for package in packages:
-        obstacle = _obstacle(package)
+        obstacle = _obstacle(package, _find(package, searched_first))
         if obstacle is not None:
             return (
                 f"{obstacle} is in the way: Python imports it in place of Polyrec's package `{package}`. "
-                "Rename it, or keep its folder off Python's path."
+                "Rename it, or work in another folder."
             )
     return None
 
 
-def _obstacle(package: str) -> Path | None:
-    """What `import package` would find, unless that is Polyrec's own. Nothing is imported."""
-    spec = find_spec(package)
+def _find(package: str, searched_first: Path | None) -> ModuleSpec | None:
+    """What `import package` would find. Nothing is imported."""
+    if searched_first is None:
+        return find_spec(package)
+    return PathFinder.find_spec(package, [str(searched_first), *sys.path])
+
+
+def _obstacle(package: str, spec: ModuleSpec | None) -> Path | None:
+    """The file or folder of this `spec`, unless it is Polyrec's own `package`."""
     if spec is None:
         return None
     if spec.submodule_search_locations is None:

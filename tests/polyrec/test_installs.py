@@ -8,6 +8,7 @@ import tomllib
 import pytest
 
 from tests import planted
+from tests.commands import refusal
 from tests.environments import ROOT, clean_variables, user_environment
 
 # What Python lacks on Windows. The libraries that choose by `os.name` are loaded first, and keep what they have.
@@ -113,6 +114,12 @@ def test_a_file_that_is_in_the_way_is_named_and_not_run(tmp_path, file, script):
     done = python(script, tmp_path)
     assert (done.returncode, done.stdout) == (1, "")
     assert f"{tmp_path / file.removesuffix('/__init__.py')} is in the way" in done.stderr.splitlines()[-1]
+
+
+def test_a_file_that_rays_workers_would_import_is_named(tmp_path, monkeypatch):
+    (tmp_path / "client.py").touch()
+    monkeypatch.chdir(tmp_path)
+    assert f"{tmp_path / 'client.py'} is in the way" in refusal("retrieval-client", "batch", "--ray=local", "--out=o")
 
 
 def test_a_file_that_hides_only_what_a_program_may_not_use_is_a_warning(tmp_path):
