@@ -94,6 +94,14 @@ def steps_that_loaded(library, triton):
     return steps
 
 
+def test_each_step_loads_only_what_it_uses(server):
+    port_flag = f"--grpc-port={server('default').grpc}"
+    running = [process for process in psutil.Process().children() if process.status() != psutil.STATUS_ZOMBIE]
+    (triton,) = (process for process in running if port_flag in process.cmdline())
+    assert steps_that_loaded("onnxruntime", triton) == set()  # Without a store, there is no new item to place.
+    assert steps_that_loaded("hnswlib", triton) == {"retrieve"}
+
+
 def assert_answers_as_in_process(client, recommender):
     query = {"history": [NEW_ITEM["item"], "jazz-2"], "include_seen": True, "k": 100}
     answer, expected = client.recommend(**query), recommender.recommend(**query)
@@ -109,8 +117,6 @@ def test_the_container_takes_new_items_and_a_new_export(made, tmp_path):
     run(*export, first)
     with stores.Redis(tmp_path) as redis, bind_mounted(repository) as mount:
         with container(mount, tmp_path / "served", redis.location) as (client, triton):
-            assert steps_that_loaded("onnxruntime", triton) == set()
-            assert steps_that_loaded("hnswlib", triton) == {"retrieve"}
             run(*export, second)
             in_process = Recommender.load(first, store=redis.location)
             in_process.store.update_items([NEW_ITEM])
