@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 
 # All that a step can import, including what only a Redis store, a new item or another kind of clustering asks for.
 _IMPORTED = (
+    "cachetools",
     "filelock",
     "hnswlib",
     "msgspec",
