@@ -9,6 +9,7 @@ import msgspec
 import retrieval
 from retrieval.engine import Engine
 from retrieval.formats import FolderFormat, load_bundle, load_networks, network_file
+from retrieval.formats.folders import LITTER
 from retrieval.networks import OUTPUTS, Tensors
 from retrieval.query import Query
 from retrieval.served import Served
@@ -91,7 +92,7 @@ def _write_models(folder: Path, repository: Path, layout: Layout) -> str:
     ensemble = ensemble_config([configs[step] for step in layout.steps], bundle.id)
     # Triton needs the ensemble's version folder, and git and some archivers drop an empty one.
     (write_model(repository, ensemble, {}) / ".keep").touch()
-    shutil.copytree(folder, layout.home(repository, bundle.id) / "bundle")
+    shutil.copytree(folder, layout.home(repository, bundle.id) / "bundle", ignore=shutil.ignore_patterns(*LITTER))
     return bundle.id
 
 

@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +17,8 @@ from retrieval.files import sync_folder
 from retrieval.formats.replacing import replace_folder
 
 MANIFEST = "manifest.json"
+LITTER = ("__pycache__", ".DS_Store", ".store", ".*.store")
+"""What using a folder leaves in it, and is no part of it. The last two are a bundle's notes of its store."""
 _Content = TypeVar("_Content")
 
 
@@ -130,8 +133,11 @@ class FolderFormat:
 
 def _files(folder: Path) -> list[str]:
     names = (path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
-    litter = {"__pycache__", ".DS_Store"}
-    return sorted(n.as_posix() for n in names if n != Path(MANIFEST) and litter.isdisjoint(n.parts))
+    return sorted(name.as_posix() for name in names if name != Path(MANIFEST) and not _is_litter(name))
+
+
+def _is_litter(name: Path) -> bool:
+    return any(fnmatchcase(part, pattern) for part in name.parts for pattern in LITTER)
 
 
 def _digest(path: Path) -> str:

@@ -58,6 +58,18 @@ def test_a_repository_is_the_same_whatever_the_exporting_machines_cores(made, tm
             assert REPOSITORY.identity(tmp_path / name) == REPOSITORY.identity(exported.triton)
 
 
+def test_a_bundles_note_of_its_store_stays_out_of_a_repository_and_of_its_way(bundle, tmp_path):
+    used = shutil.copytree(bundle, tmp_path / "bundle")
+    (used / ".store").write_text("a path of this machine")
+    write_repository(used, tmp_path / "triton")
+    assert not list((tmp_path / "triton").rglob(".store"))
+    (home,) = (tmp_path / "triton").glob("lookup_*/1")
+    for note in (home / "bundle/.store", home / ".bundle.store"):  # As a server on this very folder leaves them.
+        note.touch()
+    write_repository(used, tmp_path / "triton")
+    assert not list((tmp_path / "triton").rglob("*.store"))
+
+
 def test_someone_elses_repository_is_refused_before_anything_is_written(made, tmp_path):
     shutil.copytree(made("default").triton / "polyrec", tmp_path / "models/theirs")
     flags = ["--run", made("default").run, "--out", tmp_path / "bundle", "--triton-out"]
