@@ -121,12 +121,13 @@ def soak(bundle: Path, other: Path, minutes: float = 10, callers: int = 4, pause
                     psutil.Process(service.logged("Ready")[0]["worker"]).kill()
                 time.sleep(6 * minutes)
                 family = psutil.Process(service.process.pid).children(recursive=True)
-                megabytes.append(round(sum(own.memory_full_info().uss for own in family) / 1e6))
+                usages = [process.memory_info() for process in family]
+                megabytes.append(round(sum(usage.rss - usage.shared for usage in usages) / 1e6))
             results, swaps = [caller.result() for caller in running], len(service.logged("Took"))
         outcomes = sum((own for own, _ in results), Counter[str]())
         lost = set().union(*(own for _, own in results)) - {event[:3] for event in stored(store)}
     print(f"{dict(outcomes)}; {len(lost)} acknowledged events lost; {swaps} swaps in the two workers")
-    print(f"The workers' own memory after each tenth, in MB: {megabytes}")
+    print(f"The workers' and helpers' memory, without mapped files, after each tenth, in MB: {megabytes}")
     grew = megabytes[-1] > MOST_GROWTH * megabytes[2]
     raise Exit(bool(lost or outcomes["WRONG"] or outcomes["cut off"] > callers or swaps != 6 or grew))
 
