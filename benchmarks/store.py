@@ -66,7 +66,7 @@ def compare(cases: Mapping[str, Case], most: Mapping[str, float], turns: int = 2
 def crowding(bundle: Path, redis: InRedis = False) -> None:
     """One user has 200,000 events, and 100,000 items are withdrawn, a tenth of the catalogue among them."""
     loaded = load_bundle(bundle, searchable=False)
-    items, users, end = loaded.catalogue.ids.take(), loaded.histories.users.take(), loaded.clock.end
+    items, users, end = loaded.catalogue.ids.take(), loaded.histories.users.take(), loaded.counts.clock.end
     with empty_store(redis) as location:
         store, ask = Store(location), Recommender.load(bundle, device="cpu", store=location).recommend
         for start in range(0, 200_000, 10_000):
@@ -140,9 +140,10 @@ def start_up(bundle: Path) -> None:
                 db.execute("CREATE TEMP TABLE items (id)").executemany("INSERT INTO items VALUES (?)", zip(items))
                 db.execute(
                     """WITH RECURSIVE numbers(n) AS (SELECT ? UNION ALL SELECT n + 1 FROM numbers WHERE n < ?)
-                       INSERT INTO events SELECT n, printf('u%07d', n / 20), id, ?3 + 100 * n, '', ?3 + 100 * n
+                       INSERT INTO events
+                       SELECT n, printf('u%07d', n / 20), id, ?3 + 100 * n, '', NULL, 'd' || n, ?3 + 100 * n
                        FROM numbers CROSS JOIN items ON items.rowid = n * 7919 % ? + 1""",
-                    (first, last, loaded.clock.end, len(items)),
+                    (first, last, loaded.counts.clock.end, len(items)),
                 )
                 db.execute("UPDATE state SET events = ?", (last,))
             ask = "query", "--user", "u0000001", "-k", 1, "--bundle", bundle, "--store", location

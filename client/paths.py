@@ -13,9 +13,10 @@ from retrieval.errors import ServerError
 from retrieval.networks import OUTPUTS, Network, Tensors
 from retrieval.query import Query
 from retrieval.store.opening import NO_STORE
-from retrieval.wire import ANSWER, ENSEMBLE, QUERY, in_parts, refused, step_model, text_column
+from retrieval.wire import ANSWER, ENSEMBLE, EVENT_TYPES, QUERY, in_parts, refused, step_model, text_column
 
 if TYPE_CHECKING:
+    from retrieval.catalogue import EventTypes
     from retrieval.engine import Engine
 
 _ANSWER = msgspec.json.Decoder(Answer)
@@ -33,6 +34,14 @@ def unpack(result: Any) -> list[Answer]:
         if error is not None:
             raise error
     return list(map(_ANSWER.decode, texts))
+
+
+def event_types_in(config: Any) -> "EventTypes | None":
+    """From the ensemble's `config`, for reading a frame of events as the fit read its log."""
+    from retrieval.catalogue import EventTypes
+
+    text = config.parameters[EVENT_TYPES].string_value
+    return msgspec.json.decode(text or "null", type=EventTypes | None)
 
 
 class Ensemble:
@@ -57,6 +66,11 @@ class Ensemble:
             config = self.triton.get_model_config(ENSEMBLE, client_timeout=time_left(deadline)).config
         return config.parameters["bundle"].string_value
 
+    def event_types(self) -> "EventTypes | None":
+        """Those of the server's bundle."""
+        with self.endpoint.explaining():
+            return event_types_in(self.triton.get_model_config(ENSEMBLE, client_timeout=self.endpoint.timeout).config)
+
     def answers(self, queries: Sequence[Query]) -> list[Answer]:
         """Up to `MAX_BATCH`."""
         with self.endpoint.explaining():
@@ -72,8 +86,12 @@ class Steps:
 
         self._ensemble, self._folder = ensemble, folder
         self.bundle = load_bundle(folder)
-        self._live = open_live(self.bundle, store)
+        self._live = open_live(self.bundle, store, folder)
         self.where = f"networks {ensemble.where}"
+
+    def event_types(self) -> "EventTypes | None":
+        """Those of the bundle."""
+        return self.bundle.histories.event_types
 
     def users(self) -> list[str]:
         return self.engine().users()

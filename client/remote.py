@@ -8,10 +8,10 @@ from typing import Self, Unpack
 from tritonclient.grpc import aio
 
 from client.connection import Endpoint, Tls
-from client.paths import Ensemble, Steps, pack, unpack
+from client.paths import Ensemble, Steps, event_types_in, pack, unpack
 from retrieval.answer import Answer, Recommendations, joined, tabled
 from retrieval.errors import ServerError
-from retrieval.io import Frame, history_of
+from retrieval.io import Frame, history_of, is_frame
 from retrieval.query import History, Options, Query, for_each, make_query
 from retrieval.store.opening import Location, locate
 from retrieval.wire import ENSEMBLE, in_slices
@@ -41,8 +41,8 @@ class Client:
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
         """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
-        fitted = self._path.bundle.histories if isinstance(self._path, Steps) else None
-        return self._path.answer(make_query(user, history_of(history, fitted), k=k, **options))
+        types = self._path.event_types() if is_frame(history) else None
+        return self._path.answer(make_query(user, history_of(history, types), k=k, **options))
 
     def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]
@@ -85,7 +85,13 @@ class AsyncClient:
         """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
         if self._steps is not None:
             return await asyncio.to_thread(self._steps.recommend, user, history, k=k, **options)
-        return (await self._answers([make_query(user, history_of(history), k=k, **options)]))[0]
+        types = None
+        if is_frame(history):
+            with self._endpoint.explaining():
+                reply = await self._connection().get_model_config(ENSEMBLE, client_timeout=self._endpoint.timeout)
+            types = event_types_in(reply.config)
+        (answer,) = await self._answers([make_query(user, history_of(history, types), k=k, **options)])
+        return answer
 
     async def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]
@@ -96,11 +102,15 @@ class AsyncClient:
         slices = in_slices(for_each(users, template := make_query(k=k, **options)))
         return joined([tabled(await self._answers(some), template, titles) for some in slices], template, titles)
 
-    async def _answers(self, queries: Sequence[Query]) -> list[Answer]:
+    def _connection(self) -> aio.InferenceServerClient:
         if self._triton is None:  # A channel belongs to the loop that it was made in.
             self._triton = aio.InferenceServerClient(**self._arguments)
+        return self._triton
+
+    async def _answers(self, queries: Sequence[Query]) -> list[Answer]:
         with self._endpoint.explaining():
-            return unpack(await self._triton.infer(ENSEMBLE, pack(queries), client_timeout=self._endpoint.timeout))
+            result = await self._connection().infer(ENSEMBLE, pack(queries), client_timeout=self._endpoint.timeout)
+        return unpack(result)
 
     async def close(self) -> None:
         if self._triton is not None:

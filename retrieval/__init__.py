@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from retrieval.answer import Answer, Interest, Recommendation, Recommendations
 from retrieval.errors import PolyrecError
-from retrieval.store.backend import Receipt
+from retrieval.store.recording import Receipt
 from retrieval.store.verbs import Store
 
 if TYPE_CHECKING:

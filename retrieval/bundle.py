@@ -1,19 +1,17 @@
 """A bundle: all that serving has from training. It never changes."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache, partial
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from msgspec import structs
 
 from retrieval.catalogue import Catalogue, Histories, ItemSet
-from retrieval.index import ExactIndex, Index
-from retrieval.kernels import directions, read_only
+from retrieval.index import Index
 from retrieval.model import Intake, ScoringPlan, Spec
-from retrieval.signals import NO_SIGNALS, Clock, Repeats, Signals, Trends
+from retrieval.signals import NO_SIGNALS, Counts, Signals
 
 
 @dataclass(frozen=True)
@@ -30,49 +28,37 @@ class Bundle:
     id: str = ""
     folder: Path | None = None
     """Where it was loaded from."""
+    counted: Counts | None = None
+    """Another bundle's `counts`, which serve for this one too if they are of the same histories."""
 
     def without_ranker(self) -> Self:
         return replace(self, plan=structs.replace(self.plan, ranker=None))
 
+    def with_items(self, **parts: Any) -> Self:
+        """With another `catalogue`, `index` or `signals` for the same rows. What has been counted is shared."""
+        return replace(self, **parts, counted=self.counts)
+
+    @cached_property
+    def counts(self) -> Counts:
+        """Of its histories."""
+        shared = self.counted
+        is_same = shared is not None and shared.histories is self.histories and shared.popularity is self.popularity
+        if shared is not None and is_same and shared.ranker is self.plan.ranker:
+            return shared
+        return Counts(self.histories, self.popularity, self.plan.ranker)
+
     @cached_property
     def everything(self) -> ItemSet:
+        """All its items."""
         return ItemSet.of_mask(np.arange(len(self.popularity)) < len(self.catalogue))
 
     @cached_property
-    def by_popularity(self) -> np.ndarray:
-        return read_only(np.argsort(-self.popularity, kind="stable"))
-
-    @cached_property
-    def by_direction(self) -> ExactIndex:
-        """An index in which the inner product is the cosine."""
-        return ExactIndex(directions(self.index.vectors, self.spec.dim))
-
-    @cached_property
-    def clock(self) -> Clock:
-        return Clock.of(self.histories, len(self.popularity))
-
-    @cached_property
-    def repeats(self) -> Repeats | None:
-        ranker = self.plan.ranker
-        return Repeats.of(self.histories, len(self.popularity), ranker.horizon) if ranker and ranker.revisits else None
-
-    @cached_property
     def ranker_gains(self) -> np.ndarray:
+        """In the order of `Ranker.signals`."""
         ranker = self.plan.ranker
         assert ranker is not None
-        return np.array(
-            [ranker.gains.get(name, 0.0) for name in ranker.signals(self.repeats.types if self.repeats else 1)]
-        )
-
-    def trends(self, now: int) -> Trends:
-        """After the end of the log every item fades alike, so the trends stay as they were."""
-        return self._trends(min(now, self.clock.end))
-
-    @cached_property
-    def _trends(self) -> Callable[[int], Trends]:
-        assert self.plan.ranker is not None and self.plan.ranker.half_life is not None
-        given = self.histories.accepted(), self.popularity, self.clock.first_seen, self.plan.ranker.half_life
-        return lru_cache(4)(partial(Trends.of, *given))
+        repeats = self.counts.repeats
+        return np.array([ranker.gains.get(name, 0.0) for name in ranker.signals(repeats.types if repeats else 1)])
 
     def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
         """The items' vectors as the model gives them, without the lift of new ones."""

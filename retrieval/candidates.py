@@ -64,7 +64,9 @@ def _found(batch: Batch, eligible: Filter, depths: np.ndarray) -> tuple[list[np.
         if len(history.items):
             sharing.setdefault(eligible.sets[number], []).extend(range(offsets[number], offsets[number + 1]))
         elif not bundle.plan.trending:
-            pairs.append(number << 32 | kernels.leading(eligible.gate(number), number, bundle.by_popularity, depth))
+            pairs.append(
+                number << 32 | kernels.leading(eligible.gate(number), number, bundle.counts.by_popularity, depth)
+            )
         if bundle.plan.ranker is not None:
             own, hot = ranker.groups(snapshot, history, eligible.gate(number), number, depth)
             pairs.append(number << 32 | np.append(own, hot))

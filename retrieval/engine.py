@@ -5,6 +5,7 @@ history → encode → cluster → weigh → candidates → score → allocate �
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,15 @@ from retrieval.answer import Answer, Recommendations
 from retrieval.bundle import Bundle
 from retrieval.catalogue import Lists
 from retrieval.cluster import cluster
+from retrieval.errors import QueryError
 from retrieval.explain import explain, tabulate
 from retrieval.exposure import fair_lifts
 from retrieval.history import History, HistoryBatch, resolve, windows
 from retrieval.interests import read_interests
-from retrieval.live import Live
+from retrieval.live import Live, Look
 from retrieval.networks import Networks, Tensors
-from retrieval.query import Query
+from retrieval.past import LATER_FIT, bundle_until, is_within_log, present_at
+from retrieval.query import Query, plain_id
 from retrieval.select import Batch, Results, overall_scores, select
 from retrieval.snapshot import Snapshot
 from retrieval.wire import batched, in_parts
@@ -44,18 +47,54 @@ class Engine:
         return select(self.weigh(snapshot, histories, done))
 
     def look_up(self, queries: Sequence[Query]) -> tuple[Snapshot, list[History]]:
-        if (live := self.live) is None:
-            return (snapshot := Snapshot.of(self.bundle)), [resolve(snapshot, query) for query in queries]
-        snapshot, recorded = live.look(
-            [query.user for query in queries], self.fair_lifts, timely=live.needs_time(queries)
-        )
-        return snapshot, [resolve(snapshot, *pair) for pair in zip(queries, recorded, strict=True)]
+        """The snapshot that these queries read, and their histories. They must all have the same `now`."""
+        look = self._look(queries, [query.user for query in queries if query.user is not None])
+        histories = []
+        for query in queries:
+            recorded = look.events.get(plain_id(query.user)) if look.events else None
+            histories.append(resolve(look.snapshot, query, recorded))
+        return look.snapshot, histories
 
     def snapshot(self, queries: Sequence[Query] = ()) -> Snapshot:
         """As these queries need it, without their users' events."""
-        if (live := self.live) is None:
-            return Snapshot.of(self.bundle)
-        return live.look([], self.fair_lifts, timely=live.needs_time(queries))[0]
+        return self._look(queries, []).snapshot
+
+    def warm(self) -> None:
+        """Make ready to serve: from now on, no query waits for a large write to the store or for its first new item."""
+        if self.live is not None:
+            self.live.warm(self.fair_lifts)
+
+    def catch_up(self) -> None:
+        """Take in what this process has just written to the store, so that the next query need not."""
+        if self.live is not None:
+            self.live.catch_up(self.fair_lifts, timely=self.bundle.plan.ranker is not None)
+
+    def _look(self, queries: Sequence[Query], users: Sequence[str]) -> Look:
+        if any(query.now != queries[0].now for query in queries):
+            raise QueryError("Queries that are answered together must have the same `now`.")
+        if not self.bundle.histories.timed:
+            now = None
+            timely = False
+        else:
+            now = queries[0].moment() if queries else None
+            has_ages = any(query.max_age is not None for query in queries)
+            timely = self.bundle.plan.ranker is not None or has_ages or now is not None
+        if self.live is not None:
+            return self.live.look(users, self.fair_lifts, timely=timely, now=now)
+        if now is not None and is_within_log(self.bundle, now):
+            return Look(self._past(now), {})
+        return Look(Snapshot.of(self.bundle), {})
+
+    @cached_property
+    def _past(self) -> Callable[[int], Snapshot]:
+        """A backtest asks for one moment many times over, so the last is kept."""
+        bundle = self.bundle
+
+        @lru_cache(1)
+        def snapshot_at(now: int) -> Snapshot:
+            return Snapshot(bundle_until(bundle, now), present_at(bundle, bundle.everything, now), notes=(LATER_FIT,))
+
+        return snapshot_at
 
     def weigh(self, snapshot: Snapshot, each: Sequence[History], done: StepDone = _unobserved) -> Batch:
         histories = HistoryBatch.of(each)
@@ -122,6 +161,6 @@ class Engine:
 
     def users(self) -> list[str]:
         """The bundle's but for the forgotten, and then those that only the store knows."""
-        users, (snapshot, _) = self.bundle.histories.users.take(), self.look_up([])
-        users = [user for user in users if user not in snapshot.forgotten]
+        snapshot = self.snapshot()
+        users = [user for user in self.bundle.histories.users.take() if not snapshot.is_forgotten(user)]
         return users + ([] if self.live is None else self.live.other_users())

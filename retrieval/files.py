@@ -6,8 +6,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import permutations
 from pathlib import Path
+from typing import IO
 
 from retrieval.errors import ArtifactError
+
+STORE_NOTE = ".store"
+"""The file in a bundle's folder that names its store. It is no part of the bundle."""
 
 
 @contextmanager
@@ -27,6 +31,11 @@ def writing(target: Path) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def open_private(path: Path, mode: str) -> IO[bytes]:
+    """Open a file in a binary `mode`, with no buffer. If that makes the file, only its owner may read it."""
+    return open(path, mode, buffering=0, opener=lambda name, flags: os.open(name, flags, 0o600))
 
 
 def check_apart(folders: dict[str, Path]) -> None:

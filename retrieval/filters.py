@@ -1,6 +1,5 @@
 """Which items each query may be answered with."""
 
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -23,7 +22,7 @@ class Filter(NamedTuple):
     def of(cls, snapshot: Snapshot, histories: HistoryBatch) -> "Filter":
         bundle, sets, excluded, last = snapshot.bundle, list[ItemSet](), [], None
         for history in histories.each:
-            query, own = history.query, history.barred(bundle.histories.event_types, bundle.plan.repeats)
+            query, own = history.query, history.barred(bundle.histories.meanings, bundle.plan.repeats)
             kind = query.filter, query.allow, query.max_age, query.now
             sets.append(sets[-1] if kind == last else shared_set(snapshot, query))
             excluded.append(
@@ -49,22 +48,12 @@ def known_rows(snapshot: Snapshot, ids: list[str]) -> np.ndarray:
     return rows[rows >= 0]
 
 
-@lru_cache(128)
-def both(one: ItemSet, other: ItemSet) -> ItemSet:
-    return one & other
-
-
-@lru_cache(128)
-def but(one: ItemSet, other: ItemSet) -> ItemSet:
-    return one & ItemSet(~other.bits, 0)
-
-
 def shared_set(snapshot: Snapshot, query: Query) -> ItemSet:
     items, bundle = snapshot.present, snapshot.bundle
     if query.filter:
-        items = both(items, bundle.catalogue.searchable.passing(query.filter))
+        items &= bundle.catalogue.searchable.passing(query.filter)
     if query.max_age is not None:
         if not bundle.histories.timed:
             raise bad_field("max_age", "the log had no times, so the items have no ages")
-        items = both(items, snapshot.clock.younger_than(duration(query.max_age) or 0, snapshot.now(query)))
+        items &= snapshot.clock.seen_since(snapshot.now(query) - (duration(query.max_age) or 0))
     return items if query.allow is None else items.only(known_rows(snapshot, query.allow))

@@ -1,17 +1,19 @@
 """The first step: from whom a query is about to their events, and from those to the encoder's inputs."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from retrieval.bundle import Bundle
-from retrieval.catalogue import UNTYPED, EventTypes, Histories, Lists, type_code
+from retrieval.catalogue import EventTypes, Histories, Lists
 from retrieval.cluster import label_events
 from retrieval.kernels import NO_TIME, at_events, fill_windows, window_events
-from retrieval.live import Placed
+from retrieval.live import Placed, UserEvents, placed_of
 from retrieval.networks import Tensors
 from retrieval.query import Query
+from retrieval.returns import partial_returns
 from retrieval.snapshot import Snapshot
 
 _Events = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -39,15 +41,19 @@ class History(NamedTuple):
 
     @classmethod
     def stored(cls, query: Query, histories: Histories, user: int) -> "History":
-        return _accepted(query, histories.events(user), histories.event_types)
+        return _accepted(query, histories.events(user), histories.meanings)
 
-    def barred(self, known: EventTypes | None, repeats: bool) -> np.ndarray:
-        """The user's own items that an answer leaves out."""
-        if self.query.include_seen:
-            return _NO_ITEMS
+    def barred(self, types: EventTypes, repeats: bool) -> np.ndarray:
+        """The user's own items that an answer leaves out, for a model that `repeats` them or not.
+
+        What they have rejected is always among those.
+        """
+        include_seen = self.query.include_seen
+        if include_seen or (include_seen is None and repeats):
+            return self.rejected
         had = self.items
-        if self.query.include_seen is None:
-            had = _NO_ITEMS if repeats else had if known is None else had[~known.is_prospect(self.types)]
+        if include_seen is None and types.has_prospects:
+            had = had[~types.is_prospect(self.types)]
         return np.append(had, self.rejected) if len(self.rejected) else had
 
 
@@ -65,33 +71,77 @@ class HistoryBatch(NamedTuple):
         return cls(each, [own.query for own in each], items, times)
 
 
-def resolve(snapshot: Snapshot, query: Query, recorded: Placed | None = None) -> History:
-    """The user's events in the bundle, those `recorded` in the store, and then the query's own."""
-    bundle, notes = snapshot.bundle, []
-    histories, known = bundle.histories, bundle.histories.event_types
-    user = -1 if query.user is None or query.user in snapshot.forgotten else histories.users.row(query.user)
-    events = histories.events(user) if user >= 0 else _NO_EVENTS
+def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None) -> History:
+    """The user's events in the bundle, those `recorded` in the store, and then the query's own, up to its `now`."""
+    bundle = snapshot.bundle
+    histories = bundle.histories
+    notes = list(snapshot.notes)
+    now = query.moment() if histories.timed else None
+    user = -1 if query.user is None or snapshot.is_forgotten(query.user) else histories.users.row(query.user)
+    events = _NO_EVENTS if user < 0 else _until(histories.events(user), now)
     if query.user is not None and user < 0 and recorded is None:
         notes.append(f"User {query.user!r:.60} is unknown.")
+
+    later = []
     if recorded is not None:
-        items, moments, types, counted = recorded
-        if not counted.all() and (skipped := recorded.skipped):
-            notes.append(f"Skipped {skipped} of {len(items)} recorded events, of an unknown item or type.")
-        moments = moments if histories.timed else np.full(len(items), NO_TIME)
-        events = _merged(events, items[counted], moments[counted], types[counted])
+        later.append(_from_store(histories, recorded, now, notes))
     if query.history:
-        ids, times, names = zip(*query.events(), strict=True)
-        rows, codes = bundle.catalogue.ids.find(ids), np.array([type_code(known, name) for name in names], np.int8)
-        found, given = rows >= 0, np.array([NO_TIME if time is None else time for time in times])
-        if not found.all():
-            notes.append(f"Skipped {np.sum(~found)} unknown of {len(rows)} history items.")
-        events = _merged(events, rows[found], given[found], codes[found])
+        later.append(_from_query(bundle, user, query, now, notes))
+    if later:
+        placed = reduce(Placed.followed_by, later)
+        if np.count_nonzero(placed.units < 0):
+            placed = placed.take(~partial_returns(histories, user, placed.items, placed.times, placed.units))
+        events = _merged(events, placed.items, placed.times, placed.types)
+
     if query.about:  # What the user is looking at is their newest event.
         rows = bundle.catalogue.ids.find(query.about)
         if (rows < 0).any():
             notes.append(f"Skipped {np.sum(rows < 0)} unknown of the {len(rows)} items of `about`.")
-        events = _merged(events, *History.of(rows[rows >= 0])[1:4])
-    return _accepted(query, events, known, notes)
+        about = History.of(rows[rows >= 0])
+        events = _merged(events, about.items, about.times, about.types)
+    return _accepted(query, events, histories.meanings, notes)
+
+
+def _from_store(histories: Histories, recorded: UserEvents, now: int | None, notes: list[str]) -> Placed:
+    """Those that the bundle lacks."""
+    if recorded.skipped:
+        total = recorded.skipped + len(recorded.placed.items)
+        notes.append(f"Skipped {recorded.skipped} of {total} recorded events, of an unknown item.")
+    placed = recorded.until(now, histories.liked)
+    held = placed.held
+    if not histories.timed:
+        placed = placed._replace(times=np.full(len(held), NO_TIME))
+        if held.any():  # Only its place in the order tells a liking after a rejection from the bundle's own.
+            held = held & ~np.isin(placed.items, placed.items[placed.types >= histories.liked])
+    return placed.take(~held) if held.any() else placed
+
+
+def _from_query(bundle: Bundle, user: int, query: Query, now: int | None, notes: list[str]) -> Placed:
+    """Those of known items. One with a time is left out if it is after `now`, or if the bundle has it."""
+    histories = bundle.histories
+    ids, moments, names, quantities = zip(*query.events(), strict=True)
+    times = np.array([NO_TIME if moment is None else moment for moment in moments])
+    placed = placed_of(bundle, np.full(len(ids), user), ids, times, list(zip(names, quantities, strict=True)))
+    wanted = placed.items >= 0
+    if not wanted.all():
+        notes.append(f"Skipped {np.sum(~wanted)} unknown of {len(ids)} history items.")
+    for name in sorted(set(names)):
+        if histories.meanings.from_column and not histories.meanings.knows(name):
+            notes.append(histories.meanings.note_on(name))
+    if now is not None and (times > now).any():
+        notes.append(f"Skipped {np.sum(times > now)} of {len(ids)} history items, which are later than `now`.")
+        wanted &= times <= now
+    if histories.timed:
+        wanted &= ~placed.held | (times == NO_TIME)
+    return placed if wanted.all() else placed.take(wanted)
+
+
+def _until(events: _Events, now: int | None) -> _Events:
+    if now is None:
+        return events
+    items, times, types = events
+    end = times.searchsorted(now, "right")
+    return items[:end], times[:end], types[:end]
 
 
 def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
@@ -131,9 +181,8 @@ def _merged(events: _Events, *more: np.ndarray) -> _Events:
     return items[order], times[order], types[order]
 
 
-def _accepted(query: Query, events: _Events, known: EventTypes | None, notes: Sequence[str] = ()) -> History:
+def _accepted(query: Query, events: _Events, known: EventTypes, notes: Sequence[str] = ()) -> History:
     items, times, types = events
-    known = known or UNTYPED
     if not np.count_nonzero(types) or types.max() < known.liked:
         return History(query, items, times, types, _NO_ITEMS, notes)
     rejected = known.rejected(items, types)

@@ -1,7 +1,7 @@
 """A query and its limits. Every path validates with this one definition."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict
@@ -20,6 +20,7 @@ MAX_ID_BYTES = 256
 MAX_TEXT = 10_000
 MAX_RULES = 10
 MAX_NAMED = 1000
+MAX_QUANTITY = 1e12
 
 Clustering = Literal["ward", "kmeans", "spectral", "birch", "dbscan"]
 Weighting = Literal["learned", "equal", "decay"]
@@ -27,7 +28,8 @@ Order = Literal["budget", "score"]
 Device = Literal["auto", "cpu", "cuda"]
 
 Time: TypeAlias = datetime | str | float | None
-History: TypeAlias = Iterable[str | int | tuple[str | int, Time] | tuple[str | int, Time, str | None]]
+History: TypeAlias = Iterable[str | int | Sequence[Any]]
+"""Each event is an item, or an item and its time, which a type, a quantity and an id may follow."""
 Value: TypeAlias = str | bool | int | float
 _Values: TypeAlias = Value | Annotated[list[Value], Meta(max_length=MAX_VALUES)]
 Condition: TypeAlias = _Values | dict[Literal["=", "!=", "<", "<=", ">", ">="], _Values]
@@ -72,6 +74,8 @@ class Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
     item: _Id
     time: float | str | None
     type: _Id | None = None
+    quantity: Annotated[float, Meta(gt=-MAX_QUANTITY, lt=MAX_QUANTITY)] | None = None
+    id: _Id | None = None
 
 
 class Boost(Struct, frozen=True, forbid_unknown_fields=True):
@@ -113,11 +117,18 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         given = self.offset is not None or self.max_repeats is not None
         return given or bool(self.about or self.boost or self.max_per or self.pin)
 
-    def events(self) -> list[tuple[str, int | None, str | None]]:
-        """The history as (item, epoch milliseconds, type)."""
-        return [
-            (e, None, None) if isinstance(e, str) else (e.item, _time("history", e.time), e.type) for e in self.history
-        ]
+    def events(self) -> list[tuple[str, int | None, str, float | None]]:
+        """The history as (item, epoch milliseconds, type in lower case, quantity). An id counts once."""
+        events: list[tuple[str, int | None, str, float | None]] = []
+        ids = set()
+        for event in self.history:
+            if isinstance(event, str):
+                events.append((event, None, "", None))
+            elif event.id is None or event.id not in ids:
+                ids.add(event.id)
+                kind = (event.type or "").strip().lower()
+                events.append((event.item, _time("history", event.time), kind, event.quantity))
+        return events
 
     def moment(self) -> int | None:
         """`now`, in epoch milliseconds."""
@@ -229,17 +240,20 @@ def located(error: Exception) -> tuple[str, str | None]:
 
     msgspec tells these only in its message, so this is the one place that reads one.
     """
-    problem, _, path = str(error).replace("at `key` in", "at").partition(" - at `$.")
-    path = path.rstrip("`")
+    problem, _, path = str(error).replace("at `key` in", "at").partition(" - at `$")
+    path = path.rstrip("`").lstrip(".")
     named = re.search(r"(?:unknown|required) field `([^`]+)`", problem)
     if named:
         path = f"{path}.{named[1]}" if path else named[1]
-    return problem, path[:200] or None
+    return problem, path[:100] or None
 
 
 def _refusal(error: Exception, field: str | None = None) -> QueryError:
     problem, path = located(error)
-    field = field or path
+    if field is None:
+        field = path
+    elif path is not None:
+        field += path  # Its place in a list, such as `[1]`.
     if re.fullmatch(r"Expected `str.*got `float`", problem):
         problem += ". A float is an id only if it is a whole number, so leave out missing values"
     if field is None:
@@ -292,9 +306,10 @@ def _plain_values(value: Any, depth: int = 2) -> Any:
 
 
 def _event(event: Any) -> Any:
-    if not isinstance(event, tuple | list) or len(event) not in (2, 3):
+    if not isinstance(event, tuple | list) or not 2 <= len(event) <= 5:
         return _as_text(event)
-    return _as_text(event[0]), plain_time(event[1]), *map(_as_text, event[2:])
+    readers = _as_text, plain_time, _as_text, _plain, _as_text
+    return [read(value) for read, value in zip(readers, event, strict=False)]
 
 
 def _time(field: str, time: float | str | None) -> int | None:

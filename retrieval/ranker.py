@@ -5,27 +5,26 @@ import numpy as np
 from retrieval.history import History
 from retrieval.kernels import Gate, leading, read_only
 from retrieval.model import FORECAST_SIGNALS
-from retrieval.query import Query
 from retrieval.snapshot import Snapshot
 
 GROUPS = ("repeat", "trending")
 
 
-def forecast(snapshot: Snapshot, query: Query, rows: np.ndarray) -> np.ndarray:
+def forecast(snapshot: Snapshot, rows: np.ndarray) -> np.ndarray:
     """The log of each item's expected share of the next events, up to a constant. 0 without trends."""
     if (ranker := snapshot.bundle.plan.ranker) is None or ranker.half_life is None:
         return np.zeros(len(rows))
-    return snapshot.trends(query).signals(rows) @ [ranker.forecast[name] for name in FORECAST_SIGNALS]
+    return snapshot.trends.signals(rows) @ [ranker.forecast[name] for name in FORECAST_SIGNALS]
 
 
 def groups(snapshot: Snapshot, history: History, gate: Gate, number: int, depth: int) -> tuple[np.ndarray, np.ndarray]:
     """The user's own eligible items, and those that are trending most, by their forecasts."""
-    bundle, query = snapshot.bundle, history.query
-    own = leading(gate, number, read_only(history.items, np.int64), len(history.items) if bundle.repeats else 0)
+    bundle = snapshot.bundle
+    own = leading(gate, number, read_only(history.items, np.int64), len(history.items) if bundle.counts.repeats else 0)
     if not bundle.plan.trending:
         return own, own[:0]
-    hot = snapshot.trends(query).hottest(gate, number, bundle.plan.trending_depth * depth)
-    return own, hot[np.argsort(-forecast(snapshot, query, hot), kind="stable")]
+    hot = snapshot.trends.hottest(gate, number, bundle.plan.trending_depth * depth)
+    return own, hot[np.argsort(-forecast(snapshot, hot), kind="stable")]
 
 
 def signals(
@@ -35,10 +34,11 @@ def signals(
     bundle, factors = snapshot.bundle, snapshot.bundle.signals.factors
     bias, fame = vectors[:, bundle.spec.dim :].sum(axis=1), np.log1p(bundle.popularity[rows])
     suits = factors.signal(history.items, rows) if factors else np.zeros(len(rows))
-    table = np.column_stack([overall, bias, fame, forecast(snapshot, history.query, rows), suits])
-    if bundle.repeats is None:
+    table = np.column_stack([overall, bias, fame, forecast(snapshot, rows), suits])
+    if bundle.counts.repeats is None:
         return table, np.zeros(len(rows), bool)
-    own, habits = bundle.repeats.signals(history.items, history.times, history.types, snapshot.now(history.query))
+    now = snapshot.now_for_repeats(history.query, last_event=int(history.times[-1]))
+    own, habits = bundle.counts.repeats.signals(history.items, history.times, history.types, now)
     order = np.argsort(own)
     places = order.take(own.searchsorted(rows, sorter=order), mode="clip")
     is_own = (own[places] == rows)[:, None]

@@ -16,6 +16,7 @@ from retrieval.explain import recommendations
 from retrieval.filters import Filter, shared_set
 from retrieval.formats import load_bundle, load_networks
 from retrieval.history import HistoryBatch
+from retrieval.index import by_direction
 from retrieval.io import Frame, history_of, items_of
 from retrieval.live import BundleStore, open_live
 from retrieval.query import Device, History, Options, id_list, make_query, plain_id
@@ -27,9 +28,11 @@ from retrieval.store.verbs import Store
 class Recommender:
     """Answers queries from a bundle, on ONNX Runtime. Make one with `load`; threads can share it."""
 
-    def __init__(self, engine: Engine, store: str = NO_STORE, folder: Path = Path()) -> None:
-        self.folder = folder
-        self._engine, self._store = engine, store
+    def __init__(self, engine: Engine, store: str = NO_STORE, folder: Path | None = None) -> None:
+        self.folder = folder or Path()
+        self._bundle_folder = folder
+        self._engine = engine
+        self._store = store
 
     @classmethod
     def load(
@@ -45,7 +48,7 @@ class Recommender:
     @cached_property
     def store(self) -> Store:
         """The store that this recommender reads, to write to. Tables and items are held against the bundle."""
-        return BundleStore(self._store, self._engine.bundle)
+        return BundleStore(self._store, self._engine.bundle, self._bundle_folder, after_write=self._engine.catch_up)
 
     @property
     def device(self) -> str:
@@ -102,8 +105,11 @@ class Recommender:
         query = make_query(k=k, filter=filter, exclude=exclude, about=id_list("item", [item]))
         snapshot, histories = self._engine.look_up([query])
         if (row := snapshot.bundle.catalogue.ids.row(query.about[0])) < 0:
-            raise QueryError(f"Item {query.about[0]!r:.60} is not in the catalogue. Give an id from the log.", field="item")
-        index, others = snapshot.bundle.by_direction, Filter.of(snapshot, HistoryBatch.of(histories))
+            raise QueryError(
+                f"Item {query.about[0]!r:.60} is not in the catalogue. Give an id from the log.", field="item"
+            )
+        index = by_direction(snapshot.bundle.index, snapshot.bundle.spec.dim)
+        others = Filter.of(snapshot, HistoryBatch.of(histories))
         rows = np.sort(nearest(index, index.vectors[row], others, 0, query.k))
         order = np.argsort(-(scores := index.vectors[rows] @ index.vectors[row]), kind="stable")
         return recommendations(snapshot.bundle.catalogue, rows[order], scores[order], np.zeros_like(rows))
@@ -122,9 +128,10 @@ class Recommender:
         return interests.vectors[interests.span(0)], interests.weights[interests.span(0)]
 
     def _events(self, history: History | Frame) -> History:
-        return history_of(history, self._engine.bundle.histories)
+        return history_of(history, self._engine.bundle.histories.event_types)
 
 
-def open_engine(folder: Path, device: Device = "auto", store: str = NO_STORE) -> Engine:
+def open_engine(folder: Path, device: Device = "auto", store: str = NO_STORE, original: Path | None = None) -> Engine:
+    """An engine on the bundle in `folder` and the `store` at a location. That folder may be a copy of an `original`."""
     bundle = load_bundle(folder)
-    return Engine(bundle, load_networks(folder, device), open_live(bundle, store))
+    return Engine(bundle, load_networks(folder, device), open_live(bundle, store, original or folder))

@@ -11,7 +11,7 @@ import numpy as np
 
 from retrieval.catalogue import ItemSet, Lists
 from retrieval.errors import bad_field
-from retrieval.filters import both, but, known_rows
+from retrieval.filters import known_rows
 from retrieval.history import History
 from retrieval.kernels import NO_TIME, directions
 from retrieval.snapshot import Snapshot
@@ -41,7 +41,7 @@ class Listing:
 
     def reach(self, eligible: ItemSet) -> list[ItemSet]:
         """For each boost, the items that it favours, which may lie outside the usual candidates."""
-        return [(both if by > 1 else but)(eligible, items) for items, by in self.boosts]
+        return [eligible & items if by > 1 else eligible - items for items, by in self.boosts]
 
     def lifts(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
         """What the rules add to the log of each candidate's odds."""
@@ -102,9 +102,10 @@ class Listing:
         for (name, value), count in sorted(self._counts.items()):
             if count >= caps[name]:
                 conditions.setdefault(name, []).append(value)
-        passing = self._bundle.catalogue.searchable.passing
-        return (
-            both(eligible, passing({name: {"!=": own} for name, own in conditions.items()})) if conditions else eligible
+        if not conditions:
+            return eligible
+        return eligible & self._bundle.catalogue.searchable.passing(
+            {name: {"!=": full} for name, full in conditions.items()}
         )
 
     def _catch_up(self) -> None:

@@ -153,7 +153,7 @@ def score(batch: Batch, rows: Lists, vectors: np.ndarray) -> Scored:
             owners[own][repeated] = interests.offsets[number + 1] - interests.offsets[number]
             signals[number] = table
         elif plan.trending:
-            overall[own] = ranker.forecast(snapshot, history.query, rows[number])
+            overall[own] = ranker.forecast(snapshot, rows[number])
         else:
             overall[own] = bundle.popularity[rows[number]] / np.float32(len(bundle.histories))
     return Scored(rows, overall, owners, affinities if plan.ranker is None else affinities[:, :0].copy(), signals)

@@ -16,6 +16,7 @@ from retrieval.interests import read_interests
 from retrieval.networks import Tensors
 from retrieval.query import Query, parse_query
 from retrieval.select import Batch, Results, select
+from retrieval.snapshot import Snapshot
 from retrieval.wire import ANSWER, QUERY, SUBJECT, refusal, refused, text_column
 
 _T = TypeVar("_T")
@@ -31,12 +32,22 @@ class _Subject(msgspec.Struct, array_like=True):
     fault: str | None = None
     refusal: bytes = b""
     """What is to stand in place of the answer, if lookup has refused the query."""
+    new_items: dict[str, int] = {}
+    """The rows that lookup gave the history's items that came through the store."""
 
     @classmethod
-    def of(cls, history: History, fault: str | None) -> Self:
+    def of(cls, history: History, snapshot: Snapshot, trained: int) -> Self:
+        """Of a `history` that was looked up in this `snapshot`, whose first `trained` rows are the bundle's own."""
+        rows = np.append(history.items, history.rejected)
+        rows = rows[rows >= trained]
+        new_items = dict(zip(snapshot.bundle.catalogue.ids.take(rows), rows.tolist(), strict=True))
         arrays = [history.items, history.times, history.types, history.rejected]
         packed = [array.astype(kind).tobytes() for array, kind in zip(arrays, _TYPES, strict=True)]
-        return cls(history.query, packed, history.notes, fault)
+        return cls(history.query, packed, history.notes, snapshot.fault, new_items=new_items)
+
+    def fits(self, snapshot: Snapshot) -> bool:
+        """Whether another process's snapshot has the same items at the history's rows."""
+        return snapshot.bundle.catalogue.ids.find(list(self.new_items)).tolist() == list(self.new_items.values())
 
     def history(self) -> History:
         items, times, types, rejected = map(np.frombuffer, self.arrays, _TYPES)
@@ -67,11 +78,11 @@ class Served:
         def look_up(rows: slice) -> list[_Subject]:
             snapshot, histories = self.core.look_up(_parsed(texts[rows]))
             bundles.append(snapshot.bundle)
-            return [_Subject.of(history, snapshot.fault) for history in histories]
+            return [_Subject.of(history, snapshot, len(self.core.bundle.catalogue)) for history in histories]
 
         subjects = _by_row(len(texts), look_up, lambda error: _Subject(refusal=refusal(error)))
         histories = HistoryBatch.of([subject.history() for subject in subjects])
-        largest = max(bundles, key=lambda bundle: len(bundle.popularity))
+        largest = max(bundles, key=lambda bundle: len(bundle.catalogue))
         return windows(largest, histories) | {SUBJECT: text_column(map(msgspec.msgpack.encode, subjects))}
 
     def clustering(self, tensors: Tensors) -> Tensors:
@@ -79,21 +90,20 @@ class Served:
 
     def retrieve(self, tensors: Tensors) -> Tensors:
         subjects = list(map(_SUBJECT.decode, tensors[SUBJECT][:, 0]))
-        snapshot = self.core.snapshot([subject.query for subject in subjects])
-        faults = [subject.fault for subject in subjects if subject.fault]
-        if faults:
-            snapshot = replace(snapshot, fault=faults[0])
 
         def answer(rows: slice) -> list[bytes]:
             for subject in subjects[rows]:
                 error = refused(subject.refusal)
                 if error is not None:
                     raise error
-            looked_up = [subject.history() for subject in subjects[rows]]
-            histories = HistoryBatch.of(looked_up)
-            if _has_unknown_items(looked_up, len(snapshot.bundle.catalogue)):
-                # Lookup has taken in a new item that this process could not, so it answers from what it has.
+            histories = HistoryBatch.of([subject.history() for subject in subjects[rows]])
+            snapshot = self.core.snapshot(histories.queries)
+            if not all(subject.fits(snapshot) for subject in subjects[rows]):
+                # Lookup has taken in a new item that this process has not, so it answers from what it has.
                 return _encoded(self.core.run(histories.queries))
+            faults = [subject.fault for subject in subjects[rows] if subject.fault]
+            if faults:
+                snapshot = replace(snapshot, fault=faults[0])
             row_tensors = {name: array[rows] for name, array in tensors.items()}
             interests = read_interests(snapshot.bundle, histories, row_tensors)
             return _encoded(select(Batch(snapshot, histories, interests)))
@@ -113,11 +123,6 @@ def _parsed(texts: np.ndarray) -> list[Query]:
     return [parse_query(text) for text in texts]
 
 
-def _has_unknown_items(histories: Sequence[History], item_count: int) -> bool:
-    """Whether an accepted or a rejected item lies past the end of a catalogue of this size."""
-    return any(rows.max(initial=0) >= item_count for history in histories for rows in (history.items, history.rejected))
-
-
 def _encoded(results: Results) -> list[bytes]:
     return [msgspec.json.encode(explain(results, number)) for number in range(len(results.rows))]
 
@@ -125,7 +130,10 @@ def _encoded(results: Results) -> list[bytes]:
 def _by_row(
     count: int, work: Callable[[slice], list[_T]], instead: Callable[[QueryError], _T], start: int = 0
 ) -> list[_T]:
-    """`work` on the rows together, or else in halves, down to those at fault, which get `instead` of their error."""
+    """`work` on the rows together, or else in halves, down to those at fault, which get `instead` of their error.
+
+    Rows that cannot be answered together, as they differ in `now`, are parted in the same way.
+    """
     try:
         return work(slice(start, start + count))
     except QueryError as error:

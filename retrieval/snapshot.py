@@ -1,38 +1,59 @@
 """Everything that a query reads: a bundle, with the store's changes laid over it."""
 
-from collections.abc import Container
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from retrieval.bundle import Bundle
 from retrieval.catalogue import ItemSet
-from retrieval.query import Query
+from retrieval.query import Query, plain_id
 from retrieval.signals import Clock, Recent, Trends
+from retrieval.store.hidden import Hidden
 
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """Nothing in it changes once it is made, so a query sees one state of the store from its start to its end."""
+
     bundle: Bundle
     present: ItemSet
-    """The items that are not withdrawn."""
-    forgotten: Container[str] = frozenset()
+    """The items that may be recommended."""
+    hidden: Hidden = field(default_factory=Hidden)
     recent: Recent | None = None
     fault: str | None = None
-    """Why the store could not be read or has lost writes, in which case the rest is the last that was known."""
-    edition: int = 0
-    """Counts the updates of items. Those are made in place, so that an older snapshot may show a newer text."""
+    """Why some of the store could not be read or applied, in which case the rest is the last that was known."""
+    notes: tuple[str, ...] = ()
+    """For every answer from it."""
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Snapshot":
         """As trained."""
-        return cls(bundle, bundle.everything)
+        return cls(bundle, bundle.everything, _NOTHING_HIDDEN)
 
     @property
     def clock(self) -> Clock:
-        return (self.recent or self.bundle).clock
+        """With the recorded events."""
+        return self.bundle.counts.clock if self.recent is None else self.recent.clock
+
+    @property
+    def trends(self) -> Trends:
+        """Only a bundle whose plan is `trending` has them."""
+        trends = self.bundle.counts.trends if self.recent is None else self.recent.trends
+        assert trends is not None
+        return trends
+
+    def is_forgotten(self, user: str) -> bool:
+        """Whether the user's history in the bundle is hidden."""
+        return self.hidden.hides("forgotten", plain_id(user))
 
     def now(self, query: Query) -> int:
-        return self.clock.end if (given := query.moment()) is None else given
+        """The time of a query, for the ages of items."""
+        moment = query.moment()
+        return self.clock.end if moment is None else moment
 
-    def trends(self, query: Query) -> Trends:
-        now, recent = self.now(query), self.recent
-        return (recent and now >= self.bundle.clock.end and recent.trends) or self.bundle.trends(now)
+    def now_for_repeats(self, query: Query, last_event: int) -> int:
+        """The same for a user whose last event was at this time. A stretch without records makes nothing overdue."""
+        if self.recent is None or query.now is not None:
+            return self.now(query)
+        return max(self.recent.active_time, min(last_event, self.clock.end))
+
+
+_NOTHING_HIDDEN = Hidden()

@@ -25,6 +25,8 @@ QUERY = "query"
 ANSWER = "answer"
 SUBJECT = "subject"
 """The tensor that carries a query and its whole history from lookup to the later steps."""
+EVENT_TYPES = "event_types"
+"""The ensemble's parameter that has its bundle's, as JSON."""
 MAX_BATCH = 64
 BAD_QUERY = "Bad query"
 """How the message of a refused query starts."""

@@ -10,6 +10,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from retrieval import Recommender
+from retrieval.files import STORE_NOTE
 from tests import planted, servers, shop, stores
 from tests.commands import run
 from training.recipe import TEXT_MODEL
@@ -74,6 +75,9 @@ def made(files):
             if first:
                 run("retrieval-train", "fit", *log, *small, *kinds[kind], "--out", out.run)
                 run("retrieval-export", "--run", out.run, "--out", out.bundle, *["--search=hnsw"] * (kind != "paper"))
+                # Tests serve it with many stores, so it must keep no note of any, like a bundle that is read-only.
+                (out.bundle / STORE_NOTE).mkdir()
+                (out.bundle.parent / f".bundle{STORE_NOTE}").mkdir()
         return out
 
     return make

@@ -18,8 +18,8 @@ import yaml
 import triton_repo
 from retrieval import PolyrecError, Store
 from retrieval.store.backend import Versions
+from retrieval.store.changing import texts_of
 from retrieval.store.opening import open_backend
-from retrieval.store.rows import fields_of
 from tests.servers import free_ports
 
 FIRST_RELEASE = Path(__file__).parent / "releases/0.1"
@@ -78,11 +78,11 @@ class Redis:
 
 
 def stored(location):
-    return [event[1:] for event in open_backend(location).events_after(0, 10**9)]
+    return [event[1:5] for event in open_backend(location).events_after(0, 10**9)]
 
 
 def stored_items(location):
-    return {own.key: fields_of(own.value) for own in open_backend(location).changes(Versions(), ["item"]).changes}
+    return {own.key: texts_of(own) for own in open_backend(location).changes(Versions(), ["item"]).changes}
 
 
 def thaw(release, backing):

@@ -8,6 +8,7 @@ import time
 import pytest
 
 from retrieval import Store
+from retrieval.files import STORE_NOTE
 from tests import planted
 from tests.commands import program
 from tests.stores import stored
@@ -31,7 +32,8 @@ def folder(made, tmp_path):
 
 
 def contents(folder):
-    files = {file: file.read_bytes() for name in ("run", "bundle") for file in (folder / name).iterdir()}
+    paths = [*(folder / "run").iterdir(), *(folder / "bundle").iterdir()]
+    files = {path: path.read_bytes() for path in paths if path.name != STORE_NOTE}
     return files, stored(str(folder / "store"))
 
 

@@ -95,7 +95,6 @@ def test_age_counts_from_an_items_first_event(served):
     ("query", "cause"),
     [
         ({"filter": {"colour": "red"}}, "category, price, in stock"),
-        ({"history": [("jazz-1", None, "like")]}, "buy, view, hide"),
         ({"max_age": "7"}, "max_age"),
         ({"now": "today"}, "now"),
     ],
@@ -103,6 +102,12 @@ def test_age_counts_from_an_items_first_event(served):
 def test_what_is_unknown_is_named(served, query, cause):
     with pytest.raises(PolyrecError, match=cause):
         served.recommend(7, **query)
+
+
+def test_a_type_that_the_log_lacked_counts_as_a_liking(served):
+    liked = served.recommend(history=[("jazz-1", None, "like")])
+    assert liked.items == served.recommend(history=[("jazz-1", None, "buy")]).items
+    assert "like" in liked.notes[0]
 
 
 def test_rank_scores_as_recommend_does(made):

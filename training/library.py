@@ -1,5 +1,6 @@
 """What `retrieval-train` and `polyrec` call."""
 
+import os
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -7,9 +8,11 @@ from typing import TYPE_CHECKING
 from msgspec import structs
 
 from retrieval.errors import DataError
-from retrieval.store.opening import NO_STORE, locate
+from retrieval.store.opening import NO_STORE, VARIABLE
+from retrieval.store.pairing import STORE_FILE
 from training.data.dataset import Dataset
 from training.data.impressions import with_test_set
+from training.data.kept import Earlier
 from training.data.loading import load_dataset
 from training.data.source import Source
 from training.evaluation import existing, protocols
@@ -45,7 +48,9 @@ def fit(
     if out is not None:
         RUN.check_target(out)
     start = None if earlier is None else Run.load(earlier)
-    data = load(source, recipe, listener)
+    runs_before = Earlier([folder for folder in (earlier, out) if folder is not None], must_be_whole=True)
+    data, reading = recipe.load(source, runs_before)
+    listener.read(reading)
     if out is not None and source.store is None and data.impressions is None:
         _note_unread_store(out, listener)
     data = recipe.with_features(data, source, listener, start.data if start else None)
@@ -78,7 +83,7 @@ def evaluate(
 
 def _note_unread_store(out: Path, listener: Listener) -> None:
     """A fit that passes over the store would bring forgotten users back to disk."""
-    location = locate(None, out)
+    location = os.environ.get(VARIABLE) or str(out.parent / STORE_FILE)
     if location != NO_STORE and ("://" in location or Path(location).exists()):
         flag = '"$POLYREC_STORE"' if "://" in location else location
         text = f"The store is not read. For its events, and without forgotten users, add --store {flag}"

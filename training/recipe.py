@@ -16,6 +16,7 @@ from training.settings import Aims, Features, ModelName, Preset, Settings, choos
 
 if TYPE_CHECKING:
     from training.data.dataset import Dataset
+    from training.data.kept import Earlier
     from training.fitting.distributed import Team
     from training.fitting.refit import Refit
     from training.run import Run
@@ -67,11 +68,15 @@ class Recipe:
     seed: Annotated[int, Option(min=0, max=2**32, help="The same seed gives the same model.")] = 0
     device: Annotated[Device, Option(help="`auto` takes a GPU when there is one.")] = "auto"
 
-    def load(self, source: Source) -> tuple["Dataset", Reading]:
+    def load(self, source: Source, earlier: "Earlier | None" = None) -> tuple["Dataset", Reading]:
+        """The data of a `source` as this model needs it, with what the `earlier` runs keep of its store."""
+        from training.data.kept import NO_EARLIER
         from training.data.loading import load_dataset
 
         self._check(source)
-        data, reading = load_dataset(source, topics=self.model == "hierec", by_text=self.text_model is not None)
+        data, reading = load_dataset(
+            source, topics=self.model == "hierec", by_text=self.text_model is not None, earlier=earlier or NO_EARLIER
+        )
         taken = {"--repeats": self.repeats, "--trending": self.trending}
         reading.suggestions = [advice for advice in reading.suggestions if not taken[advice.flags]]
         return data, reading

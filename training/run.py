@@ -58,6 +58,8 @@ class Run:
             if self.data.features is not None:
                 formats.save_arrays(folder, "items", features=self.data.features)
             formats.save_text_encoder(folder, self.data.text)
+            if self.data.kept is not None:
+                self.data.kept.save(folder)
             RUN.seal(
                 folder, _Contents(self.settings, self.outcome, self.plan, self.data.feature_kind, self.data.reading)
             )

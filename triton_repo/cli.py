@@ -9,7 +9,7 @@ from typer import Argument, Context, Option
 from retrieval.console import make_app, run_app, say
 from retrieval.errors import ServerError
 from retrieval.query import Device
-from retrieval.store.opening import USUAL_STORE, absolute, locate
+from retrieval.store.opening import USUAL_STORE, absolute, locate, note_store_of
 
 app = make_app()
 
@@ -76,9 +76,11 @@ def serve(
     check_device(device)
     on_gpu = device != "cpu" and gpu_present()
     fused = layout == "fused" or (layout == "auto" and not on_gpu)
+    location = absolute(locate(store, bundle))
+    note_store_of(bundle, location)
     run_server(
         bundle,
-        store=absolute(locate(store, bundle)),
+        store=location,
         listening=listening,
         layout=Layout(fused=fused, workers=workers or cores()),
         device=device,

@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
 import numpy as np
 from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
+from retrieval.bundle import Bundle
 from retrieval.networks import Tensors
-from retrieval.wire import ANSWER, ENSEMBLE, MAX_BATCH, QUERY
+from retrieval.wire import ANSWER, ENSEMBLE, EVENT_TYPES, MAX_BATCH, QUERY
 
 Ports: TypeAlias = list[dict[str, Any]]
 
@@ -44,8 +46,8 @@ def step_config(
     return config
 
 
-def ensemble_config(steps: Sequence[ModelConfig], bundle_id: str) -> ModelConfig:
-    """The steps joined by their tensors' names."""
+def ensemble_config(steps: Sequence[ModelConfig], bundle: Bundle) -> ModelConfig:
+    """The `steps` joined by their tensors' names, with what a client must know of the `bundle`."""
     schedule = [
         {
             "model_name": step.name,
@@ -63,7 +65,10 @@ def ensemble_config(steps: Sequence[ModelConfig], bundle_id: str) -> ModelConfig
         input=[_port(QUERY, text)],
         output=[_port(ANSWER, text)],
         ensemble_scheduling={"step": schedule},
-        parameters={"bundle": {"string_value": bundle_id}},
+        parameters={
+            "bundle": {"string_value": bundle.id},
+            EVENT_TYPES: {"string_value": msgspec.json.encode(bundle.histories.event_types).decode()},
+        },
     )
 
 

@@ -89,7 +89,7 @@ def _write_models(folder: Path, repository: Path, layout: Layout) -> str:
             configs[step] = step_config(name, "python", *ends, layout.workers, step=step, home=home.as_posix())
             source, file = MODELS / "step.py", "model.py"
         shutil.copyfile(source, write_model(repository, configs[step], warm_ups) / file)
-    ensemble = ensemble_config([configs[step] for step in layout.steps], bundle.id)
+    ensemble = ensemble_config([configs[step] for step in layout.steps], bundle)
     # Triton needs the ensemble's version folder, and git and some archivers drop an empty one.
     (write_model(repository, ensemble, {}) / ".keep").touch()
     shutil.copytree(folder, layout.home(repository, bundle.id) / "bundle", ignore=shutil.ignore_patterns(*LITTER))

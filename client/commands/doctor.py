@@ -13,8 +13,8 @@ from retrieval.answer import Answer
 from retrieval.console import counted
 from retrieval.errors import PolyrecError, ServerError, StoreError
 from retrieval.query import Query
-from retrieval.store.backend import KINDS, MARKS
-from retrieval.store.known import Known
+from retrieval.store.backend import Versions
+from retrieval.store.hidden import read_hidden
 from retrieval.store.opening import NO_STORE, describe, open_backend
 
 
@@ -77,18 +77,25 @@ def _bundle(folder: Path) -> str:
 def _store(location: str) -> str:
     if location == NO_STORE:
         return describe(location)
-    known, items = Known.of(backend := open_backend(location), KINDS)
-    if known.loss:
-        raise StoreError(known.loss)
-    if not known.versions.id:
+    backend = open_backend(location)
+    hidden = read_hidden(backend)
+    if not hidden.versions.id:
         return describe(location)
-    counts = known.versions.events, *(len(known.hidden(kind)) for kind in MARKS), len(items)
-    nouns = "event", "withdrawn item", "forgotten user", "updated item"
-    return f"{backend.name} has taken {', '.join(map(counted, counts, nouns))}"
+    counts = [
+        counted(hidden.versions.events, "event"),
+        counted(len(hidden.all_of("withdrawn")), "withdrawn item"),
+        counted(len(hidden.all_of("forgotten")), "forgotten user"),
+        counted(len(backend.changes(Versions(), ["item"]).changes), "updated item"),
+    ]
+    return f"{backend.name} has taken {', '.join(counts)}"
 
 
 def _durability(location: str) -> str:
-    if risks := (backend := open_backend(location)).risks():
+    backend = open_backend(location)
+    risks = backend.risks()
+    if risks is None:
+        return "not checked, as this Redis user may not run INFO. Redis needs appendonly yes and appendfsync always"
+    if risks:
         raise StoreError(f"In the Redis at {backend.name}, {'; '.join(risks)}.")
     return "Redis logs every write to disk, and evicts nothing"
 

@@ -3,22 +3,23 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from client.commands.flags import DEFAULT_BUNDLE
-from retrieval import Store
+from retrieval import Receipt
 from retrieval.console import Json, counted, grouped, print_json, say, split_list
 from retrieval.errors import DataError
 from retrieval.io.flags import RecordFlags
 from retrieval.query import plain_id
-from retrieval.store.backend import Versions
 from retrieval.store.opening import USUAL_STORE, locate, open_backend
 from retrieval.store.rows import MAX_AT_ONCE
+from retrieval.store.verbs import FolderStore, Store, event_types_of
 
 if TYPE_CHECKING:
     from retrieval.catalogue import EventTypes
+    from retrieval.io.events import EventRow
 
 
 @dataclass(frozen=True)
@@ -31,17 +32,14 @@ class Target:
     ] = None
 
     def location(self) -> str:
+        """Of the store to write to."""
         if self.bundle is not None and self.folder is None:
             raise DataError(f"There is no bundle at {self.bundle}. Check the path, or name the store with --store.")
         return locate(self.store, self.bundle or DEFAULT_BUNDLE)
 
     def open(self) -> Store:
-        return Store(self.location())
-
-    def event_types(self) -> "EventTypes | None":
-        from retrieval.formats import load_event_types
-
-        return None if self.folder is None else load_event_types(self.folder)
+        """The store to write to."""
+        return Store(self.location()) if self.folder is None else FolderStore(self.location(), self.folder)
 
     def unknown(self, role: str, ids: Iterable[str]) -> list[str] | None:
         """Those of these `items` or `users` that the bundle lacks. None without a bundle."""
@@ -49,16 +47,20 @@ class Target:
 
         if self.folder is None:
             return None
-        ids = list(dict.fromkeys(ids))
-        return [own for own, row in zip(ids, load_ids(self.folder, role).find(ids), strict=True) if row < 0]
+        distinct = list(dict.fromkeys(ids))
+        rows = load_ids(self.folder, role).find(distinct)
+        return [name for name, row in zip(distinct, rows, strict=True) if row < 0]
 
     def note_unknown(self, items: Iterable[str], consequence: str) -> None:
-        """An id that the bundle lacks may be new, or mistyped."""
-        if unknown := self.unknown("items", items):
-            added = {own.key for own in open_backend(self.location()).changes(Versions(), ["item"]).changes}
-            if unknown := [item for item in unknown if plain_id(item) not in added]:
-                lacks = f"{self.folder} lacks {counted(len(unknown), 'item')} of these, such as {unknown[0]!r:.40}."
-                point_out(f"{lacks} {consequence}")
+        """Point out the ids that neither the bundle nor the store has. They may be new, or mistyped."""
+        unknown = self.unknown("items", items)
+        if not unknown:
+            return
+        added = open_backend(self.location()).changes_to("item", list(map(plain_id, unknown)))
+        unknown = [item for item in unknown if plain_id(item) not in added]
+        if unknown:
+            lacks = f"{self.folder} lacks {counted(len(unknown), 'item')} of these, such as {unknown[0]!r:.40}."
+            point_out(f"{lacks} {consequence}")
 
     @property
     def folder(self) -> Path | None:
@@ -68,18 +70,8 @@ class Target:
 
 
 def point_out(line: str) -> None:
+    """Say something that may be a slip."""
     say(line, style="yellow", stderr=True)
-
-
-def _read(file: Path, flags: RecordFlags, kind: str | None, known: "EventTypes | None") -> list[tuple[Any, ...]]:
-    from retrieval.io.events import read_events
-
-    events = read_events(file, MAX_AT_ONCE, flags, None if kind else known)
-    if kind and any(event[3] for event in events.rows):
-        raise DataError(f"{file} gives each event's type. Leave --type out.")
-    if events.left_out:
-        say("Left out " + ", ".join(f"{count:,} ({why})" for why, count in events.left_out.items()), stderr=True)
-    return [(*event[:3], kind or event[3]) for event in events.rows]
 
 
 @grouped
@@ -92,35 +84,66 @@ def record(
     kind: Annotated[
         str | None, Option("--type", metavar="TYPE", help="Such as view, or hide.", show_default="the target")
     ] = None,
+    event_id: Annotated[str | None, Option("--id", metavar="ID", help="For one event. An id counts once.")] = None,
     target: Target,
     flags: RecordFlags,
     as_json: Json = False,
 ) -> None:
-    """Add one event, or a file of them. The next query reflects them, and sending them twice changes nothing."""
-    if (user, item, time) != (None, None, None) if file else None in (user, item):
-        raise DataError("Give either a FILE of events, or one event with --user ID and --item ID.")
-    from retrieval.catalogue import REJECTIONS
+    """Add one event, or a file of them. The next query reflects them, and sending them twice changes nothing.
 
-    store, known = target.open(), target.event_types()
-    names = tuple(dict.fromkeys([*known.names, *REJECTIONS])) if known else ()
-    if names and kind is not None and kind.lower() not in names:
-        raise DataError(f"--type {kind!r:.40} is not one of the event types: {', '.join(names)}.")
-    if file is None:
-        events, receipt = [(user, item, time, kind)], store.record(user or "", item or "", time, kind)
-    else:
-        events = _read(file, flags, kind, known)
+    For one event, --quantity is a number.
+    """
+    from retrieval.catalogue import UNTYPED
+    from retrieval.io.events import EventRow
+
+    store = target.open()
+    if file is None and user is not None and item is not None:
+        events = [EventRow(user, item, time, kind, _number(flags.quantity), event_id)]
+        receipt = store.record(user, item, time, kind, events[0].quantity, event_id)
+    elif file is not None and (user, item, time, event_id) == (None, None, None, None):
+        events = _read(file, flags, kind, event_types_of(store))
         receipt = store.record_many(events)
-    repeated = f"; {receipt.repeated:,} there already" * bool(receipt.repeated)
-    forgotten = f"; {receipt.forgotten:,} left out, from before a user was forgotten" * bool(receipt.forgotten)
-    line = f"Recorded {counted(receipt.recorded, 'event')} in {store}{repeated}{forgotten}"
-    print_json(receipt) if as_json else say(line)
-    target.note_unknown((event[1] or "" for event in events), "Their events count once the items are added.")
-    others = sorted({event[3].lower() for event in events if event[3]} - set(REJECTIONS))
-    if others and known is None and target.folder is not None:
-        point_out(
-            f"{target.folder} was fitted without types, so {', '.join(others):.80} counts as a liking. "
-            f'Only {" and ".join(REJECTIONS)} say "not this".'
-        )
+    else:
+        raise DataError("Give either a FILE of events, or one event with --user ID and --item ID.")
+    if as_json:
+        print_json(receipt)
+    else:
+        say(_account(receipt, store))
+    target.note_unknown((event.item for event in events), "Their events count once the items are added.")
+    types = event_types_of(store)
+    if types is not None or target.folder is not None:
+        types = types or UNTYPED
+        names = {(event.type or "").lower() for event in events}
+        for name in sorted(name for name in names if not types.knows(name))[:5]:
+            point_out(types.note_on(name))
+
+
+def _read(file: Path, flags: RecordFlags, kind: str | None, known: "EventTypes | None") -> "list[EventRow]":
+    """`kind` is the type of them all, if the file has none."""
+    from retrieval.io.events import read_events
+
+    events = read_events(file, MAX_AT_ONCE, flags, None if kind else known)
+    if kind and any(event.type for event in events.rows):
+        raise DataError(f"{file} gives each event's type. Leave --type out.")
+    if events.left_out:
+        say("Left out " + ", ".join(f"{count:,} ({why})" for why, count in events.left_out.items()), stderr=True)
+    return [event._replace(type=kind) for event in events.rows] if kind else events.rows
+
+
+def _number(quantity: str | None) -> float | None:
+    try:
+        return None if quantity is None else float(quantity)
+    except ValueError:
+        raise DataError(f"For one event, --quantity is a number such as 2 or -1, and not {quantity!r:.40}.") from None
+
+
+def _account(receipt: Receipt, store: Store) -> str:
+    parts = [f"Recorded {counted(receipt.recorded, 'event')} in {store}"]
+    if receipt.repeated:
+        parts.append(f"{receipt.repeated:,} there already")
+    if receipt.forgotten:
+        parts.append(f"{receipt.forgotten:,} left out, from before a user was forgotten")
+    return "; ".join(parts)
 
 
 Items = Annotated[list[str] | None, Argument(metavar="[ITEM]...", help="Ids, between spaces or commas.")]

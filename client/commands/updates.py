@@ -29,7 +29,7 @@ def update_items(
 
     bundle = target.folder and load_bundle(target.folder, searchable=False)
     notes = [] if bundle else ["No id or value was checked. For that, name the served bundle with --bundle."]
-    store = BundleStore(target.location(), bundle, notes.extend) if bundle else target.open()
+    store = BundleStore(target.location(), bundle, target.folder, notes.extend) if bundle else target.open()
     hint = bundle.catalogue.columns.item if bundle else None
     rows = read_updates(file, MAX_AT_ONCE, encoding, column=item_column, hint=hint, clear=clear_empty)
     count = store.update_items(rows)

@@ -10,9 +10,10 @@ from retrieval.console import Json, counted, grouped, make_app, print_json, say
 from retrieval.errors import DataError
 from retrieval.query import duration
 from retrieval.store.opening import open_backend
+from retrieval.store.pairing import bundle_beside
 
 if TYPE_CHECKING:
-    from retrieval.store.upkeep import Moved
+    from retrieval.store.backups import Moved
 
 app = make_app("Back up, restore or prune the store.")
 
@@ -23,7 +24,7 @@ def backup(
     file: Annotated[Path, Argument(metavar="FILE", help="Where to write it.")], target: Target, as_json: Json = False
 ) -> None:
     """Copy the store into one file, while it is in use."""
-    from retrieval.store.upkeep import back_up
+    from retrieval.store.backups import back_up
 
     moved = back_up(store := open_backend(target.location()), file)
     print_json(moved) if as_json else say(f"Wrote {file} from {store.name}: {_account(moved)}")
@@ -39,13 +40,13 @@ def restore(
     as_json: Json = False,
 ) -> None:
     """Put back what the store lacks, from a backup and from what this machine knows to be hidden."""
-    from retrieval.store import upkeep
+    from retrieval.store import backups
 
     if replace and file is None:
         raise DataError("--replace needs a backup to put in the store's place. Name its FILE.")
     store = open_backend(target.location())
-    blind = not store.memo.exists() and not store.look()[0].id
-    moved, aside = upkeep.restore(store, file, replace=replace)
+    blind = not store.journal.exists() and not store.look()[0].id
+    moved, aside = backups.restore(store, file, replace=replace)
     print_json(moved) if as_json else say(f"Put back into {store.name}: {_account(moved)}")
     if aside:
         say(f"The store was damaged, and is now at {aside}. It holds users' events, so remove it.", stderr=True)
@@ -71,15 +72,17 @@ def prune(
     from retrieval.formats import load_bundle
     from retrieval.live import prune
 
-    if (age := duration(older_than or "0s")) is None:
+    age = None if older_than is None else duration(older_than)
+    if older_than is not None and age is None:
         raise DataError(f"--older-than {older_than!r:.40} is not a duration such as 90d or 12w.")
-    if not in_bundle and older_than is None:
+    if not in_bundle and age is None:
         raise DataError("Say what to remove: --in-bundle, --older-than DURATION, or both.")
-    store, folder = open_backend(target.location()), target.folder
+    store = open_backend(target.location())
+    folder = target.folder or bundle_beside(target.location())
     if in_bundle and folder is None:
         raise DataError("--in-bundle needs the bundle being served. Name it with --bundle.")
     bundle = None if folder is None else load_bundle(folder, searchable=False)
-    moved = prune(store, bundle, in_bundle, None if older_than is None else age)
+    moved = prune(store, bundle, in_bundle=in_bundle, older_than=age)
     removed = f"{counted(moved.events, 'event')} and the updates of {counted(moved.items, 'item')}"
     line = f"Removed {removed} from {store.name}"
     print_json({"events": moved.events, "items": moved.items}) if as_json else say(line)

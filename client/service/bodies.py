@@ -49,12 +49,17 @@ class Search(Body, frozen=True):
 
 
 class UserEvent(Body, frozen=True):
-    """`time` is an ISO date, or epoch seconds or milliseconds. `answer` is the `id` of the answer that led to it."""
+    """`time` is an ISO date, or epoch seconds or milliseconds. A `quantity` below 0 is a return.
+
+    An `id` counts once however often it is sent. `answer` is the `id` of the answer that led to the event.
+    """
 
     user: Id
     item: Id
     time: float | str | None = None
     type: Id | None = None
+    quantity: float | None = None
+    id: Id | None = None
     answer: _AnswerId | None = None
 
 

@@ -1,5 +1,6 @@
 """Where a worker has each request run, and from which bundle."""
 
+import asyncio
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -68,9 +69,13 @@ class Dispatcher:
     async def respond(self, request: Request) -> Reply:
         """The reply to a `request`, from wherever its weight has it run."""
         weight = weigh(request.path, request.body)
+        is_write = ROUTES[request.path].right == "write"
         if weight >= HEAVY:
-            return await self._respond_in_helper(request, weight)
-        if ROUTES[request.path].right == "write":
+            reply = await self._respond_in_helper(request, weight)
+            if is_write:
+                await asyncio.to_thread(self.sources.catch_up)
+            return reply
+        if is_write:
             return await self._writes.run(weight, partial(self._write, request))
         return await self._reads.run(weight, lambda: respond(self.sources, request))
 

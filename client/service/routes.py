@@ -11,7 +11,8 @@ from client.service.replies import Reply, refusal
 from client.service.sources import Sources
 from retrieval.answer import Recommendation
 from retrieval.query import Query
-from retrieval.store.backend import Receipt
+from retrieval.store.recording import Receipt, receipt_for
+from retrieval.store.verbs import record_each
 
 
 class Request(NamedTuple):
@@ -84,11 +85,11 @@ def _search(sources: Sources, body: bodies.Search) -> bodies.Matches:
 
 def _events(sources: Sources, body: bodies.Events) -> Receipt:
     """Record all of these events or none. One that is sent again counts once."""
-    receipt = sources.store.record_many([(event.user, event.item, event.time, event.type) for event in body.events])
-    # A receipt tells how many are new, and not which. A caller who sends events again puts the new ones last.
-    new_events = body.events[len(body.events) - receipt.recorded :]
+    rows = [(event.user, event.item, event.time, event.type, event.quantity, event.id) for event in body.events]
+    outcomes = record_each(sources.store, rows)
+    new_events = [event for event, outcome in zip(body.events, outcomes, strict=True) if outcome == "recorded"]
     sources.metrics.recorded(new_events)
-    return receipt
+    return receipt_for(outcomes)
 
 
 def _items(sources: Sources, body: bodies.ItemRows) -> bodies.Changed:

@@ -47,7 +47,7 @@ class TitleSearch:
         if named_row >= 0 and snapshot.present.holds(np.array([named_row]))[0]:
             yield named_row
         words = set(_plain(text).split())
-        by_popularity = snapshot.bundle.by_popularity
+        by_popularity = snapshot.bundle.counts.by_popularity
         for start in range(0, len(by_popularity), _ROWS_AT_ONCE):
             rows = by_popularity[start : start + _ROWS_AT_ONCE]
             rows = rows[snapshot.present.holds(rows) & (rows != named_row)]

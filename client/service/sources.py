@@ -57,6 +57,11 @@ class Sources:
             return self.triton.answer(query)
         return self.bundle.engine.answer(query)
 
+    def catch_up(self) -> None:
+        """Take in a large write of another process's, so that its caller's next query here sees it."""
+        if self._bundle is not None:
+            self._bundle.engine.catch_up()
+
     def warm(self, *, for_heavy_requests: bool) -> None:
         """Load what a first request would wait for. Only heavy requests need scikit-learn, which is large."""
         if self._bundle is None:
@@ -64,13 +69,13 @@ class Sources:
         engine, recommender, _ = self._bundle
         for query in engine.warm_ups().values():
             engine.answer(query if for_heavy_requests else replace(query, clustering="ward"))
-        if engine.live is not None:
-            engine.live.warm()
+        engine.warm()
         items = engine.bundle.catalogue.ids.take(slice(2))
         recommender.rank(items, history=items)
         recommender.similar(items[0])
 
 
 def _open_bundle(folder: Path, settings: Settings) -> OpenBundle:
-    engine = open_engine(folder, settings.device, settings.store)
-    return OpenBundle(engine, Recommender(engine, settings.store), TitleSearch(engine.bundle.catalogue))
+    engine = open_engine(folder, settings.device, settings.store, original=settings.bundle)
+    recommender = Recommender(engine, settings.store, settings.bundle)
+    return OpenBundle(engine, recommender, TitleSearch(engine.bundle.catalogue))

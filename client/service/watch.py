@@ -108,8 +108,8 @@ class Watcher:
             return
         versions, _ = self._backend.look()
         if self._events_in_store is None:
-            for _, _, _, milliseconds, _ in self._backend.events_after(max(versions.events - 1, 0), 1):
-                self._dispatcher.metrics.saw_event(min(milliseconds / 1000, time.time()))
+            for event in self._backend.events_after(max(versions.events - 1, 0), 1):
+                self._dispatcher.metrics.saw_event(min(event.arrived / 1000, time.time()))
         elif versions.events != self._events_in_store:
             self._dispatcher.metrics.saw_event(time.time())
         self._events_in_store = versions.events

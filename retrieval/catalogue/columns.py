@@ -14,7 +14,9 @@ from retrieval.query import plain_id
 NEVER_A_VALUE = ("\\N", "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "<NA>")
 MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none")
 # Answers show the same texts again and again, so those are kept. A long list of texts would push them out.
-_TEXTS_KEPT, _FEW_TEXTS = 50_000, 1000
+_BYTES_KEPT = 16 << 20
+_BYTES_OF_ENTRY = 200
+_FEW_TEXTS = 1000
 
 
 def is_missing(text: str) -> bool:
@@ -88,11 +90,6 @@ class Texts:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
-    @property
-    def unedited(self) -> "Texts":
-        """As training saw them."""
-        return self
-
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
         if not len(self.data):
             return [None] * len(self if rows is None else rows)
@@ -101,8 +98,11 @@ class Texts:
 
     @cached_property
     def _decoded(self) -> Any:
-        data, start = self.data.data, self.offsets.item
-        return lru_cache(_TEXTS_KEPT)(lambda row: str(data[start(row) : start(row + 1)], "utf-8") or None)
+        data = self.data.data
+        start = self.offsets.item
+        longest = int(np.diff(self.offsets).max())
+        kept = _BYTES_KEPT // (longest + _BYTES_OF_ENTRY)
+        return lru_cache(kept)(lambda row: str(data[start(row) : start(row + 1)], "utf-8") or None)
 
 
 @dataclass(frozen=True)
@@ -145,41 +145,3 @@ class Lists:
     def only(self, keep: np.ndarray) -> "Lists":
         """The lists in the mask."""
         return Lists(np.append(0, self.lengths()[keep].cumsum()), self.values[keep[self.owners()]])
-
-
-@dataclass(frozen=True, eq=False)
-class ItemSet:
-    """Some of a catalogue's rows, as one bit for each."""
-
-    bits: np.ndarray
-    count: int
-
-    @classmethod
-    def of_mask(cls, mask: np.ndarray) -> "ItemSet":
-        return cls(np.packbits(mask, bitorder="little"), int(np.count_nonzero(mask)))
-
-    @cached_property
-    def rows(self) -> np.ndarray:
-        used = np.flatnonzero(self.bits)
-        places, bits = np.unpackbits(self.bits[used, None], axis=1, bitorder="little").nonzero()
-        return used[places] * 8 + bits
-
-    def holds(self, rows: np.ndarray) -> np.ndarray:
-        return self.bits[rows >> 3] >> (rows & 7) & 1 > 0
-
-    def only(self, rows: np.ndarray) -> "ItemSet":
-        """Those of its rows that are among these."""
-        rows = np.unique(rows[self.holds(rows)])
-        kept = ItemSet(np.zeros(len(self.bits), np.uint8), 0).toggled(rows)
-        vars(kept)["rows"] = rows
-        return kept
-
-    def toggled(self, rows: np.ndarray) -> "ItemSet":
-        """Without those of these distinct rows that it has, and with the others."""
-        bits = self.bits.copy()
-        np.bitwise_xor.at(bits, rows >> 3, (1 << (rows & 7)).astype(np.uint8))
-        return ItemSet(bits, self.count + len(rows) - 2 * int(np.count_nonzero(self.holds(rows))))
-
-    def __and__(self, other: "ItemSet") -> "ItemSet":
-        bits = self.bits & other.bits
-        return ItemSet(bits, int(np.count_nonzero(np.unpackbits(bits))))

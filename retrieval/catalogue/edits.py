@@ -1,13 +1,11 @@
-"""Ids and texts with later changes laid over them, at a cost that does not grow with the catalogue.
+"""Ids and texts with later changes laid over them, at a cost that does not grow with the catalogue."""
 
-Their owner goes on adding to the dictionaries and the list, while queries read them.
-"""
+from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
+from rpds import HashTrieMap
 
 from retrieval.catalogue.columns import Ids, Texts
 from retrieval.query import plain_id
@@ -15,50 +13,58 @@ from retrieval.query import plain_id
 
 @dataclass(frozen=True)
 class GrownIds(Ids):
-    names: Sequence[str]
-    """Of the rows after the arrays' own."""
-    rows: Mapping[str, int]
-    """Of those that can be found yet."""
+    """The ids of the arrays, and then some more."""
+
+    trained: Ids
+    """Those of the arrays alone."""
+    added: HashTrieMap[int, str]
+    """The others, by row."""
+    rows: HashTrieMap[str, int]
+    """The same, by id."""
 
     def __len__(self) -> int:
-        return len(self.values) + len(self.names)
+        return len(self.values) + len(self.added)
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
-        rows, own = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows, len(self.values)
-        if max(listed := rows.tolist(), default=0) < own:
-            return Ids.take(self, rows)
-        ids = Ids.take(self, np.minimum(rows, own - 1))
-        return [item if row < own else self.names[row - own] for row, item in zip(listed, ids, strict=True)]
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        first_added = len(self.values)
+        listed = rows.tolist()
+        if max(listed, default=0) < first_added:
+            return self.trained.take(rows)
+        ids = self.trained.take(np.minimum(rows, first_added - 1))
+        return [item if row < first_added else self.added[row] for row, item in zip(listed, ids, strict=True)]
 
     def _respelled(self, name: str) -> int:
-        return self.rows.get(plain_id(name)) or super()._respelled(name)
+        return self.rows.get(plain_id(name)) or self.trained._respelled(name)
 
 
 @dataclass(frozen=True)
 class EditedTexts(Texts):
-    edits: Mapping[int, str]
+    """The texts of `unedited`, but where `edits` has another, for `size` rows."""
+
+    unedited: Texts
+    edits: HashTrieMap[int, str]
     size: int
 
     @classmethod
-    def over(cls, texts: Texts, edits: Mapping[int, str], size: int) -> Self:
-        return cls(texts.data, texts.offsets, edits, size)
+    def over(cls, texts: Texts, edits: HashTrieMap[int, str], size: int) -> EditedTexts:
+        """`texts` with these edits, and with empty rows up to `size`."""
+        return cls(texts.data, texts.offsets, texts, edits, size)
 
     def __len__(self) -> int:
         return self.size
 
-    @property
-    def unedited(self) -> Texts:
-        return Texts(self.data, self.offsets)
-
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
-        own, edits = len(self.offsets) - 1, self.edits
+        first_added = len(self.unedited)
         if rows is None:
-            texts = self.unedited.take() + [None] * (self.size - own)
-            for row, text in list(edits.items()):
-                if row < self.size:
-                    texts[row] = text or None
+            texts = self.unedited.take() + [None] * (self.size - first_added)
+            for row, text in self.edits.items():
+                texts[row] = text or None
             return texts
-        if max(listed := rows.tolist(), default=0) < own and edits.keys().isdisjoint(listed):
-            return Texts.take(self, rows)
-        pairs = zip(listed, Texts.take(self, np.minimum(rows, own - 1)), strict=True)
-        return [edits.get(row, text if row < own else None) or None for row, text in pairs]
+        texts = self.unedited.take(np.minimum(rows, first_added - 1))
+        for place, row in enumerate(rows.tolist()):
+            edit = self.edits.get(row)
+            if edit is not None or row >= first_added:
+                texts[place] = edit or None
+        return texts

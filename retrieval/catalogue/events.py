@@ -1,81 +1,35 @@
-"""Every user's events, oldest first, in flat arrays, and their types, such as view, buy and return."""
+"""Every user's events, oldest first, in flat arrays."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import numpy as np
-from msgspec import Struct
 
 from retrieval.catalogue.columns import Ids
-from retrieval.errors import QueryError
+from retrieval.catalogue.event_types import UNTYPED, EventTypes
 from retrieval.kernels import NO_TIME, first_events, held_events, read_only
 
-MAX_EVENT_TYPES = 32
-REJECTIONS = ("hide", "dislike")
-"""Types that say "not this" to every model, unless its log had them as something else."""
-_REJECTED = MAX_EVENT_TYPES
 
+class Purchases(NamedTuple):
+    """How many of each item the users bought and returned, by which a later return is told from a partial one.
 
-class EventTypes(Struct, frozen=True):
-    """A type's code is its place in `names`, where the targets come first and the negative ones last."""
-
-    names: tuple[str, ...]
-    targets: int
-    negatives: int = 0
-    neutral: str | None = None
-    dislike: str | None = None
-    quantity: str | None = None
-    """The flags that typed rows, which hold for later tables too. The neutral type comes just before the negative."""
-
-    @property
-    def liked(self) -> int:
-        """How many are not negative."""
-        return len(self.names) - self.negatives
-
-    @property
-    def has_context(self) -> bool:
-        """Whether some type informs the history without being a target."""
-        return self.targets < self.liked
-
-    @property
-    def has_prospects(self) -> bool:
-        return bool(self.is_prospect(np.array(self.targets)))
-
-    def is_prospect(self, types: np.ndarray) -> np.ndarray:
-        """Whether each leaves its item still to be had, as a view does and a middling rating does not."""
-        return (types >= self.targets) & (types < self.liked - (self.neutral is not None))
-
-    def rejected(self, pairs: np.ndarray, types: np.ndarray) -> np.ndarray:
-        """Which events, oldest first, belong to a pair of user and item whose last event is negative."""
-        _, lasts, places = np.unique(pairs[::-1], return_index=True, return_inverse=True)
-        return (types[::-1][lasts] >= self.liked)[places][::-1]
-
-
-UNTYPED = EventTypes(("",), 1)
-
-
-def type_codes(known: EventTypes | None, names: Sequence[str]) -> np.ndarray:
-    """Of recorded events. One without a type is of the first target, and one of a type that the model lacks is -1.
-
-    To a model that was fitted without types, every type but the `REJECTIONS` is the target.
+    It has the partial returns too, which are no events. The arrays have a row for each, sorted by user and time.
     """
-    codes = dict.fromkeys(REJECTIONS, _REJECTED) | {"": 0}
-    codes |= {name: code for code, name in enumerate(known.names)} if known else {}
-    return np.array([codes.get(name, -1 if known else 0) for name in names], np.int8)
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    units: np.ndarray
+    """As `EventTypes.units_of` gives them."""
 
 
-def type_code(known: EventTypes | None, name: str | None) -> int:
-    """Of an event in a query, where a type that the model lacks is an error."""
-    if name is None:
-        return 0
-    if known is not None and name.lower() in known.names:
-        return known.names.index(name.lower())
-    if name.lower() in REJECTIONS:
-        return _REJECTED
-    if known is None:
-        raise QueryError(f"Bad query: {name!r:.40} is an event type, and the model was fitted without --event.")
-    raise QueryError(f"Bad query: {name!r:.40} is not one of the event types: {', '.join(known.names)}.")
+class StoreRead(NamedTuple):
+    """How a fit read the store."""
+
+    time: int
+    """It had every event and update that had arrived by then."""
+    run_keeps_some: bool
+    """Whether its files lacked any of those, which its run therefore keeps."""
 
 
 @dataclass(frozen=True)
@@ -89,6 +43,10 @@ class Histories:
     types: np.ndarray
     """Codes of `event_types`, or else all 0."""
     event_types: EventTypes | None = None
+    purchases: Purchases | None = None
+    """None if no event had a quantity."""
+    store_read: StoreRead | None = None
+    """None if they are from a log alone."""
 
     @classmethod
     def of(
@@ -118,9 +76,14 @@ class Histories:
         return self.items[span], self.times[span], self.types[span]
 
     @property
+    def meanings(self) -> EventTypes:
+        """What the types of events mean, even where the log had none."""
+        return self.event_types or UNTYPED
+
+    @property
     def liked(self) -> int:
         """Codes from this one on are negative."""
-        return (self.event_types or UNTYPED).liked
+        return self.meanings.liked
 
     @property
     def timed(self) -> bool:
@@ -169,4 +132,6 @@ class Histories:
     def select(self, keep: np.ndarray) -> Self:
         """The same users with only the events in the mask."""
         kept = self.owners()[keep], self.items[keep], self.times[keep], self.types[keep]
-        return self.of(self.users, *kept, self.event_types)
+        return replace(
+            self.of(self.users, *kept, self.event_types), purchases=self.purchases, store_read=self.store_read
+        )

@@ -31,6 +31,8 @@ class Taxonomy:
     """Each item's topic."""
     subtopic_names: Texts
     topic_names: Texts
+    outline: tuple[Lists, np.ndarray] | None = None
+    """`members` and `parents`, where some rows are spare and must not count."""
 
     @classmethod
     def of(cls, branches: Iterable[Branch]) -> Self:
@@ -47,6 +49,8 @@ class Taxonomy:
     @cached_property
     def members(self) -> Lists:
         """Each subtopic's items."""
+        if self.outline is not None:
+            return self.outline[0]
         return Lists.of_pairs(
             self.subtopics.astype(np.int64) << 32 | np.arange(len(self.topics)), len(self.subtopic_names)
         )
@@ -54,6 +58,8 @@ class Taxonomy:
     @cached_property
     def parents(self) -> np.ndarray:
         """Each subtopic's topic."""
+        if self.outline is not None:
+            return self.outline[1]
         return self.topics[self.members.values[self.members.offsets[:-1]]]
 
     def codes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -72,6 +78,12 @@ class ItemColumns(msgspec.Struct, frozen=True):
     title: str | None = None
     topic: str | None = None
     subtopic: str | None = None
+    loose: tuple[str, ...] = ()
+    """The attributes that came through the store, and not from a file. Each of their values has a form of its own."""
+    written: int = 0
+    """When the items file was written, in epoch milliseconds. What it says goes over any earlier update."""
+    digest: str = ""
+    """Of what it says, by which a later fit tells whether it has changed."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +94,18 @@ class Catalogue:
     taxonomy: Taxonomy | None = None
     columns: ItemColumns = field(default_factory=ItemColumns)
     """Kept so that a later file of new items is read as the first one was."""
+    indexed: Attributes | None = None
+    """An index of `attributes`, where one could be made from an earlier catalogue's."""
 
     def __len__(self) -> int:
         return len(self.ids)
 
-    @property
+    @cached_property
     def searchable(self) -> Attributes:
-        """One for all threads, since edits must reach it."""
-        return vars(self).get("_searchable") or vars(self).setdefault("_searchable", Attributes(self.attributes))
+        """The attributes, for filters."""
+        if self.indexed is not None and self.indexed.texts is self.attributes:
+            return self.indexed
+        return Attributes(self.attributes, self.columns.loose)
 
     def attribute(self, name: str) -> list[str | None]:
         return self.attributes[name].take() if name in self.attributes else [None] * len(self)

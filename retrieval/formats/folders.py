@@ -13,11 +13,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from retrieval.errors import ArtifactError
-from retrieval.files import sync_folder
+from retrieval.files import STORE_NOTE, sync_folder
 from retrieval.formats.replacing import replace_folder
 
 MANIFEST = "manifest.json"
-LITTER = ("__pycache__", ".DS_Store", ".store", ".*.store")
+LITTER = ("__pycache__", ".DS_Store", STORE_NOTE, f".*{STORE_NOTE}")
 """What using a folder leaves in it, and is no part of it. The last two are a bundle's notes of its store."""
 _Content = TypeVar("_Content")
 

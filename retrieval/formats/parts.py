@@ -5,12 +5,23 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from retrieval.catalogue import Catalogue, EventTypes, Histories, Ids, ItemColumns, Taxonomy, Texts
+from retrieval.catalogue import (
+    Catalogue,
+    EventTypes,
+    Histories,
+    Ids,
+    ItemColumns,
+    Purchases,
+    StoreRead,
+    Taxonomy,
+    Texts,
+)
 from retrieval.model import FeatureKind
 from retrieval.signals import Factors, Neighbours, Signals, Traits
 from retrieval.text import SentenceEncoder, TextEncoder, TraitEncoder, Vocabulary
 
 _CATALOGUE, _EVENT_TYPES, _TEXT, _TRAITS = "catalogue.json", "event_types.json", "text", "traits.json"
+_STORE_READ = "store_read.json"
 
 
 class _Outline(msgspec.Struct):
@@ -42,6 +53,10 @@ def save_parts(folder: Path, catalogue: Catalogue, histories: Histories, signals
     (folder / _CATALOGUE).write_bytes(msgspec.json.encode(outline))
     (folder / _EVENT_TYPES).write_bytes(msgspec.json.encode(histories.event_types))
     save_arrays(folder, "events", **{name: getattr(histories, name) for name in ("offsets", "items", "times", "types")})
+    if histories.purchases is not None:
+        save_arrays(folder, "purchases", **histories.purchases._asdict())
+    if histories.store_read is not None:
+        (folder / _STORE_READ).write_bytes(msgspec.json.encode(histories.store_read))
     if signals.neighbours is not None:
         save_arrays(folder, "neighbours", rows=signals.neighbours.rows, strengths=signals.neighbours.strengths)
     if signals.factors is not None:
@@ -71,7 +86,14 @@ def load_event_types(folder: Path) -> EventTypes | None:
 
 def load_histories(folder: Path) -> Histories:
     offsets, items, times, types = load_arrays(folder, "events", "offsets", "items", "times", "types")
-    return Histories(load_ids(folder, "users"), offsets, items, times, types, load_event_types(folder))
+    purchases = None
+    if (folder / "purchases.units.npy").exists():
+        purchases = Purchases._make(load_arrays(folder, "purchases", *Purchases._fields))
+    store_read = None
+    if (folder / _STORE_READ).exists():
+        store_read = msgspec.json.decode((folder / _STORE_READ).read_bytes(), type=StoreRead)
+    users = load_ids(folder, "users")
+    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read)
 
 
 def load_signals(folder: Path) -> Signals:

@@ -2,6 +2,16 @@
 
 from retrieval.index.exact import ExactIndex, Index, Scopes, Search
 from retrieval.index.graph import Breadth, GraphIndex
-from retrieval.index.grown import GrownIndex
+from retrieval.index.grown import GrownIndex, SpareRows, by_direction
 
-__all__ = ["Breadth", "ExactIndex", "GraphIndex", "GrownIndex", "Index", "Scopes", "Search"]
+__all__ = [
+    "Breadth",
+    "ExactIndex",
+    "GraphIndex",
+    "GrownIndex",
+    "Index",
+    "Scopes",
+    "Search",
+    "SpareRows",
+    "by_direction",
+]

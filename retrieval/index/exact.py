@@ -36,8 +36,9 @@ class Search(NamedTuple):
 class Index(Protocol):
     """Threads can share one."""
 
-    vectors: np.ndarray
-    """`[items, dim]`"""
+    @property
+    def vectors(self) -> np.ndarray:
+        """`[items, dim]`"""
 
     def search(self, search: Search, probes: np.ndarray) -> None:
         """Fill the heaps of these probes."""

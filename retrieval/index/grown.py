@@ -1,50 +1,131 @@
 """An index with room for more items, which are searched exactly beside it."""
 
-from functools import lru_cache
+import tempfile
+from dataclasses import dataclass, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from retrieval.catalogue import ItemSet, Lists
+from retrieval.catalogue.item_sets import remembered
 from retrieval.index.exact import ExactIndex, Index, Packed, Search
-from retrieval.kernels import read_only, rescore, scan, search_scopes
+from retrieval.kernels import directions, read_only, rescore, scan, search_scopes
 
 _SAMPLE = 10_000
 
 
+class SpareRows:
+    """Makes tables that begin with the rows of `base`, and have `room` more.
+
+    The tables are private maps of one temporary file. So they share the base's memory, and writing to the spare rows
+    of one changes no other.
+    """
+
+    def __init__(self, base: np.ndarray, room: int) -> None:
+        self._first = len(base)
+        self._dtype = base.dtype
+        self._shape = (len(base) + room, *base.shape[1:])
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file.write(np.ascontiguousarray(base).data)
+        self._file.write(bytes(room * base[0].nbytes))
+        self._file.flush()
+
+    def table(self, added: np.ndarray) -> np.ndarray:
+        """A read-only table in which these rows follow the base's, and the rest are zero."""
+        table = np.asarray(np.memmap(self._file, self._dtype, "c", shape=self._shape))
+        table[self._first : self._first + len(added)] = added
+        return read_only(table)
+
+    def __del__(self) -> None:
+        self._file.close()
+
+
+@dataclass(frozen=True, eq=False)
 class GrownIndex:
-    """One thread may `put` while others search. A search that meets a vector as it moves may score it as either."""
+    """It never changes: `with_vectors` gives another."""
 
-    def __init__(self, base: Index, room: int) -> None:
-        self.base, self.count, self.version = base, 0, 0
-        self.first, self._table = len(base.vectors), np.pad(base.vectors, ((0, room), (0, 0)))
-        self.vectors = read_only(self._table)
-        self._packed = Packed.empty(self.first + np.arange(room), base.vectors[:: self.first // _SAMPLE + 1])
-        self._members: tuple[int, Lists | None] = -1, None
+    base: Index
+    spare: SpareRows
+    vectors: np.ndarray
+    count: int
+    """How many of the spare rows are in use."""
+    packed: Packed
 
-    def put(self, rows: np.ndarray, vectors: np.ndarray) -> None:
-        self._table[rows] = vectors
-        self._packed.put(rows - self.first, vectors)
-        self.count, self.version = max(self.count, int(rows.max()) + 1 - self.first), self.version + 1
+    @classmethod
+    def over(cls, base: Index, room: int) -> "GrownIndex":
+        """With room for this many more items, and none of them yet."""
+        first = len(base.vectors)
+        spare = SpareRows(base.vectors, room)
+        packed = Packed.empty(first + np.arange(room), typical=base.vectors[:: first // _SAMPLE + 1])
+        return cls(base, spare, spare.table(base.vectors[:0]), 0, packed)
+
+    @property
+    def first(self) -> int:
+        """The first of the spare rows."""
+        return len(self.base.vectors)
+
+    @property
+    def added(self) -> np.ndarray:
+        """The vectors of the spare rows that are in use."""
+        return self.vectors[self.first : self.first + self.count]
+
+    def with_vectors(self, rows: np.ndarray, vectors: np.ndarray) -> "GrownIndex":
+        """With these vectors at these spare rows."""
+        places = rows - self.first
+        count = int(places.max(initial=self.count - 1)) + 1
+        added = self.vectors[self.first : self.first + count].copy()
+        added[places] = vectors
+        packed = self.packed._replace(codes=self.packed.codes.copy(), steps=self.packed.steps.copy())
+        if len(rows):
+            packed.put(places, added[places])
+        return replace(self, vectors=self.spare.table(added), count=count, packed=packed)
 
     def search(self, search: Search, probes: np.ndarray) -> None:
         self.base.search(search._replace(eligible=_before(search.eligible, self.first)), probes)
-        given = search.found, search.gate, probes, search.aims, self.vectors
+        found, gate, aims = search.found, search.gate, search.aims
         if not isinstance(self.base, ExactIndex):
-            rescore(search.found, probes, search.aims, self.vectors)
-        if (scopes := search.scopes) is None:
-            scan(*given, *self._packed.first(self.count))
+            rescore(found, probes, aims, self.vectors)
+        if search.scopes is None:
+            scan(found, gate, probes, aims, self.vectors, *self.packed.first(self.count))
             return
-        version, members = self._members
-        if members is None or version != self.version:
-            version, rows = self.version, self._packed.order[: self.count]
-            members = Lists.of_pairs(scopes.subtopics[rows].astype(np.int64) << 32 | rows, len(scopes.members))
-            self._members = version, members
-        search_scopes(*given, scopes.owners, members.offsets, members.values)
+        scopes = search.scopes
+        if not self._members:
+            rows = self.packed.order[: self.count]
+            pairs = scopes.subtopics[rows].astype(np.int64) << 32 | rows
+            self._members.append(Lists.of_pairs(pairs, len(scopes.members)))
+        members = self._members[0]
+        search_scopes(found, gate, probes, aims, self.vectors, scopes.owners, members.offsets, members.values)
+
+    @cached_property
+    def _members(self) -> list[Lists]:
+        """The added items of each subtopic, once a search has worked them out."""
+        return []
 
 
-@lru_cache(64)
+_BY_DIRECTION: WeakKeyDictionary[object, Index] = WeakKeyDictionary()
+
+
+def by_direction(index: Index, dim: int) -> Index:
+    """An index of the same items in which the inner product is the cosine of the first `dim` columns."""
+    if index in _BY_DIRECTION:
+        return _BY_DIRECTION[index]
+    if not isinstance(index, GrownIndex):
+        return _BY_DIRECTION.setdefault(index, ExactIndex(directions(index.vectors, dim)))
+    if index.spare not in _BY_DIRECTION:
+        _BY_DIRECTION[index.spare] = GrownIndex.over(by_direction(index.base, dim), len(index.vectors) - index.first)
+    empty = _BY_DIRECTION[index.spare]
+    assert isinstance(empty, GrownIndex)
+    grown = empty.with_vectors(index.first + np.arange(index.count), directions(index.added, dim))
+    return _BY_DIRECTION.setdefault(index, grown)
+
+
 def _before(items: ItemSet, end: int) -> ItemSet:
     """The set without its rows from `end` on."""
-    bits, later = items.bits[: end // 8 + 1].copy(), np.unpackbits(items.bits[end // 8 :], bitorder="little")[end % 8 :]
-    bits[end // 8] &= (1 << end % 8) - 1
-    return ItemSet(bits, items.count - int(np.count_nonzero(later)))
+
+    def shortened() -> ItemSet:
+        bits = items.bits[: end // 8 + 1].copy()
+        bits[end // 8] &= (1 << end % 8) - 1
+        return ItemSet.of_bits(bits)
+
+    return remembered(("before", items.serial, end), shortened)

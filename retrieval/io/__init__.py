@@ -13,7 +13,7 @@ class Frame(Protocol):
 
 
 if TYPE_CHECKING:
-    from retrieval.catalogue import Histories
+    from retrieval.catalogue import EventTypes
 
     Place: TypeAlias = str | PathLike[str]
     Rows: TypeAlias = Place | Frame
@@ -33,14 +33,13 @@ def name_of(rows: Rows, frame: str = "the frame") -> str:
     return frame if is_frame(rows) else str(rows)
 
 
-def history_of(history: Any, fitted: "Histories | None" = None) -> Any:
-    """A frame of one user's events as (item, time, type), read as the `fitted` log was. Anything else is kept."""
+def history_of(history: Any, types: "EventTypes | None") -> Any:
+    """A frame of one user's events as a list, read as a log with these event `types` was. Anything else is kept."""
     if not is_frame(history):
         return history
     from retrieval.io.events import read_history
 
-    known = None if fitted is None else fitted.event_types
-    return read_history(history, known, typed=fitted is None or known is not None)
+    return read_history(history, types)
 
 
 def items_of(items: Any) -> Any:

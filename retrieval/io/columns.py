@@ -22,6 +22,8 @@ class Columns:
     title: str | None
     event: str | None
     quantity: str | None
+    id: str | None = None
+    """That of the events' own ids."""
 
 
 def choose_columns(table: Table, flags: LogFlags, title: str | None = None) -> Columns:
@@ -67,7 +69,17 @@ def choose_columns(table: Table, flags: LogFlags, title: str | None = None) -> C
     else:
         time = (given[TIME],) if TIME in given else ()
     titles = TITLE.matches(table.by_standing(free)[0]) if title is None else [named(table.columns, title, TITLE.flag)]
-    return Columns(user, item, time, next(iter(titles), None), event, quantity)
+    return Columns(user, item, time, next(iter(titles), None), event, quantity, _id_column(table, free))
+
+
+def _id_column(table: Table, free: list[str]) -> str | None:
+    """A column that only numbers the rows is none, since the next file would have the same numbers."""
+    by_plain_name = {plain(name): name for name in free}
+    if "eventid" in by_plain_name or "id" not in by_plain_name:
+        return by_plain_name.get("eventid")
+    values = table.sample[by_plain_name["id"]]
+    numbers = [str(number) for number in range(len(values) + 1)]
+    return None if values in (numbers[:-1], numbers[1:]) else by_plain_name["id"]
 
 
 def _time_columns(table: Table, sample: dict[str, list[str]]) -> tuple[str, ...]:

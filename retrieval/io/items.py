@@ -34,7 +34,8 @@ def read_items(
     if not is_frame(path) and (news := find_news(as_path(path), encoding)):
         return news_items(news, encoding, topics)
     names = names or ItemColumns()
-    with open_table(path, encoding, list(filter(None, structs.astuple(names)))) as table:
+    expected = list(filter(None, [names.item, names.title, names.topic, names.subtopic]))
+    with open_table(path, encoding, expected) as table:
         columns = _choose_columns(table, names, topics, insist)
         assert columns.item is not None
         others = [name for name in table.columns if name != columns.item]

@@ -1,7 +1,6 @@
 """What each row of a table of events means: an event of some type, or no event, for some reason."""
 
-from collections.abc import Collection
-
+from retrieval.catalogue.event_types import DISLIKE, NEUTRAL
 from retrieval.errors import DataError
 from retrieval.io.columns import MIDNIGHT, Columns
 from retrieval.io.flags import LogFlags
@@ -9,13 +8,13 @@ from retrieval.io.ids import id_expression, is_value
 from retrieval.io.tables import Table, literal
 from retrieval.io.times import TimeReading, read_times
 from retrieval.io.where import mentioned, passing_rows
+from retrieval.query import MAX_QUANTITY
 
-LIKE, NEUTRAL, DISLIKE, RETURN = "like", "neutral", "dislike", "return"
-FILTERED, PARTIAL = "filtered by --where", "partial return"
+FILTERED = "filtered by --where"
 
 
 def needed_columns(table: Table, columns: Columns, flags: LogFlags) -> list[str]:
-    others = filter(None, [columns.title, columns.event, columns.quantity])
+    others = filter(None, [columns.title, columns.event, columns.quantity, columns.id])
     return [columns.user, columns.item, *columns.time, *others, *mentioned(table, flags.conditions())]
 
 
@@ -46,44 +45,36 @@ def judge_rows(table: Table, columns: Columns, flags: LogFlags) -> TimeReading |
     cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
     title = table.key(columns.title) if columns.title else "NULL"
     table.db.execute(
-        f"""CREATE TABLE judged AS SELECT place, "user", item, time, type, {title} AS title, CASE {cases} END AS fault
+        f"""CREATE TABLE judged AS
+            SELECT place, "user", item, time, type, {title} AS title, CASE {cases} END AS fault,
+                   NULL::DOUBLE AS quantity, NULL::TEXT AS event_id
             FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, {event} AS type, *
                   FROM cells)"""
     )
+    if columns.id is not None:
+        _add_ids(table, columns.id)
     return times
 
 
-def settle_returns(
-    table: Table, column: str, targets: Collection[str], negatives: Collection[str], whole: bool, kind: str = RETURN
-) -> None:
-    """A return that leaves its user some of the item is no event. One that leaves none is negative, or else of `kind`.
-
-    Unless the table is the `whole` log, a return of more than it shows bought may leave some too.
-    """
-    key, negative = table.key(column), f"list_contains([{', '.join(map(literal, negatives))}]::TEXT[], type)"
-    table.db.execute(
-        f"""CREATE TABLE amounts AS SELECT place, "user", item, time, type, {key} AS text, {as_number(key)} AS units
-            FROM judged JOIN cells ON place = cells.rowid WHERE fault ISNULL AND {is_value(key)}"""
-    )
-    if word := table.value("SELECT min(text) FROM amounts WHERE NOT coalesce(isfinite(units), false)"):
+def add_quantities(table: Table, column: str) -> None:
+    """Fill the `quantity` of `judged` from this column of `cells`."""
+    key = table.key(column)
+    rows = f"SELECT rowid AS place, {key} AS text, {as_number(key)} AS units FROM cells WHERE {is_value(key)}"
+    events = f"({rows}) AS amounts SEMI JOIN (FROM judged WHERE fault ISNULL) USING (place)"
+    word = table.value(f"SELECT min(text) FROM {events} WHERE (abs(units) < {MAX_QUANTITY}) IS NOT TRUE")
+    if word is not None:
         raise DataError(f"Column {column} of {table.path} holds {word!r:.40}, which is no quantity. Write it as -1234.")
-    bought = f"type IN ({', '.join(map(literal, targets))})" if targets else "true"
-    table.db.execute(
-        f"""CREATE TABLE returns AS
-            WITH moves AS (SELECT *, CASE WHEN units < 0 OR {negative} AND regexp_matches(type, 'retur|refund|cancel')
-                                          THEN -abs(units) WHEN {negative} OR NOT {bought} THEN 0 ELSE units END AS move
-                           FROM amounts),
-                 sums AS (SELECT *, round(sum(move) OVER pair, 6) AS total
-                          FROM moves SEMI JOIN (FROM moves WHERE move < 0) USING ("user", item) WINDOW pair AS (
-                              PARTITION BY "user", item ORDER BY time, move < 0, place))
-            -- A return of what was bought before the log began is no debt on later purchases.
-            SELECT place, total - least(0, min(total) OVER (PARTITION BY "user", item ORDER BY time, move < 0, place
-                ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING)) AS kept FROM sums QUALIFY move < 0;
-            UPDATE judged SET type = CASE WHEN {negative} THEN type ELSE '{kind}' END,
-                              fault = CASE WHEN kept > 0 OR kept < 0 AND NOT {whole} THEN '{PARTIAL}' END
-            FROM returns WHERE returns.place = judged.place;
-            DROP TABLE amounts"""
-    )
+    table.db.execute(f"UPDATE judged SET quantity = units FROM ({rows}) AS amounts WHERE amounts.place = judged.place")
+
+
+def _add_ids(table: Table, column: str) -> None:
+    """Fill the `event_id` of `judged`, unless different users or items share one, as the lines of an order would."""
+    key = table.key(column)
+    rows = f"SELECT rowid AS place, {key} AS id FROM cells WHERE {is_value(key)}"
+    events = f"({rows}) JOIN judged USING (place) WHERE fault ISNULL"
+    shared = f"""SELECT id FROM {events} GROUP BY id HAVING min("user") != max("user") OR min(item) != max(item)"""
+    if not table.value(f"SELECT count(*) FROM ({shared})"):
+        table.db.execute(f"UPDATE judged SET event_id = ids.id FROM ({rows}) AS ids WHERE ids.place = judged.place")
 
 
 def as_number(text: str) -> str:

@@ -1,10 +1,15 @@
-"""Which recorded events count towards trends, and how far they move the clock."""
+"""Which recorded events count towards trends, and how far they move the clock.
+
+There are two times. The *clock* is the latest time that many users have reached. *Active time* follows it, but only
+as fast as events arrive, so it leaves out a stretch in which hardly anything was recorded. Trends fade by active time.
+Otherwise a few events on a log that ended years ago would outweigh the whole log.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.kernels.basics import EMPTY, Array, kernel
+from retrieval.kernels.basics import EMPTY, NO_TIME, Array, kernel
 
 # The clock stands at the time that this many users have reached.
 _WITNESSES = 20
@@ -12,6 +17,7 @@ _WITNESSES = 20
 _MOST_ITEMS = 200
 _BITS = 17
 _ODD = 0x2545F4914F6CDD1D
+CLOCK, ACTIVE, _CREDIT = range(3)
 
 
 class Crowd(NamedTuple):
@@ -20,46 +26,95 @@ class Crowd(NamedTuple):
     So their size is fixed, and a user is counted anew only after a great many events of others.
     """
 
-    clock: Array
+    times: Array
+    """The `CLOCK`, the `ACTIVE` time, and how far the events so far would still let that move."""
     witnesses: Array
     """`[2, _WITNESSES]`: users and their latest times. A place whose time is not after the clock is free."""
     pairs: Array
     users: Array
     """`[slots, 2]`: the hash of a user and a period, and their count."""
+    period: int
+    """In milliseconds, as are all the times."""
+    step: int
+    """How far one event lets active time move."""
 
 
-def empty_crowd(clock: int) -> Crowd:
-    tables = np.zeros(1 << _BITS, np.int64), np.zeros((1 << _BITS, 2), np.int64)
-    return Crowd(np.array([clock]), np.full((2, _WITNESSES), EMPTY), *tables)
+def empty_crowd(start: int, period: int, step: int) -> Crowd:
+    """Before any event, with both times at `start`."""
+    return Crowd(
+        times=np.array([start, start, 0]),
+        witnesses=np.full((2, _WITNESSES), EMPTY),
+        pairs=np.zeros(1 << _BITS, np.int64),
+        users=np.zeros((1 << _BITS, 2), np.int64),
+        period=period,
+        step=step,
+    )
 
 
 @kernel
-def admit_events(crowd: Crowd, users: Array, items: Array, times: Array, period: int) -> tuple[Array, Array]:
-    """Whether each event counts, and the clock when it arrived."""
-    admitted, arrivals = np.zeros(len(users), np.bool_), np.empty(len(users), np.int64)
+def admit_events(crowd: Crowd, users: Array, items: Array, times: Array) -> tuple[Array, Array, Array]:
+    """Take in events in the order of their arrival. `users` and `items` are any numbers that stand for them.
+
+    Returns three times for each: the active time at which it counts, or NO_TIME if it does not; the active time of
+    its arrival; and the time by which its item is known to have been there.
+    """
+    counted_at = np.full(len(users), NO_TIME)
+    arrived_at = np.empty(len(users), np.int64)
+    seen_at = np.empty(len(users), np.int64)
     for event, user in enumerate(users):
-        arrivals[event] = clock = crowd.clock[0]
-        if times[event] > clock:
-            _witness(crowd, user, times[event])
-        own = _mixed(user, clock // period)
-        pair = _mixed(own, items[event])
-        slot, pair_slot = own >> (64 - _BITS) & ((1 << _BITS) - 1), pair >> (64 - _BITS) & ((1 << _BITS) - 1)
-        count = crowd.users[slot, 1] if crowd.users[slot, 0] == own else 0
-        if crowd.pairs[pair_slot] != pair and count < _MOST_ITEMS:
-            crowd.pairs[pair_slot], crowd.users[slot, 0], crowd.users[slot, 1] = pair, own, count + 1
-            admitted[event] = True
-    return admitted, arrivals
+        counts = _counts(crowd, user, items[event])
+        if counts:
+            crowd.times[_CREDIT] = min(crowd.times[_CREDIT] + crowd.step, crowd.period)
+        if times[event] > crowd.times[CLOCK]:
+            _move_clock(crowd, _witnessed(crowd, user, times[event]))
+        arrived_at[event] = crowd.times[ACTIVE]
+        seen_at[event] = max(times[event], crowd.times[CLOCK])
+        if counts:
+            counted_at[event] = crowd.times[ACTIVE] - max(crowd.times[CLOCK] - times[event], 0)
+    return counted_at, arrived_at, seen_at
 
 
 @kernel
-def _witness(crowd: Crowd, user: int, time: int) -> None:
-    users, times = crowd.witnesses[0], crowd.witnesses[1]
+def _counts(crowd: Crowd, user: int, item: int) -> bool:
+    """Whether this is the user's first event on the item in this period, and they have not had too many items."""
+    user_hash = _mixed(user, crowd.times[CLOCK] // crowd.period)
+    pair_hash = _mixed(user_hash, item)
+    user_slot = _slot(user_hash)
+    items_so_far = crowd.users[user_slot, 1] if crowd.users[user_slot, 0] == user_hash else 0
+    if crowd.pairs[_slot(pair_hash)] == pair_hash or items_so_far >= _MOST_ITEMS:
+        return False
+    crowd.pairs[_slot(pair_hash)] = pair_hash
+    crowd.users[user_slot, 0] = user_hash
+    crowd.users[user_slot, 1] = items_so_far + 1
+    return True
+
+
+@kernel
+def _witnessed(crowd: Crowd, user: int, time: int) -> int:
+    """Note that a user has reached a time. Returns the time that all the witnesses have reached."""
+    users = crowd.witnesses[0]
+    times = crowd.witnesses[1]
     place = times.argmin()
     for other in range(_WITNESSES):
         if users[other] == user:
             place = other
-    users[place], times[place] = user, max(times[place], time)
-    crowd.clock[0] = max(crowd.clock[0], times.min())
+    users[place] = user
+    times[place] = max(times[place], time)
+    return times.min()
+
+
+@kernel
+def _move_clock(crowd: Crowd, time: int) -> None:
+    if time > crowd.times[CLOCK]:
+        active = min(time - crowd.times[CLOCK], crowd.times[_CREDIT])
+        crowd.times[CLOCK] = time
+        crowd.times[ACTIVE] += active
+        crowd.times[_CREDIT] -= active
+
+
+@kernel
+def _slot(hashed: int) -> int:
+    return hashed >> (64 - _BITS) & ((1 << _BITS) - 1)
 
 
 @kernel

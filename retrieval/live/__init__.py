@@ -1,9 +1,25 @@
-"""A store laid over a bundle: its withdrawals, forgotten users, events and items, as each query should see them."""
+"""A store laid over a bundle: its withdrawals, forgotten users, events and items, as each query should see them.
+
+Start at `following.Live`. It reads the marks and the users' own events for each query, and has a `follower.Follower`
+take in the rest: the updates of `items`, and everyone's events in a `tally`.
+"""
 
 from retrieval.live.checking import BundleStore
-from retrieval.live.following import Live, open_live
-from retrieval.live.items import Naming, updated
+from retrieval.live.edits import updated
+from retrieval.live.following import Live, Look, open_live
+from retrieval.live.naming import Naming
 from retrieval.live.pruning import prune
-from retrieval.live.recorded import Placed
+from retrieval.live.user_events import Placed, UserEvents, placed_of
 
-__all__ = ["BundleStore", "Live", "Naming", "Placed", "open_live", "prune", "updated"]
+__all__ = [
+    "BundleStore",
+    "Live",
+    "Look",
+    "Naming",
+    "Placed",
+    "UserEvents",
+    "open_live",
+    "placed_of",
+    "prune",
+    "updated",
+]

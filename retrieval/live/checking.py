@@ -1,56 +1,99 @@
 """Holding writes against the bundle that will serve them."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from retrieval.bundle import Bundle
+from retrieval.catalogue import EventTypes
+from retrieval.catalogue.values import fits
 from retrieval.errors import DataError
-from retrieval.live.items import Naming
-from retrieval.store.rows import VECTOR, checked_id, limited, numbers_in
-from retrieval.store.verbs import Store
+from retrieval.live.naming import Naming, Row
+from retrieval.live.placing import Placer
+from retrieval.store.backend import Versions
+from retrieval.store.rows import VECTOR, checked_id, checked_items, numbers_in
+from retrieval.store.verbs import FolderStore
 
 
-class BundleStore(Store):
-    """It reads a table of events as the bundle's fit did, and refuses items that the bundle cannot use."""
+class BundleStore(FolderStore):
+    """The store at `location`, for a writer that has the `bundle`. It refuses items that the bundle cannot use.
 
-    def __init__(self, location: str, bundle: Bundle, point_out: Callable[[list[str]], None] = lambda _: None) -> None:
-        super().__init__(location)
-        self._bundle, self._types, self._point_out = bundle, bundle.histories.event_types, point_out
+    `folder` is where the user keeps the bundle. `point_out` hears of what may be a slip in an update, and
+    `after_write` of each write of events or items.
+    """
 
-    def _checked(self, rows: Iterable[Any]) -> dict[str, dict[str, str]]:
-        given: Any = rows if isinstance(rows, Mapping) else list(limited("rows", rows))
-        items = super()._checked(given)
-        self._point_out(_check_updates(self._bundle, items, given))
+    def __init__(
+        self,
+        location: str,
+        bundle: Bundle,
+        folder: Path | None = None,
+        point_out: Callable[[list[str]], None] = lambda notes: None,
+        after_write: Callable[[], None] = lambda: None,
+    ) -> None:
+        super().__init__(location, folder)
+        self._bundle = bundle
+        self._point_out = point_out
+        self._after_write = after_write
+
+    def _event_types(self) -> EventTypes | None:
+        return self._bundle.histories.event_types
+
+    def _checked(self, rows: list[Any]) -> dict[str, dict[str, str]]:
+        items = checked_items(rows)
+        catalogue = self._bundle.catalogue
+        naming = Naming(catalogue)
+        named = {item: naming.row(texts) for item, texts in items.items()}
+        unknown = catalogue.ids.find(list(named)) < 0
+        new = {item: row for (item, row), is_new in zip(named.items(), unknown, strict=True) if is_new}
+        _refuse_misfits(self._bundle, named, rows)
+        _refuse_vectors(self._bundle, new, rows)
+        self._point_out(self._notes(named, new))
         return items
 
+    def _wrote(self, versions: Versions) -> None:
+        super()._wrote(versions)
+        self._after_write()
 
-def _check_updates(bundle: Bundle, items: dict[str, dict[str, str]], given: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Refuse what the bundle cannot use. Returns what may be a slip."""
+    def _notes(self, named: Mapping[str, Row], new: Mapping[str, Row]) -> list[str]:
+        attributes = self._bundle.catalogue.attributes
+        notes = []
+        names = dict.fromkeys(name for row in named.values() for name in row.attributes if name not in attributes)
+        if names:
+            notes.append(
+                f"New attributes: {', '.join(names):.200}. The bundle has {', '.join(attributes) or 'none':.200}."
+            )
+        if new:
+            notes.append(f"New to the bundle: {len(new):,} of the items, such as {next(iter(new))!r:.40}.")
+        placer = Placer(self._bundle)
+        doubtful = [item for item, row in new.items() if not placer.is_an_item(row)]
+        if doubtful:
+            notes.append(
+                f"{len(doubtful):,} of those, such as {doubtful[0]!r:.40}, may be mistyped ids. "
+                "They are not recommended until they have a title, a category, a vector or an event."
+            )
+        return notes
 
-    def refusal(item: str, name: str, problem: str) -> DataError:
-        number = max(n for n, row in enumerate(given, 1) if checked_id("item", row["item"]) == item)
-        return DataError(f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed.", field=name, row=number)
 
-    catalogue, intake, naming = bundle.catalogue, bundle.intake, Naming(bundle.catalogue)
-    rows = {item: naming.row(fields) for item, fields in items.items()}
-    names, notes = dict.fromkeys(name for row in rows.values() for name in row.attributes), []
-    for name in filter(catalogue.attributes.__contains__, names):
-        values = {row.attributes.get(name): item for item, row in rows.items()}
-        for text in catalogue.searchable.misfits(name, values)[:1]:
-            example = next(filter(None, catalogue.attribute(name)))
-            raise refusal(values[text], name, f"is {text!r:.40}, and the catalogue's are written like {example!r:.40}")
-    if unknown := [name for name in names if name not in catalogue.attributes]:
-        known = ", ".join(catalogue.attributes) or "none"
-        notes.append(f"New attributes: {', '.join(unknown):.200}. The bundle has {known:.200}.")
-    new = [item for item, row in zip(rows, catalogue.ids.find(list(rows)), strict=True) if row < 0]
-    by_vector = intake is not None and intake.features == "given"
-    for item in new:
-        if intake and by_vector and rows[item].vector and len(numbers_in(rows[item].vector)) != intake.width:
-            raise refusal(item, VECTOR, f"is not {intake.width} numbers")
-    if new:
-        waiting = intake is None or (by_vector and not any(rows[item].vector for item in new))
-        notes.append(
-            f"New to the bundle: {len(new):,} of the items, such as {new[0]!r:.40}."
-            + " The model cannot place them by these columns, so they are recommended once they have events." * waiting
-        )
-    return notes
+def _refuse_misfits(bundle: Bundle, named: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:
+    catalogue = bundle.catalogue
+    for item, row in named.items():
+        for name, text in row.attributes.items():
+            if not fits(catalogue.searchable.form(name), text):
+                example = next(filter(None, catalogue.attribute(name)))
+                problem = f"is {text!r:.40}, and the catalogue's are written like {example!r:.40}"
+                raise _refusal(rows, item, name, problem)
+
+
+def _refuse_vectors(bundle: Bundle, new: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:
+    intake = bundle.intake
+    if intake is None or intake.features != "given":
+        return
+    for item, row in new.items():
+        if row.vector and len(numbers_in(row.vector)) != intake.width:
+            raise _refusal(rows, item, VECTOR, f"is not {intake.width} numbers")
+
+
+def _refusal(rows: Sequence[Mapping[str, Any]], item: str, name: str, problem: str) -> DataError:
+    number = max(number for number, row in enumerate(rows, 1) if checked_id("item", row["item"]) == item)
+    message = f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed."
+    return DataError(message, field=name, row=number)

@@ -1,255 +1,176 @@
-"""A bundle with the store's items laid over its own. Where the two disagree, the store wins."""
+"""A bundle with the store's items laid over its own."""
 
-import copy
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from retrieval.bundle import Bundle
-from retrieval.catalogue import Branch, Catalogue, EditedTexts, GrownIds, Ids, Lists, Taxonomy, Texts
-from retrieval.index import ExactIndex, GrownIndex
-from retrieval.io.names import SUBTOPIC, TOPIC, plain
-from retrieval.kernels import directions, read_only
-from retrieval.signals import Signals
+from retrieval.catalogue import Branch, ItemSet, Lists, Taxonomy, Texts
+from retrieval.index import ExactIndex, GrownIndex, SpareRows
+from retrieval.kernels import read_only
+from retrieval.live.edits import Edits, Touched
+from retrieval.live.naming import Row
 from retrieval.store.backend import Change
-from retrieval.store.rows import VECTOR, fields_of
 
-# Making room copies every array that has a row for each item, so it is done seldom.
+# Making room counts the bundle's histories again, so it is done seldom.
 _LEAST_ROOM = 4096
 
 
-class Row(NamedTuple):
-    """An item's fields, under a catalogue's own names. Empty text takes a value away."""
-
-    title: str | None
-    attributes: dict[str, str]
-    vector: str | None
-
-
-class Naming:
-    """Matches fields to a catalogue's title and attributes as columns are matched, whatever their case and spaces."""
-
-    def __init__(self, catalogue: Catalogue) -> None:
-        titles = dict.fromkeys(["title", plain(catalogue.columns.title or "title")])
-        self._catalogue, self._names = catalogue, titles | {plain(name) or name: name for name in catalogue.attributes}
-        self._met: dict[str, str | None] = {name: name for name in catalogue.attributes}
-
-    def attribute(self, name: str) -> str | None:
-        """None for the title."""
-        if name not in self._met:
-            self._met[name] = self._names.get(plain(name), name)
-        return self._met[name]
-
-    def row(self, fields: Mapping[str, str]) -> Row:
-        named = {self.attribute(name): text for name, text in fields.items()}
-        vector = None if VECTOR in self._catalogue.attributes else named.pop(VECTOR, None)
-        return Row(named.get(None), {name: text for name, text in named.items() if name is not None}, vector)
-
-    def branch(self, row: Row) -> Branch:
-        """As an items file gives it. Where a list such as `Comedy|Romance` is the subtopic, its first is the topic."""
-        columns, taxonomy, names = self._catalogue.columns, self._catalogue.taxonomy, list(row.attributes)
-        topic, subtopic = (
-            next(filter(None, (row.attributes.get(name or "") for name in (own, *role.matches(names)))), None)
-            for own, role in ((columns.topic, TOPIC), (columns.subtopic, SUBTOPIC))
-        )
-        if taxonomy is None or not taxonomy.has_subtopics:
-            subtopic = None
-        elif columns.topic and not columns.subtopic:
-            subtopic = topic
-        return (topic or "").partition("|")[0].strip() or None, subtopic
-
-    def described(self, ids: Sequence[str], rows: Sequence[Row]) -> Catalogue:
-        """These items alone, without a taxonomy."""
-        names = dict.fromkeys(name for row in rows for name in row.attributes)
-        attributes = {name: Texts.of(row.attributes.get(name) for row in rows) for name in names}
-        return Catalogue(Ids.of(ids), Texts.of(row.title for row in rows), attributes, None, self._catalogue.columns)
-
-
-class Edits:
-    """A catalogue's texts under the store's changes. One thread may `apply` while queries read."""
-
-    def __init__(self, base: Catalogue) -> None:
-        self.base, self.naming = base, Naming(base)
-        self.new: dict[str, Row] = {}
-        self.rows: dict[str, int] = {}
-        """Of the new items, in an order that is the same in every process."""
-        self.found: dict[str, int] = {}
-        """Those of `rows` that queries may find."""
-        self._names: list[str] = []
-        self._titles: dict[int, str] = {}
-        self._attributes: dict[str, dict[int, str]] = {name: {} for name in base.attributes}
-
-    def apply(self, changes: Iterable[Change]) -> tuple[list[str], dict[str, list[int]]]:
-        """Returns the new items among these, and for each attribute the rows at which it has changed."""
-        changes, new, changed = sorted(changes, key=lambda own: (own.first, own.key)), [], defaultdict(list)
-        for change, row in zip(changes, self.base.ids.find([own.key for own in changes]).tolist(), strict=True):
-            fields = self.naming.row(fields_of(change.value))
-            if row < 0:
-                if change.key not in self.rows:
-                    self.rows[change.key] = len(self.base) + len(self._names)
-                    self._names.append(change.key)
-                row, self.new[change.key] = self.rows[change.key], fields
-                new.append(change.key)
-            if fields.title is not None:
-                self._titles[row] = fields.title
-            for name, text in fields.attributes.items():
-                if (edits := self._attributes.setdefault(name, {})).get(row) != text:
-                    edits[row] = text
-                    changed[name].append(row)
-        return new, changed
-
-    def catalogue(self, size: int) -> Catalogue:
-        """A view that follows later changes, with texts for this many rows."""
-        base = self.base
-        ids, titles = GrownIds(base.ids.values, base.ids.order, self._names, self.found), self._titles
-        attributes = {name: self.texts(name, size) for name in self._attributes}
-        return Catalogue(ids, EditedTexts.over(base.titles, titles, size), attributes, base.taxonomy, base.columns)
-
-    def texts(self, attribute: str, size: int) -> Texts:
-        return EditedTexts.over(self.base.attributes.get(attribute) or Texts.of([]), self._attributes[attribute], size)
-
-    def settled(self, new: Sequence[str]) -> Catalogue:
-        """In arrays of its own, with these new items last. A value that is not of its column's form is left out."""
-        base, view = self.base, self.catalogue(len(self.base) + len(self.rows))
-        rows = np.array([*range(len(base)), *(self.rows[item] for item in new)])
-        attributes = {}
-        for name, texts in view.attributes.items():
-            misfits = set(
-                view.searchable.misfits(name, self._attributes[name].values()) if self._attributes[name] else ()
-            )
-            attributes[name] = Texts.of(None if text in misfits else text for text in texts.take(rows))
-        branches = (self.naming.branch(self.new[item]) for item in new)
-        taxonomy = base.taxonomy and Taxonomy.of([*base.taxonomy.take(), *branches])
-        ids, titles = Ids.of(view.ids.take(rows)), Texts.of(view.titles.take(rows))
-        return Catalogue(ids, titles, attributes, taxonomy, base.columns)
-
-
 @dataclass(frozen=True)
-class GrownBundle(Bundle):
-    """Its arrays have rows to spare, which no query is given until an item has taken them."""
+class _Room:
+    """Spare rows for this many new items, in each of a bundle's tables that describe items."""
 
-    index: GrownIndex
-    base: Bundle | None = None
-
-    @property
-    def by_direction(self) -> GrownIndex:  # type: ignore[override]
-        index, own = self._by_direction, self.index
-        if index.version != (version := own.version):
-            rows = own.first + np.arange(own.count)
-            index.put(rows, directions(own.vectors[rows], self.spec.dim))
-            index.version = version
-        return index
+    base: Bundle
+    size: int
 
     @cached_property
-    def _by_direction(self) -> GrownIndex:
-        assert self.base is not None
-        return GrownIndex(self.base.by_direction, len(self.popularity) - self.index.first)
+    def traits(self) -> SpareRows:
+        assert self.base.signals.traits is not None
+        return SpareRows(self.base.signals.traits.codes, self.size)
 
+    @cached_property
+    def subtopics(self) -> SpareRows:
+        return SpareRows(self._taxonomy.subtopics, self.size)
 
-class Items:
-    """The bundle that queries read, once the store has changed an item."""
+    @cached_property
+    def topics(self) -> SpareRows:
+        return SpareRows(self._taxonomy.topics, self.size)
 
-    def __init__(self, base: Bundle) -> None:
-        self.base, self.edits = base, Edits(base.catalogue)
-        self._traits = np.empty((0, 0), np.int32) if base.signals.traits is None else base.signals.traits.codes
-        # A copy shares all that the bundle has worked out, such as its trends.
-        self.bundle = copy.copy(base)
-        object.__setattr__(self.bundle, "catalogue", self.edits.catalogue(len(base.catalogue)))
+    def taxonomy(self, subtopics: np.ndarray, topics: np.ndarray) -> Taxonomy:
+        """With these codes for the new items."""
+        return replace(self._widened, subtopics=self.subtopics.table(subtopics), topics=self.topics.table(topics))
 
-    def apply(self, changes: Iterable[Change]) -> list[str]:
-        """Returns the new items among these, each of which needs a `put`. `bundle` is another if it had to grow."""
-        new, changed = self.edits.apply(changes)
-        if len(self.base.catalogue) + len(self.edits.rows) > (size := len(self.bundle.popularity)):
-            self._grow(max(2 * len(self.edits.rows), _LEAST_ROOM))
-        else:
-            catalogue = self.bundle.catalogue
-            for name, rows in changed.items():
-                if name not in catalogue.attributes:
-                    catalogue.attributes[name] = self.edits.texts(name, size)
-                catalogue.searchable.edited(name, np.array(rows))
-        if new and (taxonomy := self.bundle.catalogue.taxonomy) is not None:
-            rows = [self.edits.rows[item] for item in new]
-            codes = [self._codes(self.edits.naming.branch(self.edits.new[item])) for item in new]
-            taxonomy.subtopics[rows], taxonomy.topics[rows] = zip(*codes, strict=True)
-        if new and (traits := self.base.signals.traits) is not None:
-            described = self.edits.naming.described(new, [self.edits.new[item] for item in new])
-            self._traits[[self.edits.rows[item] for item in new]] = traits.encoder.encode(described)
-        return new
-
-    def put(self, items: Sequence[str], vectors: np.ndarray) -> None:
-        """Give new items their vectors, from when on they can be found."""
-        assert isinstance(self.bundle, GrownBundle)
-        rows = {item: self.edits.rows[item] for item in items}
-        self.bundle.index.put(np.array(list(rows.values())), vectors)
-        self.edits.found.update(rows)
-
-    def settled(self, new: Sequence[str]) -> Bundle:
-        """In arrays of its own, with these new items last, and without a graph."""
-        rows = np.array([*range(len(self.base.catalogue)), *(self.edits.rows[item] for item in new)])
-        index, popularity = ExactIndex(self.bundle.index.vectors[rows]), self.bundle.popularity[rows]
-        catalogue, signals = self.edits.settled(new), self._signals(rows)
-        return replace(self.base, catalogue=catalogue, index=index, popularity=popularity, signals=signals)
-
-    def _signals(self, rows: np.ndarray | slice) -> Signals:
-        signals = self.base.signals
-        return replace(signals, traits=signals.traits and replace(signals.traits, codes=read_only(self._traits[rows])))
-
-    def _grow(self, room: int) -> None:
-        base, old, index = self.base, self.bundle, GrownIndex(self.base.index, room)
-        catalogue = self.edits.catalogue(len(base.catalogue) + room)
-        if (taxonomy := base.catalogue.taxonomy) is not None:
-            catalogue = replace(catalogue, taxonomy=_with_room(taxonomy, old.catalogue.taxonomy or taxonomy, room))
-        if len(rows := np.array(list(self.edits.found.values()), int)):
-            index.put(rows, old.index.vectors[rows])
-        given = {name: getattr(base, name) for name in Bundle.__dataclass_fields__}
-        given |= {"catalogue": catalogue, "index": index, "popularity": np.pad(base.popularity, (0, room))}
-        if base.signals.traits is not None:
-            self._traits = np.pad(self._traits, ((0, len(base.catalogue) + room - len(self._traits)), (0, 0)))
-            given["signals"] = self._signals(slice(None))
-        self.bundle = GrownBundle(**given, base=base)
-
-    def _codes(self, branch: Branch) -> tuple[int, int]:
-        """Of a subtopic and a topic. They cannot count up as in a file, since processes meet them in any order."""
-        subtopics, topics = self._branches
+    def codes_of(self, branch: Branch) -> tuple[int, int]:
+        """Of a subtopic and a topic. A name that the model has not met has the nameless code that `_widened` adds."""
+        subtopics, topics = self._codes
         topic = topics.get(branch[0], len(topics))
         return subtopics.get(branch, len(subtopics) + topic), topic
 
+    @property
+    def _taxonomy(self) -> Taxonomy:
+        assert self.base.catalogue.taxonomy is not None
+        return self.base.catalogue.taxonomy
+
     @cached_property
-    def _branches(self) -> tuple[dict[Branch, int], dict[str | None, int]]:
-        taxonomy = self.base.catalogue.taxonomy
-        assert taxonomy is not None
+    def _codes(self) -> tuple[dict[Branch, int], dict[str | None, int]]:
+        taxonomy = self._taxonomy
         branches = zip(taxonomy.topic_names.take(taxonomy.parents), taxonomy.subtopic_names.take(), strict=True)
-        return {own: n for n, own in enumerate(branches)}, {own: n for n, own in enumerate(taxonomy.topic_names.take())}
+        subtopics = {branch: code for code, branch in enumerate(branches)}
+        return subtopics, {name: code for code, name in enumerate(taxonomy.topic_names.take())}
+
+    @cached_property
+    def _widened(self) -> Taxonomy:
+        """With one more topic, and one more subtopic in each topic. The index keeps the lists of the new items."""
+        base = self._taxonomy
+        topic_count = len(base.topic_names) + 1
+        members = Lists(np.pad(base.members.offsets, (0, topic_count), "edge"), base.members.values)
+        return replace(
+            base,
+            subtopic_names=Texts.of(base.subtopic_names.take() + [None] * topic_count),
+            topic_names=Texts.of([*base.topic_names.take(), None]),
+            outline=(members, np.append(base.parents, np.arange(topic_count, dtype=np.int32))),
+        )
 
 
-def _with_room(base: Taxonomy, old: Taxonomy, room: int) -> Taxonomy:
-    """With one more topic, and one more subtopic in each topic, for the names that the model has not met."""
-    topics, spare = len(base.topic_names) + 1, len(base.topics) + room - len(old.topics)
-    names = Texts.of(base.subtopic_names.take() + [None] * topics), Texts.of([*base.topic_names.take(), None])
-    grown = Taxonomy(np.pad(old.subtopics, (0, spare)), np.pad(old.topics, (0, spare)), *names)
-    # The index keeps the new items' lists.
-    members = Lists(np.pad(base.members.offsets, (0, topics), "edge"), base.members.values)
-    vars(grown).update(members=members, parents=np.append(base.parents, np.arange(topics, dtype=np.int32)))
-    return grown
+@dataclass(frozen=True)
+class Items:
+    """It never changes: each method gives another, which shares all that has stayed the same."""
 
+    base: Bundle
+    edits: Edits
+    bundle: Bundle
+    """What queries read. Once there is a new item, its arrays have rows to spare."""
+    listed: ItemSet
+    """The rows that may be recommended, unless they are withdrawn."""
+    room: _Room
 
-def updated(catalogue: Catalogue, changes: Iterable[Change], *, adding: bool) -> Catalogue:
-    edits = Edits(catalogue)
-    new, _ = edits.apply(changes)
-    return edits.settled(new if adding else [])
+    @classmethod
+    def of(cls, base: Bundle) -> "Items":
+        """With no update yet."""
+        return cls(base, Edits.of(base.catalogue), base, base.everything, _Room(base, 0))
 
+    def needs_room(self, updates: Sequence[Change]) -> bool:
+        """Whether these updates add more items than there are spare rows."""
+        unknown = self.bundle.catalogue.ids.find([update.key for update in updates]) < 0
+        return len(self.edits.rows) + int(unknown.sum()) > self.room.size
 
-def agreeing(catalogue: Catalogue, changes: Sequence[Change]) -> list[Change]:
-    """The updates that say nothing which the catalogue does not."""
-    naming, found = Naming(catalogue), []
-    for change, row in zip(changes, catalogue.ids.find([own.key for own in changes])[:, None], strict=True):
-        fields = naming.row(fields_of(change.value))
-        pairs = [(catalogue.attributes.get(name), text) for name, text in fields.attributes.items()]
-        pairs += [] if fields.title is None else [(catalogue.titles, fields.title)]
-        if row[0] >= 0 and all((texts.take(row)[0] if texts else None) == (text or None) for texts, text in pairs):
-            found.append(change)
-    return found
+    def with_room(self, more: int) -> "Items":
+        """With spare rows for at least this many more items."""
+        base = self.base
+        room = _Room(base, max(2 * (len(self.edits.rows) + more), _LEAST_ROOM))
+        size = len(base.catalogue) + room.size
+        index = GrownIndex.over(base.index, room.size)
+        if isinstance(self.bundle.index, GrownIndex):
+            added = self.bundle.index.added
+            index = index.with_vectors(index.first + np.arange(len(added)), added)
+        catalogue = self.edits.view(size, self.bundle.catalogue, Touched({}, {}))
+        catalogue = replace(catalogue, taxonomy=self.bundle.catalogue.taxonomy)
+        bundle = replace(
+            self.bundle, catalogue=catalogue, index=index, popularity=np.pad(base.popularity, (0, room.size))
+        )
+        return Items(base, self.edits, bundle, self.listed.widened(size), room)
+
+    def with_updates(self, updates: Sequence[Change]) -> tuple["Items", dict[str, Row]]:
+        """With the texts of these updates, for whose new items there must be room. Also returns those items.
+
+        They have yet to be `described`, and given vectors.
+        """
+        edits, touched = self.edits.with_updates(updates)
+        before = self.bundle.catalogue
+        catalogue = replace(edits.view(len(self.bundle.popularity), before, touched), taxonomy=before.taxonomy)
+        return replace(self, edits=edits, bundle=self.bundle.with_items(catalogue=catalogue)), touched.new_items
+
+    def described(self, new_items: Mapping[str, Row], traits: np.ndarray | None) -> "Items":
+        """With the topics of these new items, and with their `traits` if the model has any."""
+        bundle = self.bundle
+        places = self.rows_of(list(new_items)) - len(self.base.catalogue)
+        taxonomy = bundle.catalogue.taxonomy
+        if taxonomy is not None:
+            codes = np.array([self.room.codes_of(self.edits.naming.branch(row)) for row in new_items.values()])
+            subtopics = self._added(taxonomy.subtopics, places, codes[:, 0])
+            topics = self._added(taxonomy.topics, places, codes[:, 1])
+            bundle = bundle.with_items(
+                catalogue=replace(bundle.catalogue, taxonomy=self.room.taxonomy(subtopics, topics))
+            )
+        if traits is not None and bundle.signals.traits is not None:
+            table = self.room.traits.table(self._added(bundle.signals.traits.codes, places, traits))
+            bundle = bundle.with_items(
+                signals=replace(bundle.signals, traits=replace(bundle.signals.traits, codes=table))
+            )
+        return replace(self, bundle=bundle)
+
+    def with_vectors(self, ids: Sequence[str], vectors: np.ndarray, listed: np.ndarray) -> "Items":
+        """With these vectors for these new items, of which those in the mask `listed` may be recommended."""
+        assert isinstance(self.bundle.index, GrownIndex)
+        rows = self.rows_of(ids)
+        bundle = self.bundle.with_items(index=self.bundle.index.with_vectors(rows, vectors))
+        return replace(self, bundle=bundle, listed=self.listed.setting(rows, listed))
+
+    def rows_of(self, ids: Sequence[str]) -> np.ndarray:
+        """Of these new items."""
+        return np.array([self.edits.rows[item] for item in ids], np.int64)
+
+    def settled(self, new: Sequence[str]) -> Bundle:
+        """In arrays of its own, with these new items last, and without a graph."""
+        rows = np.append(np.arange(len(self.base.catalogue)), self.rows_of(new))
+        signals = self.bundle.signals
+        if signals.traits is not None:
+            signals = replace(signals, traits=replace(signals.traits, codes=read_only(signals.traits.codes[rows])))
+        return replace(
+            self.base,
+            catalogue=self.edits.settled(new),
+            index=ExactIndex(self.bundle.index.vectors[rows]),
+            popularity=self.bundle.popularity[rows],
+            signals=signals,
+        )
+
+    def _added(self, table: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """A copy of the table's rows for all the new items, with these values at these places among them."""
+        first = len(self.base.catalogue)
+        added = np.zeros((len(self.edits.rows), *table.shape[1:]), table.dtype)
+        earlier = table[first : first + len(added)]
+        added[: len(earlier)] = earlier
+        added[places] = values
+        return added

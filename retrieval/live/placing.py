@@ -1,177 +1,157 @@
 """Where a new item stands: first by what describes it, and then by what its first users had beside it."""
 
-import logging
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from retrieval.bundle import Bundle
 from retrieval.describing import Describer
-from retrieval.errors import ArtifactError, PolyrecError
+from retrieval.errors import ArtifactError
 from retrieval.formats import BUNDLE
-from retrieval.live.items import Items, Row
-from retrieval.live.recorded import Placed, place
-from retrieval.store.backend import Stored
+from retrieval.io.names import TOPIC
+from retrieval.live import pace
+from retrieval.live.items import Items
+from retrieval.live.naming import Naming, Row
+from retrieval.live.regression import AROUND, LEVELS, Learned, context_of, learn_maps, with_prior
+from retrieval.live.user_events import place
+from retrieval.store.backend import Event
 from retrieval.store.rows import numbers_in
 
 Survey: TypeAlias = Callable[[np.ndarray, Sequence[np.ndarray], Sequence[float]], list[float]]
 """As `Engine.fair_lifts`."""
 
-_LOG = logging.getLogger(__name__)
-# A map from contexts to a vector is learned for each of these counts of users. Later users move an item no more.
-_LEVELS = (1, 2, 4, 8, 16)
-# A context is this many of a user's events, the nearest in time.
-_AROUND = 50
 # Text or a given vector weighs as much as this many users. What traits weigh is learned with the maps.
 _DESCRIPTION = 2.0
-# An item that n users have chosen is shown this many times as often as the trained ones that at least n have chosen.
-_BOOST = 2.0
-_SAMPLE, _FEWEST_TO_LEARN, _MOST_UNKNOWN = 1500, 30, 100_000
-
-
-class _Learned(NamedTuple):
-    """`maps` is `[levels, context, vector]`, before any lift. The rest is what a `Survey` takes to find those."""
-
-    maps: np.ndarray
-    rows: np.ndarray
-    tables: list[np.ndarray]
-    rates: list[float]
-
-
-class Choices:
-    """The first users of each item that the bundle lacks, which may be added after its events."""
-
-    def __init__(self) -> None:
-        self.unplaced: dict[int, Stored] = {}
-        """The events on new items whose contexts have yet to be found."""
-        self.contexts: dict[str, dict[int, np.ndarray]] = {}
-        self._firsts: dict[str, dict[str, Stored]] = {}
-
-    def add(self, bundle: Bundle, events: Sequence[Stored], placed: Placed, new: Container[str]) -> None:
-        lacking = (placed.items < 0) | (placed.items >= len(bundle.catalogue))
-        for at in np.flatnonzero(lacking & (placed.types >= 0) & (placed.types < bundle.histories.liked)).tolist():
-            number, user, item, _, _ = event = events[at]
-            if item in new or item in self._firsts or len(self._firsts) < _MOST_UNKNOWN:
-                firsts = self._firsts.setdefault(item, {})
-                # Twice as many, since some users have had nothing else.
-                if len(firsts) < 2 * _LEVELS[-1] and firsts.setdefault(user, event) is event and item in new:
-                    self.unplaced[number] = event
-
-    def earlier(self, items: Iterable[str]) -> list[Stored]:
-        return [event for item in items for event in self._firsts.get(item, {}).values()]
-
-    def want(self, items: Iterable[str]) -> None:
-        """These have just been added, or changed."""
-        self.unplaced |= {event[0]: event for event in self.earlier(own for own in items if own not in self.contexts)}
-
-    def take(self, contexts: Mapping[Stored, np.ndarray | None]) -> list[str]:
-        """Returns the items that have to move."""
-        for (number, _, item, _, _), context in contexts.items():
-            if context is not None:
-                self.contexts.setdefault(item, {})[number] = context
-        return list({event[2] for event, context in contexts.items() if context is not None})
-
-    def done(self, events: Iterable[Stored]) -> None:
-        for event in events:
-            self.unplaced.pop(event[0], None)
 
 
 class Placer:
+    """Gives vectors to the items that a `bundle` lacks. Threads can share it."""
+
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
-        self._described: dict[str, tuple[object, np.ndarray | None]] = {}
-        self._learned: dict[bool, _Learned] = {}
+        self._features = None if bundle.intake is None else bundle.intake.features
+        self._learned: dict[bool, Learned] = {}
         self._maps: dict[bool, np.ndarray] = {}
 
-    def context(self, owner: int, event: Stored, recorded: Sequence[Stored]) -> np.ndarray | None:
-        """What a user had when an event arrived. None if that was nothing that the model knows."""
+    @property
+    def cost_of_prior(self) -> float:
+        """Of one item, as `pace` reckons work."""
+        return pace.ENCODING if self._features == "sentences" else pace.UPDATE
+
+    def warm(self, survey: Survey) -> None:
+        """Do now what the first new item, and the first event on one, would otherwise wait for."""
+        self._lifted_maps(survey, by_traits=False)
+        if self._features == "traits":
+            self._lifted_maps(survey, by_traits=True)
+        if self._features == "given":
+            assert self._bundle.intake is not None
+            self._describer.vectors(np.ones((1, self._bundle.intake.width), np.float32))
+        elif self._features is not None:
+            features = self._describer.features(Naming(self._bundle.catalogue).described({"": Row("a", {}, None)}))
+            assert features is not None
+            self._describer.vectors(features)
+
+    def is_an_item(self, row: Row) -> bool:
+        """Whether these fields say what an item is, or only that there is one.
+
+        A price or a level of stock does neither. Under an unknown id, it is likelier a slip than a new item.
+        """
+        if row.title or row.vector or not row.attributes:
+            return True
+        names = [name for name, text in row.attributes.items() if text]
+        return any(name in self._kinds for name in names) or bool(TOPIC.matches(names))
+
+    def what_is_read(self, naming: Naming, row: Row) -> object:
+        """The part of an item's fields on which its prior depends."""
+        if self._features == "given":
+            return row.vector, naming.branch(row)
+        if self._features == "sentences":
+            return row.title, naming.branch(row)
+        return row
+
+    def priors(self, items: Items, rows: Mapping[str, Row]) -> dict[str, np.ndarray]:
+        """The vectors that their fields alone give these new items, for those whose fields the model can read."""
+        intake = self._bundle.intake
+        if intake is None:
+            return {}
+        features: np.ndarray | None
+        if intake.features == "given":
+            vectors = {item: numbers_in(row.vector) for item, row in rows.items()}
+            ids = [item for item in rows if len(vectors[item]) == intake.width]
+            features = np.array([vectors[item] for item in ids], np.float32)
+        else:
+            ids = [item for item, row in rows.items() if row.title or (row.attributes and intake.features == "traits")]
+            described = items.edits.naming.described({item: rows[item] for item in ids})
+            features = self._describer.features(described) if ids else None
+        if features is None or not ids:
+            return {}
+        priors = self._describer.placed(items.bundle, items.rows_of(ids), features)
+        return {item: prior for item, prior in zip(ids, priors, strict=True) if np.isfinite(prior).all()}
+
+    def context(self, owner: int, event: Event, recorded: Sequence[Event]) -> np.ndarray | None:
+        """What a user had when an event arrived. None if that was nothing that the model knows.
+
+        `owner` is the user's row in the bundle, or -1, and `recorded` has their events in the store.
+        """
         histories = self._bundle.histories
-        own: Sequence[np.ndarray] = histories.events(owner) if owner >= 0 else (np.empty(0, int),) * 3
-        if earlier := [other for other in recorded if other[0] < event[0]][-_AROUND:]:
-            *placed, counted = place(self._bundle, earlier, np.full(len(earlier), owner))
-            own = tuple(np.append(old, new[counted]) for old, new in zip(own, placed, strict=True))
-        items, times = (part[own[2] < histories.liked] for part in own[:2])
-        distances = np.abs(times - event[3]) if histories.timed else np.arange(len(items))[::-1]
-        return _context(self._bundle, items, distances) if len(items) else None
+        items, times, types = histories.events(owner) if owner >= 0 else np.empty((3, 0), int)
+        earlier = [other for other in recorded if other.number < event.number and other.time <= event.time][-AROUND:]
+        if earlier:
+            placed = place(self._bundle, earlier, np.full(len(earlier), owner))
+            placed = placed.take((placed.items >= 0) & ~placed.held)
+            items = np.append(items, placed.items)
+            times = np.append(times, placed.times)
+            types = np.append(types, placed.types)
+        liked = types < histories.liked
+        if not liked.any():
+            return None
+        distances = np.abs(times[liked] - event.time) if histories.timed else np.arange(liked.sum())[::-1]
+        return context_of(self._bundle, items[liked], distances)
 
-    def vectors(
-        self, items: Items, ids: Sequence[str], contexts: Mapping[str, Mapping[int, np.ndarray]], survey: Survey
-    ) -> np.ndarray:
-        """An item of which nothing is known is the average one, which few lists are deep enough to reach."""
-        priors = self._priors(items, ids)
-        vectors = np.array([self._average if prior is None else prior for prior in priors])
-        for vector, item, prior in zip(vectors, ids, priors, strict=True):
-            if own := [context for _, context in sorted(contexts.get(item, {}).items())[: _LEVELS[-1]]]:
-                vector[:] = self._moved(prior, np.mean(own, axis=0), len(own), survey)
-        return vectors
+    def vector(self, prior: np.ndarray | None, contexts: Sequence[np.ndarray], survey: Survey) -> np.ndarray:
+        """An item's vector, from its `prior` and the contexts of its first users.
 
-    def _moved(self, prior: np.ndarray | None, context: np.ndarray, users: int, survey: Survey) -> np.ndarray:
-        """An item's vector, from the mean context of this many users."""
-        shares = [np.interp(np.log(users), np.log(_LEVELS), peak) for peak in np.eye(len(_LEVELS))]
-        if prior is not None and self._by_traits:
-            return shares @ (_with_prior(context, prior) @ self._lifted(survey, by_traits=True))
-        chosen = shares @ (context @ self._lifted(survey, by_traits=False))
+        An item of which nothing is known is the average one, which few lists are deep enough to reach.
+        """
+        contexts = contexts[: LEVELS[-1]]
+        if not contexts:
+            return self._average if prior is None else prior
+        users = len(contexts)
+        context = np.mean(contexts, axis=0)
+        shares = [np.interp(np.log(users), np.log(LEVELS), peak) for peak in np.eye(len(LEVELS))]
+        if prior is not None and self._features == "traits":
+            return shares @ (with_prior(context, prior) @ self._lifted_maps(survey, by_traits=True))
+        chosen = shares @ (context @ self._lifted_maps(survey, by_traits=False))
         return chosen if prior is None else (users * chosen + _DESCRIPTION * prior) / (users + _DESCRIPTION)
 
-    @property
-    def _by_traits(self) -> bool:
-        return self._bundle.intake is not None and self._bundle.intake.features == "traits"
-
-    def _lifted(self, survey: Survey, by_traits: bool) -> np.ndarray:
+    def _lifted_maps(self, survey: Survey, by_traits: bool) -> np.ndarray:
         if by_traits not in self._learned:  # Kept apart, since a survey through a server may fail and be tried again.
-            self._learned[by_traits] = _learn_maps(self._bundle, self._describer if by_traits else None)
+            self._learned[by_traits] = learn_maps(self._bundle, self._describer if by_traits else None)
         if by_traits not in self._maps:
-            maps, rows, tables, rates = self._learned[by_traits]
-            if tables and maps.shape[2] > self._bundle.spec.dim:
-                maps[:, -1, -1] += survey(rows, tables, rates)
+            learned = self._learned[by_traits]
+            maps = learned.maps.copy()
+            has_bias = maps.shape[2] > self._bundle.spec.dim
+            if learned.tables and has_bias:
+                maps[:, -1, -1] += survey(learned.rows, learned.tables, learned.rates)
             self._maps[by_traits] = maps
         return self._maps[by_traits]
 
-    def knows(self, item: str) -> bool:
-        """Whether its fields have given it a vector."""
-        return self._described.get(item, (None, None))[1] is not None
-
-    def _priors(self, items: Items, ids: Sequence[str]) -> list[np.ndarray | None]:
-        """What their fields say, if anything. An item is described again only if what the model reads has changed."""
-        if (intake := self._bundle.intake) is None:
-            return [None] * len(ids)
-        rows, naming = {item: items.edits.new[item] for item in ids}, items.edits.naming
-        reads = {"given": "vector", "sentences": "title"}.get(intake.features)
-        keys = {item: (getattr(row, reads), naming.branch(row)) if reads else row for item, row in rows.items()}
-        if stale := [item for item in ids if self._described.get(item, (None,))[0] != keys[item]]:
-            found = self._describe(items, {item: rows[item] for item in stale})
-            self._described.update({item: (keys[item], found.get(item)) for item in stale})
-        return [self._described[item][1] for item in ids]
-
-    def _describe(self, items: Items, rows: Mapping[str, Row]) -> dict[str, np.ndarray]:
-        intake = self._bundle.intake
-        assert intake is not None
-        features: np.ndarray
-        try:
-            if intake.features == "given":
-                given = {item: own for item, row in rows.items() if len(own := numbers_in(row.vector)) == intake.width}
-                ids, features = list(given), np.array(list(given.values()), np.float32)
-            else:
-                ids = [i for i, row in rows.items() if row.title or (row.attributes and intake.features == "traits")]
-                described = items.edits.naming.described(ids, [rows[item] for item in ids])
-                found = self._describer.features(described) if ids else None
-                features = np.empty(0) if found is None else found
-            if not len(features):
-                return {}
-            places = np.array([items.edits.rows[item] for item in ids])
-            return dict(zip(ids, self._describer.placed(items.bundle, places, features), strict=True))
-        except PolyrecError as error:
-            _LOG.warning("New items are placed by their events alone. %s", error)
-            return {}
+    @cached_property
+    def _kinds(self) -> set[str | None]:
+        """The attributes of text that the model has learned from, such as a category or a brand."""
+        traits = self._bundle.signals.traits
+        fields = [] if traits is None else traits.encoder.fields
+        names = {field.attribute for field in fields if field.form == "values" and not _are_numbers(field.labels)}
+        return names | {self._bundle.catalogue.columns.topic}
 
     @cached_property
     def _describer(self) -> Describer:
-        folder, intake = self._bundle.folder, self._bundle.intake
-        if folder is None or intake is None or BUNDLE.identity(folder) != self._bundle.id:
+        folder = self._bundle.folder
+        if folder is None or self._features is None or BUNDLE.identity(folder) != self._bundle.id:
             raise ArtifactError(f"The bundle at {folder} has been replaced. Load it again.")
-        return Describer(folder, intake.features)
+        return Describer(folder, self._features)
 
     @cached_property
     def _average(self) -> np.ndarray:
@@ -179,57 +159,6 @@ class Placer:
         return vectors[:: len(vectors) // 10_000 + 1].mean(axis=0)
 
 
-def _context(bundle: Bundle, items: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """The mean vector of the nearest events, the log of the history's length, and 1."""
-    nearest = items[np.argsort(distances, kind="stable")[:_AROUND]]
-    return np.append(bundle.index.vectors[nearest].mean(axis=0), [np.log(len(items)), 1]).astype(np.float32)
-
-
-def _with_prior(context: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """A prior's bias is left out, as it is only a lift."""
-    return np.concatenate([context[..., :-1], prior[..., :-1], context[..., -1:]], axis=-1)
-
-
-def _learn_maps(bundle: Bundle, describer: Describer | None) -> _Learned:
-    """Regressions of trained vectors on the mean context of so many of their users, and on what their traits say."""
-    (rows, contexts), dim, width = _sample(bundle), bundle.spec.dim, bundle.index.vectors.shape[1]
-    maps, tables, rates = np.zeros((len(_LEVELS), width + 2 + dim * bool(describer), width)), [], []
-    if len(rows) < 2:
-        maps[:, :width] = np.eye(width)
-        return _Learned(maps, rows, [], [])
-    traits = bundle.signals.traits
-    priors = describer.vectors(traits.of_rows(rows)) if describer and traits else None
-    for own, level in zip(maps, _LEVELS, strict=True):
-        chosen = np.flatnonzero([len(some) >= level for some in contexts])
-        chosen = chosen if len(chosen) >= _FEWEST_TO_LEARN else np.arange(len(rows))
-        given = np.array([np.mean(contexts[at][:level], axis=0, dtype=float) for at in chosen])
-        wanted = bundle.index.vectors[rows[chosen]].astype(float)
-        if priors is not None:
-            given, own[width + 1 : -1, :dim] = _with_prior(given, priors[chosen]), np.eye(dim)
-        x, y = (given - given.mean(axis=0))[:, :-1], wanted - wanted.mean(axis=0)
-        # A ridge regression, drawn towards the prior plus a multiple of the context.
-        own[range(dim), range(dim)] = (x[:, :dim] * (y - x @ own[:-1])[:, :dim]).sum() / max(
-            (x[:, :dim] ** 2).sum(), 1e-12
-        )
-        penalty = np.diag((x**2).mean(axis=0) * dim + 1e-9)
-        own[:-1] += np.linalg.solve(x.T @ x + penalty, x.T @ (y - x @ own[:-1]))
-        own[-1] = wanted.mean(axis=0) - given.mean(axis=0) @ own
-        tables.append(np.resize(given @ own, (len(rows), width)).astype(np.float32))
-        rates.append(_BOOST * float(bundle.popularity[rows[chosen]].mean() / bundle.popularity[rows].mean()))
-    return _Learned(maps, rows, tables, rates)
-
-
-def _sample(bundle: Bundle) -> tuple[np.ndarray, list[list[np.ndarray]]]:
-    """Some trained rows, each with the contexts of a few of its events."""
-    histories, random = bundle.histories.accepted(), np.random.default_rng(0)
-    found = {
-        row: list[np.ndarray]() for row in random.permutation(np.flatnonzero(bundle.popularity))[:_SAMPLE].tolist()
-    }
-    for event in random.permutation(np.flatnonzero(np.isin(histories.items, list(found)))).tolist():
-        if len(own := found[item := histories.items.item(event)]) < _LEVELS[-1]:
-            user = int(histories.offsets.searchsorted(event, "right")) - 1
-            (items, times), at = histories[user], event - histories.offsets[user]
-            distances = np.abs(times - times[at] if histories.timed else np.arange(len(items)) - at)
-            if (others := items != item).any():
-                own.append(_context(bundle, items[others], distances[others]))
-    return np.array([row for row, own in found.items() if own], int), list(filter(None, found.values()))
+def _are_numbers(labels: Sequence[str]) -> bool:
+    """An attribute with only a few distinct numbers has labels such as `stock 5`."""
+    return all(label[-1].isdigit() for label in labels)

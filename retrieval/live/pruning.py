@@ -1,31 +1,135 @@
-"""Choosing what a store no longer needs."""
+"""Removing what a store no longer needs, beside a service that is using it."""
 
+import time
+from collections.abc import Sequence
+
+import msgspec
 import numpy as np
 
 from retrieval.bundle import Bundle
-from retrieval.catalogue import type_codes
-from retrieval.live.items import agreeing
-from retrieval.live.recorded import owners_of, place
-from retrieval.store import upkeep
-from retrieval.store.backend import KINDS, Backend, Stored, wall_clock
-from retrieval.store.known import Known
+from retrieval.catalogue import UNTYPED, EventTypes
+from retrieval.errors import StoreError
+from retrieval.kernels import DAY
+from retrieval.live.edits import says_nothing_new
+from retrieval.live.naming import Naming
+from retrieval.live.user_events import place
+from retrieval.store.backend import PAGE, Backend, Change, Event, Versions, pages, wall_clock
+from retrieval.store.backups import Moved
+from retrieval.store.changing import handed_over_at, mark_pruned, recount_names
+from retrieval.store.hidden import Hidden, read_hidden
+
+# For this long after an event was erased, a retry of it is still known for one.
+_KEYS_KEPT = 90 * DAY
+# Few enough that Redis, which does nothing else meanwhile, holds no query up for more than a few milliseconds.
+_ERASED_AT_ONCE = 500
 
 
-def prune(store: Backend, bundle: Bundle | None, held: bool, age: int | None) -> upkeep.Moved:
-    """Remove what the bundle has `held`, and the events over `age` milliseconds old, but for rejections."""
-    (known, items), now = Known.of(store, KINDS), wall_clock()
-    types, liked = (bundle.histories.event_types, bundle.histories.liked) if bundle else (None, 1)
+def prune(store: Backend, bundle: Bundle | None, *, in_bundle: bool, older_than: int | None) -> Moved:
+    """Remove what the bundle has, if `in_bundle`, and the events that are `older_than` so many milliseconds.
 
-    def spent(events: list[Stored]) -> np.ndarray:
-        _, users, _, times, names = zip(*events, strict=True)
-        gone = np.zeros(len(events), bool)
-        if age is not None:
-            gone |= (np.array(times) < now - age) & (type_codes(types, names) < liked)
-        if bundle is not None and held:
-            # A forgotten user's history in the bundle is hidden, so the store's copy is the one that is served.
-            hidden = [known.hiding("forgotten", user) is not None for user in users]
-            placed = place(bundle, events, np.where(hidden, -1, owners_of(bundle, events)))
-            gone |= (np.minimum(placed.items, placed.types) >= 0) & ~placed.counted
-        return gone
+    All of a user's events on an item stay if one of them is negative.
+    """
+    hidden = read_hidden(store)
+    now = wall_clock()
+    rejected = _rejected_pairs(store, bundle)
+    eraser = _Eraser(store, _handed_over(store, bundle))
+    for events in pages(store, _ERASED_AT_ONCE):
+        spent = np.zeros(len(events), bool)
+        if older_than is not None:
+            spent |= np.array([event.time for event in events]) < now - older_than
+        if bundle is not None and in_bundle:
+            spent |= _is_in_bundle(bundle, events, hidden)
+        spent &= np.array([(event.user, event.item) not in rejected for event in events])
+        eraser.erase([events[at] for at in np.flatnonzero(spent).tolist()], now)
+    if bundle is not None and in_bundle:
+        eraser.drop(_updates_in_bundle(bundle, store.changes(Versions(), ["item"]).changes))
+    while hidden.versions.id and store.drop_keys(now - _KEYS_KEPT) == PAGE:
+        pass
+    return eraser.finish()
 
-    return upkeep.prune(store, spent, agreeing(bundle.catalogue, items) if bundle and held else [])
+
+class _Eraser:
+    """Marks the store as pruned before anything goes, in case this process is killed, and again at the end."""
+
+    def __init__(self, store: Backend, handed_over: int) -> None:
+        self._store = store
+        self._handed_over = handed_over
+        self._events = 0
+        self._items = 0
+
+    def erase(self, events: Sequence[Event], now: int) -> None:
+        if events:
+            self._begin()
+            started = time.monotonic()
+            self._store.erase(events, now)
+            self._events += len(events)
+            time.sleep(time.monotonic() - started)  # Other writers get half of the store's time.
+
+    def drop(self, updates: Sequence[Change]) -> None:
+        for start in range(0, len(updates), _ERASED_AT_ONCE):
+            some = updates[start : start + _ERASED_AT_ONCE]
+            self._begin()
+            self._store.drop_items(some)
+            self._items += len(some)
+
+    def finish(self) -> Moved:
+        if self._items:
+            recount_names(self._store)
+        if self._events or self._items:
+            mark_pruned(self._store, self._handed_over)
+        return Moved(self._events, self._items)
+
+    def _begin(self) -> None:
+        if not self._events and not self._items:
+            mark_pruned(self._store, self._handed_over)
+
+
+def _handed_over(store: Backend, bundle: Bundle | None) -> int:
+    """What `handed_over_at` is to say after this. What the bundle's fit took from the store may be in its run alone."""
+    before = handed_over_at(store) or 0
+    read = None if bundle is None else bundle.histories.store_read
+    if read is None or read.time < before:
+        return before
+    return read.time if read.run_keeps_some else 0
+
+
+def _rejected_pairs(store: Backend, bundle: Bundle | None) -> set[tuple[str, str]]:
+    """The users and items with a negative event. What came before and after it decides whether it still holds."""
+    noted = store.event_types()
+    if bundle is not None:
+        types = bundle.histories.meanings
+    else:
+        types = msgspec.json.decode(noted or "null", type=EventTypes | None) or UNTYPED
+    pairs = set()
+    for events in pages(store):
+        for event in events:
+            if bundle is None and noted is None and not types.knows(event.type):
+                raise StoreError(
+                    f"Only the bundle can tell whether {event.type!r:.40} is negative. Name it with --bundle."
+                )
+            if types.code_of(event.type, event.quantity) >= types.liked:
+                pairs.add((event.user, event.item))
+    return pairs
+
+
+def _is_in_bundle(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np.ndarray:
+    # A forgotten user's history in the bundle is hidden, so the store's copy is the one that is served.
+    forgotten = np.array([hidden.hides("forgotten", event.user) for event in events])
+    held = place(bundle, events).held & ~forgotten
+    read = bundle.histories.store_read
+    if read is not None:  # One that came after the fit may only look like one that the bundle has.
+        held &= np.array([event.arrived for event in events]) <= read.time
+    return held
+
+
+def _updates_in_bundle(bundle: Bundle, updates: Sequence[Change]) -> list[Change]:
+    """Those that the fit had, or that its items file has overtaken. What export alone folded in is in no run."""
+    naming = Naming(bundle.catalogue)
+    read = bundle.histories.store_read
+    fitted_until = max(0 if read is None else read.time, bundle.catalogue.columns.written)
+    rows = bundle.catalogue.ids.find([update.key for update in updates]).tolist()
+    return [
+        update
+        for update, row in zip(updates, rows, strict=True)
+        if update.time < fitted_until and says_nothing_new(naming, update, row)
+    ]

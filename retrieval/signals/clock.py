@@ -1,92 +1,80 @@
-"""When a log ends and when each of its items was first seen, and how recorded events move both on."""
+"""When a log ends, and when each of its items was first seen."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
-from typing import Self
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from retrieval.catalogue import Histories, ItemSet
+from retrieval.catalogue.item_sets import new_serial, remembered
 from retrieval.signals.trends import Trends
 
-_NOT_YET = int(np.iinfo(np.int64).max)
+NOT_YET = int(np.iinfo(np.int64).max)
 
 
 @dataclass(frozen=True)
 class _Ages:
     first_seen: np.ndarray
+    serial: int = field(default_factory=new_serial)
 
-    def between(self, earliest: int, latest: int) -> ItemSet:
+    def since(self, earliest: int) -> ItemSet:
         """While the clock moves, the set stays the same until it passes an item."""
-        return self._between(int(self._sorted.searchsorted(earliest)), int(self._sorted.searchsorted(latest, "right")))
+        older = int(self._sorted.searchsorted(earliest))
+        return remembered((self.serial, older), lambda: ItemSet.of_mask(self.first_seen >= earliest))
 
     @cached_property
     def _sorted(self) -> np.ndarray:
-        return np.append(np.unique(self.first_seen), _NOT_YET)
-
-    @cached_property
-    def _between(self) -> Callable[[int, int], ItemSet]:
-        seen, times = self.first_seen, self._sorted
-        return lru_cache(16)(lambda a, b: ItemSet.of_mask((seen >= times[a]) & (seen < times[b]) | (seen == _NOT_YET)))
+        return np.sort(self.first_seen)
 
 
 @dataclass(frozen=True)
 class Clock:
+    """Times are in epoch milliseconds."""
+
     end: int
     _ages: _Ages
 
     @classmethod
     def of(cls, histories: Histories, item_count: int) -> Self:
-        first_seen, end = np.full(item_count, _NOT_YET), end_of(histories.times)
+        """At the end of a log with these histories, in a catalogue of this many rows."""
+        end = end_of(histories.times)
+        first_seen = np.full(item_count, NOT_YET)
         np.minimum.at(first_seen, histories.items, histories.times)
-        first_seen[first_seen > end] = _NOT_YET
+        first_seen[first_seen > end] = NOT_YET
         return cls(end, _Ages(first_seen))
 
     @property
     def first_seen(self) -> np.ndarray:
-        """The largest integer for an item without events."""
+        """For each item. It is `NOT_YET` for one without events."""
         return self._ages.first_seen
 
-    def younger_than(self, age: int, now: int) -> ItemSet:
-        """An item without events is as new as can be."""
-        return self._ages.between(now - age, now)
+    def seen_since(self, earliest: int) -> ItemSet:
+        """The items that were first seen at this time or later. One without events is as new as can be."""
+        return self._ages.since(earliest)
 
     def later(self, items: np.ndarray, times: np.ndarray, end: int) -> "Clock":
-        if not (times < self.first_seen[items]).any():
-            return Clock(end, self._ages)
-        first_seen = self.first_seen.copy()
-        np.minimum.at(first_seen, items, times)
-        return Clock(end, _Ages(first_seen))
+        """At a later `end`, by which these items have been seen at these times."""
+        first_seen = earliest(self.first_seen, items, times)
+        return Clock(end, self._ages if first_seen is self.first_seen else _Ages(first_seen))
 
 
-@dataclass(frozen=True)
-class Recent:
-    """A bundle's clock and trends, after some recorded events."""
+class Recent(NamedTuple):
+    """A bundle's clock and trends, after the recorded events."""
 
     clock: Clock
-    settled: Trends | None
-    """Of the events up to the clock."""
-    ahead: np.ndarray
-    """The events after the clock, as `followed_by` takes them."""
+    active_time: int
+    """The clock, less the stretches in which hardly anything was recorded."""
+    trends: Trends | None
 
-    @classmethod
-    def of(cls, clock: Clock, trends: Trends | None) -> Self:
-        return cls(clock, trends, np.empty((3, 0), np.int64))
 
-    def followed_by(self, events: np.ndarray, end: int, weight: float = 1.0) -> "Recent":
-        """With the clock at `end`. `events` `[3, n]` are items, times, and the times by which the items were seen."""
-        events = np.hstack([self.ahead, events])
-        (items, times, seen), ahead = events[:, events[1] <= end], events[:, events[1] > end]
-        clock = self.clock.later(items, seen, end)
-        settled = self.settled and replace(self.settled, first_seen=clock.first_seen).later(items, times, end, weight)
-        return Recent(clock, settled, ahead)
-
-    @cached_property
-    def trends(self) -> Trends | None:
-        """The events ahead of the clock count at once, as if they were at it."""
-        items, now = self.ahead[0], self.clock.end
-        return self.settled and self.settled.later(items, np.full(len(items), now), now)
+def earliest(first_seen: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:
+    """`first_seen`, once these items have been seen at these times. It is the same array if none was seen sooner."""
+    if not (times < first_seen[items]).any():
+        return first_seen
+    first_seen = first_seen.copy()
+    np.minimum.at(first_seen, items, times)
+    return first_seen
 
 
 def end_of(times: np.ndarray) -> int:

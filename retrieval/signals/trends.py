@@ -48,10 +48,10 @@ class Trends:
         none = np.ones(len(_SPEEDS)), np.empty(0, np.int64), np.empty((0, len(_SPEEDS)))
         return cls(now, half_life, fame, first_seen, counts, *none, counts.sum(axis=0, dtype=np.float64), *orders)
 
-    def later(self, items: np.ndarray, times: np.ndarray, now: int, weight: float = 1.0) -> "Trends":
-        """At a later moment, with more events up to it, each of which stands for `weight`."""
+    def later(self, items: np.ndarray, times: np.ndarray, now: int) -> "Trends":
+        """At a later moment, with events on these items at these times up to it."""
         half_lives = self.half_life * _SPEEDS
-        fading, new = np.exp2((self.now - now) / half_lives), weight * np.exp2((times[:, None] - now) / half_lives)
+        fading, new = np.exp2((self.now - now) / half_lives), np.exp2((times[:, None] - now) / half_lives)
         rows, places = np.unique(np.append(self.rows, items), return_inverse=True)
         added = np.zeros((len(rows), len(_SPEEDS)))
         np.add.at(added, places, np.vstack([self.added * fading, new]))

@@ -1,72 +1,82 @@
 """What SQLite and Redis each provide. Everything is by the user's own ids, so that a store outlives a bundle.
 
-A store holds events, and the latest change to each withdrawn item, forgotten user and updated item. Both are numbered
-in the order of arrival, so that a reader fetches only what it has not seen.
+A store holds three things:
+
+- Events, numbered in the order of arrival, so that a reader fetches only those that it has not seen.
+- Changes: the newest word on each withdrawn item, forgotten user and updated item. They are numbered too.
+- Keys, by which a writer knows an event that is sent again (see `recording`).
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from time import time_ns
 from typing import Literal, NamedTuple, Protocol, TypeAlias
 
-from msgspec import Struct
+import msgspec
 
 from retrieval.errors import StoreError
 
-FORMAT = 2
-LATEST = 1000
-"""How many of a user's events a query reads."""
+FORMAT = 3
+PAGE = 2000
+"""How many rows are read or erased at once. Redis does nothing else meanwhile, so this is small."""
 STAMPS = 10_000
-"""A reader that has missed more writes than this reads every change anew."""
+"""A reader that has missed more writes of changes than this reads every change anew."""
 
-Stored: TypeAlias = tuple[int, str, str, int, str]
-"""An event's number, which counts up from 1 in the order of arrival, and its user, item, time and type."""
-Kind: TypeAlias = Literal["withdrawn", "forgotten", "item"]
-MARKS: tuple[Kind, ...] = ("withdrawn", "forgotten")
-KINDS: tuple[Kind, ...] = (*MARKS, "item")
+Kind: TypeAlias = Literal["withdrawn", "forgotten", "pruned", "item"]
+MARKS: tuple[Kind, ...] = ("withdrawn", "forgotten", "pruned")
+"""The kinds of change that every query must know of at once."""
 
 
-class NewEvent(NamedTuple):
-    """`time` is in epoch milliseconds, and `type` is empty where none was given.
+class Event(NamedTuple):
+    """Times are in epoch milliseconds."""
 
-    Two equal ones are one event. The time of one that is not `dated` is that of its arrival, and is not compared.
-    """
-
+    number: int
+    """It counts up from 1 in the order of arrival. The store gives it, so it is 0 in an event that is being sent."""
     user: str
     item: str
     time: int
+    """When it happened. For an event that was sent without a time, that is when it arrived."""
     type: str
-    dated: bool
-
-
-class Receipt(Struct, frozen=True):
-    """What became of the events sent: how many are new, were there already, or predate their user's `forget`."""
-
-    recorded: int
-    repeated: int
-    forgotten: int
-
-
-class Versions(NamedTuple):
-    id: str = ""
-    """Tells a store from another in its place. Empty until the first write."""
-    marks: int = 0
-    """How many writes there have been, other than of events."""
-    events: int = 0
-    stamp: str = ""
-    """Drawn at random by the last of those writes, since a store that was rolled back uses its numbers again."""
-    era: int = 0
-    """When the store was last restored."""
+    """Empty where none was given."""
+    quantity: float | None
+    key: str
+    arrived: int
 
 
 class Change(NamedTuple):
+    """Of two changes with one kind and key, the one with the later time holds."""
+
     kind: Kind
     key: str
+    """The id of the item or the user. The one change of the kind `pruned` has an empty key."""
     time: int
     value: str
-    """Empty for a change that has been undone. For an item, JSON pairs of a name and a text, the latest last."""
+    """`1` hides an item or a user, and empty text restores an item. An updated item has its `Field`s, as JSON."""
     first: int = 0
     """The number of an item's first update, by which every reader puts new items in one order."""
+
+
+class Field(NamedTuple):
+    """One cell of an updated item. Empty text takes the value away."""
+
+    name: str
+    text: str
+    time: int
+
+
+class Versions(NamedTuple):
+    """How far a store has come."""
+
+    id: str = ""
+    """Tells a store from another in its place. Empty until the first write."""
+    changes: int = 0
+    """How many writes of changes there have been."""
+    events: int = 0
+    """The number of the last event."""
+    stamp: str = ""
+    """Drawn at random by the last write of changes, since a store that was rolled back uses its numbers again."""
+    era: int = 0
+    """When the store was last restored."""
 
 
 class Changes(NamedTuple):
@@ -76,58 +86,134 @@ class Changes(NamedTuple):
     changes: list[Change]
 
 
+class Assumed(NamedTuple):
+    """What a writer read before it decided on a write."""
+
+    keys: Mapping[str, str]
+    """The value of each key, which is empty for a key that the store lacked."""
+    forgotten: Mapping[str, int]
+    """When each user was forgotten, which is `NEVER` for most."""
+
+
+NEVER = -1
+
+
 class Backend(Protocol):
     """Threads can share one. A write is whole and durable when it returns. Every failure is a `StoreError`."""
 
     name: str
     """For people to read, without a password."""
-    memo: Path
-    """Where the last known marks are kept, for when the store is out of reach or has lost them."""
+    journal: Path
+    """Where this machine notes what the store hides, for when the store is out of reach or has lost it."""
 
-    def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Stored]]]:
-        """In one round trip, each user's `LATEST` events in the order of arrival, or those `after` a number each."""
+    def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Event]]]:
+        """In one round trip, the versions, and up to a `PAGE` of each user's events `after` a number for each."""
 
-    def changes(self, since: Versions, kinds: Collection[Kind] = KINDS) -> Changes: ...
+    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = -1) -> Changes:
+        """The changes of these kinds that were written after `since`: all of them, or `limit` of each kind."""
 
-    def events_after(self, number: int, limit: int) -> list[Stored]: ...
+    def changes_to(self, kind: Kind, keys: Sequence[str]) -> dict[str, Change]:
+        """The change of this kind to each of the keys that has one."""
 
-    def as_sent(self, events: Sequence[Stored]) -> list[NewEvent]:
-        """What another store must be given, to hold the same events."""
+    def events_after(self, number: int, limit: int) -> list[Event]:
+        """The next `limit` events after this number."""
+
+    def events_at(self, numbers: Sequence[int]) -> list[Event]:
+        """The events with these numbers, but for those that have been erased."""
+
+    def values_of(self, keys: Sequence[str]) -> dict[str, str]:
+        """The value of each of these keys that the store has."""
+
+    def all_keys(self) -> Iterator[dict[str, str]]:
+        """Every key with its value, a page at a time."""
 
     def users(self) -> list[str]:
         """Those who have an event."""
 
-    def risks(self) -> list[str]:
-        """The settings under which acknowledged writes can be lost."""
+    def risks(self) -> list[str] | None:
+        """The settings under which acknowledged writes can be lost. None if the store will not show its settings."""
 
-    def record(self, events: Sequence[NewEvent]) -> Receipt: ...
+    def append(self, events: Sequence[Event], keys: Mapping[str, str], assumed: Assumed) -> Versions | None:
+        """Add the events and set the keys. Returns None, and writes nothing, if what was `assumed` no longer holds."""
 
-    def set_withdrawn(self, items: Mapping[str, int], withdrawn: bool) -> int:
-        """Each item comes with the time. Returns how many were not so before."""
+    def change(self, changes: Sequence[Change]) -> tuple[Versions, int]:
+        """Take those of the changes, and of an item's fields, that are no older than what the store has.
 
-    def forget(self, user: str, time: int) -> int:
-        """Returns how many events were erased."""
+        Forgetting a user erases their events that had arrived by then. Also returns how many those were.
+        """
 
-    def update_items(self, items: Mapping[str, Mapping[str, str]], time: int) -> int:
-        """Lay these fields over each item's earlier ones. Returns how many items that changed."""
-
-    def erase(self, events: Sequence[Stored]) -> None:
-        """Readers may go on counting them until `drop_items`."""
+    def erase(self, events: Sequence[Event], time: int) -> None:
+        """Remove these events. The keys that are still needed to know them by are noted as erased at `time`."""
 
     def drop_items(self, items: Sequence[Change]) -> None:
-        """Remove these updates, but for those that have changed again. Every reader then starts anew."""
+        """Remove these updates, but for those that have changed again."""
+
+    def drop_keys(self, erased_before: int) -> int:
+        """Remove up to a `PAGE` of the keys whose events were erased before this time. Returns how many."""
 
     def prepare_restore(self) -> str | None:
         """Make room for a store, where one is missing or damaged. Returns where a damaged one was put."""
 
-    def begin_era(self, time: int) -> None:
-        """Tell every reader that whatever the store has lost until now is known of."""
+    def begin_era(self, time: int) -> Versions:
+        """Tell every reader that whatever the store has lost until now is known of, and to read it all anew."""
+
+    def event_types(self) -> str | None:
+        """What `set_event_types` was last given."""
+
+    def set_event_types(self, text: str) -> None:
+        """Note how the served bundle reads events, for writers who have no bundle. That makes no store."""
+
+
+_FIELDS = msgspec.json.Decoder(list[Field])
+
+
+def fields_of(update: Change) -> list[Field]:
+    """The fields of an updated item, the newest last."""
+    return sorted(_FIELDS.decode(update.value), key=lambda field: field.time)
+
+
+def item_update(item: str, fields: Sequence[Field], time: int) -> Change:
+    """The change that gives an item these fields. `time` is that of the newest of them."""
+    return Change("item", item, time, msgspec.json.encode(fields).decode())
+
+
+def merged(held: Change, sent: Change) -> Change:
+    """Two updates of one item as one, in which each field has its newest text. Of two equally new, `sent` wins."""
+    newest = {field.name: field for field in fields_of(held)}
+    for field in fields_of(sent):
+        if field.name not in newest or field.time >= newest[field.name].time:
+            newest[field.name] = field
+    return item_update(sent.key, list(newest.values()), max(held.time, sent.time))
+
+
+def pages(store: Backend, size: int = PAGE) -> Iterator[list[Event]]:
+    """The events that the store has by now, `size` at a time. Those that keep arriving cannot keep it from ending."""
+    end = store.look()[0].events
+    reached = 0
+    while reached < end:
+        events = store.events_after(reached, size)
+        if not events:
+            return
+        reached = events[-1].number
+        yield events
+
+
+def events_of(store: Backend, user: str, first_page: list[Event] | None = None) -> list[Event]:
+    """All of a user's events in the order of arrival, or all from a `first_page` of them on."""
+    page = store.look([user])[1][0] if first_page is None else first_page
+    events = list(page)
+    while len(page) == PAGE:
+        page = store.look([user], [page[-1].number])[1][0]
+        events += page
+    return events
 
 
 def wall_clock() -> int:
+    """The time now, in epoch milliseconds."""
     return time_ns() // 1_000_000
 
 
 def check_format(name: str, version: int) -> None:
+    """Refuse the store of this name if a later release has written it."""
     if version > FORMAT:
         raise StoreError(f"{name} has store format {version}, and this release reads up to {FORMAT}. Upgrade polyrec.")

@@ -7,41 +7,43 @@ ones, would hold none, and the next process to close the store would delete the 
 import os
 import sqlite3
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from weakref import WeakSet
 
 
 class Pool:
+    """Connections to one file, which `connect` opens as they are needed."""
+
     def __init__(self) -> None:
         self._idle: list[sqlite3.Connection] = []
-        self._file: Hashable = None
-        with _GATE.lock:
-            _GATE.pools.add(self)
+        self._inode: int | None = None
+        with _FORKS.lock:
+            _FORKS.pools.add(self)
 
-    def take(self, file: Hashable, connect: Callable[[], sqlite3.Connection]) -> sqlite3.Connection:
-        """`file` tells a file from another that has taken its place."""
-        with _GATE.lock:
-            while _GATE.forks:
-                _GATE.changed.wait()
-            if file != self._file:
+    @contextmanager
+    def borrowed(self, inode: int, connect: Callable[[], sqlite3.Connection]) -> Iterator[sqlite3.Connection]:
+        """A connection for this block alone. `inode` tells the file from another that has taken its place."""
+        with _FORKS.lock:
+            _FORKS.enter()
+            if inode != self._inode:
                 self.close()
-                self._file = file
-            _GATE.busy += 1
-            if self._idle:
-                return self._idle.pop()
+                self._inode = inode
+            db = self._idle.pop() if self._idle else None
         try:
-            return connect()
-        except BaseException:
-            _GATE.leave()
-            raise
-
-    def give_back(self, file: Hashable, db: sqlite3.Connection) -> None:
-        with _GATE.lock:
-            self._idle.append(db) if file == self._file else db.close()
-            _GATE.leave()
+            db = db or connect()
+            yield db
+        finally:
+            with _FORKS.lock:
+                if db is not None and inode == self._inode:
+                    self._idle.append(db)
+                elif db is not None:
+                    db.close()
+                _FORKS.leave()
 
     def close(self) -> None:
-        with _GATE.lock:
+        """Close the connections that are not in use."""
+        with _FORKS.lock:
             while self._idle:
                 self._idle.pop().close()
 
@@ -50,8 +52,8 @@ class Pool:
             db.close()
 
 
-class _Gate:
-    """Counts the connections in use, so that a fork can wait for them."""
+class _Forks:
+    """Counts the connections in use, so that a fork can wait for them. `enter` and `leave` need the lock held."""
 
     def __init__(self) -> None:
         self.pools: WeakSet[Pool] = WeakSet()
@@ -59,27 +61,33 @@ class _Gate:
 
     def reset(self) -> None:
         self.lock = threading.RLock()
-        self.changed, self.busy, self.forks = threading.Condition(self.lock), 0, 0
+        self._changed = threading.Condition(self.lock)
+        self._in_use = 0
+        self._forking = 0
+
+    def enter(self) -> None:
+        while self._forking:
+            self._changed.wait()
+        self._in_use += 1
 
     def leave(self) -> None:
-        with self.lock:
-            self.busy -= 1
-            if self.forks:
-                self.changed.notify_all()
+        self._in_use -= 1
+        if self._forking:
+            self._changed.notify_all()
 
-    def shut(self) -> None:
+    def before(self) -> None:
         with self.lock:
-            self.forks += 1
-            self.changed.wait_for(lambda: not self.busy)
+            self._forking += 1
+            self._changed.wait_for(lambda: not self._in_use)
             for pool in self.pools:
                 pool.close()
 
-    def reopen(self) -> None:
+    def after(self) -> None:
         with self.lock:
-            self.forks -= 1
-            self.changed.notify_all()
+            self._forking -= 1
+            self._changed.notify_all()
 
 
-_GATE = _Gate()
+_FORKS = _Forks()
 if os.name == "posix":
-    os.register_at_fork(before=_GATE.shut, after_in_parent=_GATE.reopen, after_in_child=_GATE.reset)
+    os.register_at_fork(before=_FORKS.before, after_in_parent=_FORKS.after, after_in_child=_FORKS.reset)

@@ -1,186 +1,186 @@
-"""A store in Redis, which several servers can share."""
+"""A store in Redis, which several servers can share. `Backend` says what each method does."""
 
 import hashlib
-import re
-import secrets
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import chain, zip_longest
-from typing import Any
+from typing import Any, TypeAlias
 
 import msgspec
 import redis
-from msgspec.json import encode
-from redis.backoff import NoBackoff
-from redis.retry import Retry
 
-from retrieval.errors import StoreError
 from retrieval.files import cache_folder
-from retrieval.store import redis_scripts as scripts
-from retrieval.store.backend import (
-    FORMAT,
-    KINDS,
-    Change,
-    Changes,
-    Kind,
-    NewEvent,
-    Receipt,
-    Stored,
-    Versions,
-    check_format,
-)
+from retrieval.store import redis_scripts
+from retrieval.store.backend import FORMAT, PAGE, Assumed, Change, Changes, Event, Kind, Versions, check_format
+from retrieval.store.redis_client import client_for, explaining, public_name, run_script
+from retrieval.store.redis_migration import migrate
 
-_READER_WAITS, _WRITER_WAITS = 0.25, 60
-_STORED, _CHANGES = msgspec.json.Decoder(list[Stored]), msgspec.json.Decoder(list[Change])
-_STATE = ["format", "migrating", *Versions._fields]
+Command: TypeAlias = tuple[object, ...]
+
+# In seconds. A query does not wait long for a Redis that hangs.
+_QUERY_WAITS = 0.25
+_OTHERS_WAIT = 60
+_EVENTS = msgspec.json.Decoder(list[Event])
+_CHANGES = msgspec.json.Decoder(list[Change])
+_STATE = "HMGET", "polyrec:versions", "format", "migrating", "id", "marks", "events", "stamp", "era"
 
 
 class RedisBackend:
     def __init__(self, url: str) -> None:
-        address, _, options = re.sub(r"(?<=://).*@", "", url).partition("?")
-        self.name = address + "".join(f"?{db}" for db in re.findall(r"(?:^|&)(db=\d+)", options)[:1])
-        self.memo = cache_folder() / f"store-{hashlib.sha256(self.name.encode()).hexdigest()[:16]}-known"
-        try:
-            self._reader, self._writer = _client(url, _READER_WAITS), _client(url, _WRITER_WAITS)
-        except ValueError:
-            raise StoreError(f"{self.name} is neither a file nor a URL such as redis://localhost:6379/0.") from None
+        self.name = public_name(url)
+        self.journal = cache_folder() / f"store-{hashlib.sha256(self.name.encode()).hexdigest()[:16]}-known"
+        self._hasty = client_for(url, _QUERY_WAITS)
+        self._patient = client_for(url, _OTHERS_WAIT)
 
-    def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Stored]]]:
-        def ask(pipeline: Any) -> None:
-            for user, number in zip_longest(users, after, fillvalue=0):
-                pipeline.zrangebyscore(f"polyrec:latest:{user}", f"({number}", "+inf")
+    def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Event]]]:
+        starts = zip_longest(users, after, fillvalue=0)
+        commands = [_range(f"polyrec:history:{user}", number, PAGE) for user, number in starts]
+        versions, texts_of_users = self._read(commands, hasty=len(users) < 2)
+        return versions, [_EVENTS.decode(_array(texts)) for texts in texts_of_users]
 
-        versions, found = self._read(self._reader if len(users) < 2 else self._writer, ask)
-        return versions, [_STORED.decode(_array(own)) for own in found]
-
-    def changes(self, since: Versions, kinds: Collection[Kind] = KINDS) -> Changes:
-        def ask(pipeline: Any) -> None:
-            pipeline.hget("polyrec:stamps", since.marks)
-            for kind in kinds:
-                pipeline.zrangebyscore(f"polyrec:changes:{kind}", f"({since.marks if since.stamp else -1}", "+inf")
-
-        if not since.stamp:
+    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = -1) -> Changes:
+        whole = not since.stamp
+        if whole:
             self.look()  # Finds a Redis that hangs, without the long wait that a large answer needs.
-        versions, (stamp, *found) = self._read(self._writer, ask)
-        if since.stamp and stamp != since.stamp:
-            return self.changes(Versions(), kinds)
-        return Changes(versions, not since.stamp, _CHANGES.decode(_array(list(chain(*found)))))
+        commands = [_range(f"polyrec:changes:{kind}", -1 if whole else since.changes, limit) for kind in kinds]
+        versions, (stamp, *texts_of_kinds) = self._read([("HGET", "polyrec:stamps", since.changes), *commands])
+        if not whole and stamp != since.stamp:
+            return self.changes(Versions(), kinds, limit)
+        return Changes(versions, whole, _CHANGES.decode(_array(chain.from_iterable(texts_of_kinds))))
 
-    def events_after(self, number: int, limit: int) -> list[Stored]:
-        _, (found,) = self._read(
-            self._writer, lambda p: p.zrangebyscore("polyrec:events", number + 1, "+inf", 0, limit)
-        )
-        return _STORED.decode(_array(found))
+    def changes_to(self, kind: Kind, keys: Sequence[str]) -> dict[str, Change]:
+        texts = self._from_hash(f"polyrec:change:{kind}", keys)
+        return dict(zip(texts, _CHANGES.decode(_array(texts.values())), strict=True))
 
-    def as_sent(self, events: Sequence[Stored]) -> list[NewEvent]:
-        def ask(pipeline: Any) -> None:
-            for _, user, item, _, kind in events:
-                pipeline.hget(f"polyrec:user:{user}", encode([item, kind, None]))
+    def events_after(self, number: int, limit: int) -> list[Event]:
+        _, (texts,) = self._read([_range("polyrec:events", number, limit)])
+        return _EVENTS.decode(_array(texts))
 
-        undated = {own[0] for own in _STORED.decode(_array(list(filter(None, self._read(self._writer, ask)[1]))))}
-        return [NewEvent(*event[1:], event[0] not in undated) for event in events]
+    def events_at(self, numbers: Sequence[int]) -> list[Event]:
+        _, texts = self._read([("ZRANGEBYSCORE", "polyrec:events", number, number) for number in numbers])
+        return _EVENTS.decode(_array(chain.from_iterable(texts)))
+
+    def values_of(self, keys: Sequence[str]) -> dict[str, str]:
+        return self._from_hash("polyrec:keys", keys)
+
+    def all_keys(self) -> Iterator[dict[str, str]]:
+        self.look()
+        cursor = None
+        while cursor != 0:
+            with explaining(self.name, "read"):
+                cursor, values = self._patient.hscan("polyrec:keys", cursor or 0, count=PAGE)
+            yield values
 
     def users(self) -> list[str]:
         self.look()
-        with self._explaining():
-            return sorted(set(self._writer.sscan_iter("polyrec:users", count=10_000)))
+        with explaining(self.name, "read"):
+            return sorted(set(self._patient.sscan_iter("polyrec:users", count=PAGE)))
 
-    def risks(self) -> list[str]:
-        with self._explaining():
-            info = self._writer.info()
-            try:
-                syncing = self._writer.config_get("appendfsync").get("appendfsync", "always")
-            except redis.ResponseError:  # Hosted services close CONFIG.
-                syncing = "always"
-        logged, policy = info.get("aof_enabled"), info.get("maxmemory_policy", "")
-        found = {
-            "a restart loses writes (set appendonly yes)": not logged,
-            "a power cut loses the last writes (set appendfsync always)": logged and syncing != "always",
-            f"{policy} drops keys when memory is full (set maxmemory-policy noeviction)": policy.startswith("allkeys"),
-            "it is a replica, which refuses writes (name the primary)": info.get("role") == "slave",
-        }
-        return [risk for risk, holds in found.items() if holds]
+    def risks(self) -> list[str] | None:
+        info = {}
+        syncing = "always"
+        with explaining(self.name, "read"):
+            # Hosted services and ACLs close these two commands, and nothing but this check needs them.
+            with suppress(redis.ResponseError):
+                info = self._patient.info()
+            with suppress(redis.ResponseError):
+                syncing = self._patient.config_get("appendfsync").get("appendfsync", syncing)
+        if not info:
+            return None
+        risks = []
+        if not info.get("aof_enabled"):
+            risks.append("a restart loses writes (set appendonly yes)")
+        elif syncing != "always":
+            risks.append("a power cut loses the last writes (set appendfsync always)")
+        policy = info.get("maxmemory_policy", "")
+        if policy.startswith("allkeys"):
+            risks.append(f"{policy} drops keys when memory is full (set maxmemory-policy noeviction)")
+        if info.get("role") == "slave":
+            risks.append("it is a replica, which refuses writes (name the primary)")
+        return risks
 
-    def record(self, events: Sequence[NewEvent]) -> Receipt:
-        arguments = list[object]()
-        for event in events:
-            arguments += event.user, _identity(event), event.time if event.dated else "", encode(event[:4])
-        new, forgotten = self._write(scripts.RECORD, *arguments)
-        return Receipt(new, len(events) - new - forgotten, forgotten)
+    def append(self, events: Sequence[Event], keys: Mapping[str, str], assumed: Assumed) -> Versions | None:
+        rows = [(event.user, msgspec.json.encode(event[1:]).decode().removeprefix("[")) for event in events]
+        state = self._write(
+            redis_scripts.APPEND, events=rows, keys=keys, assumed_keys=assumed.keys, assumed_forgotten=assumed.forgotten
+        )
+        return _versions(state) if state else None
 
-    def set_withdrawn(self, items: Mapping[str, int], withdrawn: bool) -> int:
-        return self._write(scripts.SET_WITHDRAWN, "1" * withdrawn, *chain(*items.items()))
+    def change(self, changes: Sequence[Change]) -> tuple[Versions, int]:
+        only_marks = all(change.kind != "item" for change in changes)
+        state, erased = self._write(redis_scripts.CHANGE, changes=changes, even_when_full=only_marks)
+        return _versions(state), erased
 
-    def forget(self, user: str, time: int) -> int:
-        return self._write(scripts.FORGET, user, time)
-
-    def update_items(self, items: Mapping[str, Mapping[str, str]], time: int) -> int:
-        pairs = ((item, encode(list(fields.items()))) for item, fields in items.items())
-        return self._write(scripts.UPDATE_ITEMS, time, *chain(*pairs))
-
-    def erase(self, events: Sequence[Stored]) -> None:
-        sent = zip(self.as_sent(events), events, strict=True)
-        triples = ((event.user, _identity(event), stored[0]) for event, stored in sent)
-        self._write(scripts.ERASE, *chain(*triples))
+    def erase(self, events: Sequence[Event], time: int) -> None:
+        self._write(redis_scripts.ERASE, events=events, time=time)
 
     def drop_items(self, items: Sequence[Change]) -> None:
-        self._write(scripts.DROP_ITEMS, *chain(*((own.key, own.time) for own in items)))
+        self._write(redis_scripts.DROP_ITEMS, times={update.key: update.time for update in items})
+
+    def drop_keys(self, erased_before: int) -> int:
+        return self._write(redis_scripts.DROP_KEYS, before=erased_before)
 
     def prepare_restore(self) -> None:
         return None
 
-    def begin_era(self, time: int) -> None:
-        self._write(scripts.BEGIN_ERA, time)
+    def begin_era(self, time: int) -> Versions:
+        return _versions(self._write(redis_scripts.BEGIN_ERA, time=time))
 
-    def _read(self, client: Any, ask: Callable[[Any], object]) -> tuple[Versions, list[Any]]:
-        """The versions, and then the answers to what `ask` adds to a pipeline."""
-        with self._explaining():
-            return self._current(client, ask)
+    def event_types(self) -> str | None:
+        _, (text,) = self._read([("GET", "polyrec:types")], hasty=True)
+        return text
 
-    def _current(self, client: Any, ask: Callable[[Any], object]) -> tuple[Versions, list[Any]]:
+    def set_event_types(self, text: str) -> None:
+        with explaining(self.name, "write to"):
+            self._hasty.set("polyrec:types", text)
+
+    def _from_hash(self, name: str, keys: Sequence[str]) -> dict[str, str]:
+        """What a hash has under those of these keys that it has."""
+        commands: list[Command] = [("HMGET", name, *keys[start : start + PAGE]) for start in range(0, len(keys), PAGE)]
+        _, pages = self._read(commands)
+        values = zip(keys, chain.from_iterable(pages), strict=True)
+        return {key: value for key, value in values if value is not None}
+
+    def _read(self, commands: Sequence[Command], *, hasty: bool = False) -> tuple[Versions, list[Any]]:
+        """The versions and the answers to these commands, in one round trip."""
+        with explaining(self.name, "read"):
+            return self._ask(self._hasty if hasty else self._patient, commands)
+
+    def _ask(self, client: Any, commands: Sequence[Command]) -> tuple[Versions, list[Any]]:
+        """A store of an earlier format is migrated first."""
         while True:
-            ask(pipeline := client.pipeline(transaction=False).hmget("polyrec:versions", _STATE))
-            (version, migrating, identity, marks, events, stamp, era), *answers = pipeline.execute()
-            check_format(self.name, int(version or FORMAT))
-            if int(version or FORMAT) == FORMAT and not migrating:
-                return Versions(identity or "", int(marks or 0), int(events or 0), stamp or "", int(era or 0)), answers
-            while not self._writer.eval(scripts.FROM_FORMAT_1, 0, secrets.token_hex(8)):
-                pass
+            pipeline = client.pipeline(transaction=False)
+            for command in (_STATE, *commands):
+                pipeline.execute_command(*command)
+            (written_in, migrating, *state), *answers = pipeline.execute()
+            version = int(written_in or FORMAT)
+            check_format(self.name, version)
+            if version == FORMAT and not migrating:
+                return _versions(state), answers
+            migrate(self._patient)
 
-    def _write(self, script: str, *arguments: object) -> Any:
-        def send() -> Any:
-            self._current(self._writer, lambda _: None)
-            return self._writer.eval(script, 0, secrets.token_hex(8), *arguments)
-
-        with self._explaining("write to", " Send it again: doing so twice changes nothing."):
+    def _write(self, script: str, **arguments: object) -> Any:
+        with explaining(self.name, "write to", " Send it again: doing so twice changes nothing."):
             try:
-                return send()
+                self._ask(self._patient, [])
+                return run_script(self._patient, script, **arguments)
             except redis.ReadOnlyError:
                 # After a failover the address leads to the new primary, and open connections to the old one.
-                for client in (self._reader, self._writer):
+                for client in (self._hasty, self._patient):
                     client.connection_pool.disconnect(inuse_connections=False)
-                return send()
-
-    @contextmanager
-    def _explaining(self, verb: str = "read", way_out: str = "") -> Iterator[None]:
-        try:
-            yield
-        except (redis.RedisError, OSError) as error:
-            cause = str(error).partition(" script: ")[0].rstrip(".")
-            raise StoreError(f"Cannot {verb} the store at {self.name}: {cause:.200}.{way_out}") from None
+                self._ask(self._patient, [])
+                return run_script(self._patient, script, **arguments)
 
 
-def _identity(event: NewEvent) -> bytes:
-    return encode([event.item, event.type, event.time if event.dated else None])
+def _range(name: str, after: object, limit: int) -> Command:
+    """The first members of a sorted set whose numbers are greater than `after`."""
+    return "ZRANGEBYSCORE", name, f"({after}", "+inf", "LIMIT", 0, limit
 
 
-def _array(texts: list[str]) -> str:
+def _versions(state: Sequence[str | None]) -> Versions:
+    identity, changes, events, stamp, era = state
+    return Versions(identity or "", int(changes or 0), int(events or 0), stamp or "", int(era or 0))
+
+
+def _array(texts: Iterable[str]) -> str:
     return f"[{','.join(texts)}]"
-
-
-def _client(url: str, seconds: float) -> Any:
-    # One more try renews a connection that a restart has broken. A timeout is not waited for twice.
-    retry = Retry(NoBackoff(), 1, (redis.ConnectionError,))
-    waits = {"socket_timeout": seconds, "socket_connect_timeout": min(seconds, 5)}
-    # Each thread may need a connection, and redis-py's own limit is an error at 100.
-    return redis.Redis.from_url(url, decode_responses=True, protocol=2, retry=retry, max_connections=2**31, **waits)

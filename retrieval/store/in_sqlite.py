@@ -1,313 +1,192 @@
-"""A store in one SQLite file, for the processes of one machine."""
+"""A store in one SQLite file, for the processes of one machine. `Backend` says what each method does."""
 
-import os
-import secrets
 import sqlite3
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from retrieval.errors import StoreError
-from retrieval.files import sync_folder
-from retrieval.query import plain_id
-from retrieval.store.backend import (
-    FORMAT,
-    KINDS,
-    LATEST,
-    STAMPS,
-    Change,
-    Changes,
-    Kind,
-    NewEvent,
-    Receipt,
-    Stored,
-    Versions,
-    check_format,
-)
-from retrieval.store.connections import Pool
+from retrieval.files import writing
+from retrieval.store.backend import NEVER, PAGE, STAMPS, Assumed, Change, Changes, Event, Kind, Versions, merged
+from retrieval.store.recording import DATED
+from retrieval.store.sqlite_file import SqliteFile
 
-_APPLICATION = int.from_bytes(b"PREC")
-_SINCE_FORMAT_2 = f"""
-    PRAGMA user_version = {FORMAT};
-    CREATE INDEX events_by_user ON events (user);
-    CREATE TABLE state (id TEXT, marks INTEGER, events INTEGER, stamp TEXT, era INTEGER);
-    CREATE TABLE stamps (number INTEGER PRIMARY KEY, stamp TEXT);
-    CREATE TABLE changes (
-        kind TEXT, key TEXT, time INTEGER, value TEXT, first INTEGER, number INTEGER, PRIMARY KEY (key, kind)
-    ) WITHOUT ROWID;
-    CREATE INDEX changes_in_order ON changes (kind, number);
+_VERSIONS = "SELECT * FROM state", ()
+_LISTED = "(SELECT value FROM json_each(?))"
+_CHANGES = "SELECT kind, key, time, value, first FROM changes"
+_CHANGES_TO = f"{_CHANGES} INDEXED BY sqlite_autoindex_changes_1 WHERE kind = ? AND key IN {_LISTED}"
+_VALUES_OF = f"SELECT key, value FROM keys WHERE key IN {_LISTED}"
+_TAKE_CHANGE = """
+    INSERT INTO changes SELECT ?1, ?2, ?3, ?4, iif(?1 = 'item', marks, 0), marks FROM state WHERE true
+    ON CONFLICT (key, kind) DO UPDATE SET time = excluded.time, value = excluded.value, number = excluded.number
+    WHERE excluded.time >= time
 """
-# An event's `given` is its time as it was sent, or empty.
-_SCHEMA = f"""
-    PRAGMA application_id = {_APPLICATION};
-    CREATE TABLE events (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, user TEXT, item TEXT, time INTEGER, type TEXT, given BLOB,
-        UNIQUE (user, item, type, given)
-    );
-    {_SINCE_FORMAT_2}
-    INSERT INTO state VALUES (hex(randomblob(8)), 0, 0, hex(randomblob(8)), 0);
-    INSERT INTO stamps SELECT marks, stamp FROM state;
-    PRAGMA journal_mode = WAL;
-"""
-# Format 1 kept 53.0 apart from 53.
-_FROM_FORMAT_1 = f"""
-    UPDATE OR REPLACE events SET user = plain(user), item = plain(item) WHERE user GLOB '*.0*' OR item GLOB '*.0*';
-    DELETE FROM events WHERE number IN (
-        SELECT number FROM forgotten JOIN events ON events.user = plain(forgotten.user)
-        WHERE events.user != forgotten.user AND events.time < forgotten.time
-    );
-    {_SINCE_FORMAT_2}
-    INSERT INTO state SELECT id, marks, events, hex(randomblob(8)), 0 FROM versions;
-    INSERT INTO stamps SELECT marks, stamp FROM state;
-    INSERT OR IGNORE INTO changes SELECT 'withdrawn', plain(item), 0, '1', 0, 0 FROM withdrawn;
-    INSERT INTO changes SELECT 'forgotten', plain(user), max(time), '1', 0, 0 FROM forgotten GROUP BY 2;
-    DROP TABLE versions; DROP TABLE withdrawn; DROP TABLE forgotten
-"""
-_EVENTS = "SELECT number, user, item, time, type FROM events"
-_OWN = f"{_EVENTS} INDEXED BY events_by_user WHERE user = ? AND number > ? ORDER BY number DESC LIMIT {LATEST}"
-# A key's time never runs back, whatever the writers' clocks say.
-_CHANGE = """
-    INSERT INTO changes SELECT ?1, ?2, ?3, ?4, marks * (?1 = 'item'), marks FROM state WHERE true
-    ON CONFLICT (key, kind) DO UPDATE
-    SET time = max(time + 1, excluded.time), value = excluded.value, number = excluded.number
-"""
-# In seconds. A reader never waits for a writer, only for recovery after a crash.
-_READER_WAITS, _WRITER_WAITS = 0.25, 60
 
 
 class SqliteBackend:
-    """Reading makes no file: until the first write, the store is empty."""
-
     def __init__(self, path: Path) -> None:
-        self.name, self._path = str(path), path.resolve()
-        self.memo = self._path.with_name(f"{self._path.name}-known")
-        self._folder, self._readers, self._writers = str(self._path.parent), Pool(), Pool()
+        self.file = SqliteFile(path)
+        self.name = self.file.name
+        self.journal = self.file.journal
 
-    def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Stored]]]:
-        state, *own = self._read(("SELECT * FROM state",), *((_OWN, a) for a in zip_longest(users, after, fillvalue=0)))
-        return Versions(*state[0]) if state else Versions(), [events[::-1] for events in own]
+    def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Event]]]:
+        sql = f"SELECT * FROM events INDEXED BY events_of_user WHERE user = ? AND number > ? ORDER BY 1 LIMIT {PAGE}"
+        queries = [(sql, parameters) for parameters in zip_longest(users, after, fillvalue=0)]
+        state, *rows_of_users = self.file.read(_VERSIONS, *queries)
+        return _versions(state), list(map(_events, rows_of_users))
 
-    def changes(self, since: Versions, kinds: Collection[Kind] = KINDS) -> Changes:
-        known = "SELECT stamp FROM stamps WHERE number = ?", (since.marks,)
-        state, stamps = self._read(("SELECT * FROM state",), known)
+    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = -1) -> Changes:
+        state, stamps = self.file.read(_VERSIONS, ("SELECT stamp FROM stamps WHERE number = ?", (since.changes,)))
         whole = stamps != [(since.stamp,)]
-        later = "SELECT kind, key, time, value, first FROM changes WHERE kind = ? AND number > ? ORDER BY number"
-        found = self._read(*((later, (kind, -1 if whole else since.marks)) for kind in kinds))
-        return Changes(Versions(*state[0]) if state else Versions(), whole, [Change(*r) for own in found for r in own])
+        after = -1 if whole else since.changes
+        sql = f"{_CHANGES} WHERE kind = ? AND number > ? ORDER BY number LIMIT ?"
+        rows_of_kinds = self.file.read(*[(sql, (kind, after, limit)) for kind in kinds])
+        return Changes(_versions(state), whole, [Change._make(row) for rows in rows_of_kinds for row in rows])
 
-    def events_after(self, number: int, limit: int) -> list[Stored]:
-        return self._read((f"{_EVENTS} WHERE number > ? ORDER BY number LIMIT ?", (number, limit)))[0]
+    def changes_to(self, kind: Kind, keys: Sequence[str]) -> dict[str, Change]:
+        (rows,) = self.file.read((_CHANGES_TO, (kind, _listed(keys))))
+        return _by_key(rows)
 
-    def as_sent(self, events: Sequence[Stored]) -> list[NewEvent]:
-        span = (events[0][0], events[-1][0]) if events else (0, 0)
-        undated = set(self._read(("SELECT number FROM events WHERE number BETWEEN ? AND ? AND given = ''", span))[0])
-        return [NewEvent(*event[1:], event[:1] not in undated) for event in events]
+    def events_after(self, number: int, limit: int) -> list[Event]:
+        (rows,) = self.file.read(("SELECT * FROM events WHERE number > ? ORDER BY 1 LIMIT ?", (number, limit)))
+        return _events(rows)
+
+    def events_at(self, numbers: Sequence[int]) -> list[Event]:
+        (rows,) = self.file.read((f"SELECT * FROM events WHERE number IN {_LISTED}", (_listed(numbers),)))
+        return _events(rows)
+
+    def values_of(self, keys: Sequence[str]) -> dict[str, str]:
+        (rows,) = self.file.read((_VALUES_OF, (_listed(keys),)))
+        return dict(rows)
+
+    def all_keys(self) -> Iterator[dict[str, str]]:
+        last = ""
+        while True:
+            (rows,) = self.file.read((f"SELECT key, value FROM keys WHERE key > ? ORDER BY 1 LIMIT {PAGE}", (last,)))
+            if not rows:
+                return
+            last = rows[-1][0]
+            yield dict(rows)
 
     def users(self) -> list[str]:
-        return [user for (user,) in self._read(("SELECT DISTINCT user FROM events",))[0]]
+        (rows,) = self.file.read(("SELECT DISTINCT user FROM events", ()))
+        return [user for (user,) in rows]
 
     def risks(self) -> list[str]:
         return []
 
-    def record(self, events: Sequence[NewEvent]) -> Receipt:
-        with self._writing() as db:
-            asking = "SELECT key, time FROM changes WHERE key = ? AND kind = 'forgotten'"
-            since = dict(row for user in {event.user for event in events} for row in db.execute(asking, (user,)))
-            rows = [
-                (user, item, time, kind, time if dated else "")
-                for user, item, time, kind, dated in events
-                if not dated or time >= since.get(user, time)
-            ]
-            new = db.executemany("INSERT OR IGNORE INTO events VALUES (NULL, ?, ?, ?, ?, ?)", rows).rowcount
-            if new:
-                db.execute("UPDATE state SET events = (SELECT max(number) FROM events)")
-        return Receipt(new, len(rows) - new, len(events) - len(rows))
+    def append(self, events: Sequence[Event], keys: Mapping[str, str], assumed: Assumed) -> Versions | None:
+        with self.file.writing() as db:
+            if not _holds(db, assumed):
+                return None
+            last = _versions_in(db).events
+            rows = ((number, *event[1:]) for number, event in enumerate(events, last + 1))
+            db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            db.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?, NULL)", sorted(keys.items()))
+            db.execute("UPDATE state SET events = ?", (last + len(events),))
+            return _versions_in(db)
 
-    def set_withdrawn(self, items: Mapping[str, int], withdrawn: bool) -> int:
-        with self._changing() as db:
-            changing = [item for item in items if bool(_value(db, "withdrawn", item)) != withdrawn]
-            # Even an item that this store never withdrew is restored: it may have lost the withdrawal.
-            marked = changing if withdrawn else items
-            db.executemany(_CHANGE, [("withdrawn", item, items[item], "1" * withdrawn) for item in marked])
-        return len(changing)
+    def change(self, changes: Sequence[Change]) -> tuple[Versions, int]:
+        forgotten = [change for change in changes if change.kind == "forgotten"]
+        items = [change.key for change in changes if change.kind == "item"]
+        with self.file.writing(overwrite_erased=bool(forgotten)) as db:
+            _stamp(db)
+            held = _by_key(db.execute(_CHANGES_TO, ("item", _listed(items))))
+            for change in changes:
+                if change.kind == "item" and change.key in held:
+                    change = merged(held[change.key], change)
+                db.execute(_TAKE_CHANGE, (change.kind, change.key, change.time, change.value))
+            erased = 0
+            for mark in forgotten:
+                rows = db.execute("SELECT * FROM events WHERE user = ? AND arrived <= ?", (mark.key, mark.time))
+                erased += _erase(db, _events(rows), mark.time)
+            return _versions_in(db), erased
 
-    def forget(self, user: str, time: int) -> int:
-        with self._changing(erasing=True) as db:
-            db.execute(_CHANGE, ("forgotten", user, time, "1"))
-            return db.execute("DELETE FROM events WHERE user = ?", (user,)).rowcount
-
-    def update_items(self, items: Mapping[str, Mapping[str, str]], time: int) -> int:
-        with self._changing() as db:
-            rows = []
-            for item, fields in items.items():
-                before = _value(db, "item", item)
-                kept = [pair for pair in msgspec.json.decode(before or "[]") if pair[0] not in fields]
-                if (after := msgspec.json.encode([*kept, *fields.items()]).decode()) != before:
-                    rows.append(("item", item, time, after))
-            db.executemany(_CHANGE, rows)
-        return len(rows)
-
-    def erase(self, events: Sequence[Stored]) -> None:
-        with self._writing() as db:
-            db.executemany("DELETE FROM events WHERE number = ?", [event[:1] for event in events])
+    def erase(self, events: Sequence[Event], time: int) -> None:
+        with self.file.writing() as db:
+            _erase(db, events, time)
 
     def drop_items(self, items: Sequence[Change]) -> None:
-        with self._changing(erasing=True) as db:
-            db.executemany("DELETE FROM changes WHERE kind = ? AND key = ? AND time = ?", [own[:3] for own in items])
-            db.execute("DELETE FROM stamps WHERE number < (SELECT marks FROM state)")
+        with self.file.writing() as db:
+            rows = [(update.key, update.time) for update in items]
+            db.executemany("DELETE FROM changes WHERE kind = 'item' AND key = ? AND time = ?", rows)
+
+    def drop_keys(self, erased_before: int) -> int:
+        with self.file.writing() as db:
+            some = f"SELECT key FROM keys WHERE erased < ? LIMIT {PAGE}"
+            return db.execute(f"DELETE FROM keys WHERE key IN ({some})", (erased_before,)).rowcount
 
     def prepare_restore(self) -> str | None:
-        aside = None
-        with self._explaining("write to"):
-            # Without its memo, a file that cannot be read may never have been a store.
-            if self._path.exists() and self.memo.exists() and self.is_damaged():
-                aside = f"{self._path}.damaged-{secrets.token_hex(4)}"
-            if aside or not self._path.exists():
-                self._readers.close()
-                self._writers.close()
-                for ending in ("-wal", "-shm", ""):
-                    with suppress(FileNotFoundError):
-                        file = Path(f"{self._path}{ending}")
-                        file.rename(f"{aside}{ending}") if aside else file.unlink()
-                self._create()
-        return aside
+        return self.file.prepare_restore()
 
-    def begin_era(self, time: int) -> None:
-        with self._changing() as db:
+    def begin_era(self, time: int) -> Versions:
+        with self.file.writing(overwrite_erased=True) as db:
             db.execute("UPDATE state SET era = max(era + 1, ?)", (time,))
+            db.execute("DELETE FROM stamps")
+            _stamp(db)
+            return _versions_in(db)
 
-    def has_signature(self) -> bool:
-        with self._path.open("rb") as file:
-            return int.from_bytes(file.read(72)[68:]) == _APPLICATION
+    def event_types(self) -> str | None:
+        with suppress(OSError):
+            return self.file.beside("-types").read_text(encoding="utf-8")
+        return None
 
-    def is_damaged(self) -> bool:
+    def set_event_types(self, text: str) -> None:
+        if not self.file.path.parent.is_dir():
+            raise StoreError(f"There is no folder for the store at {self.name}. Check the path.")
         try:
-            with closing(self._open(_WRITER_WAITS)) as db:
-                return not self._path.stat().st_size or db.execute("PRAGMA quick_check(1)").fetchone() != ("ok",)
-        except sqlite3.OperationalError as error:  # Locked, or not allowed.
-            raise StoreError(f"Cannot read the store at {self.name}: {error}.") from None
-        except sqlite3.DatabaseError:
-            return True
-
-    def seal(self) -> None:
-        """Leave the store as one file, which can be moved, and read where nothing can be written."""
-        self._readers.close()
-        with self._explaining("write to"), self._writer() as db:
-            db.execute("PRAGMA journal_mode = DELETE")
-        self._writers.close()
-        self.memo.unlink(missing_ok=True)
-
-    def _read(self, *queries: tuple[Any, ...]) -> list[list[Any]]:
-        try:
-            if (file := self._file()) is None:
-                return [[] for _ in queries]
-            db = self._readers.take(file, lambda: self._connect(_READER_WAITS))
-            try:
-                return [db.execute(*query).fetchall() for query in queries]
-            finally:
-                self._readers.give_back(file, db)
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"Cannot read the store at {self.name}: {_cause(error)}.") from None
-
-    @contextmanager
-    def _writer(self) -> Iterator[sqlite3.Connection]:
-        while (file := self._file()) is None:
-            self._create()
-        db = self._writers.take(file, lambda: self._connect(_WRITER_WAITS))
-        try:
-            yield db
-        finally:
-            self._writers.give_back(file, db)
-
-    @contextmanager
-    def _writing(self, erasing: bool = False) -> Iterator[sqlite3.Connection]:
-        with self._explaining("write to"), self._writer() as db:
-            self.memo.touch()
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                yield db
-            if erasing:
-                with suppress(sqlite3.Error):  # Until a checkpoint succeeds, the old pages are still on disk.
-                    db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-
-    @contextmanager
-    def _changing(self, erasing: bool = False) -> Iterator[sqlite3.Connection]:
-        with self._writing(erasing) as db:
-            db.execute("UPDATE state SET marks = marks + 1, stamp = hex(randomblob(8))")
-            db.execute("INSERT INTO stamps SELECT marks, stamp FROM state")
-            db.execute(f"DELETE FROM stamps WHERE number < (SELECT marks FROM state) - {STAMPS}")
-            yield db
-
-    @contextmanager
-    def _explaining(self, verb: str) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"Cannot {verb} the store at {self.name}: {_cause(error)}. Nothing changed.") from None
-
-    def _file(self) -> int | None:
-        """What tells the store's file from another in its place. None if it has yet to be made."""
-        try:
-            return self._path.stat().st_ino
-        except FileNotFoundError:  # Every query comes by here until the first write, so these are the cheap calls.
-            if not os.access(self._folder, os.F_OK):
-                raise StoreError(f"There is no folder for the store at {self.name}. Check the path.") from None
-            if os.access(self.memo, os.F_OK) and not self._path.exists():
-                way_out = f"Put it back, run `retrieval-client store restore`, or remove {self.memo} to start anew."
-                raise StoreError(f"{self.name} is missing. {way_out}") from None
-            return None
-
-    def _open(self, waits: float) -> sqlite3.Connection:
-        uri = f"{self._path.as_uri()}?mode=rw"
-        return sqlite3.connect(uri, waits, isolation_level=None, check_same_thread=False, uri=True)
-
-    def _connect(self, waits: float) -> sqlite3.Connection:
-        db = self._open(waits)
-        try:
-            if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION:
-                raise StoreError(f"{self.name} is not a Polyrec store. Name another file.")
-            check_format(self.name, _format(db))
-            db.executescript("PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON")
-            if _format(db) < FORMAT:
-                self._migrate()
-        except BaseException:
-            db.close()
-            raise
-        return db
-
-    def _migrate(self) -> None:
-        """In one transaction, by whichever process comes first."""
-        with closing(self._open(_WRITER_WAITS)) as db, db:
-            db.create_function("plain", 1, plain_id, deterministic=True)
-            db.executescript("PRAGMA secure_delete = ON; BEGIN IMMEDIATE")
-            for statement in _FROM_FORMAT_1.split(";") if _format(db) < FORMAT else ():
-                db.execute(statement)
-
-    def _create(self) -> None:
-        """Whole or not at all, and only once, however many writers try."""
-        draft = self._path.with_name(f".{self._path.name}-{secrets.token_hex(4)}")
-        try:
-            with closing(sqlite3.connect(draft)) as db:
-                db.executescript(_SCHEMA)
-            with suppress(FileExistsError):
-                self._path.hardlink_to(draft)
-            sync_folder(self._path.parent)
-        finally:
-            draft.unlink(missing_ok=True)
+            with writing(self.file.beside("-types")) as draft:
+                draft.chmod(0o600)
+                draft.write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise StoreError(f"Cannot write beside the store at {self.name}: {error.strerror}.") from None
 
 
-def _format(db: sqlite3.Connection) -> int:
-    return db.execute("PRAGMA user_version").fetchone()[0]
+def _holds(db: sqlite3.Connection, assumed: Assumed) -> bool:
+    values = dict(db.execute(_VALUES_OF, (_listed(assumed.keys),)))
+    if values != {key: value for key, value in assumed.keys.items() if value}:
+        return False
+    marks = _by_key(db.execute(_CHANGES_TO, ("forgotten", _listed(assumed.forgotten))))
+    times = {user: mark.time for user, mark in marks.items()}
+    return times == {user: time for user, time in assumed.forgotten.items() if time != NEVER}
 
 
-def _value(db: sqlite3.Connection, kind: Kind, key: str) -> str:
-    found = db.execute("SELECT value FROM changes WHERE key = ? AND kind = ?", (key, kind)).fetchone()
-    return found[0] if found else ""
+def _stamp(db: sqlite3.Connection) -> None:
+    """Give the write of changes that is under way its number and its stamp."""
+    db.execute("UPDATE state SET marks = marks + 1, stamp = hex(randomblob(8))")
+    db.execute("INSERT INTO stamps SELECT marks, stamp FROM state")
+    db.execute(f"DELETE FROM stamps WHERE number < (SELECT marks FROM state) - {STAMPS}")
 
 
-def _cause(error: Exception) -> str:
-    return getattr(error, "strerror", None) or str(error)
+def _erase(db: sqlite3.Connection, events: Sequence[Event], time: int) -> int:
+    for event in events:
+        db.execute("DELETE FROM events WHERE number = ?", (event.number,))
+        if event.key.startswith(DATED) and event.time < event.arrived:  # Its time will tell that it is old.
+            db.execute("DELETE FROM keys WHERE key = ?", (event.key,))
+        else:
+            db.execute("UPDATE keys SET erased = ? WHERE key = ?", (time, event.key))
+    return len(events)
+
+
+def _versions(state: list[tuple]) -> Versions:
+    return Versions._make(state[0]) if state else Versions()
+
+
+def _versions_in(db: sqlite3.Connection) -> Versions:
+    return _versions(db.execute(*_VERSIONS).fetchall())
+
+
+def _events(rows: Iterable[tuple]) -> list[Event]:
+    return list(map(Event._make, rows))
+
+
+def _by_key(rows: Iterable[tuple]) -> dict[str, Change]:
+    return {change.key: change for change in map(Change._make, rows)}
+
+
+def _listed(values: Iterable[str | int]) -> str:
+    """The parameter of `_LISTED`."""
+    return msgspec.json.encode(list(values)).decode()

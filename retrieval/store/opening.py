@@ -1,27 +1,31 @@
 """Finding a store."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeAlias
 
 from retrieval.errors import StoreError
 from retrieval.store.backend import Backend
+from retrieval.store.hidden import read_hidden
+from retrieval.store.pairing import STORE_FILE, note_store, usual_store
 
 Location: TypeAlias = str | os.PathLike[str]
 
-VARIABLE, NO_STORE = "POLYREC_STORE", "none"
-USUAL_STORE = f"${VARIABLE}, or store.sqlite beside the bundle"
+VARIABLE = "POLYREC_STORE"
+NO_STORE = "none"
+USUAL_STORE = f"${VARIABLE}, or {STORE_FILE} beside the bundle"
 
 
-def locate(given: Location | None, bundle: Path) -> str:
-    """The store that was named, or else the environment's, or else the one beside the bundle."""
-    if given is not None:
-        return os.fspath(given)
-    return os.environ.get(VARIABLE) or os.path.normpath(bundle / os.pardir / "store.sqlite")
+def locate(named: Location | None, bundle: Path) -> str:
+    """The store that was named, or else the environment's, or else the usual one of the bundle at this path."""
+    if named is not None:
+        return os.fspath(named)
+    return os.environ.get(VARIABLE) or usual_store(bundle)
 
 
 def open_backend(location: str) -> Backend:
-    """It connects when it is first used."""
+    """The store at a path or a Redis URL. It connects when it is first used."""
     if location in ("", NO_STORE):
         raise StoreError("There is no store to write to. Name a file or a Redis URL.")
     if "://" in location:
@@ -36,18 +40,30 @@ def open_backend(location: str) -> Backend:
 
 
 def describe(location: str) -> str:
-    """Which store is in use, if any, in words that follow `with`."""
+    """Which store is in use at this location, if any, in words that follow `with`."""
     if location == NO_STORE:
         return "no store, so no one is forgotten and nothing withdrawn"
     backend = open_backend(location)
     try:
-        if not backend.look()[0].id and not backend.memo.exists():
-            return f"the bundle alone, as there is no store yet at {backend.name}"
+        versions, _ = backend.look()
     except StoreError:
         return f"the store at {backend.name}, which is out of reach"
+    if not versions.id and not backend.journal.exists():
+        return f"the bundle alone, as there is no store yet at {backend.name}"
     return f"the store at {backend.name}"
 
 
+def note_store_of(bundle: Path, location: str) -> None:
+    """For a server that works from a copy: note in the folder `bundle` that it is served with this store."""
+    if location == NO_STORE:
+        return
+    with suppress(StoreError):
+        backend = open_backend(location)
+        hidden = read_hidden(backend, insist=False)
+        if hidden.versions.id:
+            note_store(bundle, backend, hides=hidden.hides_anything)
+
+
 def absolute(location: str) -> str:
-    """The same store, for a process in another folder."""
+    """The same location, for a process in another folder."""
     return location if location == NO_STORE or "://" in location else str(Path(location).absolute())

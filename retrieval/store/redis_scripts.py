@@ -2,174 +2,196 @@
 
 | Key after `polyrec:` | Holds |
 |---|---|
-| `versions`, `stamps` | A hash of `Versions` and the format, and one of the last writes' stamps by number |
-| `events` | Every event, as JSON, sorted by number |
-| `user:ID`, `latest:ID` | A user's events by what identifies them, and the latest of them sorted by number |
+| `versions`, `stamps` | A hash of the `Versions` and the format, and one of the last writes' stamps by number |
+| `events`, `history:ID` | Every event, and one user's, as JSON, sorted by number |
 | `users` | The set of those who have an event |
+| `keys`, `erased` | A hash of the keys, and those of erased events, sorted by the time of erasure |
 | `changes:KIND`, `change:KIND` | The changes, as JSON, sorted by number, and the same by key |
+| `types` | How the served bundle reads events |
 
-`ARGV[1]` is always a random token.
+`ARGV[1]` is always a random token, and `ARGV[2]` the script's arguments as one JSON object, called `sent`. Lua counts
+from 1, so an event's fields are 1 number, 2 user, 3 item, 4 time, 5 type, 6 quantity, 7 key and 8 arrived, and a
+change's are 1 kind, 2 key, 3 time, 4 value and 5 first.
 """
 
-from retrieval.store.backend import FORMAT, LATEST, STAMPS
+from retrieval.store.backend import FORMAT, NEVER, PAGE, STAMPS
+from retrieval.store.recording import DATED
 
-_SHARED = f"""
+_HELPERS = f"""
+    local sent = cjson.decode(ARGV[2])
+
     local function whole(number) return string.format('%d', number) end
 
+    local function versions()
+        return redis.call('HMGET', 'polyrec:versions', 'id', 'marks', 'events', 'stamp', 'era')
+    end
+
+    -- Gives the write of changes that is under way its number and its stamp.
     local function stamp(step)
         local number = redis.call('HINCRBY', 'polyrec:versions', 'marks', step)
         redis.call('HSET', 'polyrec:versions', 'stamp', ARGV[1])
         redis.call('HSET', 'polyrec:stamps', whole(number), ARGV[1])
         redis.call('HDEL', 'polyrec:stamps', whole(number - {STAMPS}))
-        return whole(number)
+        return number
     end
 
-    local function last(kind, key)
+    local function begin()
+        redis.call('HSETNX', 'polyrec:versions', 'format', {FORMAT})
+        if redis.call('HSETNX', 'polyrec:versions', 'id', ARGV[1]) == 1 then stamp(0) end
+    end
+
+    -- A full Redis refuses a script only if its first write is one that can take memory.
+    local function even_when_full() redis.call('DEL', 'polyrec:nothing') end
+
+    local function held(kind, key)
         local text = redis.call('HGET', 'polyrec:change:' .. kind, key)
-        return text and cjson.decode(text) or {{kind, key, -1, ''}}, text
+        return text and cjson.decode(text), text
     end
 
-    -- A key's time never runs back, whatever the writers' clocks say.
-    local function change(kind, key, time, value, number)
-        local before, old = last(kind, key)
-        if old then redis.call('ZREM', 'polyrec:changes:' .. kind, old) end
-        local first = before[5] or (kind == 'item' and tonumber(number) or 0)
-        local text = cjson.encode({{kind, key, math.max(before[3] + 1, tonumber(time)), value, first}})
+    local function put(change, number)
+        local kind, key = change[1], change[2]
+        local _, old_text = held(kind, key)
+        if old_text then redis.call('ZREM', 'polyrec:changes:' .. kind, old_text) end
+        local text = cjson.encode(change)
         redis.call('HSET', 'polyrec:change:' .. kind, key, text)
-        redis.call('ZADD', 'polyrec:changes:' .. kind, number, text)
+        redis.call('ZADD', 'polyrec:changes:' .. kind, whole(number), text)
     end
 
-    local function keep(user, identity, event, number)
-        redis.call('HSET', 'polyrec:user:' .. user, identity, event)
-        redis.call('ZADD', 'polyrec:events', number, event)
-        redis.call('ZADD', 'polyrec:latest:' .. user, number, event)
-        redis.call('ZREMRANGEBYRANK', 'polyrec:latest:' .. user, 0, {-LATEST - 1})
+    local function keep(user, number, text)
+        redis.call('ZADD', 'polyrec:events', number, text)
+        redis.call('ZADD', 'polyrec:history:' .. user, number, text)
         redis.call('SADD', 'polyrec:users', user)
     end
-"""
-_BEGIN = f"""{_SHARED}
-    redis.call('HSETNX', 'polyrec:versions', 'format', {FORMAT})
-    if redis.call('HSETNX', 'polyrec:versions', 'id', ARGV[1]) == 1 then stamp(0) end
-"""
-# A full Redis refuses a script only if its first write is one that can take memory.
-_EVEN_WHEN_FULL = f"redis.call('DEL', 'polyrec:nothing') {_BEGIN}"
 
-RECORD = f"""{_BEGIN}
-    local new, forgotten = 0, 0
-    for at = 2, #ARGV, 4 do
-        local user, identity, given, fields = ARGV[at], ARGV[at + 1], tonumber(ARGV[at + 2]), ARGV[at + 3]
-        local mark, text = last('forgotten', user)
-        if given and text and given < mark[3] then
-            forgotten = forgotten + 1
-        elseif redis.call('HEXISTS', 'polyrec:user:' .. user, identity) == 0 then
-            local number = whole(redis.call('HINCRBY', 'polyrec:versions', 'events', 1))
-            keep(user, identity, '[' .. number .. ',' .. string.sub(fields, 2), number)
-            new = new + 1
-        end
-    end
-    return {{new, forgotten}}
-"""
-SET_WITHDRAWN = f"""{_EVEN_WHEN_FULL}
-    local number, value, changed = stamp(1), ARGV[2], 0
-    for at = 3, #ARGV, 2 do
-        local differs = last('withdrawn', ARGV[at])[4] ~= value
-        -- Even an item that this store never withdrew is restored: it may have lost the withdrawal.
-        if differs or value == '' then change('withdrawn', ARGV[at], ARGV[at + 1], value, number) end
-        if differs then changed = changed + 1 end
-    end
-    return changed
-"""
-FORGET = f"""{_EVEN_WHEN_FULL}
-    local events = redis.call('HVALS', 'polyrec:user:' .. ARGV[2])
-    for _, event in ipairs(events) do
-        redis.call('ZREM', 'polyrec:events', event)
-    end
-    redis.call('DEL', 'polyrec:user:' .. ARGV[2], 'polyrec:latest:' .. ARGV[2])
-    redis.call('SREM', 'polyrec:users', ARGV[2])
-    change('forgotten', ARGV[2], ARGV[3], '1', stamp(1))
-    return #events
-"""
-UPDATE_ITEMS = f"""{_BEGIN}
-    local number, changed = stamp(1), 0
-    for at = 3, #ARGV, 2 do
-        local before, given, named, fields = last('item', ARGV[at])[4], cjson.decode(ARGV[at + 1]), {{}}, {{}}
-        for _, pair in ipairs(given) do named[pair[1]] = true end
-        for _, pair in ipairs(before == '' and {{}} or cjson.decode(before)) do
-            if not named[pair[1]] then table.insert(fields, pair) end
-        end
-        for _, pair in ipairs(given) do table.insert(fields, pair) end
-        local after = #fields > 0 and cjson.encode(fields) or '[]'
-        if after ~= before then
-            change('item', ARGV[at], ARGV[2], after, number)
-            changed = changed + 1
-        end
-    end
-    return changed
-"""
-ERASE = f"""{_EVEN_WHEN_FULL}
-    for at = 2, #ARGV, 3 do
-        local user, number = ARGV[at], ARGV[at + 2]
-        redis.call('HDEL', 'polyrec:user:' .. user, ARGV[at + 1])
+    local function erase(event, time)
+        local number, user, key = whole(event[1]), event[2], event[7]
         redis.call('ZREMRANGEBYSCORE', 'polyrec:events', number, number)
-        redis.call('ZREMRANGEBYSCORE', 'polyrec:latest:' .. user, number, number)
-        if redis.call('EXISTS', 'polyrec:user:' .. user) == 0 then redis.call('SREM', 'polyrec:users', user) end
+        redis.call('ZREMRANGEBYSCORE', 'polyrec:history:' .. user, number, number)
+        if redis.call('EXISTS', 'polyrec:history:' .. user) == 0 then redis.call('SREM', 'polyrec:users', user) end
+        if string.sub(key, 1, 1) == '{DATED}' and event[4] < event[8] then  -- Its time will tell that it is old.
+            redis.call('HDEL', 'polyrec:keys', key)
+        else
+            redis.call('ZADD', 'polyrec:erased', whole(time), key)
+        end
     end
 """
-DROP_ITEMS = f"""{_EVEN_WHEN_FULL}
-    for at = 2, #ARGV, 2 do
-        local found, text = last('item', ARGV[at])
-        if text and found[3] == tonumber(ARGV[at + 1]) then
-            redis.call('HDEL', 'polyrec:change:item', ARGV[at])
+
+# Each of `sent.events` is a user, and the JSON of the event from its second field on.
+APPEND = f"""{_HELPERS}
+    for key, value in pairs(sent.assumed_keys) do
+        if (redis.call('HGET', 'polyrec:keys', key) or '') ~= value then return false end
+    end
+    for user, time in pairs(sent.assumed_forgotten) do
+        local mark = held('forgotten', user)
+        if (mark and mark[3] or {NEVER}) ~= time then return false end
+    end
+    begin()
+    local last = redis.call('HINCRBY', 'polyrec:versions', 'events', #sent.events) - #sent.events
+    for place, event in ipairs(sent.events) do
+        local number = whole(last + place)
+        keep(event[1], number, '[' .. number .. ',' .. event[2])
+    end
+    for key, value in pairs(sent.keys) do
+        if redis.call('HSET', 'polyrec:keys', key, value) == 0 then redis.call('ZREM', 'polyrec:erased', key) end
+    end
+    return versions()
+"""
+CHANGE = f"""{_HELPERS}
+    -- As `backend.merged`. A field is 1 name, 2 text and 3 time.
+    local function merged(held_value, sent_value)
+        local fields, places = cjson.decode(held_value), {{}}
+        for place, field in ipairs(fields) do places[field[1]] = place end
+        for _, field in ipairs(cjson.decode(sent_value)) do
+            local place = places[field[1]]
+            if not place then
+                table.insert(fields, field)
+            elseif field[3] >= fields[place][3] then
+                fields[place] = field
+            end
+        end
+        return #fields > 0 and cjson.encode(fields) or '[]'
+    end
+
+    if sent.even_when_full then even_when_full() end
+    begin()
+    local number, erased = stamp(1), 0
+    for _, change in ipairs(sent.changes) do
+        local kind, key, time, value = unpack(change)
+        local before = held(kind, key)
+        if kind == 'item' and before then
+            put({{kind, key, math.max(before[3], time), merged(before[4], value), before[5]}}, number)
+        elseif not before or time >= before[3] then
+            put({{kind, key, time, value, kind == 'item' and number or 0}}, number)
+        end
+        if kind == 'forgotten' then
+            for _, text in ipairs(redis.call('ZRANGE', 'polyrec:history:' .. key, 0, -1)) do
+                local event = cjson.decode(text)
+                if event[8] <= time then
+                    erase(event, time)
+                    erased = erased + 1
+                end
+            end
+        end
+    end
+    return {{versions(), erased}}
+"""
+ERASE = f"""{_HELPERS}
+    even_when_full()
+    for _, event in ipairs(sent.events) do erase(event, sent.time) end
+"""
+DROP_ITEMS = f"""{_HELPERS}
+    for item, time in pairs(sent.times) do
+        local update, text = held('item', item)
+        if update and update[3] == time then
+            redis.call('HDEL', 'polyrec:change:item', item)
             redis.call('ZREM', 'polyrec:changes:item', text)
         end
     end
+"""
+DROP_KEYS = f"""{_HELPERS}
+    local keys = redis.call('ZRANGEBYSCORE', 'polyrec:erased', '-inf', '(' .. whole(sent.before), 'LIMIT', 0, {PAGE})
+    for _, key in ipairs(keys) do
+        redis.call('HDEL', 'polyrec:keys', key)
+        redis.call('ZREM', 'polyrec:erased', key)
+    end
+    return #keys
+"""
+BEGIN_ERA = f"""{_HELPERS}
+    begin()
+    local era = tonumber(redis.call('HGET', 'polyrec:versions', 'era') or 0)
+    redis.call('HSET', 'polyrec:versions', 'era', whole(math.max(era + 1, sent.time)))
     redis.call('DEL', 'polyrec:stamps')
     stamp(1)
+    return versions()
 """
-BEGIN_ERA = f"""{_BEGIN}
-    local era = tonumber(redis.call('HGET', 'polyrec:versions', 'era') or 0)
-    redis.call('HSET', 'polyrec:versions', 'era', whole(math.max(era + 1, tonumber(ARGV[2]))))
+
+# The two steps of a migration. Each does nothing if another process has done it first.
+# Format 1 had the set `withdrawn` and the hash `forgotten`. Both had the hash `user:ID`, and format 2 `latest:ID`.
+BEGIN_MIGRATION = f"""{_HELPERS}
+    if redis.call('HGET', 'polyrec:versions', 'format') == '{FORMAT}' then return end
+    even_when_full()
+    for _, change in ipairs(sent.changes) do put(change, 0) end
+    redis.call('HSET', 'polyrec:keys', sent.names_key, sent.names)
+    redis.call('DEL', 'polyrec:withdrawn', 'polyrec:forgotten', 'polyrec:stamps')
+    redis.call('SUNIONSTORE', 'polyrec:unmigrated', 'polyrec:users')
+    redis.call('HSET', 'polyrec:versions', 'format', {FORMAT}, 'migrating', 1)
     stamp(1)
 """
-
-# Format 1 had the set `withdrawn` and the hash `forgotten`, had no `latest:ID`, and kept 53.0 apart from 53.
-# Each call does a part, and returns 1 when nothing is left. Any process can go on where another has stopped.
-FROM_FORMAT_1 = rf"""{_SHARED}
-    local function plain(id) return string.match(id, '^(%-?%d+)%.0+$') or id end
-    local function plain_json(text) return (string.gsub(text, '([%[,])"(%-?%d+)%.0+"', '%1"%2"')) end
-
-    redis.call('DEL', 'polyrec:nothing')
-    if redis.call('HGET', 'polyrec:versions', 'format') == '1' then
-        for _, item in ipairs(redis.call('SMEMBERS', 'polyrec:withdrawn')) do
-            change('withdrawn', plain(item), 0, '1', 0)
-        end
-        local forgotten = redis.call('HGETALL', 'polyrec:forgotten')
-        for at = 1, #forgotten, 2 do change('forgotten', plain(forgotten[at]), forgotten[at + 1], '1', 0) end
-        redis.call('DEL', 'polyrec:withdrawn', 'polyrec:forgotten')
-        redis.call('SUNIONSTORE', 'polyrec:unmigrated', 'polyrec:users')
-        redis.call('HSET', 'polyrec:versions', 'format', {FORMAT}, 'migrating', 1)
-        stamp(0)
+# Each of `sent.events` is a user, a number and the event's JSON.
+MIGRATE_USERS = f"""{_HELPERS}
+    for _, user in ipairs(sent.users) do
+        if redis.call('SISMEMBER', 'polyrec:unmigrated', user) == 0 then return end
     end
-    local done = 0
-    while done < 10000 do
-        local user = redis.call('SPOP', 'polyrec:unmigrated')
-        if not user then
-            redis.call('HDEL', 'polyrec:versions', 'migrating')
-            return 1
+    even_when_full()
+    for _, user in ipairs(sent.users) do
+        for _, text in ipairs(redis.call('HVALS', 'polyrec:user:' .. user)) do
+            redis.call('ZREM', 'polyrec:events', text)
         end
-        local own, owner = redis.call('HGETALL', 'polyrec:user:' .. user), plain(user)
-        local mark, forgotten = last('forgotten', owner)
         redis.call('DEL', 'polyrec:user:' .. user, 'polyrec:latest:' .. user)
         redis.call('SREM', 'polyrec:users', user)
-        for at = 1, #own, 2 do
-            local identity, event = plain_json(own[at]), cjson.decode(own[at + 1])
-            redis.call('ZREM', 'polyrec:events', own[at + 1])
-            local repeated = redis.call('HEXISTS', 'polyrec:user:' .. owner, identity) == 1
-            if not repeated and not (forgotten and event[4] < mark[3]) then
-                keep(owner, identity, plain_json(own[at + 1]), whole(event[1]))
-            end
-        end
-        done = done + 1 + #own / 2
+        redis.call('SREM', 'polyrec:unmigrated', user)
     end
-    return 0
+    for _, event in ipairs(sent.events) do keep(event[1], whole(event[2]), event[3]) end
+    for key, value in pairs(sent.keys) do redis.call('HSET', 'polyrec:keys', key, value) end
+    if redis.call('EXISTS', 'polyrec:unmigrated') == 0 then redis.call('HDEL', 'polyrec:versions', 'migrating') end
 """

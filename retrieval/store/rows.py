@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from decimal import Decimal
 from itertools import islice
 from numbers import Real
@@ -12,60 +11,88 @@ from typing import Any
 import msgspec
 
 from retrieval.errors import DataError
-from retrieval.query import MAX_ID_BYTES, MAX_TEXT, milliseconds, plain_id, plain_time
-from retrieval.store.backend import NewEvent
+from retrieval.query import MAX_ID_BYTES, MAX_QUANTITY, MAX_TEXT, milliseconds, plain_id, plain_time
+from retrieval.store.recording import Sent
 
 MAX_AT_ONCE = 1_000_000
-MAX_FIELDS, MAX_VECTOR = 200, 16_384
+MAX_FIELDS = 200
+MAX_VECTOR = 16_384
 VECTOR = "vector"
 """The field that holds an item's features, for a model that was fitted on given ones."""
+_LARGEST_FEATURE = 1e30
+_LARGEST_NUMBER = 1e300
 
 
-def limited(name: str, values: Iterable[Any]) -> list[Any]:
+def limited(name: str, values: Any) -> list[Any]:
+    """The `values` of one call as a list, if they are not too many. `name` says what they are, for an error."""
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise DataError(f"Give a list of {name}, not {_shown(values)}.")
-    if len(listed := list(islice(values, MAX_AT_ONCE + 1))) > MAX_AT_ONCE:
+    listed = list(islice(values, MAX_AT_ONCE + 1))
+    if len(listed) > MAX_AT_ONCE:
         raise DataError(f"One call takes up to {MAX_AT_ONCE:,} {name}. Send them in parts.")
     return listed
 
 
 def checked_id(role: str, value: object) -> str:
+    """An id in its plain form. `role` says of what, for an error."""
     text = plain_id(value)
     if isinstance(text, str) and text.strip() and _is_text(text, MAX_ID_BYTES):
         return text
-    raise DataError(f"{_shown(value)} is no {role}. Give text of up to {MAX_ID_BYTES} bytes, or a whole number.", field=role)
+    way_out = f"Give text of up to {MAX_ID_BYTES} bytes, or a whole number."
+    raise DataError(f"{_shown(value)} is no {role}. {way_out}", field=role)
 
 
-def checked_event(now: int, user: object, item: object, time: object = None, kind: object = None) -> NewEvent:
-    given = plain_time(time)
-    moment = now if time is None else milliseconds(given) if type(given) in (str, int, float) else None
-    if moment is None:
-        raise DataError(f"{_shown(time)} is not a time. Use an ISO date, or epoch seconds or milliseconds.", field="time")
-    name = "" if kind is None else checked_id("type", kind).lower()
-    return NewEvent(checked_id("user", user), checked_id("item", item), moment, name, time is not None)
+def checked_event(
+    user: object = None,
+    item: object = None,
+    time: object = None,
+    type: object = None,
+    quantity: object = None,
+    id: object = None,
+) -> Sent:
+    """One event, from the arguments of `Store.record`."""
+    return Sent(
+        user=checked_id("user", user),
+        item=checked_id("item", item),
+        time=None if time is None else _checked_time(time),
+        type="" if type is None else checked_id("type", type).strip().lower(),
+        quantity=None if quantity is None else _checked_quantity(quantity),
+        id=None if id is None else checked_id("id", id),
+    )
+
+
+def checked_events(events: Any) -> list[Sent]:
+    """The events of one call, each a tuple or a dictionary of the arguments of `Store.record`."""
+    checked = []
+    for number, event in enumerate(limited("events", events), 1):
+        try:
+            if isinstance(event, tuple | list) and 2 <= len(event) <= len(Sent._fields):
+                checked.append(checked_event(*event))
+            elif isinstance(event, Mapping) and event.keys() <= set(Sent._fields):
+                checked.append(checked_event(**event))
+            else:
+                raise DataError(
+                    f"{_shown(event)} is not a user and an item, with perhaps a time, type, quantity and id."
+                )
+        except DataError as error:
+            raise DataError(f"Event {number:,}: {error} Nothing was recorded.", field=error.field, row=number) from None
+    return checked
 
 
 def checked_items(rows: Iterable[Any]) -> dict[str, dict[str, str]]:
     """Each item's fields, where empty text takes a value away. A later row for an item goes over an earlier one."""
-    if isinstance(rows, Mapping):
-        raise DataError('Give a list of rows, such as [{"item": "a", "price": 9.5}].')
     items: dict[str, dict[str, str]] = {}
-    for number, row in enumerate(limited("rows", rows), 1):
+    for number, row in enumerate(rows, 1):
         try:
             if not isinstance(row, Mapping) or "item" not in row:
-                raise DataError(f'{_shown(row)} is not a row such as {{"item": "a", "price": 9.5}}.')
+                raise DataError(f'{_shown(row)} is not a row such as {{"item": "a", "price": 9.5}}.', field="item")
             if len(row) > MAX_FIELDS:
                 raise DataError(f"It has {len(row):,} fields, and the most is {MAX_FIELDS}.")
-            fields = {checked_id("name", name): _field(name, value) for name, value in row.items() if name != "item"}
+            fields = {checked_id("name", name): _cell(name, value) for name, value in row.items() if name != "item"}
             items.setdefault(checked_id("item", row["item"]), {}).update(fields)
         except DataError as error:
             raise DataError(f"Row {number:,}: {error} Nothing was changed.", field=error.field, row=number) from None
     return items
-
-
-def fields_of(value: str) -> dict[str, str]:
-    """Of an item's `Change`, the latest last."""
-    return dict(msgspec.json.decode(value, type=list[tuple[str, str]]))
 
 
 def numbers_in(text: str | None) -> list[float]:
@@ -74,23 +101,38 @@ def numbers_in(text: str | None) -> list[float]:
         numbers = [float(part) for part in re.split(r"[\s,;|]+", (text or "").strip("[] \n"))]
     except ValueError:
         return []
-    return numbers if all(abs(number) < 1e30 for number in numbers) else []
+    return numbers if all(abs(number) < _LARGEST_FEATURE for number in numbers) else []
 
 
-def _field(name: str, value: Any) -> str:
+def _checked_time(time: object) -> int:
+    plain = plain_time(time)
+    moment = milliseconds(plain) if type(plain) in (str, int, float) else None
+    if moment is None:
+        way_out = "Use an ISO date, or epoch seconds or milliseconds."
+        raise DataError(f"{_shown(time)} is not a time. {way_out}", field="time")
+    return moment
+
+
+def _checked_quantity(quantity: Any) -> float:
+    if isinstance(quantity, bool) or not _is_number(quantity, MAX_QUANTITY):
+        way_out = "Give a number, which is below 0 for a return."
+        raise DataError(f"{_shown(quantity)} is no quantity. {way_out}", field="quantity")
+    return float(quantity)
+
+
+def _cell(name: str, value: Any) -> str:
+    """The text that a field's value is kept as."""
     if hasattr(value, "tolist") and getattr(value, "shape", ()) != ():
         value = value.tolist()
-    if not isinstance(value, list | tuple):
-        text = _text(name, value)
-    elif name != VECTOR:
-        text = "|".join(_text(name, part) for part in value)
-    elif 0 < len(value) <= MAX_VECTOR and all(_is_number(part, 1e30) for part in value):
+    is_list = isinstance(value, list | tuple)
+    if is_list and name == VECTOR:
+        if not 0 < len(value) <= MAX_VECTOR or not all(_is_number(part, _LARGEST_FEATURE) for part in value):
+            raise DataError(f"`{VECTOR}` takes up to {MAX_VECTOR:,} finite numbers.", field=name)
         return msgspec.json.encode(list(map(float, value))).decode()
-    else:
-        raise DataError(f"`{VECTOR}` takes up to {MAX_VECTOR:,} finite numbers.", field=name)
-    if not _is_text(text, MAX_TEXT) and not (name == VECTOR and 0 < len(numbers_in(text)) <= MAX_VECTOR):
-        raise DataError(f"`{name}` is not text of up to {MAX_TEXT:,} bytes.", field=name)
-    return text
+    text = "|".join(_text(name, part) for part in value) if is_list else _text(name, value)
+    if _is_text(text, MAX_TEXT) or (name == VECTOR and 0 < len(numbers_in(text)) <= MAX_VECTOR):
+        return text
+    raise DataError(f"`{name}` is not text of up to {MAX_TEXT:,} bytes.", field=name)
 
 
 def _text(name: str, value: Any) -> str:
@@ -102,20 +144,25 @@ def _text(name: str, value: Any) -> str:
         return str(value).lower()
     if isinstance(value, float) and math.isnan(value):
         return ""
-    if isinstance(value, str) or _is_number(value, 1e300):
+    if isinstance(value, str) or _is_number(value, _LARGEST_NUMBER):
         return str(value).strip()
-    raise DataError(f"`{name}` takes text, a finite number, true or false, a date, or a list, not {_shown(value)}.", field=name)
+    kinds = "text, a finite number, true or false, a date, or a list"
+    raise DataError(f"`{name}` takes {kinds}, not {_shown(value)}.", field=name)
 
 
-def _is_number(value: Any, most: float) -> bool:
-    size: Any = abs(value) if isinstance(value, Real | Decimal) and value == value else most
-    return size < most
+def _is_number(value: Any, limit: float) -> bool:
+    """Whether it is a number, and smaller in size than the limit."""
+    if not isinstance(value, Real | Decimal) or value != value:
+        return False
+    size: Any = abs(value)
+    return size < limit
 
 
-def _is_text(text: str, most: int) -> bool:
-    with suppress(UnicodeError):
-        return len(text) <= most and "\0" not in text and len(text.encode()) <= most
-    return False
+def _is_text(text: str, most_bytes: int) -> bool:
+    try:
+        return len(text) <= most_bytes and "\0" not in text and len(text.encode()) <= most_bytes
+    except UnicodeError:
+        return False
 
 
 def _shown(value: object) -> str:

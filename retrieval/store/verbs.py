@@ -1,36 +1,43 @@
 """The verbs that change what is served, without a new bundle."""
 
+import math
 from collections.abc import Iterable, Mapping, Sequence
-from operator import attrgetter
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
+
+import msgspec
 
 from retrieval.errors import DataError
 from retrieval.io import Rows, is_table
 from retrieval.query import Time
-from retrieval.store.backend import NewEvent, Receipt, wall_clock
-from retrieval.store.known import note
+from retrieval.store import changing, journal, recording
+from retrieval.store.backend import Versions
 from retrieval.store.opening import Location, locate, open_backend
-from retrieval.store.rows import MAX_AT_ONCE, checked_event, checked_id, checked_items, limited
+from retrieval.store.pairing import bundle_beside, note_store
+from retrieval.store.recording import Outcome, Receipt, Sent, receipt_for
+from retrieval.store.rows import MAX_AT_ONCE, checked_event, checked_events, checked_id, checked_items, limited
 
 if TYPE_CHECKING:
     from retrieval.catalogue import EventTypes
 
-# In seconds: how often a writer of events notes how many the store has, which later tells that it has lost some.
+DEFAULT_BUNDLE = Path("artifacts/bundle")
+# In seconds: how often a writer notes how far the store has come, which later tells that it has lost something.
 _NOTE_EVERY = 60
 
 
 class Store:
     """Events since training, changed and withdrawn items and forgotten users, in a SQLite file or at a Redis URL.
 
+    `location` is a path or a URL. By default it is $POLYREC_STORE, or else the store of artifacts/bundle.
     Whatever a method has returned from is durable, and the next query reflects it. Threads can share a store.
     """
 
-    _types: "EventTypes | None" = None
-
     def __init__(self, location: Location | None = None) -> None:
-        self._backend, self._next_note = open_backend(locate(location, Path("artifacts/bundle"))), 0.0
+        location = locate(location, DEFAULT_BUNDLE)
+        self._backend = open_backend(location)
+        self._bundle_folder = bundle_beside(location)
+        self._next_note = -math.inf
 
     def __repr__(self) -> str:
         return f"Store({self._backend.name!r})"
@@ -38,32 +45,36 @@ class Store:
     def __str__(self) -> str:
         return self._backend.name
 
-    def record(self, user: str | int, item: str | int, time: Time = None, type: str | None = None) -> Receipt:
-        """Add an event. Without a `time` it happens now, and counts once however often it is sent."""
-        return self._record([checked_event(wall_clock(), user, item, time, type)])
+    def record(
+        self,
+        user: str | int,
+        item: str | int,
+        time: Time = None,
+        type: str | None = None,
+        quantity: float | None = None,
+        id: str | int | None = None,
+    ) -> Receipt:
+        """Add one event of a `user` on an `item`.
 
-    def record_many(self, events: Iterable[Sequence[Any]] | Rows, **reading: Any) -> Receipt:
-        """Add all of these events or none: tuples of `record`'s arguments, or the rows of a frame or a file.
+        Without a `time` it happens now. Without a `type`, such as `view` or `hide`, it is of the model's target.
+        `quantity` is how many were bought, or below 0, returned. An `id` counts once however often it is sent.
+        Without an id or a time, an event is a retry of the last one like it, unless another type came between.
+        """
+        return receipt_for(self._record([checked_event(user, item, time, type, quantity, id)]))
 
-        For those, `reading` holds the flags of the command `record`, such as `where=["rating >= 4"]`.
+    def record_many(self, events: Iterable[Sequence[Any] | Mapping[str, Any]] | Rows, **reading: Any) -> Receipt:
+        """Add all of these events or none: tuples or dictionaries of `record`'s arguments, a frame or a file.
+
+        For the last two, `reading` holds the flags of the command `record`, such as `where=["rating >= 4"]`.
         """
         if is_table(events):
             from retrieval.io.events import read_events
             from retrieval.io.flags import RecordFlags, from_keywords
 
-            events = read_events(events, MAX_AT_ONCE, from_keywords(RecordFlags, reading), self._types).rows
+            events = read_events(events, MAX_AT_ONCE, from_keywords(RecordFlags, reading), event_types_of(self)).rows
         elif reading:
             raise DataError(f"`{min(reading)}` says how to read a frame or a file, and these events are neither.")
-        checked, now = [], wall_clock()
-        for number, event in enumerate(limited("events", cast(Iterable[Any], events)), 1):
-            try:
-                if not isinstance(event, tuple | list) or not 2 <= len(event) <= 4:
-                    raise DataError(f"{event!r:.60} is not (user, item), with or without a time and a type.")
-                checked.append(checked_event(now, *event))
-            except DataError as error:
-                raise DataError(f"Event {number:,}: {error} Nothing was recorded.", field=error.field, row=number) from None
-        # Readers take the order of arrival for that of time, and a file may be in any.
-        return self._record(sorted(checked, key=attrgetter("time"))) if checked else Receipt(0, 0, 0)
+        return receipt_for(record_each(self, events))
 
     def update_items(self, rows: Iterable[Mapping[str, Any]] | Rows) -> int:
         """Change or add all of these items or none. Returns how many the store did not have so already.
@@ -75,35 +86,85 @@ class Store:
             from retrieval.io.updates import read_updates
 
             rows = read_updates(rows, MAX_AT_ONCE)
-        items = self._checked(cast(Iterable[Any], rows))
-        return self._noted(self._backend.update_items(items, wall_clock())) if items else 0
+        if isinstance(rows, Mapping):
+            raise DataError('Give a list of rows, such as [{"item": "a", "price": 9.5}].')
+        items = self._checked(limited("rows", rows))
+        if not items:
+            return 0
+        changed, versions = changing.update_items(self._backend, items)
+        self._wrote(versions)
+        return changed
 
     def withdraw(self, items: Iterable[str | int]) -> int:
-        """Keep these items out of every answer. Returns how many were not withdrawn already."""
-        return self._noted(self._backend.set_withdrawn(_items(items), True))
-
-    def restore(self, items: Iterable[str | int]) -> int:
-        """Undo `withdraw`. Returns how many had been withdrawn."""
-        return self._noted(self._backend.set_withdrawn(_items(items), False))
-
-    def forget(self, user: str | int) -> int:
-        """Erase a user's stored events, and hide their history in every bundle. Returns how many were erased."""
-        return self._noted(self._backend.forget(checked_id("user", user), wall_clock()))
-
-    def _checked(self, rows: Iterable[Any]) -> dict[str, dict[str, str]]:
-        return checked_items(rows)
-
-    def _record(self, events: list[NewEvent]) -> Receipt:
-        receipt = self._backend.record(events)
-        if monotonic() >= self._next_note:
-            self._noted(0)
-        return receipt
-
-    def _noted(self, count: int) -> int:
-        note(self._backend)
-        self._next_note = monotonic() + _NOTE_EVERY
+        """Keep the `items` with these ids out of every answer. Returns how many were not withdrawn already."""
+        count = changing.set_withdrawn(self._backend, _distinct_items(items), True)
+        self._note_in_bundle(hides=True)
         return count
 
+    def restore(self, items: Iterable[str | int]) -> int:
+        """Undo `withdraw` for the `items` with these ids. Returns how many had been withdrawn."""
+        return changing.set_withdrawn(self._backend, _distinct_items(items), False)
 
-def _items(items: Iterable[str | int]) -> dict[str, int]:
-    return dict.fromkeys((checked_id("item", item) for item in limited("items", items)), wall_clock())
+    def forget(self, user: str | int) -> int:
+        """Erase a `user`'s stored events, and hide their history in every bundle. Returns how many were erased."""
+        erased = changing.forget(self._backend, checked_id("user", user))
+        self._note_in_bundle(hides=True)
+        return erased
+
+    def _event_types(self) -> "EventTypes | None":
+        from retrieval.catalogue import EventTypes
+        from retrieval.formats import load_event_types
+
+        noted = self._backend.event_types()
+        if noted is not None:
+            return msgspec.json.decode(noted, type=EventTypes | None)
+        return None if self._bundle_folder is None else load_event_types(self._bundle_folder)
+
+    def _checked(self, rows: list[Any]) -> dict[str, dict[str, str]]:
+        return checked_items(rows)
+
+    def _record(self, events: Sequence[Sent]) -> list[Outcome]:
+        if not events:
+            return []
+        outcomes, versions = recording.record(self._backend, events)
+        if versions is not None:
+            self._wrote(versions)
+        return outcomes
+
+    def _wrote(self, versions: Versions) -> None:
+        """After a write of events or of items, which has left the store at these versions."""
+        if monotonic() >= self._next_note:
+            self._next_note = monotonic() + _NOTE_EVERY
+            journal.append(self._backend.journal, [], versions)
+            self._note_in_bundle(hides=False)
+
+    def _note_in_bundle(self, *, hides: bool) -> None:
+        if self._bundle_folder is not None:
+            note_store(self._bundle_folder, self._backend, hides=hides)
+
+
+class FolderStore(Store):
+    """The store at `location`, for a writer that knows the `folder` of the bundle that it is served with."""
+
+    def __init__(self, location: str, folder: Path | None) -> None:
+        super().__init__(location)
+        self._bundle_folder = folder
+
+    def _event_types(self) -> "EventTypes | None":
+        from retrieval.formats import load_event_types
+
+        return super()._event_types() if self._bundle_folder is None else load_event_types(self._bundle_folder)
+
+
+def record_each(store: Store, events: Any) -> list[Outcome]:
+    """As `Store.record_many` of tuples or dictionaries, for a caller who must know what became of each event."""
+    return store._record(checked_events(events))
+
+
+def event_types_of(store: Store) -> "EventTypes | None":
+    """Those of the bundle that goes with a store. None if that was fitted without types, or if none is known of."""
+    return store._event_types()
+
+
+def _distinct_items(items: Iterable[str | int]) -> list[str]:
+    return list(dict.fromkeys(checked_id("item", item) for item in limited("items", items)))

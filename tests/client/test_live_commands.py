@@ -64,7 +64,6 @@ def test_a_file_is_recorded_once(tmp_path, text):
         ("9,c,,buy", "has no time"),
         ("9,c,soon,buy", "(9, c, soon, buy) has a time that cannot be read"),
         ("9,c,2024-03-01,", "has no event type"),
-        ("9,c,2024-03-01,click", "none of the types buy, view, hide"),
         ("9,c", "line 4 of"),
     ],
 )
@@ -94,29 +93,25 @@ def test_an_id_that_meets_nobody_and_a_type_that_counts_as_a_liking_are_pointed_
     assert top(53) == top("nobody")
     assert "no user '5300'" in run("retrieval-client", "forget", 5300).err
     record = ["retrieval-client", "record", "--user", 1, "--item", "jazz-1", "--type"]
-    assert "return counts as a liking" in run(*record, "return").err
+    assert "'unsubscribe' counts as a liking" in run(*record, "unsubscribe").err
     assert run(*record, "hide").err == ""
 
 
-def test_a_bundle_that_has_left_its_store_says_so(here, tmp_path):
+def test_an_answer_says_which_store_it_had(here):
+    for words in (["query", "--user", 7], ["doctor"], ["batch", "-k", 1, "--out", "recs.csv"]):
+        assert "no store yet at" in run("retrieval-client", *words).out
     run("retrieval-client", "forget", 7)
     assert "with the store at artifacts/store.sqlite" in run("retrieval-client", "query", "--user", 7).out
-    moved = shutil.copytree("artifacts/bundle", tmp_path / "elsewhere/bundle")
-    for words in (["query", "--user", 7], ["doctor"], ["batch", "-k", 1, "--out", "recs.csv"]):
-        assert "no store yet at" in run("retrieval-client", *words, "--bundle", moved).out
     assert "ok      store       no store, so" in run("retrieval-client", "doctor", "--store", "none").out
 
 
-def test_a_file_is_filtered_and_its_returns_are_settled(tmp_path):
+def test_a_file_is_filtered_and_keeps_its_quantities(tmp_path):
     rows = ["1,a,5", "1,a,-5", "1,b,5", "1,b,-2", "1,c,-1", ",d,1", "2,post,1"]
     lines = "".join(f"{row},{MARCH + 60_000 * place}\n" for place, row in enumerate(rows))
     (tmp_path / "events.csv").write_text(f"user,item,units,time\n{lines}")
     flags = ["--store", tmp_path / "store", "--quantity=units", "--where", "item != 'post'"]
     assert "--skip-guests" in refusal("retrieval-client", "record", tmp_path / "events.csv", *flags)
     done = run("retrieval-client", "record", tmp_path / "events.csv", *flags, "--skip-guests")
-    assert "2 (partial return), 1 (filtered by --where), 1 (no user)" in done.err
-    assert [(event[2], event[4]) for event in open_backend(str(tmp_path / "store")).events_after(0, 9)] == [
-        ("a", ""),
-        ("a", "dislike"),
-        ("b", ""),
-    ]
+    assert "1 (filtered by --where), 1 (no user)" in done.err
+    events = open_backend(str(tmp_path / "store")).events_after(0, 9)
+    assert [(event.item, event.quantity) for event in events] == [("a", 5), ("a", -5), ("b", 5), ("b", -2), ("c", -1)]

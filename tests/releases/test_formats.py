@@ -1,6 +1,7 @@
 """What each release wrote still opens, and gives the answers that it gave."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,9 +36,10 @@ def test_every_model_is_frozen():
 
 
 @pytest.mark.parametrize("folder", FROZEN, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
-def test_a_bundle_and_a_run_give_the_recorded_answers(folder, backing):
+def test_a_bundle_and_a_run_give_the_recorded_answers(folder, backing, tmp_path):
     stores.thaw(folder.parent, backing)
     recorded = json.loads((folder.parent / "answers.json").read_text())
+    folder = shutil.copytree(folder, tmp_path / folder.name)  # A bundle that is served takes note of its store.
     recommender, trained = (
         Recommender.load(folder / "bundle", store=backing.location),
         Run.load(folder / "run").engine(),

@@ -52,7 +52,7 @@ def test_someone_elses_file_is_never_replaced(tmp_path, ours):
 
 
 def test_damage_to_any_file_of_a_bundle_is_named(bundle, tmp_path):
-    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    copy = shutil.copytree(bundle, tmp_path / "bundle", ignore=shutil.ignore_patterns(".store"))
     for file in copy.iterdir():
         whole = file.read_bytes()
         file.write_bytes(whole[: len(whole) // 2])

@@ -156,7 +156,7 @@ def test_a_frames_columns_of_one_name_are_not_chosen_between():
 
 def test_a_history_needs_names_for_its_columns():
     with pytest.raises(QueryError, match="columns have no names"):
-        history_of(pd.DataFrame(["85123A"]))
+        history_of(pd.DataFrame(["85123A"]), None)
 
 
 def test_merged_cells_count_and_hidden_sheets_do_not(tmp_path):

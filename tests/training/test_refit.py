@@ -38,8 +38,8 @@ def test_the_store_joins_the_log(backing, tmp_path):
     store.forget("gone")
     data, reading = load_dataset(Source(log, event="kind", target=["buy"], store=backing.location))
     assert (data.histories.users.take(), data.catalogue.ids.take()) == (["a", "new"], ["w", "x", "y"])
-    assert history(data, "a") == [("x", 100, 1), ("x", 200, 0), ("y", 300, 0)]
-    assert reading.left_out == {"forgotten user": 1, "type not in the log": 1}
+    assert history(data, "a") == [("x", 9, 1), ("x", 100, 1), ("x", 200, 0), ("y", 300, 0)]
+    assert reading.left_out == {"forgotten user": 1}
     untimed = load_dataset(Source(log, time_column="none", store=backing.location))[0]
     assert [item for item, *_ in history(untimed, "a")] == ["x", "y"]
     backing.stop()

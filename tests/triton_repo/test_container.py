@@ -16,13 +16,14 @@ from tritonclient.grpc import InferenceServerClient
 from tritonclient.utils import InferenceServerException
 
 from client import Client
-from retrieval import Recommender, kernels
+from retrieval import Recommender, Store, kernels
+from retrieval.formats import BUNDLE, Contents
 from tests import servers, service, stores
 from tests.commands import run
 from tests.environments import ROOT, build_http_image, clean_variables, docker_compose, http_image, instructions
 from tests.servers import ids
 from triton_repo.environment import prepare
-from triton_repo.repository import CONTAINER
+from triton_repo.repository import CONTAINER, Layout, link_repository
 from triton_repo.requirements import image_requirements
 from triton_repo.server import LOOPBACK, Listening
 
@@ -124,6 +125,22 @@ def test_the_container_takes_new_items_and_a_new_export(made, tmp_path):
             assert "clustering" not in steps_that_loaded("onnxruntime", triton)
         with container(mount, tmp_path / "served", redis.location) as (client, _):
             assert_answers_as_in_process(client, Recommender.load(second, store=redis.location))
+
+
+def test_a_new_item_that_cannot_be_placed_degrades_answers_and_stops_nothing(made, tmp_path):
+    """The store has it before the server starts, and the bundle's tokenizer cannot be opened."""
+    bundle = shutil.copytree(made("default-text").bundle, tmp_path / "bundle")
+    with BUNDLE.reading(bundle, Contents) as (_, contents):
+        next(bundle.rglob("tokenizer.json")).write_text("{}")
+    BUNDLE.seal(bundle, contents)
+    Store(tmp_path / "store").update_items([NEW_ITEM])
+    link_repository(bundle, tmp_path / "models", Layout())
+    with (
+        servers.triton(tmp_path / "models", str(tmp_path / "store")) as at,
+        Client(servers.address(at), timeout=120) as client,
+    ):
+        answer = client.recommend("7", k=5)
+    assert (answer.degraded, len(answer.items)) == (True, 5)
 
 
 def test_the_http_image_serves_a_text_model_with_a_new_item(made, tmp_path, monkeypatch):

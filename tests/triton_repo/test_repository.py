@@ -59,7 +59,7 @@ def test_a_repository_is_the_same_whatever_the_exporting_machines_cores(made, tm
 
 
 def test_a_bundles_note_of_its_store_stays_out_of_a_repository_and_of_its_way(bundle, tmp_path):
-    used = shutil.copytree(bundle, tmp_path / "bundle")
+    used = shutil.copytree(bundle, tmp_path / "bundle", ignore=shutil.ignore_patterns(".store"))
     (used / ".store").write_text("a path of this machine")
     write_repository(used, tmp_path / "triton")
     assert not list((tmp_path / "triton").rglob(".store"))

@@ -9,6 +9,7 @@ from retrieval.io.behaviors import Impressions
 from retrieval.model import FeatureKind
 from retrieval.signals import Traits
 from retrieval.text import TextEncoder
+from training.data.kept import Kept
 from training.data.source import Reading
 from training.data.token_vectors import TokenVectors
 from training.settings import Profile
@@ -27,6 +28,8 @@ class Dataset:
     reading: Reading | None = None
     traits: Traits | None = None
     """A fit chooses them."""
+    kept: Kept | None = None
+    """What the run is to keep of the store."""
 
     @property
     def feature_kind(self) -> FeatureKind | None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from retrieval.catalogue import MAX_EVENT_TYPES, EventTypes
+from retrieval.catalogue import MAX_EVENT_TYPES, REJECTIONS, EventTypes
+from retrieval.catalogue.event_types import NEUTRAL
 from retrieval.console import split_list
 from retrieval.errors import DataError
 from retrieval.io.names import listed
-from retrieval.io.rows import NEUTRAL
 from training.data.source import Source
 
 
@@ -20,6 +20,7 @@ def choose_event_types(found: Sequence[str], column: str | None, source: Source,
     targets, negatives = _named("--target", source.target, found), _named("--negative", source.negative, found) | made
     if both := targets & negatives:
         raise DataError(f"{listed(sorted(both))} is both a --target and --negative. Choose one.")
+    negatives |= set(found).intersection(REJECTIONS) - targets
     neutral = set() if source.neutral is None else {NEUTRAL}
     if neutral & (targets | negatives):
         raise DataError("The rows of --neutral are neither a --target nor --negative. Leave one of the flags out.")

@@ -14,30 +14,44 @@ from retrieval.io.tables import as_path
 from retrieval.io.vectors import read_vectors, vectors_for
 from retrieval.live import updated
 from retrieval.store.backend import Change
+from retrieval.store.opening import NO_STORE
 from training.data.dataset import Dataset
 from training.data.habits import measure_habits
 from training.data.impressions import read_mind
+from training.data.items_file import dated
+from training.data.kept import NO_EARLIER, Earlier
 from training.data.log import read_log
 from training.data.source import Reading, Source, iso_time
-from training.data.stored import stored_items, with_stored_vectors
+from training.data.stored import Stored, with_stored_vectors
 
 
-def load_dataset(source: Source, *, topics: bool = False, by_text: bool = False) -> tuple[Dataset, Reading]:
-    """For a model that needs `topics`, or knows items `by_text`, events on undescribed items are left out."""
-    updates = stored_items(source.store)
+def load_dataset(
+    source: Source, *, topics: bool = False, by_text: bool = False, earlier: Earlier = NO_EARLIER
+) -> tuple[Dataset, Reading]:
+    """The log and the items of a `source`, with its store and what the `earlier` runs keep of that.
+
+    For a model that needs `topics`, or knows items `by_text`, events on undescribed items are left out.
+    """
+    stored = None if source.store is None or source.store == NO_STORE else Stored(source.store, earlier)
+    updates = [] if stored is None else stored.updates
     if not is_frame(source.log) and (behaviors := find_behaviors(as_path(source.log))):
         data, reading = read_mind(source, behaviors, topics)
     else:
         if topics and source.items is None:
             raise DataError("Topics come from an items file, with a title and a category for each item. Add --items.")
-        catalogue, histories, reading = read_log(source)
+        catalogue, histories, reading = read_log(source, stored)
         columns = ItemColumns(reading.columns["item"], reading.columns["title"])
         data = Dataset(replace(catalogue, columns=columns), histories)
         if source.items is not None:
-            data = _described(data, source, reading, topics, by_text, updates)
+            data = _described(data, source, reading, topics, by_text, updates, earlier)
+    if stored is None:  # What the earlier run keeps may be the only copy, so it is handed on.
+        data = replace(data, kept=earlier.kept())
+    else:
+        data = replace(data, histories=replace(data.histories, store_read=stored.read), kept=stored.kept)
+        reading.notes += stored.notes
     if updates:
         data = replace(data, catalogue=updated(data.catalogue, updates, adding=False))
-        reading.notes.append(f"The store has updates of {len(updates):,} items, which go over what the files say.")
+        reading.notes.append(f"The store has updates of {len(updates):,} items, which go over an older items file.")
     if source.item_vectors is not None:
         given = read_vectors(source.item_vectors, source.encoding, data.catalogue.columns.item)
         given = with_stored_vectors(*given, updates)
@@ -50,18 +64,31 @@ def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray
     """The dataset with these histories and only the items in them, and the rows that those had before."""
     rows, items = np.unique(histories.items, return_inverse=True)
     features = None if data.features is None else data.features[rows]
-    histories = replace(histories, items=items.astype(np.int32))
+    purchases = histories.purchases
+    if purchases is not None:
+        new_rows = np.full(len(data.catalogue), -1, np.int32)
+        new_rows[rows] = np.arange(len(rows))
+        purchases = purchases._replace(items=np.where(purchases.items >= 0, new_rows[purchases.items], -1))
+    histories = replace(histories, items=items.astype(np.int32), purchases=purchases)
     return replace(data, catalogue=data.catalogue.subset(rows), histories=histories, features=features), rows
 
 
 def _described(
-    data: Dataset, source: Source, reading: Reading, topics: bool, by_text: bool, updates: list[Change]
+    data: Dataset,
+    source: Source,
+    reading: Reading,
+    topics: bool,
+    by_text: bool,
+    updates: list[Change],
+    earlier: Earlier,
 ) -> Dataset:
     assert source.items is not None
     name = name_of(source.items, "the frame of items")
     names = structs.replace(source.item_columns(), item=reading.columns["item"])
     items = read_items(source.items, source.encoding, names, topics=topics)
-    described = updated(items.catalogue, updates, adding=True) if updates else items.catalogue
+    described = dated(items.catalogue, source.items, earlier.item_columns())
+    if updates:
+        described = updated(described, updates, adding=True)
     ids = data.catalogue.ids
     missing = described.ids.find(ids.take()) < 0
     if missing.all():

@@ -5,37 +5,30 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from retrieval.catalogue import MAX_EVENT_TYPES, Catalogue, EventTypes, Histories, Ids, Texts
+from retrieval.catalogue import MAX_EVENT_TYPES, REJECTIONS, UNTYPED, Catalogue, EventTypes, Histories, Ids, Texts
+from retrieval.catalogue.event_types import DISLIKE, LIKE, NEUTRAL, RETURN
 from retrieval.console import split_list
 from retrieval.errors import DataError
 from retrieval.io.columns import Columns, choose_columns
-from retrieval.io.rows import (
-    DISLIKE,
-    LIKE,
-    NEUTRAL,
-    PARTIAL,
-    RETURN,
-    as_number,
-    judge_rows,
-    left_out,
-    needed_columns,
-    settle_returns,
-)
+from retrieval.io.rows import add_quantities, as_number, judge_rows, left_out, needed_columns
 from retrieval.io.tables import Table, literal, open_table
 from retrieval.kernels import NO_TIME
-from retrieval.store.opening import NO_STORE
 from training.data.doubts import EVENTS, column_doubts
 from training.data.event_types import choose_event_types
+from training.data.returns import purchases_of, settle_returns, type_returns
 from training.data.source import Advice, Reading, Source
-from training.data.stored import merge_store
+from training.data.stored import Stored, take_back_rejected
 from training.data.warnings import quantity_columns, row_warnings, suspect_columns
 
 # Past this share of unreadable times, it is the format that is wrong and not the rows.
 _MOST_UNREADABLE = 0.02
 
 
-def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
-    """Users and items are numbered in the order of their ids. Events with one time keep the file's order."""
+def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, Histories, Reading]:
+    """The log of a `source`, with the `stored` events that it lacks.
+
+    Users and items are numbered in the order of their ids. Events with one time keep the file's order.
+    """
     if source.event is None and (source.target or source.negative):
         raise DataError("--target and --negative name event types. Say which column holds those, with --event.")
     title = source.title_column if source.items is None else None
@@ -46,13 +39,18 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
         _check_times(table, columns)
         warnings = list(column_doubts(table, columns, times, source))
         _check_some_events(table, warnings)
+        if columns.id is not None:
+            _rule_out_repeated_ids(table)
         columns = _with_returns(table, columns, source)
         warnings += row_warnings(table, columns, times, source)
         table.db.execute("DROP TABLE cells")
         known = _event_types(table, columns, source)
         notes = [f"One malformed line is {table.first_malformed}."] if table.malformed else []
-        if source.store not in (None, NO_STORE):
-            notes.append(merge_store(table, source.store or "", times is not None, known))
+        if stored is not None:
+            stored.merge_into(table, times is not None, known or UNTYPED)
+        settle_returns(table, known or UNTYPED)
+        if stored is not None:
+            take_back_rejected(table, known or UNTYPED)
         skipped = left_out(table)
         codes = f"list_position([{', '.join(map(literal, known.names))}], type) - 1" if known else "0"
         users, items = _number(table, "user"), _number(table, "item")
@@ -63,7 +61,7 @@ def read_log(source: Source) -> tuple[Catalogue, Histories, Reading]:
                 WHERE fault ISNULL ORDER BY owner, time, place"""
         ).fetchnumpy()
         owners, rows, moments, types = (np.asarray(events[name]) for name in ("owner", "item", "time", "code"))
-        histories = Histories.of(users, owners, rows, moments, types, known)
+        histories = replace(Histories.of(users, owners, rows, moments, types, known), purchases=purchases_of(table))
         found = _titles(table) if columns.title else None
         reading = Reading(
             users=len(users),
@@ -108,9 +106,17 @@ def _check_some_events(table: Table, doubts: list[Advice]) -> None:
         raise DataError(f"No row of {table.path} is an event ({reasons}). {way_out}")
 
 
+def _rule_out_repeated_ids(table: Table) -> None:
+    table.db.execute(
+        """UPDATE judged SET fault = 'repeated id' WHERE place IN (
+               SELECT place FROM judged WHERE fault ISNULL AND event_id NOTNULL
+               QUALIFY row_number() OVER (PARTITION BY event_id ORDER BY place) > 1)"""
+    )
+
+
 def _with_returns(table: Table, columns: Columns, source: Source) -> Columns:
     """A column of quantities is taken unasked where its returns are all --negative events already."""
-    targets, negatives = ([name.lower() for name in split_list(own)] for own in (source.target, source.negative))
+    negatives = [name.lower() for name in split_list(source.negative)]
     if negatives and columns.quantity is None:
         for name in quantity_columns(table, columns)[:1]:
             key = table.key(name)
@@ -122,7 +128,8 @@ def _with_returns(table: Table, columns: Columns, source: Source) -> Columns:
             ):
                 columns = replace(columns, quantity=name)
     if columns.quantity is not None:
-        settle_returns(table, columns.quantity, targets, negatives, whole=True)
+        add_quantities(table, columns.quantity)
+        type_returns(table, [*negatives, *REJECTIONS])
     return columns
 
 
@@ -136,9 +143,7 @@ def _event_types(table: Table, columns: Columns, source: Source) -> EventTypes |
         if not made and source.neutral is None:
             return None
         table.db.execute(f"UPDATE judged SET type = '{LIKE}' WHERE type ISNULL")
-    found = table.db.execute(
-        f"SELECT DISTINCT type FROM judged WHERE fault ISNULL OR fault = '{PARTIAL}' LIMIT {MAX_EVENT_TYPES + 1}"
-    )
+    found = table.db.execute(f"SELECT DISTINCT type FROM judged WHERE fault ISNULL LIMIT {MAX_EVENT_TYPES + 1}")
     known = choose_event_types(
         sorted({name for (name,) in found.fetchall()} | made | neutral), columns.event, source, made
     )

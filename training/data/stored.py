@@ -1,88 +1,183 @@
 """Reading a store beside a log."""
 
-from collections.abc import Iterator
-from itertools import compress
+from collections.abc import Iterator, Sequence
+from itertools import chain, compress
 
 import numpy as np
 
-from retrieval.catalogue import REJECTIONS, EventTypes, Ids
+from retrieval.catalogue import EventTypes, Ids, StoreRead
+from retrieval.catalogue.event_types import RETURN
 from retrieval.errors import StoreError
-from retrieval.io.rows import PARTIAL
-from retrieval.io.tables import Table, literal
+from retrieval.io.tables import Table
 from retrieval.kernels import DAY
-from retrieval.store.backend import Backend, Change, Versions, wall_clock
-from retrieval.store.known import Known
-from retrieval.store.opening import NO_STORE, open_backend
-from retrieval.store.rows import VECTOR, fields_of, numbers_in
-from retrieval.store.upkeep import pages
+from retrieval.store.backend import Change, Event, Versions, merged, pages, wall_clock
+from retrieval.store.changing import handed_over_at, texts_of
+from retrieval.store.hidden import read_hidden
+from retrieval.store.opening import open_backend
+from retrieval.store.recording import UNDATED
+from retrieval.store.rows import VECTOR, numbers_in
+from training.data.kept import Earlier, Kept, packed
+from training.data.returns import is_among, is_negative
 
 _AT_ONCE = 200_000
+_EVENT = 'number, "user", item, time, type, quantity, key, arrived'
 
 
-def merge_store(table: Table, location: str, timed: bool, known: EventTypes | None) -> str:
-    """Add the store's events to the table `judged`, and rule out forgotten users' rows. Returns an account."""
-    backend, db = open_backend(location), table.db
-    state, _ = Known.of(backend)
-    if state.loss:
-        raise StoreError(state.loss)
-    if not state.versions.id:
-        return f"Nothing has been written to the store at {backend.name} yet."
-    db.execute('CREATE TABLE stored (number BIGINT, "user" TEXT, item TEXT, time BIGINT, type TEXT)')
-    db.execute("CREATE TABLE forgotten (id TEXT); SET pandas_analyze_sample = 0")
-    if forgotten := state.hidden("forgotten"):
-        db.register("part", {"id": np.array(list(forgotten), object)}).execute("INSERT INTO forgotten FROM part")
-    for part in _parts(backend):
-        db.register("part", part).execute("INSERT INTO stored FROM part")
-    # The store's ids are plain, and the log's may not be.
-    db.execute(r"CREATE MACRO plain(id) AS regexp_replace(id, '^(-?[0-9]+)\.0+$', '\1')")
-    for role in ('"user"', "item"):
-        spelled = f"SELECT DISTINCT {role} AS id FROM judged WHERE {role} LIKE '%.%0'"
-        db.execute(f"UPDATE stored SET {role} = id FROM ({spelled}) WHERE {role} = plain(id)")
-    forgotten_user = 'plain("user") IN (FROM forgotten)' if forgotten else "false"
-    db.execute(f"UPDATE judged SET fault = 'forgotten user' WHERE fault ISNULL AND {forgotten_user}")
-    latest = max(wall_clock(), table.value("SELECT coalesce(max(time), 0) FROM judged WHERE fault ISNULL")) + DAY
-    rejections = ", ".join(["NULL", *(literal(name) for name in REJECTIONS if not known or name not in known.names)])
-    kind = f"coalesce(nullif(type, ''), {literal(known.names[0])})" if known else "NULL::TEXT"
-    foreign = f"type NOT IN ({', '.join(map(literal, known.names))})" if known else "false"
-    same = " AND abs(own.time - new.time) < 1000" * timed + " AND own.type = new.type" * bool(known)
-    added = table.value(
-        f"""INSERT INTO judged BY NAME
-            SELECT number + (SELECT max(place) FROM judged) AS place, "user", item, type,
-                   {"time" if timed else "NULL"} AS time,
-                   CASE WHEN rejects THEN 'rejected' WHEN {foreign} THEN 'type not in the log'
-                        WHEN {timed} AND time > {latest} THEN 'dated in the future' END AS fault
-            FROM (SELECT * REPLACE ({kind} AS type), type IN ({rejections}) AS rejects FROM stored) AS new
-            ANTI JOIN (FROM judged WHERE fault ISNULL OR fault = '{PARTIAL}') AS own
-                ON own."user" = new."user" AND own.item = new.item AND rejects IS NOT TRUE {same}"""
-    )
-    # A rejection of a type that the log lacks cannot be learned from, and only takes back what came before it.
-    db.execute(
-        """UPDATE judged SET fault = 'rejected' FROM (FROM judged WHERE fault = 'rejected') AS later
+class Stored:
+    """The store at `location`, together with what the `earlier` runs keep of it."""
+
+    def __init__(self, location: str, earlier: Earlier) -> None:
+        self._store = open_backend(location)
+        self._hidden = read_hidden(self._store)
+        self._read_at = wall_clock()
+        self.notes: list[str] = []
+        self._inherited = self._inheritance(earlier)
+        self._pages: list[bytes] = []
+        updates = {update.key: update for update in self._inherited.updates}
+        # The store's new items come after those that the earlier run had.
+        offset = max((update.first for update in updates.values()), default=0)
+        for update in self._store.changes(Versions(), ["item"]).changes:
+            held = updates.get(update.key)
+            first = update.first + offset if held is None else held.first
+            updates[update.key] = merged(held or update, update)._replace(first=first)
+        self.updates = list(updates.values())
+
+    @property
+    def kept(self) -> Kept:
+        """For the run, once `merge_into` has been called."""
+        return Kept(self._read_at, self._pages, self.updates)
+
+    @property
+    def read(self) -> StoreRead:
+        """For the bundle, likewise."""
+        return StoreRead(self._read_at, run_keeps_some=bool(self._pages or self.updates))
+
+    def merge_into(self, table: Table, timed: bool, types: EventTypes) -> None:
+        """Add the events that the log lacks to the table `judged`, and rule out forgotten users' rows."""
+        if not self._hidden.versions.id:
+            self.notes.append(f"Nothing has been written to the store at {self._store.name} yet.")
+            return
+        self._load(table, types)
+        self._rule_out_forgotten(table)
+        total = table.value("SELECT count(*) FROM stored")
+        _drop_those_in_log(table, timed, types)
+        rows = table.db.execute(f"SELECT {_EVENT} FROM stored ORDER BY place")
+        while page := rows.fetchmany(_AT_ONCE):
+            self._pages.append(packed(page))
+        latest = max(wall_clock(), table.value("SELECT coalesce(max(time), 0) FROM judged WHERE fault ISNULL")) + DAY
+        added = table.value(
+            f"""INSERT INTO judged BY NAME
+                SELECT place + (SELECT max(place) + 1 FROM judged) AS place, log_user AS "user", log_item AS item,
+                       meaning AS type, quantity, {"time" if timed else "NULL"} AS time,
+                       CASE WHEN {timed} AND time > {latest} THEN 'dated in the future' END AS fault
+                FROM stored"""
+        )
+        if not table.value("SELECT count(*) FROM judged WHERE fault ISNULL"):
+            raise StoreError(f"Every user of the log is forgotten in {self._store.name}, so there is nothing to learn.")
+        others = f"its other {total - added:,} are in the log"
+        self.notes.append(f"{added:,} of the rows are from the store at {self._store.name}; {others}.")
+
+    def _inheritance(self, earlier: Earlier) -> Kept:
+        """Until a store is pruned, it has everything itself."""
+        nothing = Kept(0, [], [])
+        handed_over = handed_over_at(self._store)
+        if handed_over is None:
+            return nothing
+        kept = earlier.kept(since=handed_over)
+        if kept is None and handed_over:
+            lacking = f"Events or items were pruned from {self._store.name} that only the run of the last fit has."
+            if earlier.must_be_whole:
+                raise StoreError(
+                    f"{lacking} Name that run with --from, or as --out to fit afresh in its place. "
+                    "If it is lost, run `retrieval-client store restore` to go on without them."
+                )
+            self.notes.append(f"{lacking} They are left out here.")
+        return kept or nothing
+
+    def _load(self, table: Table, types: EventTypes) -> None:
+        """Make the table `stored`. `meaning` is the type that an event counts as, and `log_…` are the log's ids."""
+        db = table.db
+        db.execute(
+            """CREATE TABLE sent (number BIGINT, "user" TEXT, item TEXT, time BIGINT, type TEXT, quantity DOUBLE,
+                                  key TEXT, arrived BIGINT, meaning TEXT);
+               SET pandas_analyze_sample = 0"""
+        )
+        for events in chain(self._inherited.events(), pages(self._store, _AT_ONCE)):
+            events = [event for event in events if event.arrived > self._hidden.forgotten_at(event.user)]
+            if events:
+                db.register("part", _columns(events, types)).execute("INSERT INTO sent BY NAME FROM part")
+        # The earlier run and the store have the same event until it is pruned.
+        db.execute(
+            f"""CREATE TABLE stored AS
+                SELECT rowid AS place, * REPLACE (nullif(meaning, '') AS meaning), "user" AS log_user, item AS log_item
+                FROM sent
+                QUALIFY row_number() OVER (PARTITION BY key, if(key ^@ '{UNDATED}', time, 0) ORDER BY rowid) = 1;
+                DROP TABLE sent"""
+        )
+        # The store's ids are plain, and the log's may not be.
+        db.execute(r"CREATE MACRO plain(id) AS regexp_replace(id, '^(-?[0-9]+)\.0+$', '\1')")
+        for role in ("user", "item"):
+            spelled = f"""SELECT DISTINCT "{role}" AS spelling FROM judged WHERE "{role}" LIKE '%.%0'"""
+            db.execute(f"""UPDATE stored SET log_{role} = spelling FROM ({spelled}) WHERE "{role}" = plain(spelling)""")
+
+    def _rule_out_forgotten(self, table: Table) -> None:
+        forgotten = self._hidden.all_of("forgotten")
+        if forgotten:
+            table.db.register("forgotten", {"id": np.array(forgotten, object)})
+            table.db.execute(
+                """UPDATE judged SET fault = 'forgotten user'
+                   WHERE fault ISNULL AND plain("user") IN (FROM forgotten)"""
+            )
+
+
+def take_back_rejected(table: Table, types: EventTypes) -> None:
+    """A rejection of a type that the log lacks cannot be learned from, and only takes back what came before it."""
+    table.db.execute(
+        f"""UPDATE judged SET fault = 'rejected' WHERE fault ISNULL AND NOT {is_among(types.names)};
+            UPDATE judged SET fault = 'rejected' FROM (FROM judged WHERE fault = 'rejected') AS later
             WHERE judged.fault ISNULL AND judged."user" = later."user" AND judged.item = later.item
               AND (coalesce(judged.time, 0), judged.place) < (coalesce(later.time, 0), later.place)"""
     )
-    if not table.value("SELECT count(*) FROM judged WHERE fault ISNULL"):
-        raise StoreError(f"Every user of the log is forgotten in {backend.name}, so there is nothing to learn from.")
-    total = table.value("SELECT count(*) FROM stored")
-    return f"{added:,} of the rows are from the store at {backend.name}; its other {total - added:,} are in the log."
 
 
-def stored_items(location: str | None) -> list[Change]:
-    if location is None or location == NO_STORE:
-        return []
-    return open_backend(location).changes(Versions(), ["item"]).changes
-
-
-def with_stored_vectors(ids: Ids, vectors: np.ndarray, updates: list[Change]) -> tuple[Ids, np.ndarray]:
-    """Those of a file, and then the store's for the items that the file lacks."""
-    lacking = compress(updates, ids.find([own.key for own in updates]) < 0)
-    given = {own.key: numbers_in(fields_of(own.value).get(VECTOR)) for own in lacking}
-    if not (given := {item: own for item, own in given.items() if len(own) == vectors.shape[1]}):
+def with_stored_vectors(ids: Ids, vectors: np.ndarray, updates: Sequence[Change]) -> tuple[Ids, np.ndarray]:
+    """The `ids` and `vectors` of a file, and then those of the store's `updates` for the items that the file lacks."""
+    lacking = compress(updates, ids.find([update.key for update in updates]) < 0)
+    stored = {update.key: numbers_in(texts_of(update).get(VECTOR)) for update in lacking}
+    stored = {item: vector for item, vector in stored.items() if len(vector) == vectors.shape[1]}
+    if not stored:
         return ids, vectors
-    return Ids.of([*ids.take(), *given]), np.vstack([vectors, np.array(list(given.values()), vectors.dtype)])
+    return Ids.of([*ids.take(), *stored]), np.vstack([vectors, np.array(list(stored.values()), vectors.dtype)])
 
 
-def _parts(backend: Backend) -> Iterator[dict[str, np.ndarray]]:
-    kinds = {"number": int, "user": object, "item": object, "time": int, "type": object}
-    for events in pages(backend, _AT_ONCE):
-        yield {name: np.array(own, kinds[name]) for name, own in zip(kinds, zip(*events, strict=True), strict=True)}
+def _drop_those_in_log(table: Table, timed: bool, types: EventTypes) -> None:
+    """Without times, only the order tells a liking after a rejection from the log's own, so such pairs stay whole."""
+    if timed:
+        same = "abs(judged.time - stored.time) < 1000"
+    else:
+        typed = "SELECT log_user, log_item, meaning AS type FROM stored"
+        same = f"(log_user, log_item) NOT IN (SELECT (log_user, log_item) FROM ({typed}) WHERE {is_negative(types)})"
+    table.db.execute(
+        f"""DELETE FROM stored WHERE place IN (
+                SELECT stored.place FROM stored JOIN judged ON judged."user" = log_user AND judged.item = log_item
+                WHERE fault ISNULL AND judged.type IS NOT DISTINCT FROM meaning AND {same})"""
+    )
+
+
+def _columns(events: Sequence[Event], types: EventTypes) -> dict[str, np.ndarray]:
+    columns: dict[str, np.ndarray] = {}
+    kinds = (int, object, object, int, object, float, object, int)
+    for name, kind, values in zip(Event._fields, kinds, zip(*events, strict=True), strict=True):
+        columns[name] = np.array(values, kind)
+    columns["meaning"] = np.array(list(_meanings(events, types)), object)
+    return columns
+
+
+def _meanings(events: Sequence[Event], types: EventTypes) -> Iterator[str]:
+    """The name of the type that each event counts as."""
+    for event in events:
+        code = types.code_of(event.type, event.quantity)
+        if code < len(types.names):
+            yield types.names[code]
+        else:
+            yield RETURN if (event.quantity or 0) < 0 else event.type

@@ -6,11 +6,12 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
+from retrieval.catalogue import REJECTIONS
 from retrieval.console import split_list
 from retrieval.io.columns import Columns
 from retrieval.io.ids import MISSING_WORDS
 from retrieval.io.names import EVENT, QUANTITY, plain
-from retrieval.io.rows import DISLIKE, RETURN, as_number
+from retrieval.io.rows import as_number
 from retrieval.io.tables import Table, identifier, literal
 from retrieval.io.times import TimeReading
 from retrieval.io.where import mentioned
@@ -55,7 +56,7 @@ def row_warnings(table: Table, columns: Columns, times: TimeReading | None, sour
         quantity_columns(table, columns),
         mentioned(table, source.conditions()),
     )
-    negatives = ", ".join(literal(name.lower()) for name in [DISLIKE, RETURN, *split_list(source.negative)])
+    negatives = ", ".join(literal(name.lower()) for name in [*REJECTIONS, *split_list(source.negative)])
     liked = f"SELECT place FROM {EVENTS} WHERE (type IN ({negatives})) IS NOT TRUE"
     for column in suspect_columns(table, columns):
         cells = f"(SELECT {table.key(column)} AS cell FROM cells WHERE cells.rowid IN ({liked}))"

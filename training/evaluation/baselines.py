@@ -59,7 +59,7 @@ def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int, r
 
     def best(history: History) -> np.ndarray:
         eligible = existing.copy()
-        eligible[history.barred(past.event_types, repeats)] = False
+        eligible[history.barred(past.meanings, repeats)] = False
         return top_k(scorer(history.items, slice(len(eligible)))[None], eligible, min(k, eligible.sum()))[0][0]
 
     return stack_lists((best(History.stored(Query(), past, user)) for user in users), len(users), k)

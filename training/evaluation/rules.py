@@ -33,7 +33,7 @@ class Rule:
         order = np.lexsort((-fame, -heat))[: np.count_nonzero(fame)]
 
         def best(history: History) -> np.ndarray:
-            barred = history.barred(events.event_types, repeats)
+            barred = history.barred(events.meanings, repeats)
             own, places = np.unique(history.items, return_inverse=True)
             counts = np.bincount(places, np.exp2((history.times - end).clip(max=0) / self.own_half_life))
             own = own[np.lexsort((-heat[own], -counts))]

@@ -1,7 +1,6 @@
 """The Triton model behind every Python step. Its config says which, and where the bundle lies."""
 
 import json
-import logging
 import os
 import sys
 import threading
@@ -138,14 +137,8 @@ def _open_engine(step: str, folder: Path) -> "Engine":
     networks = LazyNetworks(lambda: load_networks(folder, device))
     if step == "clustering":
         return Engine(bundle, networks)
-    live = open_live(bundle, os.environ.get(VARIABLE) or NO_STORE)
-    engine = Engine(bundle, networks, live)
-    if live is not None:
-        try:
-            live.warm()
-            engine.snapshot()  # Catches up with the store, which the first query would otherwise wait for.
-        except Exception:  # Whatever the store holds, the server starts. Each query looks at it again.
-            logging.getLogger(__name__).exception("The step %s could not catch up with the store.", step)
+    engine = Engine(bundle, networks, open_live(bundle, os.environ.get(VARIABLE) or NO_STORE))
+    engine.warm()  # Whatever the store holds, this does not fail: the answers are then degraded.
     return engine
 
 

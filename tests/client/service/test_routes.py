@@ -270,6 +270,20 @@ def test_a_new_event_counts_as_one_beside_a_repeated_one(service):
     service.post("events", events=[view])
     service.post("events", events=[view, {"user": "gus", "item": "jazz-2", "type": "buy", "answer": answer["id"]}])
     assert service.metric("answer_events_total", placement="mail") == 1
+    service.post("events", events=[{"user": "gus", "item": "jazz-3", "answer": answer["id"]}, view])
+    assert service.metric("answer_events_total", placement="mail") == 2
+
+
+def test_an_event_takes_a_quantity_and_an_id(service):
+    def history():
+        return [item for own in service.post("recommend", user="ida")["interests"] for item in own["history"]]
+
+    bought = {"user": "ida", "item": "jazz-1", "quantity": 2, "id": "ida-1"}
+    returned = bought | {"quantity": -1, "id": "ida-2"}
+    assert service.post("events", events=[bought, returned, returned])["repeated"] == 1
+    assert history() == ["jazz-1"]
+    service.post("events", events=[returned | {"id": "ida-3"}])
+    assert history() == []
 
 
 def test_without_the_store_answers_are_degraded_and_writes_refused(service, store):

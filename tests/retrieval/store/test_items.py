@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from client import Client
-from retrieval import Recommender, Store
+from retrieval import PolyrecError, Recommender, Store
 from retrieval.catalogue import Catalogue, Ids, Texts
 from retrieval.formats import load_bundle
 from retrieval.index import Breadth, ExactIndex, GraphIndex
@@ -20,7 +20,8 @@ from retrieval.progress import unwatched
 from retrieval.query import make_query
 from retrieval.recommender import open_engine
 from retrieval.signals import NO_SIGNALS
-from retrieval.store.backend import Change
+from retrieval.store.backend import Field, item_update
+from retrieval.store.changing import MAX_NAMES
 from tests import planted, servers, shop
 from tests.commands import refusal, run
 from tests.servers import ids
@@ -65,7 +66,7 @@ def test_filters_follow_any_edits_as_brute_force_does(bundle):
     table["i0"]["size"], columns["size"] = "7", Texts.of(["7", *"1" * 39])
     base = load_bundle(bundle)
     base = replace(base, catalogue=Catalogue(Ids.of(table), Texts.of([None] * 40), columns), popularity=np.ones(40))
-    items = Items(replace(base, signals=NO_SIGNALS, index=ExactIndex(base.index.vectors[:40])))
+    items = Items.of(replace(base, signals=NO_SIGNALS, index=ExactIndex(base.index.vectors[:40])))
     filters = [
         ({"size": {">": 2}}, lambda row: row["size"] in ("2.5", "7")),
         ({"stock": {">=": 1}, "size": {"!=": 1}}, lambda row: row["stock"] in ("1", "5") and row["size"] != "1"),
@@ -74,8 +75,10 @@ def test_filters_follow_any_edits_as_brute_force_does(bundle):
     for turn in range(200):
         item, name = draw.choice(names), draw.choice(list(values)) if turn else "tags"
         text = table.setdefault(item, dict.fromkeys(values, ""))[name] = draw.choice(values[name])
-        if new := items.apply([Change("item", item, turn, f'[["{name}", "{text}"]]', turn)]):
-            items.put(new, base.index.vectors[:1])
+        updates = [item_update(item, [Field(name, text, turn)], turn)]
+        if items.needs_room(updates):
+            items = items.with_room(1)
+        items, _ = items.with_updates(updates)
         conditions, passes = draw.choice(filters)
         rows = items.bundle.catalogue.ids.find(list(table))
         found = items.bundle.catalogue.searchable.passing(conditions).holds(rows)
@@ -213,7 +216,7 @@ def test_a_fit_reads_the_stores_items(files, tmp_path):
     assert (catalogue.titles.take()[rows[2]], catalogue.taxonomy.take()[rows[2]][0]) == ("A cup", "china")
 
 
-def test_new_items_are_folded_in_and_then_pruned(made, tmp_path):
+def test_new_items_are_folded_in_and_stay_in_the_store_until_a_fit_has_them(made, tmp_path):
     bundle, store = shutil.copytree(made("shop").bundle, tmp_path / "bundle"), Store(tmp_path / "store")
     store.update_items([{"item": "new", "price": 3}, {"item": "unplaced"}, {"item": "jazz-1", "price": 77}])
     store.record_many((user, "new", shop.END) for user in fans("jazz")[:4])
@@ -224,5 +227,80 @@ def test_new_items_are_folded_in_and_then_pruned(made, tmp_path):
     assert set(ids(folded.recommend("stranger", filter={"price": [3, 77]}))) == {"new", "jazz-1"}
     store.update_items([{"item": "jazz-1", "price": 78}])
     run("retrieval-client", "store", "prune", "--in-bundle", "--bundle", bundle, "--store", store)
-    assert stored_items(str(store)) == {"unplaced": {}, "jazz-1": {"price": "78"}}
+    assert stored_items(str(store)) == {"new": {"price": "3"}, "unplaced": {}, "jazz-1": {"price": "78"}}
     assert ids(Recommender.load(bundle, store=str(store)).recommend("stranger", filter={"price": 78})) == ["jazz-1"]
+
+
+def test_a_stray_value_in_a_live_attribute_spoils_only_its_own_cell(made, files, tmp_path):
+    def discounted(recommender):
+        return sorted(ids(recommender.recommend(filter={"discount": {">=": 30}})))
+
+    live = Recommender.load(made("shop").bundle, store=tmp_path / "store")
+    live.store.update_items([{"item": "jazz-0", "discount": "ask us"}])
+    assert discounted(live) == []
+    live.store.update_items([{"item": f"jazz-{n}", "discount": 10 * n} for n in range(1, 5)])
+    assert (
+        discounted(live) == discounted(Recommender.load(live.folder, store=tmp_path / "store")) == ["jazz-3", "jazz-4"]
+    )
+    assert ids(live.recommend(filter={"discount": "ask us"})) == ["jazz-0"]
+    refitted = load_dataset(Source(files / "shop.csv", files / "products.csv", store=str(live.store)))[0].catalogue
+    assert refitted.ids.take(refitted.searchable.passing({"discount": {">=": 30}}).rows) == ["jazz-3", "jazz-4"]
+    assert refitted.ids.take(refitted.searchable.passing({"discount": "ask us"}).rows) == ["jazz-0"]
+
+
+@pytest.mark.parametrize("kind", ["shop", "default-text", "hierec"])
+def test_stock_under_a_mistyped_id_is_no_item_until_it_is_described_or_chosen(made, tmp_path, kind):
+    live, names = Recommender.load(made(kind).bundle, store=tmp_path / "store"), ["a", "b", "c"]
+    live.store.update_items({"item": item, "price": 3, "in stock": True, "state": "on its way"} for item in names)
+    assert not {*names} & {*ids(live.recommend("7", k=1000)), *ids(live.recommend(k=1000))}
+    assert not {*names} & {own.item for own in live.similar("jazz-1", k=1000)}
+    live.store.update_items([{"item": "a", "title": "Bebop piano"}])
+    live.store.record("8", "b")
+    assert sorted(ids(live.recommend("7", allow=names))) == ["a", "b"]
+
+
+def test_attribute_names_have_a_limit(backing):
+    store = Store(backing.location)
+    store.update_items({"item": number, f"a{number}": 1} for number in range(MAX_NAMES))
+    with pytest.raises(PolyrecError, match=f"{MAX_NAMES} attribute names") as refusal:
+        Store(backing.location).update_items([{"item": 0, "a1": 2}, {"item": 1, "more": 1}])
+    assert (refusal.value.field, stored_items(backing.location)["0"]) == ("more", {"a0": "1"})
+    assert store.update_items([{"item": 0, "a1": 2}]) == 1
+
+
+@pytest.mark.parametrize("kind", ["shop", "hierec"])
+def test_a_snapshot_never_changes(made, tmp_path, kind):
+    def contents(snapshot):
+        bundle = snapshot.bundle
+        catalogue, traits, taxonomy = bundle.catalogue, bundle.signals.traits, bundle.catalogue.taxonomy
+        arrays = [bundle.index.vectors, snapshot.present.bits, snapshot.clock.first_seen]
+        arrays += [catalogue.searchable.passing({"category": "baking"}).bits]
+        arrays += [traits.codes] if traits else [taxonomy.subtopics, taxonomy.topics]
+        texts = [own.take() for own in (catalogue.ids, catalogue.titles, *catalogue.attributes.values())]
+        return [array.tobytes() for array in arrays], texts, snapshot.is_forgotten("7")
+
+    engine, store = open_engine(made(kind).bundle, store=str(tmp_path / "store")), Store(tmp_path / "store")
+    writes = [
+        lambda: store.update_items([{"item": "jazz-1", "title": "Sale", "category": "baking", "colour": "red"}]),
+        lambda: store.update_items([{"item": "new", "title": "Bebop piano", "category": "jazz"}]),
+        lambda: store.record("8", "new", shop.END),
+        lambda: store.update_items([{"item": "new", "title": "Bread", "category": "baking"}, {"item": "more"}]),
+        lambda: store.withdraw(["new"]),
+        lambda: store.forget("7"),
+    ]
+    taken = [(engine.snapshot(), contents(engine.snapshot()))]
+    for write in writes:
+        write()
+        taken.append((engine.snapshot(), contents(engine.snapshot())))
+        assert taken[-1][1] != taken[-2][1]
+    assert all(contents(snapshot) == as_it_was for snapshot, as_it_was in taken)
+
+
+def test_a_change_that_cannot_be_applied_degrades_the_answer(made, tmp_path):
+    bundle = shutil.copytree(made("default-text").bundle, tmp_path / "bundle")
+    live = Recommender.load(bundle, store=tmp_path / "store")
+    (bundle / "text/tokenizer.json").write_text("{")
+    Store(tmp_path / "store").update_items([{"item": "new", "title": "Bebop piano"}])
+    Store(tmp_path / "store").withdraw(["jazz-1"])
+    answer = live.recommend("7", allow=["jazz-1", "jazz-2"], include_seen=True)
+    assert (ids(answer), answer.degraded, "text model" in answer.notes[-1]) == (["jazz-2"], True, True)

@@ -14,9 +14,10 @@ import redis
 
 from retrieval import PolyrecError, Receipt, Recommender, Store
 from retrieval.catalogue import Ids
+from retrieval.live.user_events import LATEST
 from retrieval.query import make_query
 from retrieval.recommender import open_engine
-from retrieval.store.backend import LATEST
+from retrieval.store.backend import FORMAT
 from retrieval.store.in_sqlite import SqliteBackend
 from tests import planted, shop, stores
 from tests.servers import ids
@@ -65,7 +66,7 @@ def test_ids_are_only_ever_data(backing):
 
 def test_an_unknown_item_is_kept_and_skipped(live, backing):
     live.store.record_many([("newcomer", "polka-1"), ("newcomer", "jazz-1")])
-    assert live.recommend("newcomer").notes == ["Skipped 1 of 2 recorded events, of an unknown item or type."]
+    assert live.recommend("newcomer").notes == ["Skipped 1 of 2 recorded events, of an unknown item."]
     assert len(stored(backing.location)) == 2
 
 
@@ -159,10 +160,10 @@ def test_a_killed_writer_loses_nothing_that_was_acknowledged(backing):
 def test_a_newer_format_is_neither_read_nor_written(backing, bundle):
     Store(backing.location).record("u", "a")
     if isinstance(backing, stores.Redis):
-        redis.Redis.from_url(backing.location).hset("polyrec:versions", "format", 3)
+        redis.Redis.from_url(backing.location).hset("polyrec:versions", "format", FORMAT + 1)
     else:
         with closing(sqlite3.connect(backing.path)) as db:
-            db.execute("PRAGMA user_version = 3")
+            db.execute(f"PRAGMA user_version = {FORMAT + 1}")
     with pytest.raises(PolyrecError, match="Upgrade"):
         Store(backing.location).record("u", "b")
     assert "Upgrade" in Recommender.load(bundle, store=backing.location).recommend("7").notes[-1]
@@ -239,7 +240,7 @@ def test_one_user_moves_neither_the_clock_nor_the_trends(made, tmp_path, when):
 
 def test_a_crowd_cannot_move_the_clock_past_the_wall_clock(made, tmp_path):
     engine = open_engine(made("shop").bundle, store=str(tmp_path / "store"))
-    end, store = engine.bundle.clock.end, Store(tmp_path / "store")
+    end, store = engine.bundle.counts.clock.end, Store(tmp_path / "store")
     store.record_many((user, "jazz-1", "2087-01-01") for user in range(40))
     assert engine.look_up([])[0].clock.end == end
     store.record_many((user, "jazz-1", time.time() + 3600) for user in range(40))
@@ -254,7 +255,7 @@ def test_a_query_reads_a_users_latest_events_once(bundle, recommender, backing):
     for part in (events[:-2], events[-2:], []):
         store.record_many(("heavy", *event) for event in part)
         answer = engine.answer(make_query("heavy"))
-    assert (answer.items, read[-3:]) == (recommender.recommend(history=events[-LATEST:]).items, [LATEST, 2, 0])
+    assert (answer.items, read[-3:]) == (recommender.recommend(history=events[-LATEST:]).items, [LATEST + 198, 2, 0])
     store.forget("heavy")
     assert engine.answer(make_query("heavy")).fallback
 
@@ -277,15 +278,15 @@ def test_one_more_write_costs_a_query_no_more_in_a_crowded_store(live, backing, 
     assert sent[1] < 2 * sent[0]
 
 
-def test_a_process_that_is_far_behind_reads_a_sample(made, tmp_path, monkeypatch):
-    def start():
-        return open_engine(made("shop").bundle, store=str(tmp_path / "store")).look_up([])[0].recent
-
-    Store(tmp_path / "store").record_many((n, planted.ITEMS[n % 7], shop.END + n) for n in range(6000))
-    exact, read, after = start(), [], SqliteBackend.events_after
-    monkeypatch.setattr("retrieval.live.recorded._EXACT", 500)
-    monkeypatch.setattr("retrieval.live.recorded._SAMPLED_AT_ONCE", 50)
+def test_only_the_newest_events_count_whenever_a_process_started(made, tmp_path, monkeypatch):
+    monkeypatch.setattr("retrieval.live.tally._WINDOW", 1000)
+    monkeypatch.setattr("retrieval.live.tally._WINDOW_STEP", 250)
+    early = open_engine(made("shop").bundle, store=str(tmp_path / "store"))
+    for numbers in np.arange(6100).reshape(10, -1).tolist():
+        Store(tmp_path / "store").record_many((n, planted.ITEMS[n % 7], shop.END + n) for n in numbers)
+        followed = early.snapshot().recent
+    read, after = [], SqliteBackend.events_after
     monkeypatch.setattr(SqliteBackend, "events_after", lambda *given: (read.extend(page := after(*given)), page)[1])
-    sampled = start()
-    assert (len(read), sampled.clock.end) == (1000, exact.clock.end)
-    assert sampled.trends.totals == pytest.approx(exact.trends.totals, rel=0.05)
+    late = open_engine(made("shop").bundle, store=str(tmp_path / "store")).snapshot().recent
+    assert (len(read), late.clock.end, late.active_time) == (1100, followed.clock.end, followed.active_time)
+    assert late.trends.totals == pytest.approx(followed.trends.totals)

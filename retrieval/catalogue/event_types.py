@@ -1,0 +1,107 @@
+"""What an event means to a model, by its type and its quantity.
+
+This holds for an event wherever it comes from: a file, a frame, a request, a query's history or the store.
+"""
+
+import re
+from typing import TypeVar
+
+import numpy as np
+from msgspec import Struct
+
+_Codes = TypeVar("_Codes", int, np.ndarray)
+
+MAX_EVENT_TYPES = 32
+LIKE, NEUTRAL, DISLIKE, RETURN = "like", "neutral", "dislike", "return"
+"""The types that the flags of a fit give to rows."""
+REJECTIONS = ("hide", DISLIKE, RETURN, "refund")
+"""Types that say "not this" to every model, unless its fit named them as a --target."""
+REJECTED = MAX_EVENT_TYPES
+"""The code of such a type, in a model whose log did not have it."""
+RETURNING = "retur|refund|cancel"
+"""A negative type with one of these in its name gives back what was bought."""
+
+
+class EventTypes(Struct, frozen=True):
+    """A type's code is its place in `names`, where the targets come first and the negative ones last."""
+
+    names: tuple[str, ...]
+    targets: int
+    negatives: int = 0
+    neutral: str | None = None
+    dislike: str | None = None
+    quantity: str | None = None
+    """The flags that typed rows, which hold for later tables too. The neutral type comes just before the negative."""
+
+    @property
+    def liked(self) -> int:
+        """How many are not negative."""
+        return len(self.names) - self.negatives
+
+    @property
+    def has_context(self) -> bool:
+        """Whether some type informs the history without being a target."""
+        return self.targets < self.liked
+
+    @property
+    def has_prospects(self) -> bool:
+        """Whether some type leaves its item still to be had."""
+        return bool(self.is_prospect(self.targets))
+
+    @property
+    def from_column(self) -> bool:
+        """Whether the log had a column of types, and not only flags that typed its rows."""
+        return not set(self.names) <= {"", LIKE, NEUTRAL, DISLIKE, RETURN}
+
+    def is_prospect(self, types: _Codes) -> _Codes:
+        """Whether each code leaves its item still to be had, as a view does and a middling rating does not."""
+        first_after = self.liked if self.neutral is None else self.liked - 1
+        return (types >= self.targets) & (types < first_after)
+
+    def rejected(self, pairs: np.ndarray, types: np.ndarray) -> np.ndarray:
+        """Which events, oldest first, belong to a pair of user and item whose last event is negative."""
+        _, lasts, places = np.unique(pairs[::-1], return_index=True, return_inverse=True)
+        return (types[::-1][lasts] >= self.liked)[places][::-1]
+
+    def knows(self, name: str) -> bool:
+        """Whether a type, in lower case, has a meaning of its own, and does not count as another."""
+        return name in ("", *self.names, *REJECTIONS)
+
+    def note_on(self, name: str) -> str:
+        """A sentence on what a type that it does not know counts as, in case that was mistyped."""
+        meaning = self.names[self.code_of(name)] or "a liking"
+        known = ", ".join(filter(None, dict.fromkeys([*self.names, *REJECTIONS])))
+        return f"The type {name!r:.40} counts as {meaning}, since it is none of {known}."
+
+    def code_of(self, name: str, quantity: float | None = None) -> int:
+        """The code of an event with this type, in lower case, and this quantity.
+
+        An event without a type is of the first target, and one with a negative quantity is a return. A type that
+        the log did not have counts as a view, or whatever else leaves its item to be had, and else as the target.
+        """
+        if name in self.names:
+            code = self.names.index(name)
+        elif name in REJECTIONS:
+            code = REJECTED
+        elif name and self.has_prospects:
+            code = self.targets
+        else:
+            code = 0
+        if quantity is None or quantity >= 0 or code >= self.liked:
+            return code
+        return self.names.index(RETURN) if RETURN in self.names[self.liked :] else REJECTED
+
+    def units_of(self, name: str, quantity: float | None = None) -> float:
+        """How many more of the item its user has after such an event. A return of no stated quantity gives −inf."""
+        code = self.code_of(name, quantity)
+        if code < self.targets:
+            return 1.0 if quantity is None else quantity
+        if quantity is not None and quantity < 0:
+            return quantity
+        if code >= self.liked and re.search(RETURNING, name):
+            return -abs(quantity) if quantity else -np.inf
+        return 0.0
+
+
+UNTYPED = EventTypes(("",), 1)
+"""Of a model that was fitted without types, to which every type but the `REJECTIONS` is a liking."""

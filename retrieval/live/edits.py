@@ -1,0 +1,140 @@
+"""A catalogue's ids and texts, with the store's updates laid over them."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+from rpds import HashTrieMap
+
+from retrieval.catalogue import Catalogue, EditedTexts, GrownIds, Ids, Taxonomy, Texts
+from retrieval.catalogue.values import fits
+from retrieval.live.naming import Naming, Row
+from retrieval.store.backend import Change
+
+_NO_TEXTS = Texts.of([None])
+
+
+class Touched(NamedTuple):
+    """What some updates have changed."""
+
+    new_items: dict[str, Row]
+    """The items that the bundle lacks, with all their fields."""
+    rows: dict[str, np.ndarray]
+    """For each attribute, the rows at which it has another text."""
+
+
+@dataclass(frozen=True)
+class Edits:
+    """It never changes. `with_updates` gives the next one, which shares all that has stayed the same."""
+
+    base: Catalogue
+    naming: Naming
+    titles: HashTrieMap[int, str] = field(default_factory=HashTrieMap)
+    attributes: dict[str, HashTrieMap[int, str]] = field(default_factory=dict)
+    new: HashTrieMap[str, Row] = field(default_factory=HashTrieMap)
+    """The fields of the items that `base` lacks."""
+    rows: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
+    """Their rows, which follow the base's."""
+    ids: HashTrieMap[int, str] = field(default_factory=HashTrieMap)
+    """The same, by row."""
+
+    @classmethod
+    def of(cls, base: Catalogue) -> Edits:
+        """With no update yet."""
+        return cls(base, Naming(base))
+
+    def with_updates(self, updates: Sequence[Change]) -> tuple[Edits, Touched]:
+        """With these updates, each of which has all the fields of its item. New items get rows in the given order."""
+        titles = {}
+        cells: dict[str, dict[int, str]] = defaultdict(dict)
+        new_items = {}
+        added: dict[str, int] = {}
+        base_rows = self.base.ids.find([update.key for update in updates]).tolist()
+        for update, row in zip(updates, base_rows, strict=True):
+            fields = self.naming.standing(update, row)
+            if row < 0:
+                new_items[update.key] = fields
+                if update.key not in self.rows:
+                    added[update.key] = len(self.base) + len(self.rows) + len(added)
+                row = added.get(update.key) or self.rows[update.key]
+            if fields.title is not None and fields.title != self.titles.get(row):
+                titles[row] = fields.title
+            for name, text in fields.attributes.items():
+                if name not in self.attributes or text != self.attributes[name].get(row):
+                    cells[name][row] = text
+        attributes = {name: self.attributes.get(name, HashTrieMap()).update(texts) for name, texts in cells.items()}
+        edits = replace(
+            self,
+            titles=self.titles.update(titles),
+            attributes=self.attributes | attributes,
+            new=self.new.update(new_items),
+            rows=self.rows.update(added),
+            ids=self.ids.update({row: item for item, row in added.items()}),
+        )
+        return edits, Touched(new_items, {name: np.array(list(texts)) for name, texts in cells.items()})
+
+    def view(self, size: int, before: Catalogue, touched: Touched) -> Catalogue:
+        """The catalogue that queries read, with texts for `size` rows and without a taxonomy.
+
+        `before` is the last view, or else the base, and `touched` what has changed since.
+        """
+        base = self.base
+        attributes: dict[str, Texts] = {}
+        for name in base.attributes | self.attributes:
+            edits = self.attributes.get(name, HashTrieMap())
+            attributes[name] = EditedTexts.over(base.attributes.get(name, _NO_TEXTS), edits, size)
+        return Catalogue(
+            ids=GrownIds(base.ids.values, base.ids.order, base.ids, self.ids, self.rows),
+            titles=EditedTexts.over(base.titles, self.titles, size),
+            attributes=attributes,
+            columns=base.columns,
+            indexed=before.searchable.edited(attributes, touched.rows),
+        )
+
+    def settled(self, new: Sequence[str]) -> Catalogue:
+        """In arrays of its own, with these new items last. A value that does not fit its column is left out."""
+        base = self.base
+        view = self.view(len(base) + len(self.rows), base, Touched({}, {}))
+        rows = np.array([*range(len(base)), *(self.rows[item] for item in new)])
+        attributes = {}
+        loose = list(base.columns.loose)
+        for name, texts in view.attributes.items():
+            cells = texts.take(rows)
+            if name in self.attributes:
+                form = base.searchable.form(name)
+                misfits = {text for text in self.attributes[name].values() if not fits(form, text)}
+                cells = [None if text in misfits else text for text in cells]
+                if form == "any" and name not in loose:
+                    loose.append(name)
+            attributes[name] = Texts.of(cells)
+        taxonomy = None
+        if base.taxonomy is not None:
+            taxonomy = Taxonomy.of([*base.taxonomy.take(), *(self.naming.branch(self.new[item]) for item in new)])
+        columns = structs.replace(base.columns, loose=tuple(loose))
+        return Catalogue(Ids.of(view.ids.take(rows)), Texts.of(view.titles.take(rows)), attributes, taxonomy, columns)
+
+
+def in_order(updates: Iterable[Change]) -> list[Change]:
+    """By their items' first updates, which is the same order in every process."""
+    return sorted(updates, key=lambda update: (update.first, update.key))
+
+
+def updated(catalogue: Catalogue, updates: Iterable[Change], *, adding: bool) -> Catalogue:
+    """The catalogue with these updates. With `adding`, it also gains the items that it lacks."""
+    edits, touched = Edits.of(catalogue).with_updates(in_order(updates))
+    return edits.settled(list(touched.new_items) if adding else [])
+
+
+def says_nothing_new(naming: Naming, update: Change, row: int) -> bool:
+    """Whether the catalogue of `naming`, in which the update's item has this row, is the same without the update."""
+    if row < 0:
+        return False
+    fields = naming.standing(update, row)
+    if fields.title is not None and naming.cell(None, row) != (fields.title or None):
+        return False
+    return all(naming.cell(name, row) == (text or None) for name, text in fields.attributes.items())

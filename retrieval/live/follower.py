@@ -1,0 +1,249 @@
+"""Taking in a store's updates of items and everyone's events, a step at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from rpds import HashTrieMap
+
+from retrieval.bundle import Bundle
+from retrieval.kernels import NO_TIME
+from retrieval.live.edits import in_order
+from retrieval.live.items import Items
+from retrieval.live.naming import Row
+from retrieval.live.pace import COPYING, PLACING, RECOUNTING, UPDATE, Pace
+from retrieval.live.placing import Placer, Survey
+from retrieval.live.tally import Likings, Tally, code_for, joined, likings_of, window_start
+from retrieval.past import bundle_until, is_within_log
+from retrieval.signals import Recent
+from retrieval.store.backend import Backend, Change, Versions, events_of
+from retrieval.store.hidden import Hidden
+
+
+@dataclass(frozen=True)
+class Followed:
+    """What a follower has made of the store so far. It never changes."""
+
+    items: Items
+    priors: HashTrieMap[str, np.ndarray]
+    """The vectors that their fields alone give the new items."""
+    recent: Recent | None = None
+    likings: tuple[Likings, ...] = ()
+    latest: int = NO_TIME
+    """The time of the latest of those."""
+
+
+class Follower:
+    """Reads a store from its start. One thread may use it at a time, and any may read `followed`.
+
+    A step that fails leaves `followed` as it was, and is taken again by the next call.
+    """
+
+    def __init__(self, base: Bundle, store: Backend, placer: Placer, hidden: Hidden) -> None:
+        self.followed = Followed(Items.of(base), HashTrieMap())
+        self.edition = hidden.edition
+        """Once the store has another, some of what was read is gone, and a new follower must take over."""
+        self._base = base
+        self._store = store
+        self._placer = placer
+        self._items = self.followed.items
+        self._priors = self.followed.priors
+        self._tally = Tally(base)
+        self._changes_read = Versions()
+        self._events_read = 0
+        self._window_start = 0
+        self._unplaced: set[str] = set()
+        """The new items whose vectors are out of date."""
+        self._contexts: dict[int, np.ndarray | None] = {}
+        """By the number of an event on a new item."""
+
+    def events_behind(self, versions: Versions) -> int:
+        """About how many events it has yet to read, of a store at these versions."""
+        return max(versions.events - max(self._events_read, window_start(versions.events)), 0)
+
+    def is_current(self, versions: Versions, *, timely: bool) -> bool:
+        """Whether `advance` has nothing to do."""
+        if versions.stamp != self._changes_read.stamp or self._unplaced or self.followed.items is not self._items:
+            return False
+        return not (self._wants_events(timely) and self.events_behind(versions))
+
+    def advance(self, versions: Versions, hidden: Hidden, survey: Survey, pace: Pace, *, timely: bool) -> None:
+        """Catch up with a store at these versions. Everyone's events are read only if `timely`, or for new items."""
+        if versions.stamp != self._changes_read.stamp:
+            self._take_changes(pace)
+            self._publish(hidden, survey, pace)
+        if self._wants_events(timely):
+            self._take_events(versions.events, hidden, pace)
+        self._publish(hidden, survey, pace)
+
+    def as_of(self, now: int, hidden: Hidden, survey: Survey) -> Followed:
+        """What `followed` would be without the events after this time. Any thread may ask."""
+        followed = self.followed
+        past = Follower(self._base, self._store, self._placer, hidden)
+        past._items = followed.items
+        past._priors = followed.priors
+        past._contexts = self._contexts
+        if is_within_log(self._base, now):
+            past._items = replace(followed.items, bundle=bundle_until(followed.items.bundle, now))
+        likings = joined(followed.likings)
+        is_later = likings["time"] > now
+        past._recount(likings[~is_later])
+        moved = past._tally.rows_of_new_items(likings[is_later])
+        past._unplaced = {followed.items.edits.ids[row] for row in moved}
+        past._publish(hidden, survey, Pace())
+        return past.followed
+
+    def settled(self) -> Bundle:
+        """The bundle in arrays of its own, with the new items that their fields or their users have placed."""
+        items = self._items
+        if items.bundle is self._base:
+            return self._base
+        placed = []
+        for row, item in sorted(items.edits.ids.items()):
+            if items.listed.holds(np.array(row)) and (item in self._priors or self._contexts_of(row)):
+                placed.append(item)
+        return items.settled(placed)
+
+    def _wants_events(self, timely: bool) -> bool:
+        return timely or len(self._items.edits.rows) > 0
+
+    def _take_changes(self, pace: Pace) -> None:
+        most = pace.most(UPDATE)  # One more than that is enough for the pace to refuse them.
+        found = self._store.changes(self._changes_read, ["item"], -1 if most < 0 else most + 1)
+        if found.changes:
+            self._take_updates(in_order(found.changes), pace)
+        if self._tally.parts:
+            self._forget(self._store.changes(self._changes_read, ["forgotten"]).changes, pace)
+        self._changes_read = found.versions
+
+    def _take_updates(self, updates: Sequence[Change], pace: Pace) -> None:
+        if self._items.needs_room(updates):
+            self._make_room(len(updates), pace)
+        items = self._items
+        new_items: dict[str, Row] = {}
+        for some in pace.parts(updates, UPDATE):
+            items, touched = items.with_updates(some)
+            new_items |= touched
+        if new_items:
+            items = items.described(new_items, self._traits_of(items, new_items, pace))
+            self._priors = self._priors_with(items, new_items, pace)
+            self._tally.add_items({item: items.edits.rows[item] for item in new_items})
+            self._unplaced.update(new_items)
+        self._items = items
+
+    def _make_room(self, more: int, pace: Pace) -> None:
+        size = len(self._base.histories.items) + len(self._base.catalogue)
+        pace.spend(COPYING * size + RECOUNTING * self._count_of_likings())
+        items = self._items.with_room(more)
+        counts = items.bundle.counts
+        counts.by_popularity, counts.repeats, counts.trends  # noqa: B018  No query should have to count these.
+        self._items = items
+        self._recount(joined(self._tally.parts))
+
+    def _traits_of(self, items: Items, new_items: Mapping[str, Row], pace: Pace) -> np.ndarray | None:
+        traits = self._base.signals.traits
+        if traits is None:
+            return None
+        parts = pace.parts(list(new_items.items()), UPDATE)
+        return np.concatenate([traits.encoder.encode(items.edits.naming.described(dict(some))) for some in parts])
+
+    def _priors_with(self, items: Items, new_items: Mapping[str, Row], pace: Pace) -> HashTrieMap[str, np.ndarray]:
+        """An item is described again only if what the model reads of it has changed."""
+        naming = items.edits.naming
+        stale = []
+        for item, row in new_items.items():
+            before = self._items.edits.new.get(item)
+            if before is None or self._placer.what_is_read(naming, before) != self._placer.what_is_read(naming, row):
+                stale.append(item)
+        priors = self._priors
+        for some in pace.parts(stale, self._placer.cost_of_prior):
+            for item in some:
+                priors = priors.discard(item)
+            priors = priors.update(self._placer.priors(items, {item: new_items[item] for item in some}))
+        return priors
+
+    def _forget(self, marks: Sequence[Change], pace: Pace) -> None:
+        times = {code_for(mark.key): mark.time for mark in marks}
+        if not times or not self._tally.has_any_of(times):
+            return
+        pace.spend(RECOUNTING * self._count_of_likings())
+        likings = joined(self._tally.parts)
+        theirs = np.flatnonzero(np.isin(likings["user"], list(times)))
+        forgotten_at = np.array([times[user] for user in likings["user"][theirs].tolist()])
+        self._recount(np.delete(likings, theirs[likings["arrived"][theirs] <= forgotten_at]))
+
+    def _take_events(self, last: int, hidden: Hidden, pace: Pace) -> None:
+        start = window_start(last)
+        if start > self._window_start:
+            pace.spend(RECOUNTING * self._count_of_likings())
+            likings = joined(self._tally.parts)
+            self._recount(likings[likings["number"] > start])
+            self._window_start = start
+        reached = max(self._events_read, start)
+        pace.spend(last - reached)
+        parts = []
+        while reached < last:
+            events = self._store.events_after(reached, pace.part_size())
+            reached = events[-1].number if events else last
+            # A store that has lost writes may have brought back what was erased.
+            forgotten_at = {user: hidden.forgotten_at(user) for user in {event.user for event in events}}
+            parts.append(
+                likings_of(self._base, [event for event in events if event.arrived > forgotten_at[event.user]])
+            )
+        gained = self._tally.add(joined(parts))
+        self._unplaced.update(self._items.edits.ids[row] for row in gained)
+        self._events_read = reached
+
+    def _recount(self, likings: Likings) -> None:
+        """Begin a new tally, of these likings."""
+        before = self._tally.first_users
+        tally = Tally(self._items.bundle)
+        tally.add_items(self._items.edits.rows)
+        tally.add(likings)
+        for row in before.keys() | tally.first_users.keys():
+            if before.get(row) != tally.first_users.get(row):
+                self._unplaced.add(self._items.edits.ids[row])
+        self._tally = tally
+
+    def _publish(self, hidden: Hidden, survey: Survey, pace: Pace) -> None:
+        """Bring the new items' vectors up to date, and let queries see the result."""
+        if self._unplaced:
+            self._place(sorted(self._unplaced), hidden, survey, pace)
+            self._unplaced = set()
+        tally = self._tally
+        self.followed = Followed(self._items, self._priors, tally.recent, tally.parts, tally.latest)
+
+    def _place(self, ids: list[str], hidden: Hidden, survey: Survey, pace: Pace) -> None:
+        edits = self._items.edits
+        first_users = self._tally.first_users
+        numbers = [number for item in ids for number in first_users.get(edits.rows[item], {}).values()]
+        for some in pace.parts([number for number in numbers if number not in self._contexts], PLACING):
+            self._find_contexts(some, hidden)
+        vectors = []
+        listed = []
+        for part in pace.parts(ids, UPDATE):
+            for item in part:
+                row = edits.rows[item]
+                vectors.append(self._placer.vector(self._priors.get(item), self._contexts_of(row), survey))
+                listed.append(row in first_users or self._placer.is_an_item(edits.new[item]))
+        self._items = self._items.with_vectors(ids, np.array(vectors), np.array(listed))
+
+    def _find_contexts(self, numbers: Iterable[int], hidden: Hidden) -> None:
+        contexts: dict[int, np.ndarray | None] = dict.fromkeys(numbers)
+        events = self._store.events_at(list(contexts))
+        users = list({event.user for event in events})
+        _, first_pages = self._store.look(users)
+        recorded = {user: events_of(self._store, user, page) for user, page in zip(users, first_pages, strict=True)}
+        for event in events:
+            owner = -1 if hidden.hides("forgotten", event.user) else self._base.histories.users.row(event.user)
+            contexts[event.number] = self._placer.context(owner, event, recorded[event.user])
+        self._contexts.update(contexts)
+
+    def _contexts_of(self, row: int) -> list[np.ndarray]:
+        contexts = (self._contexts[number] for number in self._tally.first_users.get(row, {}).values())
+        return [context for context in contexts if context is not None]
+
+    def _count_of_likings(self) -> int:
+        return sum(map(len, self._tally.parts))

@@ -1,0 +1,179 @@
+"""When, and on which thread, a process catches up with its store.
+
+A query catches up first, so that it sees every write that was acknowledged. In a server it does only so much: a
+large write is left to another thread, and until that has finished, queries go on with the items and the trends
+that they had. Withdrawals, forgotten users and a user's own events never come this way, and are never late.
+"""
+
+import logging
+import math
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from retrieval.bundle import Bundle
+from retrieval.errors import PolyrecError, StoreError
+from retrieval.live.follower import Follower
+from retrieval.live.pace import Pace, TooMuch
+from retrieval.live.placing import Placer, Survey
+from retrieval.store.backend import Backend, Versions
+from retrieval.store.hidden import Hidden
+
+_LOG = logging.getLogger(__name__)
+# The most work, as `pace` reckons it, that a server's query does for others.
+_QUERY_BUDGET = 1000
+# A server is busy while it has had this many queries within so many seconds. On any other, a query may wait a while.
+_BUSY_QUERIES = 10
+_BUSY_SECONDS = 0.5
+_IDLE_WAIT = 0.5
+_RETRY_AFTER = 5.0
+_LOCK_POLL = 0.002
+
+
+class Need(NamedTuple):
+    """What a caller has seen of the store, and must be brought up to."""
+
+    versions: Versions
+    hidden: Hidden
+    survey: Survey
+    timely: bool
+    """Whether it needs the clock or the trends."""
+
+
+class KeepingUp:
+    """Threads can share it."""
+
+    def __init__(self, base: Bundle, store: Backend) -> None:
+        self._placer = Placer(base)
+        self.follower = Follower(base, store, self._placer, Hidden())
+        self.fault: str | None = None
+        """Why the follower is behind, if it has failed."""
+        self.serving = False
+        self._base = base
+        self._store = store
+        self._turn = threading.Lock()
+        self._job = _Job()
+        self._rebuild = _Job()
+        self._last_queries = deque([-math.inf] * _BUSY_QUERIES, _BUSY_QUERIES)
+        self._retry_at = -math.inf
+
+    def start_serving(self, need: Need) -> None:
+        """Catch up with everything, and do now whatever else a query would have to wait for."""
+        with self._turn:
+            self._guarded(lambda: self._advance(need._replace(timely=True), Pace()))
+        try:
+            self._placer.warm(need.survey)
+        except Exception as error:  # It fails again, and degrades the answers, only if an item needs it.
+            _LOG.warning("New items may not be placed. %s", error)
+        self.serving = True
+
+    def for_query(self, need: Need) -> None:
+        """Catch up as far as a query should."""
+        was_idle = not self._queries_are_coming()
+        self._catch_up(need, _QUERY_BUDGET if self.serving else math.inf)
+        if self.serving and was_idle and self._job.is_running:
+            self._job.wait(_IDLE_WAIT)
+        self._last_queries.append(time.monotonic())
+
+    def for_writer(self, need: Need) -> None:
+        """Catch up wholly, for a writer whose next query must see its write. Queries do not wait meanwhile."""
+        self._job.wait()
+        self._catch_up(need, _QUERY_BUDGET)
+        self._job.wait()
+
+    def _catch_up(self, need: Need, budget: float) -> None:
+        follower = self.follower
+        is_stale = follower.edition != need.hidden.edition
+        if self.serving:
+            if is_stale:
+                self._rebuild.start(lambda: self._guarded(lambda: self._start_again(need)))
+            # A query that needs no trends lets the events gather, but never so many that the first new item must wait.
+            if follower.events_behind(need.versions) > _QUERY_BUDGET / 2:
+                need = need._replace(timely=True)
+            is_stale = False
+        if not is_stale and follower.is_current(need.versions, timely=need.timely):
+            return
+        if time.monotonic() < self._retry_at or not self._take_turn():
+            return
+        try:
+            self._guarded(lambda: self._advance(need, Pace(budget)))
+        except TooMuch:
+            self._job.start(lambda: self._advance_gently(need))
+        finally:
+            self._turn.release()
+
+    def _take_turn(self) -> bool:
+        """Wait for another query's catching up, and not for the long job."""
+        while not self._job.is_running:
+            if self._turn.acquire(timeout=_LOCK_POLL):
+                return True
+        return False
+
+    def _advance(self, need: Need, pace: Pace) -> None:
+        follower = self.follower
+        if follower.edition != need.hidden.edition and not self.serving:
+            follower = Follower(self._base, self._store, self._placer, need.hidden)
+        follower.advance(need.versions, need.hidden, need.survey, pace, timely=need.timely)
+        self.follower = follower
+
+    def _advance_gently(self, need: Need) -> None:
+        with self._turn:
+            self._guarded(lambda: self._advance(need, self._gentle_pace()))
+
+    def _start_again(self, need: Need) -> None:
+        """After a prune or a restore. The old follower goes on until the new one has caught up with it."""
+        follower = Follower(self._base, self._store, self._placer, need.hidden)
+        for _ in range(2):  # The second time takes in what arrived during the first.
+            versions, _ = self._store.look()
+            follower.advance(versions, need.hidden, need.survey, self._gentle_pace(), timely=True)
+        with self._turn:
+            self.follower = follower
+
+    def _guarded(self, work: Callable[[], None]) -> None:
+        """Whatever the store holds, queries are still answered."""
+        try:
+            work()
+        except TooMuch:
+            raise
+        except Exception as error:
+            cause = str(error) if isinstance(error, PolyrecError) else f"{type(error).__name__}: {error!s:.200}."
+            fault = f"The latest changes in the store at {self._store.name} could not be applied. {cause}"
+            if fault != self.fault:
+                _LOG.warning(fault, exc_info=not isinstance(error, PolyrecError))
+            self.fault = fault
+            if not isinstance(error, StoreError):
+                self._retry_at = time.monotonic() + _RETRY_AFTER
+        else:
+            self.fault = None
+
+    def _gentle_pace(self) -> Pace:
+        return Pace(queries_are_coming=self._queries_are_coming)
+
+    def _queries_are_coming(self) -> bool:
+        return time.monotonic() < self._last_queries[0] + _BUSY_SECONDS
+
+
+class _Job:
+    """A thread that does one piece of work at a time."""
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._starting = threading.Lock()
+
+    @property
+    def is_running(self) -> bool:
+        return self._thread is not None and self._thread.is_alive()
+
+    def start(self, work: Callable[[], None]) -> None:
+        """Unless it is busy."""
+        with self._starting:
+            if not self.is_running:
+                thread = threading.Thread(target=work, daemon=True)
+                thread.start()
+                self._thread = thread
+
+    def wait(self, seconds: float | None = None) -> None:
+        if self._thread is not None:
+            self._thread.join(seconds)

@@ -1,0 +1,109 @@
+"""Learning where an item stands from what its first users had beside it, by the items that training has placed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from retrieval.bundle import Bundle
+from retrieval.describing import Describer
+
+LEVELS = (1, 2, 4, 8, 16)
+"""A map from contexts to a vector is learned for each of these counts of users. Later users move an item no more."""
+AROUND = 50
+"""A context is this many of a user's events, the nearest in time."""
+# An item that n users have chosen is shown this many times as often as the trained ones that at least n have chosen.
+_BOOST = 2.0
+_SAMPLED_ITEMS = 1500
+_FEWEST_TO_LEARN = 30
+
+
+class Learned(NamedTuple):
+    """The maps, and what a survey takes to find their lifts."""
+
+    maps: np.ndarray
+    """`[levels, context, vector]`, before any lift."""
+    rows: np.ndarray
+    """The trained items that they were learned from."""
+    tables: list[np.ndarray]
+    """For each level, the vectors that its map gives those items."""
+    rates: list[float]
+    """For each level, how often such items should be shown, as a multiple of the average item's rate."""
+
+
+def context_of(bundle: Bundle, items: np.ndarray, distances: np.ndarray) -> np.ndarray:
+    """The mean vector of the nearest of a user's `items`, the log of their count, and 1."""
+    nearest = items[np.argsort(distances, kind="stable")[:AROUND]]
+    return np.append(bundle.index.vectors[nearest].mean(axis=0), [np.log(len(items)), 1]).astype(np.float32)
+
+
+def with_prior(context: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """A context with the vector that an item's traits give it. That one's bias is left out, as it is only a lift."""
+    return np.concatenate([context[..., :-1], prior[..., :-1], context[..., -1:]], axis=-1)
+
+
+def learn_maps(bundle: Bundle, describer: Describer | None) -> Learned:
+    """Regress trained vectors on the mean context of their users, and given a `describer`, on their traits too."""
+    rows, contexts = _sample(bundle)
+    dim = bundle.spec.dim
+    width = bundle.index.vectors.shape[1]
+    if len(rows) < 2:
+        maps = np.zeros((len(LEVELS), width + 2 + (0 if describer is None else dim), width))
+        maps[:, :width] = np.eye(width)
+        return Learned(maps, rows, [], [])
+    traits = bundle.signals.traits
+    priors = describer.vectors(traits.of_rows(rows)) if describer and traits else None
+    each_map = []
+    tables = []
+    rates = []
+    for level in LEVELS:
+        chosen = np.flatnonzero([len(of_item) >= level for of_item in contexts])
+        if len(chosen) < _FEWEST_TO_LEARN:
+            chosen = np.arange(len(rows))
+        inputs = np.array([np.mean(contexts[at][:level], axis=0, dtype=float) for at in chosen])
+        if priors is not None:
+            inputs = with_prior(inputs, priors[chosen])
+        vectors = bundle.index.vectors[rows[chosen]].astype(float)
+        each_map.append(_regress(inputs, vectors, dim, has_priors=priors is not None))
+        tables.append(np.resize(inputs @ each_map[-1], (len(rows), width)).astype(np.float32))
+        rates.append(_BOOST * float(bundle.popularity[rows[chosen]].mean() / bundle.popularity[rows].mean()))
+    return Learned(np.array(each_map), rows, tables, rates)
+
+
+def _regress(inputs: np.ndarray, vectors: np.ndarray, dim: int, has_priors: bool) -> np.ndarray:
+    """`[inputs, width]`: a ridge regression, drawn towards the prior plus a multiple of the context."""
+    width = vectors.shape[1]
+    weights = np.zeros((inputs.shape[1], width))
+    if has_priors:
+        weights[width + 1 : -1, :dim] = np.eye(dim)
+    x = (inputs - inputs.mean(axis=0))[:, :-1]
+    y = vectors - vectors.mean(axis=0)
+
+    unexplained = (y - x @ weights[:-1])[:, :dim]
+    multiple = (x[:, :dim] * unexplained).sum() / max((x[:, :dim] ** 2).sum(), 1e-12)
+    weights[range(dim), range(dim)] = multiple
+
+    penalty = np.diag((x**2).mean(axis=0) * dim + 1e-9)
+    weights[:-1] += np.linalg.solve(x.T @ x + penalty, x.T @ (y - x @ weights[:-1]))
+    weights[-1] = vectors.mean(axis=0) - inputs.mean(axis=0) @ weights
+    return weights
+
+
+def _sample(bundle: Bundle) -> tuple[np.ndarray, list[list[np.ndarray]]]:
+    """Some trained rows, each with the contexts of a few of its events."""
+    histories = bundle.histories.accepted()
+    random = np.random.default_rng(0)
+    rows = random.permutation(np.flatnonzero(bundle.popularity))[:_SAMPLED_ITEMS].tolist()
+    contexts: dict[int, list[np.ndarray]] = {row: [] for row in rows}
+    for event in random.permutation(np.flatnonzero(np.isin(histories.items, rows))).tolist():
+        item = histories.items.item(event)
+        if len(contexts[item]) == LEVELS[-1]:
+            continue
+        user = int(histories.offsets.searchsorted(event, "right")) - 1
+        items, times = histories[user]
+        place = event - histories.offsets[user]
+        distances = np.abs(times - times[place] if histories.timed else np.arange(len(items)) - place)
+        others = items != item
+        if others.any():
+            contexts[item].append(context_of(bundle, items[others], distances[others]))
+    rows = [row for row in rows if contexts[row]]
+    return np.array(rows, int), [contexts[row] for row in rows]

@@ -1,0 +1,156 @@
+"""What everyone's recorded events do: to the clock, to the trends, and to the places of new items.
+
+All of it follows from the events that the store has, and not from when a process read them. So replicas agree.
+"""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from retrieval.bundle import Bundle
+from retrieval.kernels import DAY, NO_TIME
+from retrieval.kernels.crowd import ACTIVE, CLOCK, admit_events, empty_crowd
+from retrieval.live.user_events import place
+from retrieval.signals import Recent, earliest
+from retrieval.store.backend import Event
+
+# Only the newest events count: at least this many, and fewer than a step more.
+_WINDOW = 1_000_000
+_WINDOW_STEP = 250_000
+# Active time keeps up with the clock while events come at this share of the log's rate.
+_SLOWEST_TRAFFIC = 0.25
+FIRST_USERS = 32
+"""How many of a new item's users are noted."""
+
+_LIKING = np.dtype(
+    [(name, np.int64) for name in ("number", "user", "item", "time", "arrived", "counted_at", "arrived_at", "seen_at")]
+)
+Likings: TypeAlias = np.ndarray
+"""Of `_LIKING`: events that are not negative, and that the bundle lacks.
+
+`user` is a `code_for` the id. So is `item`, unless the bundle has the item, and then it is the row. The last three
+are what `admit_events` returns.
+"""
+
+
+def code_for(name: str) -> int:
+    """A negative number that stands for an id, in every process alike."""
+    return -1 - (int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 2)
+
+
+def window_start(last: int) -> int:
+    """The number after which events count, in a store whose last event has this number."""
+    return max(last - _WINDOW, 0) // _WINDOW_STEP * _WINDOW_STEP
+
+
+def likings_of(base: Bundle, events: Sequence[Event]) -> Likings:
+    """Those of these events that a tally for this bundle takes."""
+    if not events:
+        return np.empty(0, _LIKING)
+    placed = place(base, events)
+    likings = np.zeros(len(events), _LIKING)
+    likings["number"] = [event.number for event in events]
+    likings["arrived"] = [event.arrived for event in events]
+    users = {user: code_for(user) for user in {event.user for event in events}}
+    likings["user"] = [users[event.user] for event in events]
+    likings["item"] = placed.items
+    for at in np.flatnonzero(placed.items < 0).tolist():
+        likings["item"][at] = code_for(events[at].item)
+    wanted = (placed.types < base.histories.liked) & ~placed.held
+    if not base.histories.timed:
+        return likings[wanted & (placed.items < 0)]
+    # A time within a day ahead is likelier in the wrong zone than false, and counts as that of its arrival.
+    present = np.maximum(likings["arrived"], base.counts.clock.end)
+    likings["time"] = np.minimum(placed.times, present)
+    return likings[wanted & (placed.times <= present + DAY)]
+
+
+def joined(parts: Sequence[Likings]) -> Likings:
+    """As one array, which is a copy."""
+    return np.concatenate([np.empty(0, _LIKING), *parts])
+
+
+class Tally:
+    """Counts likings for a `bundle`, which has a row for each new item. One thread may use it at a time."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        self.parts: tuple[Likings, ...] = ()
+        """All that it has counted. These arrays never change."""
+        self.latest = NO_TIME
+        """The latest of their times."""
+        self.recent: Recent | None = None
+        self.first_users: dict[int, dict[int, int]] = {}
+        """For the row of each new item, its first users, each with the number of their first event on it."""
+        self._bundle = bundle
+        self._new_rows: dict[int, int] = {}
+
+    def add(self, likings: Likings) -> set[int]:
+        """Count likings that have just arrived, and keep the array. Returns the new items that have gained a user."""
+        if not len(likings):
+            return set()
+        if self._bundle.histories.timed:
+            self._admit(likings)
+        parts = [*self.parts, likings]
+        while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]):  # So there are only ever a few.
+            parts[-2:] = [joined(parts[-2:])]
+        self.parts = tuple(parts)
+        self.latest = max(self.latest, int(likings["time"].max()))
+        return self._count(likings)
+
+    def add_items(self, rows: Mapping[str, int]) -> None:
+        """Take note of new items, by id, and count the likings that came before them."""
+        codes = {code_for(item): row for item, row in rows.items()}
+        new = {code: row for code, row in codes.items() if code not in self._new_rows}
+        self._new_rows |= new
+        if new:
+            self._count(joined([part[np.isin(part["item"], list(new))] for part in self.parts]))
+
+    def rows_of_new_items(self, likings: Likings) -> list[int]:
+        """Of the new items that these likings are on."""
+        return [self._new_rows[code] for code in np.unique(likings["item"]).tolist() if code in self._new_rows]
+
+    def has_any_of(self, users: Iterable[int]) -> bool:
+        """Whether it has counted any of these users, by their codes."""
+        codes = list(users)
+        return any(np.isin(part["user"], codes).any() for part in self.parts)
+
+    def _admit(self, likings: Likings) -> None:
+        if self.recent is None:
+            counts = self._bundle.counts
+            period = int(max(counts.trends.half_life, 1)) if counts.trends else DAY
+            step = int(counts.usual_gap / _SLOWEST_TRAFFIC) + 1
+            self._crowd = empty_crowd(counts.clock.end, period, step)
+            self.recent = Recent(counts.clock, counts.clock.end, counts.trends)
+        users, items, times = (likings[name].copy() for name in ("user", "item", "time"))
+        likings["counted_at"], likings["arrived_at"], likings["seen_at"] = admit_events(
+            self._crowd, users, items, times
+        )
+
+    def _count(self, likings: Likings) -> set[int]:
+        rows = likings["item"].copy()
+        gained = set()
+        for at in np.flatnonzero(rows < 0).tolist():
+            row = rows[at] = self._new_rows.get(rows.item(at), -1)
+            if row < 0:
+                continue
+            users = self.first_users.setdefault(row, {})
+            user = likings["user"].item(at)
+            if len(users) < FIRST_USERS and user not in users:
+                users[user] = likings["number"].item(at)
+                gained.add(row)
+        if self.recent is not None:
+            counted = (rows >= 0) & (likings["counted_at"] != NO_TIME)
+            self.recent = self._later(self.recent, rows[counted], likings[counted])
+        return gained
+
+    def _later(self, recent: Recent, rows: np.ndarray, likings: Likings) -> Recent:
+        clock = recent.clock.later(rows, likings["seen_at"], int(self._crowd.times[CLOCK]))
+        active_time = int(self._crowd.times[ACTIVE])
+        trends = recent.trends
+        if trends is not None:
+            trends = replace(trends, first_seen=earliest(trends.first_seen, rows, likings["arrived_at"]))
+            trends = trends.later(rows, likings["counted_at"], active_time)
+        return Recent(clock, active_time, trends)

@@ -1,0 +1,126 @@
+"""A user's recorded events, as rows of a bundle's catalogue."""
+
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from retrieval.bundle import Bundle
+from retrieval.caches import MEGABYTE, Cache
+from retrieval.store.backend import Event
+
+LATEST = 1000
+"""How many of a user's recorded events make up their history. What they have rejected counts however old it is."""
+# The events of a user who has at least this many are kept, so that only their new ones are read.
+_WORTH_KEEPING = 32
+_BYTES_KEPT = 64 * MEGABYTE
+_BYTES_OF_ID = 300
+
+
+class Placed(NamedTuple):
+    """Events as arrays. An item that the bundle lacks is -1."""
+
+    items: np.ndarray
+    times: np.ndarray
+    types: np.ndarray
+    units: np.ndarray
+    """As `EventTypes.units_of` gives them."""
+    held: np.ndarray
+    """Whether each is among the bundle's own events already."""
+
+    def take(self, places: np.ndarray | slice) -> "Placed":
+        """The events at these places, or in this mask."""
+        return Placed._make(column[places] for column in self)
+
+    def followed_by(self, later: "Placed") -> "Placed":
+        """The events of both."""
+        return Placed._make(map(np.concatenate, zip(self, later, strict=True)))
+
+
+def place(bundle: Bundle, events: Sequence[Event], owners: np.ndarray | None = None) -> Placed:
+    """Some stored events, at least one. `owners` are their users' rows, or -1, and are looked up if not given."""
+    if owners is None:
+        owners = bundle.histories.users.find([event.user for event in events])
+    ids = [event.item for event in events]
+    times = np.array([event.time for event in events])
+    return placed_of(bundle, owners, ids, times, [(event.type, event.quantity) for event in events])
+
+
+def placed_of(
+    bundle: Bundle, owners: np.ndarray, ids: Sequence[str], times: np.ndarray, kinds: Sequence[tuple[str, float | None]]
+) -> Placed:
+    """Events from their users' rows, their items' ids, their times, and each one's type and quantity."""
+    histories = bundle.histories
+    codes = {kind: histories.meanings.code_of(*kind) for kind in set(kinds)}
+    units = {kind: histories.meanings.units_of(*kind) for kind in codes}
+    items = bundle.catalogue.ids.find(ids)
+    types = np.array([codes[kind] for kind in kinds], np.int8)
+    # A rejection is never passed over: saying it twice does no harm, and it may be the later of two.
+    held = histories.holds(owners, items, times, types) & (types < histories.liked)
+    return Placed(items, times, types, np.array([units[kind] for kind in kinds]), held)
+
+
+class UserEvents(NamedTuple):
+    """All of one user's events in the store, up to the number `last`."""
+
+    placed: Placed
+    """Those on items that the bundle has: in the order of time, or of arrival if the bundle has no times."""
+    unknown_items: frozenset[str]
+    skipped: int
+    """How many are on those other items."""
+    last: int
+    catalogue_size: int
+    """How many items the catalogue had when they were placed."""
+
+    def until(self, now: int | None, liked: int) -> Placed:
+        """The `LATEST` up to `now`, and all before them on items with a negative event (from code `liked` on)."""
+        events = self.placed
+        if now is not None:
+            events = events.take(slice(events.times.searchsorted(now, "right")))
+        if len(events.items) <= LATEST:
+            return events
+        negative = events.types >= liked
+        if not negative.any():
+            return events.take(slice(-LATEST, None))
+        wanted = np.isin(events.items, events.items[negative], kind="table")
+        wanted[-LATEST:] = True
+        return events.take(wanted)
+
+
+def with_events(bundle: Bundle, owner: int, before: UserEvents | None, events: list[Event]) -> UserEvents | None:
+    """A user's events as of `before`, with those that have arrived since. `owner` is their row, or -1."""
+    if not events:
+        return before
+    placed = place(bundle, events, np.full(len(events), owner))
+    unknown = [events[at].item for at in np.flatnonzero(placed.items < 0).tolist()]
+    if unknown:
+        placed = placed.take(placed.items >= 0)
+    unknown_items = frozenset(unknown)
+    skipped = len(unknown)
+    if before is not None:
+        placed = before.placed.followed_by(placed)
+        unknown_items |= before.unknown_items
+        skipped += before.skipped
+    if bundle.histories.timed and (placed.times[1:] < placed.times[:-1]).any():
+        placed = placed.take(placed.times.argsort(kind="stable"))
+    return UserEvents(placed, unknown_items, skipped, events[-1].number, len(bundle.catalogue))
+
+
+class KeptUsers:
+    """The events of the users who have many. A `label` says under which state of the store they were read."""
+
+    def __init__(self) -> None:
+        self._cache = Cache[UserEvents](_BYTES_KEPT, _bytes_of)
+
+    def get(self, user: str, label: Hashable) -> UserEvents | None:
+        """What was kept of this user under this label."""
+        return self._cache.get((user, label))
+
+    def keep(self, user: str, label: Hashable, events: UserEvents) -> None:
+        """Keep these events, if they are enough to be worth it."""
+        if len(events.placed.items) + events.skipped >= _WORTH_KEEPING:
+            self._cache.put((user, label), events)
+
+
+def _bytes_of(events: UserEvents) -> int:
+    return sum(column.nbytes for column in events.placed) + _BYTES_OF_ID * len(events.unknown_items)

@@ -1,0 +1,50 @@
+"""Which rows of a catalogue are left, once the withdrawn items are taken out."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from retrieval.bundle import Bundle
+from retrieval.catalogue import ItemSet
+from retrieval.live.items import Items
+from retrieval.store.backend import Change
+
+
+class Withdrawals:
+    """Keeps its last answer, since the caches of filters go by it. One thread may use it at a time."""
+
+    def __init__(self, base: Bundle) -> None:
+        self._ids = base.catalogue.ids
+        self._trained = ItemSet(np.zeros(len(base.everything.bits), np.uint8), 0)
+        """The withdrawn items that the bundle has."""
+        self._others: set[str] = set()
+        self._listed: ItemSet | None = None
+        self._present = base.everything
+
+    def take(self, marks: Iterable[Change]) -> None:
+        """Take in marks that have changed."""
+        withdrawn = {mark.key: bool(mark.value) for mark in marks if mark.kind == "withdrawn"}
+        if not withdrawn:
+            return
+        ids = list(withdrawn)
+        rows = self._ids.find(ids)
+        in_bundle = rows >= 0
+        self._trained = self._trained.setting(rows[in_bundle], np.array(list(withdrawn.values()))[in_bundle])
+        for place in np.flatnonzero(~in_bundle).tolist():
+            if withdrawn[ids[place]]:
+                self._others.add(ids[place])
+            else:
+                self._others.discard(ids[place])
+        self._listed = None
+
+    def present(self, items: Items) -> ItemSet:
+        """The listed items that are not withdrawn."""
+        if items.listed is not self._listed:
+            bits = items.listed.bits.copy()
+            bits[: len(self._trained.bits)] &= ~self._trained.bits
+            rows = items.edits.rows
+            fewer = self._others if len(self._others) < len(rows) else rows
+            withdrawn = [item for item in fewer if item in rows and item in self._others]
+            self._present = ItemSet.of_bits(bits).setting(items.rows_of(withdrawn), False)
+            self._listed = items.listed
+        return self._present

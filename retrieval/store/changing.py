@@ -1,0 +1,132 @@
+"""Writing changes: withdrawals, forgotten users and updates of items.
+
+A change is dated after the one that it follows, whatever the writers' clocks say.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import msgspec
+
+from retrieval.errors import DataError
+from retrieval.store import journal
+from retrieval.store.backend import (
+    Assumed,
+    Backend,
+    Change,
+    Field,
+    Versions,
+    events_of,
+    fields_of,
+    item_update,
+    wall_clock,
+)
+
+MAX_NAMES = 500
+"""How many names the fields of all the items in a store may have between them."""
+NAMES = "names"
+"""The key under which the store has those."""
+
+
+def set_withdrawn(store: Backend, items: Sequence[str], withdrawn: bool) -> int:
+    """Withdraw these distinct items, or restore them. Returns how many were not so before."""
+    value = "1" if withdrawn else ""
+    before = store.changes_to("withdrawn", items)
+    was_withdrawn = {item for item, mark in before.items() if mark.value}
+    now = wall_clock()
+    # Even an item that this store never withdrew is restored, since it may have lost the withdrawal.
+    changing = [item for item in items if item not in before or before[item].value != value]
+    write_marks(store, [Change("withdrawn", item, _after(before.get(item), now), value) for item in changing])
+    return len(items) - len(was_withdrawn) if withdrawn else len(was_withdrawn)
+
+
+def forget(store: Backend, user: str) -> int:
+    """Erase a user's events, and mark them as forgotten. Returns how many events that erased."""
+    time = _after(store.changes_to("forgotten", [user]).get(user), wall_clock())
+    for event in events_of(store, user):
+        time = max(time, event.arrived)
+    return write_marks(store, [Change("forgotten", user, time, "1")])
+
+
+def mark_pruned(store: Backend, handed_over: int) -> None:
+    """Tell readers that events or updates are gone. `handed_over` is as `handed_over_at` returns it from now on."""
+    before = store.changes_to("pruned", [""]).get("")
+    write_marks(store, [Change("pruned", "", _after(before, wall_clock()), str(handed_over))])
+
+
+def handed_over_at(store: Backend) -> int | None:
+    """When the fit read the store whose run now has the only copy of what was pruned.
+
+    It is 0 if no run has such a copy, and None if the store has never been pruned.
+    """
+    mark = store.changes_to("pruned", [""]).get("")
+    return None if mark is None else int(mark.value)
+
+
+def write_marks(store: Backend, marks: Sequence[Change]) -> int:
+    """Write marks to the store, and to this machine's journal of it. Returns how many events that erased."""
+    versions, erased = store.change(marks)
+    journal.append(store.journal, marks, versions)
+    return erased
+
+
+def update_items(store: Backend, items: Mapping[str, Mapping[str, str]]) -> tuple[int, Versions]:
+    """Lay these fields over each item's earlier ones. Also returns for how many items that changed a value.
+
+    A value that is sent again is dated anew, so that it goes over an items file that was written in between.
+    """
+    _claim_names(store, {name for texts in items.values() for name in texts})
+    before = store.changes_to("item", list(items))
+    now = wall_clock()
+    updates = []
+    changed = 0
+    for item, texts in items.items():
+        held = before.get(item)
+        time = _after(held, now)
+        updates.append(item_update(item, [Field(name, text, time) for name, text in texts.items()], time))
+        if held is None or not texts.items() <= texts_of(held).items():
+            changed += 1
+    versions, _ = store.change(updates)
+    return changed, versions
+
+
+def texts_of(update: Change) -> dict[str, str]:
+    """An updated item's text for each name, the newest last."""
+    return {field.name: field.text for field in fields_of(update)}
+
+
+def names_in(updates: Iterable[Change]) -> str:
+    """The value of the key `NAMES`, for a store with these updates."""
+    return _encoded({field.name for update in updates for field in fields_of(update)})
+
+
+def recount_names(store: Backend) -> None:
+    """Bring the key `NAMES` into line with the updates that the store has, after pruning or restoring."""
+    before = store.values_of([NAMES]).get(NAMES, "")
+    names = names_in(store.changes(Versions(), ["item"]).changes)
+    store.append([], {NAMES: names}, Assumed({NAMES: before}, {}))
+
+
+def _claim_names(store: Backend, names: set[str]) -> None:
+    """Each name becomes a column in every reader and in every fit, so their number has a limit."""
+    while True:
+        before = store.values_of([NAMES]).get(NAMES, "")
+        taken = set(msgspec.json.decode(before or "[]"))
+        if names <= taken:
+            return
+        if len(taken | names) > MAX_NAMES:
+            example = min(names - taken)
+            raise DataError(
+                f"The store's items may have {MAX_NAMES} attribute names between them, and with `{example:.40}` and "
+                f"the other new ones they would have {len(taken | names):,}. Nothing was changed.",
+                field=example,
+            )
+        if store.append([], {NAMES: _encoded(taken | names)}, Assumed({NAMES: before}, {})):
+            return
+
+
+def _encoded(names: Collection[str]) -> str:
+    return msgspec.json.encode(sorted(names)).decode()
+
+
+def _after(earlier: Change | None, now: int) -> int:
+    return now if earlier is None else max(now, earlier.time + 1)

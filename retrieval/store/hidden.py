@@ -1,0 +1,171 @@
+"""What a store hides, kept so that it stays hidden when the store is out of reach or has lost it.
+
+Marks come from two places, the store and this machine's journal of it, and for each key the newest holds. A mark
+that only the journal has is one that the store has lost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from rpds import HashTrieMap
+
+from retrieval.errors import StoreError
+from retrieval.store import journal
+from retrieval.store.backend import MARKS, NEVER, Backend, Change, Changes, Kind, Versions
+
+Key: TypeAlias = tuple[Kind, str]
+# A journal is rewritten when it has this many entries more than twice what it needs.
+_SPARE_ENTRIES = 1000
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """It never changes. `caught_up` gives the next one, which shares all that has stayed the same."""
+
+    marks: HashTrieMap[Key, Change] = field(default_factory=HashTrieMap)
+    """The newest of each key."""
+    unconfirmed: dict[Key, Change] = field(default_factory=dict)
+    """Those of them that the store has not shown."""
+    versions: Versions = field(default_factory=Versions)
+    """The store's, when its marks were last read."""
+    furthest: Versions = field(default_factory=Versions)
+    """How far the store is known to have come."""
+    went_back: bool = False
+    """Whether it has been seen short of that, since it was last restored."""
+    position: journal.Position | None = None
+    whole_reads: int = 0
+    """How often the store had to be read from its start."""
+
+    def hides(self, kind: Kind, key: str) -> bool:
+        """Whether this item is withdrawn, or this user forgotten."""
+        mark = self.marks.get((kind, key))
+        return mark is not None and mark.value != ""
+
+    def forgotten_at(self, user: str) -> int:
+        """When this user was last forgotten, or `NEVER`."""
+        mark = self.marks.get(("forgotten", user))
+        return NEVER if mark is None else mark.time
+
+    def all_of(self, kind: Kind) -> list[str]:
+        """The ids of all the withdrawn items, or of all the forgotten users."""
+        return [mark.key for mark in self.marks.values() if mark.kind == kind and mark.value]
+
+    @property
+    def hides_anything(self) -> bool:
+        """Whether it has ever withdrawn an item or forgotten a user."""
+        return len(self.marks) > (1 if ("pruned", "") in self.marks else 0)
+
+    @property
+    def edition(self) -> tuple[int, int]:
+        """It changes when events or updates that were read earlier may be gone."""
+        pruned = self.marks.get(("pruned", ""))
+        return self.whole_reads, 0 if pruned is None else pruned.time
+
+    def loss(self, store: Backend) -> str | None:
+        """What to say if the store has come back empty or older. None if it has not."""
+        if not self.unconfirmed and not self.went_back:
+            return None
+        return (
+            f"The store at {store.name} has lost writes: it is empty or older than it was. "
+            f"What it hid stays hidden here, by {store.journal}. "
+            "Run `retrieval-client store restore`, with a backup if there is one."
+        )
+
+    def is_current(self, store: Backend, versions: Versions | None) -> bool:
+        """Whether there is nothing new, given the store's `versions`, or None if it is out of reach."""
+        if versions is not None and versions.stamp != self.versions.stamp:
+            return False
+        return journal.end_of(store.journal) == self.position
+
+    def caught_up(self, store: Backend, *, reachable: bool = True) -> tuple[Hidden, list[Change]]:
+        """With what the journal and, if it is `reachable`, the store have gained. Also returns the changed marks.
+
+        The journal is read first, so that it is ahead of the store only if the store has lost something.
+        """
+        notes = journal.read(store.journal, self.position or journal.Position())
+        hidden, noted = self._with_notes(notes)
+        if not reachable:
+            return hidden, noted
+        hidden, stored = hidden._with_changes(store.changes(self.versions, MARKS))
+        if hidden.versions.id and (stored or not notes.position.length or hidden.furthest.era > self.furthest.era):
+            journal.append(store.journal, [mark for mark in stored if mark.time != NEVER], hidden.furthest)
+        entries = len(notes.marks) + len(notes.versions)
+        if self.position is None and entries > 2 * len(hidden.marks) + _SPARE_ENTRIES:
+            journal.rewrite(store.journal, list(hidden.marks.values()), hidden.furthest)
+        return hidden, noted + stored
+
+    def _with_notes(self, notes: journal.Notes) -> tuple[Hidden, list[Change]]:
+        newer = self._newer(notes.marks)
+        furthest = self.furthest
+        for versions in notes.versions:
+            furthest = _further(furthest, versions)
+        hidden = replace(
+            self,
+            marks=self.marks.update(newer),
+            unconfirmed=self.unconfirmed | newer,
+            furthest=furthest,
+            position=notes.position,
+        )
+        return hidden, list(newer.values())
+
+    def _with_changes(self, found: Changes) -> tuple[Hidden, list[Change]]:
+        versions = found.versions
+        unconfirmed = dict(self.marks.items()) if found.whole else self.unconfirmed.copy()
+        for mark in found.changes:
+            doubted = unconfirmed.get((mark.kind, mark.key))
+            if doubted is not None and mark.time >= doubted.time:
+                del unconfirmed[mark.kind, mark.key]
+        newer = self._newer(found.changes)
+        if versions.id:
+            # A journal of format 1 has no times to tell a stale mark by, so a store that has any content overrules it.
+            newer |= {key: mark._replace(value="") for key, mark in unconfirmed.items() if mark.time == NEVER}
+        was_restored = versions.era > self.versions.era
+        hidden = replace(
+            self,
+            marks=self.marks.update(newer),
+            unconfirmed={key: mark for key, mark in unconfirmed.items() if mark.value and key not in newer},
+            versions=versions,
+            furthest=_further(self.furthest, versions),
+            went_back=falls_short(versions, self.furthest) or (self.went_back and not was_restored),
+            whole_reads=self.whole_reads + (1 if found.whole and self.versions.id else 0),
+        )
+        return hidden, list(newer.values())
+
+    def _newer(self, marks: Iterable[Change]) -> dict[Key, Change]:
+        """Those of these marks that are later than what is known of their keys."""
+        newer: dict[Key, Change] = {}
+        for mark in marks:
+            key = mark.kind, mark.key
+            known = newer.get(key) or self.marks.get(key)
+            if known is None or mark.time > known.time:
+                newer[key] = mark
+        return newer
+
+
+def read_hidden(store: Backend, *, insist: bool = True) -> Hidden:
+    """All that a store hides now. With `insist`, a store that has lost writes is refused."""
+    hidden, _ = Hidden().caught_up(store)
+    loss = hidden.loss(store)
+    if insist and loss is not None:
+        raise StoreError(loss)
+    return hidden
+
+
+def falls_short(versions: Versions, earlier: Versions) -> bool:
+    """Whether a store at these versions must have lost something that it had at the `earlier` ones."""
+    if not earlier.id or versions.era > earlier.era:
+        return False
+    is_another = versions.era < earlier.era or versions.id != earlier.id
+    return is_another or versions.changes < earlier.changes or versions.events < earlier.events
+
+
+def _further(one: Versions, other: Versions) -> Versions:
+    """The greatest of each count within the latest era. Another store in the same place and era does not count."""
+    if other.era > one.era or not one.id:
+        return other
+    if other.era < one.era or other.id != one.id:
+        return one
+    return one._replace(changes=max(one.changes, other.changes), events=max(one.events, other.events))

@@ -1,0 +1,94 @@
+"""The `-known` file: this machine's own notes of what a store hides, and of how far the store has come.
+
+Whoever writes to the store or reads it adds a line of JSON. The store is the record, so nothing fails for want of
+the journal.
+"""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+
+from retrieval.errors import PolyrecError
+from retrieval.files import open_private, writing
+from retrieval.store.backend import NEVER, Change, Versions
+
+
+class Position(NamedTuple):
+    """How much of which file has been read."""
+
+    inode: int = 0
+    length: int = 0
+
+
+class Notes(NamedTuple):
+    """What some lines say, and the position after them."""
+
+    marks: list[Change]
+    versions: list[Versions]
+    position: Position
+
+
+class _Line(msgspec.Struct, omit_defaults=True):
+    marks: list[Change] = []
+    versions: Versions | None = None
+    # Format 1 had only ids.
+    withdrawn: list[str] = []
+    forgotten: list[str] = []
+
+
+_LINE = msgspec.json.Decoder(_Line)
+
+
+def end_of(journal: Path) -> Position:
+    """The position at which nothing is left to read."""
+    try:
+        status = journal.stat()
+    except OSError:
+        return Position()
+    return Position(status.st_ino, status.st_size)
+
+
+def read(journal: Path, position: Position) -> Notes:
+    """The lines after a position, or all of them if the file has been replaced. One that is cut short is skipped."""
+    try:
+        with journal.open("rb") as file:
+            status = os.fstat(file.fileno())
+            is_same_file = position.inode == status.st_ino and position.length <= status.st_size
+            start = file.seek(position.length if is_same_file else 0)
+            text = file.read()
+    except OSError:
+        return Notes([], [], end_of(journal))
+    notes = Notes([], [], Position(status.st_ino, start + len(text)))
+    for line_text in filter(None, text.split(b"\n")):
+        with suppress(msgspec.DecodeError):
+            line = _LINE.decode(line_text)
+            notes.marks.extend(line.marks)
+            notes.marks.extend(Change("withdrawn", item, NEVER, "1") for item in line.withdrawn)
+            notes.marks.extend(Change("forgotten", user, NEVER, "1") for user in line.forgotten)
+            if line.versions is not None:
+                notes.versions.append(line.versions)
+    return notes
+
+
+def append(journal: Path, marks: Sequence[Change], versions: Versions) -> None:
+    """Note that the store had these marks, at these versions."""
+    with suppress(OSError):
+        journal.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with open_private(journal, "ab") as file:
+            file.write(_line(marks, versions))
+
+
+def rewrite(journal: Path, marks: Sequence[Change], versions: Versions) -> None:
+    """Put one line in the place of a journal that has grown long."""
+    with suppress(OSError, PolyrecError), writing(journal) as draft:
+        draft.chmod(journal.stat().st_mode)
+        draft.write_bytes(_line(marks, versions))
+
+
+def _line(marks: Sequence[Change], versions: Versions) -> bytes:
+    """It starts on a new line, in case a crash has cut the last one short."""
+    return b"\n" + msgspec.json.encode(_Line(list(marks), versions)) + b"\n"

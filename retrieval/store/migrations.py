@@ -1,0 +1,56 @@
+"""What both backends do to the rows of formats 1 and 2, to make those of format 3."""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from retrieval.query import plain_id
+from retrieval.store.backend import NEVER, Change, Event, Field, item_update, wall_clock
+from retrieval.store.recording import Judge, Sent, key_of, pair_key
+
+
+class OldEvent(NamedTuple):
+    number: int
+    user: str
+    item: str
+    time: int
+    type: str
+    dated: bool
+
+
+def upgraded_events(old: Iterable[OldEvent], forgotten: Mapping[str, int]) -> tuple[list[Event], dict[str, str]]:
+    """The events with their keys, and the values of those keys.
+
+    `old` has all the events of its users, under every spelling of their ids: format 1 kept 53.0 apart from 53.
+    `forgotten` says when users were forgotten, by their plain ids.
+    """
+    now = wall_clock()
+    judge = Judge({}, forgotten, now)
+    events: dict[tuple[str, str], Event] = {}
+    for number, user, item, time, kind, dated in sorted(old):
+        sent = Sent(plain_id(user), plain_id(item), time if dated else None, kind)
+        life = forgotten.get(sent.user, NEVER)
+        if dated and time < life:  # The user was forgotten under another spelling.
+            continue
+        key = key_of(sent)
+        # When it arrived was not kept. One that is dated ahead counts as having come long before its time.
+        arrived = max(time if time <= now else 0, life + 1)
+        event = judge.take(sent, key, pair_key(sent))._replace(number=number, time=time, arrived=arrived)
+        events.setdefault((key, kind), event)
+    return list(events.values()), judge.keys()
+
+
+def plain_marks(withdrawn: Iterable[str], forgotten: Iterable[tuple[str, int]]) -> list[Change]:
+    """Format 1's withdrawn items, and its forgotten users with their times, as changes."""
+    times: dict[str, int] = {}
+    for user, time in forgotten:
+        times[plain_id(user)] = max(time, times.get(plain_id(user), time))
+    marks = [Change("withdrawn", item, 0, "1") for item in set(map(plain_id, withdrawn))]
+    return marks + [Change("forgotten", user, time, "1") for user, time in times.items()]
+
+
+def upgraded_update(old: Change) -> Change:
+    """Format 2 had one time for a whole item, which each of its fields now gets."""
+    fields = [Field(name, text, old.time) for name, text, *_ in msgspec.json.decode(old.value)]
+    return item_update(old.key, fields, old.time)._replace(first=old.first)

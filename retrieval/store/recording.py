@@ -1,0 +1,226 @@
+"""Recording events, and telling a new one from one that is sent again.
+
+Each event has a key, which is a digest of what identifies it:
+
+- an event with an id is identified by that id alone;
+- one with a time, by its user, item, time, type and quantity;
+- one with neither has the key of its user and item, under which the store keeps that pair's `_Undated`.
+
+Keys outlast the events that are pruned or forgotten, so that a retry brings none of them back.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import msgspec
+from msgspec import Struct
+
+from retrieval.store.backend import NEVER, Assumed, Backend, Event, Versions, wall_clock
+
+Outcome: TypeAlias = Literal["recorded", "repeated", "forgotten"]
+
+DATED, UNDATED, _BY_ID = "d", "u", "i"
+"""The first letter of a key."""
+
+
+class Sent(NamedTuple):
+    """An event as a caller gives it, once it has been checked. `time` is in epoch milliseconds."""
+
+    user: str
+    item: str
+    time: int | None = None
+    type: str = ""
+    quantity: float | None = None
+    id: str | None = None
+
+    @property
+    def is_undated(self) -> bool:
+        """Whether it has nothing to tell it from another like it."""
+        return self.time is None and self.id is None
+
+    @property
+    def action(self) -> str:
+        """Its type, where any negative quantity is a return."""
+        return "return" if (self.quantity or 0) < 0 else self.type
+
+    @property
+    def units(self) -> float:
+        return 1.0 if self.quantity is None else self.quantity
+
+
+class Receipt(Struct, frozen=True):
+    """What became of the events sent: how many are new, were there already, or predate their user's `forget`."""
+
+    recorded: int
+    repeated: int
+    forgotten: int
+
+
+def receipt_for(outcomes: Sequence[Outcome]) -> Receipt:
+    """The outcomes of a call, counted."""
+    return Receipt(outcomes.count("recorded"), outcomes.count("repeated"), outcomes.count("forgotten"))
+
+
+class _Undated(Struct, array_like=True):
+    """What is known of the undated events of one user on one item."""
+
+    time: int = 0
+    """Of the last one. The next is given a later time, so that their order holds wherever they are copied."""
+    action: str | None = None
+    """Of the last one, unless an event of another type has come since."""
+    units: list[float] = []
+    """The quantities with which that action was sent."""
+    call: str = ""
+    """A digest of those that the last call had, so that a view and a purchase can be sent again together."""
+    lives: dict[str, int] = {}
+    """For each action, when its user had last been forgotten at the time that it was recorded."""
+
+
+_UNDATED = msgspec.json.Decoder(_Undated)
+
+
+class Judgement(NamedTuple):
+    """What a call's events come to, and the write that follows from it."""
+
+    outcomes: list[Outcome]
+    events: list[Event]
+    keys: dict[str, str]
+
+
+def record(store: Backend, events: Sequence[Sent]) -> tuple[list[Outcome], Versions | None]:
+    """Write the new ones among these events, all or none.
+
+    Returns what became of each, and the store's versions if anything was written.
+    """
+    keys = list(map(key_of, events))
+    pairs = list(map(pair_key, events))
+    users = list({event.user for event in events})
+    while True:
+        values = store.values_of(list({*keys, *pairs}))
+        marks = store.changes_to("forgotten", users)
+        forgotten = {user: marks[user].time if user in marks else NEVER for user in users}
+        judgement = Judge(values, forgotten, wall_clock()).judge(events, keys, pairs)
+        if not judgement.events:
+            return judgement.outcomes, None
+        assumed = Assumed({key: values.get(key, "") for key in judgement.keys}, forgotten)
+        versions = store.append(judgement.events, judgement.keys, assumed)
+        if versions is not None:  # Otherwise another writer came between, and the events are judged again.
+            return judgement.outcomes, versions
+
+
+class Judge:
+    """Decides on the events of one call.
+
+    `values` holds what the store has under their keys, `forgotten` when their users were last forgotten, and `now`
+    the time of their arrival.
+    """
+
+    def __init__(self, values: Mapping[str, str], forgotten: Mapping[str, int], now: int) -> None:
+        self._values = values
+        self._forgotten = forgotten
+        self._now = now
+        self._new_keys: dict[str, str] = {}
+        self._changed_pairs: dict[str, _Undated] = {}
+
+    def judge(self, events: Sequence[Sent], keys: Sequence[str], pairs: Sequence[str]) -> Judgement:
+        """`keys` and `pairs` have the `key_of` and the `pair_key` of each event."""
+        calls = _digests_by_pair(events, pairs)
+        resent = {pair for pair, call in calls.items() if self._undated(pair).call == call}
+        outcomes: list[Outcome] = []
+        new_events = []
+        for event, key, pair in zip(events, keys, pairs, strict=True):
+            if event.is_undated:
+                outcome = self._of_undated(event, pair, pair in resent)
+            else:
+                outcome = self._of_identified(event, key)
+            outcomes.append(outcome)
+            if outcome == "recorded":
+                new_events.append(self.take(event, key, pair, calls.get(pair, "")))
+        # Readers count trends in the order of arrival, and a file may be in any.
+        new_events.sort(key=lambda event: event.time)
+        return Judgement(outcomes, new_events, self.keys())
+
+    def take(self, event: Sent, key: str, pair: str, call: str = "") -> Event:
+        """Note a new event under its keys, and give it its times. `call` is the digest of its pair's in this call."""
+        life = self._forgotten.get(event.user, NEVER)
+        arrived = max(self._now, life + 1)
+        time = arrived if event.time is None else event.time
+        if event.is_undated:
+            undated = self._undated(pair)
+            time = max(time, undated.time + 1)
+            units = undated.units if undated.action == event.action else []
+            lives = undated.lives | {event.action: life}
+            self._changed_pairs[pair] = _Undated(time, event.action, [*units, event.units], call, lives)
+        else:
+            self._new_keys[key] = str(life)
+            if pair in self._values or pair in self._changed_pairs:
+                self._come_between(event, pair)
+        return Event(0, event.user, event.item, time, event.type, event.quantity, key, arrived)
+
+    def keys(self) -> dict[str, str]:
+        """The keys to set, for the events that were taken."""
+        pairs = {pair: msgspec.json.encode(undated).decode() for pair, undated in self._changed_pairs.items()}
+        return self._new_keys | pairs
+
+    def _of_identified(self, event: Sent, key: str) -> Outcome:
+        life = self._forgotten.get(event.user, NEVER)
+        if life != NEVER and event.time is not None and event.time < life:
+            return "forgotten"
+        life_then = self._new_keys.get(key) or self._values.get(key)
+        if life_then is None:
+            return "recorded"
+        return "forgotten" if int(life_then) < life else "repeated"
+
+    def _of_undated(self, event: Sent, pair: str, resent: bool) -> Outcome:
+        life = self._forgotten.get(event.user, NEVER)
+        undated = self._undated(pair)
+        if undated.lives.get(event.action, life) < life:
+            return "forgotten"
+        if resent or (undated.action == event.action and event.units in undated.units):
+            return "repeated"
+        return "recorded"
+
+    def _come_between(self, event: Sent, pair: str) -> None:
+        """After an event of another type, an undated event on the item is new again."""
+        undated = self._undated(pair)
+        if undated.action not in (None, event.action):
+            self._changed_pairs[pair] = _Undated(undated.time, lives=undated.lives)
+
+    def _undated(self, pair: str) -> _Undated:
+        if pair in self._changed_pairs:
+            return self._changed_pairs[pair]
+        return _UNDATED.decode(self._values.get(pair, "[]"))
+
+
+def key_of(event: Sent) -> str:
+    """The key that the store knows an event by."""
+    if event.id is not None:
+        return _BY_ID + _digest(event.id)
+    if event.time is None:
+        return pair_key(event)
+    return DATED + _digest(f"{event.user}\0{event.item}\0{event.time}\0{event.type}\0{event.units}")
+
+
+def pair_key(event: Sent) -> str:
+    """The key of an event's user and item."""
+    return UNDATED + _digest(f"{event.user}\0{event.item}")
+
+
+def identity(event: Event) -> str:
+    """What two copies of a stored event share, in whichever store or backup they are."""
+    return f"{event.key}{event.time}" if event.key.startswith(UNDATED) else event.key
+
+
+def _digests_by_pair(events: Iterable[Sent], pairs: Iterable[str]) -> dict[str, str]:
+    """A digest of the undated events of each pair that has several."""
+    by_pair = defaultdict(list)
+    for event, pair in zip(events, pairs, strict=True):
+        if event.is_undated:
+            by_pair[pair].append((event.action, event.units))
+    return {pair: _digest(str(sent)) for pair, sent in by_pair.items() if len(sent) > 1}
+
+
+def _digest(text: str) -> str:
+    return hashlib.blake2b(text.encode(), digest_size=12).hexdigest()

@@ -1,0 +1,38 @@
+"""When an items file was written, which decides between it and the store's updates."""
+
+import hashlib
+from dataclasses import replace
+
+from msgspec import structs
+
+from retrieval.catalogue import Catalogue, ItemColumns
+from retrieval.io import Rows, is_frame
+from retrieval.io.tables import as_path
+from retrieval.store.backend import wall_clock
+
+
+def dated(catalogue: Catalogue, items: Rows, earlier: ItemColumns | None) -> Catalogue:
+    """The `catalogue` that was read from these `items`, with their time and their digest.
+
+    Items that say just what the `earlier` run's did are no newer than those, even in a file that was written again.
+    A frame has no time of its own: it is new if it differs from the earlier run's, and otherwise older than any update.
+    """
+    digest = _digest(catalogue)
+    if earlier is not None and earlier.digest == digest:
+        written = earlier.written
+    elif not is_frame(items) and as_path(items).is_file():
+        written = min(as_path(items).stat().st_mtime_ns // 1_000_000, wall_clock())
+    elif earlier is not None and earlier.digest:
+        written = wall_clock()
+    else:
+        written = 0
+    return replace(catalogue, columns=structs.replace(catalogue.columns, written=written, digest=digest))
+
+
+def _digest(catalogue: Catalogue) -> str:
+    digest = hashlib.sha256(catalogue.ids.values.tobytes())
+    for name, texts in [("", catalogue.titles), *catalogue.attributes.items()]:
+        digest.update(name.encode())
+        digest.update(texts.offsets.tobytes())
+        digest.update(texts.data.tobytes())
+    return digest.hexdigest()[:16]
