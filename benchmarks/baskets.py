@@ -15,8 +15,8 @@ from benchmarks.commands import fit_and_export
 from benchmarks.held_out import write_log
 from benchmarks.tables import print_markdown
 from retrieval import Recommendation, Recommender
-from retrieval.bundle import Bundle
-from retrieval.formats import load_bundle
+from retrieval.model.bundle import Bundle
+from retrieval.model.formats import load_bundle
 from training.data.loading import load_dataset
 from training.data.source import Source
 

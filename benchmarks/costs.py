@@ -12,8 +12,8 @@ from benchmarks.generated import large_log, write_table
 from benchmarks.tables import print_markdown
 from benchmarks.timing import in_turns
 from retrieval import Recommender, Store
-from retrieval.console import make_app, run_app
-from retrieval.formats import load_bundle
+from retrieval.model.formats import load_bundle
+from retrieval.support.console import make_app, run_app
 
 app = make_app(__doc__)
 

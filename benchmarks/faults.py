@@ -15,8 +15,8 @@ from benchmarks.soak import agree
 from benchmarks.tables import print_markdown
 from client import Client
 from retrieval import PolyrecError, Recommender
-from retrieval.console import make_app, run_app
 from retrieval.recommender import open_engine
+from retrieval.support.console import make_app, run_app
 from tests import stores
 from tests.commands import attempt
 from tests.servers import started

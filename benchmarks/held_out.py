@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue, Histories
+from retrieval.model.catalogue import Catalogue, Histories
 from training.data.dataset import Dataset
 from training.data.source import Source
 from training.data.splits import Split, latest_events, split_at

@@ -17,8 +17,8 @@ from benchmarks.recall import POLYREC, Logs
 from benchmarks.tables import print_markdown
 from benchmarks.timing import Work, in_turns
 from retrieval import Recommender
-from retrieval.console import make_app, run_app
-from retrieval.formats import load_ids
+from retrieval.model.formats import load_ids
+from retrieval.support.console import make_app, run_app
 
 SCIKIT_WARD = "scikit-learn's Ward, 50 × 32"
 _USERS = 500

@@ -10,7 +10,7 @@ from statistics import mean
 from benchmarks.commands import WORK, fit_and_export
 from benchmarks.tables import print_markdown
 from retrieval import Recommender, Store
-from retrieval.console import make_app, run_app
+from retrieval.support.console import make_app, run_app
 
 K, EVENTS = 50, 5
 app = make_app(__doc__)

@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.commands import WORK
 from benchmarks.held_out import write_log
 from benchmarks.results import digest
-from retrieval.catalogue import Catalogue
+from retrieval.model.catalogue import Catalogue
 from training.data.dataset import Dataset
 from training.data.loading import load_dataset
 from training.data.source import Source

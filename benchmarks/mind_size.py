@@ -11,7 +11,7 @@ import numpy as np
 
 from benchmarks.commands import fit_and_export
 from benchmarks.held_out import Impression, write_mind
-from retrieval.catalogue import Catalogue, Ids, Taxonomy, Texts
+from retrieval.model.catalogue import Catalogue, Ids, Taxonomy, Texts
 from retrieval.text import SentenceEncoder
 from training.recipe import TEXT_MODEL
 

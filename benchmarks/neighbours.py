@@ -20,10 +20,10 @@ from typer import Exit, Option
 
 from benchmarks.tables import print_markdown
 from client.service.bodies import MAX_BODY, MAX_ROWS
-from retrieval.bundle import Bundle
-from retrieval.console import make_app, run_app
-from retrieval.formats import load_bundle
+from retrieval.model.bundle import Bundle
+from retrieval.model.formats import load_bundle
 from retrieval.query import MAX_HISTORY, MAX_INTERESTS, MAX_K, MAX_RULES
+from retrieval.support.console import make_app, run_app
 from tests.service import WRITE, serving
 
 app = make_app()

@@ -12,7 +12,7 @@ from typer import Option
 
 import polyrec
 from benchmarks.results import Kept
-from retrieval.console import grouped, make_app, print_table, run_app
+from retrieval.support.console import grouped, make_app, print_table, run_app
 
 WAYS = {
     "no flag": {},

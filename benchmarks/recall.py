@@ -18,9 +18,9 @@ from benchmarks.logs import Log
 from benchmarks.peers.roster import PEERS, fit_peer, tuned
 from benchmarks.results import Kept, Results, Row
 from benchmarks.tables import print_markdown
-from retrieval.console import grouped, make_app, run_app
 from retrieval.query import Query
 from retrieval.recommender import open_engine
+from retrieval.support.console import grouped, make_app, run_app
 from training.evaluation.baselines import popular_lists
 from training.evaluation.metrics import served_lists
 

@@ -21,9 +21,9 @@ from benchmarks.generated import large_log
 from benchmarks.results import Kept, Results, Row
 from benchmarks.tables import print_markdown
 from benchmarks.timing import in_turns
-from retrieval.console import grouped, make_app, run_app
 from retrieval.query import Query
 from retrieval.recommender import open_engine
+from retrieval.support.console import grouped, make_app, run_app
 from training.settings import Mip, Schedule
 
 EVENTS_PER_ITEM = 20

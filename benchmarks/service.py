@@ -18,8 +18,8 @@ import psutil
 from typer import Exit
 
 from retrieval import Recommender, Store
-from retrieval.console import make_app, run_app
-from retrieval.formats import load_bundle
+from retrieval.model.formats import load_bundle
+from retrieval.support.console import make_app, run_app
 from tests.service import READ, Service, serving
 from tests.stores import stored
 

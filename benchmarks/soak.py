@@ -18,7 +18,7 @@ from client.paths import Ensemble
 from retrieval.answer import Answer
 from retrieval.query import Query
 from retrieval.recommender import open_engine
-from retrieval.wire import ENSEMBLE, QUERY, text_column
+from retrieval.support.wire import ENSEMBLE, QUERY, text_column
 from tests.servers import address, triton
 from triton_repo.repository import Layout, link_repository
 

@@ -20,9 +20,9 @@ from benchmarks.timing import in_turns
 from client.commands.bench import sample_queries, under_load
 from client.connection import Endpoint
 from client.paths import Ensemble
-from retrieval.console import make_app, run_app
 from retrieval.query import Query
 from retrieval.recommender import open_engine
+from retrieval.support.console import make_app, run_app
 from tests.servers import started
 from training.evaluation.metrics import stack_lists
 

@@ -17,14 +17,14 @@ from typer import Option
 from benchmarks.commands import command
 from benchmarks.tables import print_markdown
 from retrieval import Recommender, Store
-from retrieval.catalogue import Catalogue, Ids, Texts
-from retrieval.console import make_app, run_app
 from retrieval.engine import Engine
-from retrieval.formats import load_bundle
 from retrieval.index import ExactIndex
 from retrieval.live import open_live
+from retrieval.model.catalogue import Catalogue, Ids, Texts
+from retrieval.model.formats import load_bundle
 from retrieval.query import make_query
 from retrieval.recommender import open_engine
+from retrieval.support.console import make_app, run_app
 from tests import stores
 
 app = make_app(__doc__)

@@ -10,10 +10,10 @@ from client.commands import live, updates, upkeep
 from client.commands.flags import DEFAULT_BUNDLE, Place, Wishes, conditions
 from client.commands.serve import serve
 from polyrec_launch.shadowing import exit_if_shadowed
-from retrieval.console import Json, advancing, grouped, make_app, print_json, run_app, say, split_list
 from retrieval.errors import QueryError
 from retrieval.query import Device
 from retrieval.store.opening import USUAL_STORE, describe
+from retrieval.support.console import Json, advancing, grouped, make_app, print_json, run_app, say, split_list
 
 app = make_app("Get recommendations from a bundle, in process or from a Triton server.")
 
@@ -107,14 +107,14 @@ def add_items(
     encoding: Encoding = "utf-8",
 ) -> None:
     """Write a new bundle in which new items can be retrieved, without retraining."""
-    from retrieval import intake
-    from retrieval.files import check_apart
+    from retrieval.building import new_items
+    from retrieval.support.files import check_apart
 
     out = out or bundle
     if out.resolve() != bundle.resolve():
         check_apart({"--bundle": bundle, "--out": out})
     with advancing("Adding items") as advance:
-        addition = intake.add_items(bundle, file, item_vectors, out, encoding, advance)
+        addition = new_items.add_items(bundle, file, item_vectors, out, encoding, advance)
     for note in addition.notes:
         say(note)
     known = f"; {addition.known:,} were there already, and are unchanged" if addition.known else ""

@@ -17,7 +17,7 @@ from tritonclient.grpc import MAX_GRPC_MESSAGE_SIZE, InferInput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from retrieval.errors import ServerError
-from retrieval.wire import failure_error
+from retrieval.support.wire import failure_error
 
 _CHANNEL = [
     ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_SIZE),

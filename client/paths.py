@@ -10,14 +10,14 @@ from tritonclient.grpc import InferenceServerClient, InferInput
 from client.connection import Endpoint, infer_inputs, time_left
 from retrieval.answer import Answer, Recommendations, tabled
 from retrieval.errors import ServerError
-from retrieval.networks import OUTPUTS, Network, Tensors
+from retrieval.model.networks import OUTPUTS, Network, Tensors
 from retrieval.query import Query
 from retrieval.store.opening import NO_STORE
-from retrieval.wire import ANSWER, ENSEMBLE, EVENT_TYPES, QUERY, in_parts, refused, step_model, text_column
+from retrieval.support.wire import ANSWER, ENSEMBLE, EVENT_TYPES, QUERY, in_parts, refused, step_model, text_column
 
 if TYPE_CHECKING:
-    from retrieval.catalogue import EventTypes
     from retrieval.engine import Engine
+    from retrieval.model.catalogue import EventTypes
 
 _ANSWER = msgspec.json.Decoder(Answer)
 
@@ -38,7 +38,7 @@ def unpack(result: Any) -> list[Answer]:
 
 def event_types_in(config: Any) -> "EventTypes | None":
     """From the ensemble's `config`, for reading a frame of events as the fit read its log."""
-    from retrieval.catalogue import EventTypes
+    from retrieval.model.catalogue import EventTypes
 
     text = config.parameters[EVENT_TYPES].string_value
     return msgspec.json.decode(text or "null", type=EventTypes | None)
@@ -81,8 +81,8 @@ class Steps:
     """The two networks run in the server. Lookup, clustering and retrieval run here."""
 
     def __init__(self, ensemble: Ensemble, folder: Path, store: str = NO_STORE) -> None:
-        from retrieval.formats import load_bundle
         from retrieval.live import open_live
+        from retrieval.model.formats import load_bundle
 
         self._ensemble, self._folder = ensemble, folder
         self.bundle = load_bundle(folder)

@@ -11,10 +11,10 @@ from client.connection import Endpoint, Tls
 from client.paths import Ensemble, Steps, event_types_in, pack, unpack
 from retrieval.answer import Answer, Recommendations, joined, tabled
 from retrieval.errors import ServerError
-from retrieval.io import Frame, history_of, is_frame
 from retrieval.query import History, Options, Query, for_each, make_query
 from retrieval.store.opening import Location, locate
-from retrieval.wire import ENSEMBLE, in_slices
+from retrieval.support.wire import ENSEMBLE, in_slices
+from retrieval.tables import Frame, history_of, is_frame
 
 
 class Client:

@@ -6,11 +6,11 @@ from pathlib import Path
 from export.checks import check_networks
 from export.graphs import write_networks
 from export.new_items import write_intake
+from retrieval.building.indexing import Method, indexed, real_histories
 from retrieval.engine import Engine
-from retrieval.formats import BUNDLE, Contents, load_networks, save_bundle
-from retrieval.history import HistoryBatch
-from retrieval.indexing import Method, indexed, real_histories
-from retrieval.progress import Advance, unwatched
+from retrieval.model.formats import BUNDLE, Contents, load_networks, save_bundle
+from retrieval.pipeline.history import HistoryBatch
+from retrieval.support.progress import Advance, unwatched
 from training.run import Run
 
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from retrieval.engine import Engine
 from retrieval.errors import ArtifactError
-from retrieval.history import History, HistoryBatch
-from retrieval.networks import OUTPUTS, Networks
+from retrieval.model.networks import OUTPUTS, Networks
+from retrieval.pipeline.history import History, HistoryBatch
 from retrieval.query import Query
-from retrieval.wire import batched
+from retrieval.support.wire import batched
 
 TOLERANCE = 1e-4
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from retrieval.formats import network_file
-from retrieval.networks import OUTPUTS, Tensors
+from retrieval.model.formats import network_file
+from retrieval.model.networks import OUTPUTS, Tensors
 from training.models import Model
 from triton_repo.configs import BY_INTEREST
 

@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from export.checks import difference
 from export.graphs import write_graph
-from retrieval.describing import Describer, with_borrowed
 from retrieval.engine import Engine
-from retrieval.formats import network_file, save_text_encoder
-from retrieval.history import History
-from retrieval.model import Intake
+from retrieval.model.formats import network_file, save_text_encoder
+from retrieval.model.item_network import Describer, with_borrowed
+from retrieval.model.spec import Intake
+from retrieval.pipeline.history import History
 from training.models.towers import Tower
 from training.run import Run
 

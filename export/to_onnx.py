@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from typer import Option
 
-from retrieval.console import advancing, counted, make_app, run_app, say
+from retrieval.support.console import advancing, counted, make_app, run_app, say
 
 app = make_app()
 
@@ -24,8 +24,8 @@ def export(
 ) -> None:
     """Turn a run into a bundle (ONNX networks, item index, histories) and a Triton model repository."""
     from export.bundling import export_bundle
-    from retrieval.files import check_apart
-    from retrieval.intake import fold_in
+    from retrieval.building.new_items import fold_in
+    from retrieval.support.files import check_apart
     from training.run import Run
     from triton_repo.repository import REPOSITORY, write_repository
 

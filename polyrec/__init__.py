@@ -22,8 +22,8 @@ from polyrec.keywords import takes
 from polyrec.progress import listener
 from retrieval import Recommender, Store
 from retrieval.errors import PolyrecError, PolyrecWarning
-from retrieval.io import Place
 from retrieval.query import Device
+from retrieval.tables import Place
 from training import Recipe, Source, Trial
 from training.data.source import Reading
 from training.evaluation.figures import Evaluation

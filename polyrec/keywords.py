@@ -7,8 +7,8 @@ from functools import wraps
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args, get_origin
 
 from retrieval import PolyrecError
-from retrieval.io import Frame
-from retrieval.io.flags import from_keywords
+from retrieval.tables import Frame
+from retrieval.tables.flags import from_keywords
 
 _Keywords = ParamSpec("_Keywords")
 _Flags = TypeVar("_Flags")

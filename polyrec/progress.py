@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
-from retrieval.progress import Advance
+from retrieval.support.progress import Advance
 from training.fitting.progress import Progress, Watcher
 from training.listening import LOGGED, Lines, Listener
 

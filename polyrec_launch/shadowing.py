@@ -10,7 +10,7 @@ from pathlib import Path
 _TELLTALES = {
     "client": "remote.py",
     "export": "to_onnx.py",
-    "retrieval": "wire.py",
+    "retrieval": "recommender.py",
     "training": "recipe.py",
     "triton_repo": "repository.py",
 }

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from retrieval.errors import bad_field
-from retrieval.notebook import html_table
 from retrieval.query import Query
+from retrieval.support.notebook import html_table
 
 if TYPE_CHECKING:
     import numpy as np

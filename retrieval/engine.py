@@ -11,21 +11,21 @@ from typing import Any
 import numpy as np
 
 from retrieval.answer import Answer, Recommendations
-from retrieval.bundle import Bundle
-from retrieval.catalogue import Lists
-from retrieval.cluster import cluster
 from retrieval.errors import QueryError
-from retrieval.explain import explain, tabulate
-from retrieval.exposure import fair_lifts
-from retrieval.history import History, HistoryBatch, resolve, windows
-from retrieval.interests import read_interests
 from retrieval.live import Live, Look
-from retrieval.networks import Networks, Tensors
-from retrieval.past import LATER_FIT, bundle_until, is_within_log, present_at
+from retrieval.live.past import LATER_FIT, bundle_until, is_within_log, present_at
+from retrieval.live.snapshot import Snapshot
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import Lists
+from retrieval.model.networks import Networks, Tensors
+from retrieval.pipeline.cluster import cluster
+from retrieval.pipeline.explain import explain, tabulate
+from retrieval.pipeline.history import History, HistoryBatch, resolve, windows
+from retrieval.pipeline.new_item_lift import fair_lifts
+from retrieval.pipeline.select import Batch, Results, overall_scores, select
+from retrieval.pipeline.weigh import read_interests
 from retrieval.query import Query, plain_id
-from retrieval.select import Batch, Results, overall_scores, select
-from retrieval.snapshot import Snapshot
-from retrieval.wire import batched, in_parts
+from retrieval.support.wire import batched, in_parts
 
 StepDone = Callable[[str], None]
 _SURVEYED = 256

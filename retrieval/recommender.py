@@ -8,21 +8,21 @@ from typing import Any, Self, Unpack
 import numpy as np
 
 from retrieval.answer import Answer, Recommendation, Recommendations
-from retrieval.candidates import nearest
-from retrieval.catalogue import Lists
 from retrieval.engine import Engine
 from retrieval.errors import QueryError
-from retrieval.explain import recommendations
-from retrieval.filters import Filter, shared_set
-from retrieval.formats import load_bundle, load_networks
-from retrieval.history import HistoryBatch
 from retrieval.index import by_direction
-from retrieval.io import Frame, history_of, items_of
 from retrieval.live import BundleStore, open_live
+from retrieval.model.catalogue import Lists
+from retrieval.model.formats import load_bundle, load_networks
+from retrieval.pipeline.candidates import nearest
+from retrieval.pipeline.eligibility import Filter, shared_set
+from retrieval.pipeline.explain import recommendations
+from retrieval.pipeline.history import HistoryBatch
+from retrieval.pipeline.select import overall_scores
 from retrieval.query import Device, History, Options, id_list, make_query, plain_id
-from retrieval.select import overall_scores
 from retrieval.store.opening import NO_STORE, Location, locate
 from retrieval.store.verbs import Store
+from retrieval.tables import Frame, history_of, items_of
 
 
 class Recommender:

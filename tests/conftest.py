@@ -10,7 +10,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from retrieval import Recommender
-from retrieval.files import STORE_NOTE
+from retrieval.support.files import STORE_NOTE
 from tests import planted, servers, shop, stores
 from tests.commands import run
 from training.recipe import TEXT_MODEL

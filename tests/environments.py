@@ -22,7 +22,7 @@ import rattler
 from filelock import FileLock
 from packaging.requirements import Requirement
 
-from retrieval.files import cache_folder
+from retrieval.support.files import cache_folder
 from triton_repo.environment import prepare
 
 ROOT = Path(__file__).parent.parent

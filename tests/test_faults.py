@@ -8,7 +8,7 @@ import time
 import pytest
 
 from retrieval import Store
-from retrieval.files import STORE_NOTE
+from retrieval.support.files import STORE_NOTE
 from tests import planted
 from tests.commands import program
 from tests.stores import stored

@@ -7,8 +7,8 @@ from typing import Annotated, Literal
 
 from typer import Exit, Option
 
-from retrieval.console import Json, grouped, make_app, print_json, run_app, say
 from retrieval.errors import DataError
+from retrieval.support.console import Json, grouped, make_app, print_json, run_app, say
 from training.data.source import Source
 from training.display import Printer, show_evaluation, silenced
 from training.recipe import Recipe
@@ -86,7 +86,7 @@ def report(
     ] = False,
 ) -> None:
     """Write one HTML page on a run: its data, its quality, and what it has learned of some users."""
-    from retrieval.files import check_apart
+    from retrieval.support.files import check_apart
     from training.report.writing import write_report
     from training.run import Run
 

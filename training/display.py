@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stderr, redirect_stdout
 from typing import TYPE_CHECKING
 
-from retrieval.console import advancing, print_table, progress_bar, say
-from retrieval.progress import Advance
+from retrieval.support.console import advancing, print_table, progress_bar, say
+from retrieval.support.progress import Advance
 from training.data.source import Reading
 from training.evaluation.figures import Evaluation
 from training.fitting.progress import Progress, Watcher

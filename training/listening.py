@@ -5,8 +5,8 @@ import warnings
 from contextlib import AbstractContextManager, nullcontext
 
 from retrieval.errors import PolyrecWarning
-from retrieval.model import Ranker
-from retrieval.progress import Advance, unwatched
+from retrieval.model.spec import Ranker
+from retrieval.support.progress import Advance, unwatched
 from training.data.source import Reading, in_words
 from training.evaluation.figures import BUY_AGAIN, TRENDING
 from training.fitting.progress import Outcome, Progress, Watcher

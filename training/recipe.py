@@ -8,8 +8,8 @@ from msgspec import structs
 from typer import Option
 
 from retrieval.errors import DataError
-from retrieval.io import Place, is_frame
 from retrieval.query import Device, duration
+from retrieval.tables import Place, is_frame
 from training.data.source import Reading, Source
 from training.listening import LOGGED, Listener
 from training.settings import Aims, Features, ModelName, Preset, Settings, choose_settings, override
@@ -158,8 +158,8 @@ class Recipe:
     def _with_token_vectors(
         self, data: "Dataset", source: Source, tokens: dict[str, dict[str, int]], listener: Listener
     ) -> "Dataset":
-        from retrieval.io.mind import ENTITY_VECTORS, beside, find_behaviors
-        from retrieval.io.tables import as_path
+        from retrieval.tables.mind import ENTITY_VECTORS, beside, find_behaviors
+        from retrieval.tables.tables import as_path
         from training.data.token_vectors import read_token_vectors
 
         behaviors = None if is_frame(source.log) else find_behaviors(as_path(source.log))

@@ -7,9 +7,9 @@ from typing import Any, Self
 from msgspec import Struct
 from safetensors.torch import load_file, save
 
-from retrieval import formats
 from retrieval.engine import Engine
-from retrieval.model import FeatureKind, ScoringPlan
+from retrieval.model import formats
+from retrieval.model.spec import FeatureKind, ScoringPlan
 from retrieval.signals import NO_SIGNALS, Signals
 from training.data.dataset import Dataset
 from training.data.source import Reading

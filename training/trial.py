@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from retrieval.io import Place, Rows
 from retrieval.query import MAX_K
+from retrieval.tables import Place, Rows
 from training.settings import Protocol
 
 

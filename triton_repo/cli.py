@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
-from retrieval.console import make_app, run_app, say
 from retrieval.errors import ServerError
 from retrieval.query import Device
 from retrieval.store.opening import USUAL_STORE, absolute, locate, note_store_of
+from retrieval.support.console import make_app, run_app, say
 
 app = make_app()
 
@@ -57,8 +57,8 @@ def serve(
         if sys.argv[1] != context.invoked_subcommand:
             raise ServerError("Flags before `deploy` have no effect. Write: deploy BUNDLE --grpc-port PORT.")
         return
-    from retrieval.files import check_apart
-    from retrieval.networks import cores, gpu_present
+    from retrieval.model.networks import cores, gpu_present
+    from retrieval.support.files import check_apart
     from triton_repo.repository import EXPORTED_WORKERS, Layout, write_repository
 
     if triton_out is not None:

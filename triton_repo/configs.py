@@ -10,9 +10,9 @@ from google.protobuf import text_format
 from tritonclient.grpc.model_config_pb2 import ModelConfig
 from tritonclient.utils import np_to_triton_dtype, serialize_byte_tensor
 
-from retrieval.bundle import Bundle
-from retrieval.networks import Tensors
-from retrieval.wire import ANSWER, ENSEMBLE, EVENT_TYPES, MAX_BATCH, QUERY
+from retrieval.model.bundle import Bundle
+from retrieval.model.networks import Tensors
+from retrieval.support.wire import ANSWER, ENSEMBLE, EVENT_TYPES, MAX_BATCH, QUERY
 
 Ports: TypeAlias = list[dict[str, Any]]
 

@@ -14,8 +14,8 @@ import msgspec
 from filelock import FileLock, Timeout
 
 from retrieval.errors import ServerError
-from retrieval.files import cache_folder
-from retrieval.wire import ENSEMBLE
+from retrieval.support.files import cache_folder
+from retrieval.support.wire import ENSEMBLE
 from triton_repo.repository import Layout
 from triton_repo.server import LOOPBACK
 

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from retrieval.errors import ServerError
-from retrieval.wire import ENSEMBLE, step_model
+from retrieval.support.wire import ENSEMBLE, step_model
 from triton_repo.control import Control, controlling
 from triton_repo.last_deployed import remembering
 from triton_repo.repository import link_repository

@@ -14,8 +14,8 @@ from pathlib import Path
 from filelock import FileLock
 
 from retrieval.errors import ServerError
-from retrieval.files import cache_folder
-from retrieval.networks import gpu_present
+from retrieval.model.networks import gpu_present
+from retrieval.support.files import cache_folder
 from triton_repo.repository import CONTAINER, MODELS
 
 # It holds Triton 2.51, of container release 24.10.

@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 
 from retrieval.errors import ArtifactError
-from retrieval.formats import BUNDLE, FolderFormat
+from retrieval.model.formats import BUNDLE, FolderFormat
 
 _DEPLOYMENT = FolderFormat("deployment", version=1, made_by="retrieval-server deploy")
 

@@ -8,13 +8,13 @@ import msgspec
 
 import retrieval
 from retrieval.engine import Engine
-from retrieval.formats import FolderFormat, load_bundle, load_networks, network_file
-from retrieval.formats.folders import LITTER
-from retrieval.networks import OUTPUTS, Tensors
+from retrieval.model.formats import FolderFormat, load_bundle, load_networks, network_file
+from retrieval.model.formats.folders import LITTER
+from retrieval.model.networks import OUTPUTS, Tensors
 from retrieval.query import Query
-from retrieval.served import Served
-from retrieval.wire import ANSWER, QUERY, STEP_NAMES, SUBJECT, step_model, text_column
+from retrieval.support.wire import ANSWER, QUERY, STEP_NAMES, SUBJECT, step_model, text_column
 from triton_repo.configs import ensemble_config, ports, step_config, write_model
+from triton_repo.models.served import Served
 
 REPOSITORY = FolderFormat("model repository", version=1, made_by="retrieval-export")
 MODELS = Path(__file__).parent / "models"
@@ -92,6 +92,7 @@ def _write_models(folder: Path, repository: Path, layout: Layout) -> str:
     ensemble = ensemble_config([configs[step] for step in layout.steps], bundle)
     # Triton needs the ensemble's version folder, and git and some archivers drop an empty one.
     (write_model(repository, ensemble, {}) / ".keep").touch()
+    shutil.copyfile(MODELS / "served.py", layout.home(repository, bundle.id) / "served.py")
     shutil.copytree(folder, layout.home(repository, bundle.id) / "bundle", ignore=shutil.ignore_patterns(*LITTER))
     return bundle.id
 

@@ -5,10 +5,10 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from retrieval.console import say
 from retrieval.errors import ServerError
 from retrieval.query import Device
 from retrieval.store.opening import describe
+from retrieval.support.console import say
 from triton_repo.control import new_control, own_home, publish
 from triton_repo.deploy import MODELS
 from triton_repo.environment import prepare

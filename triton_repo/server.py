@@ -19,7 +19,7 @@ from threading import Thread
 from typing import IO
 
 from retrieval.errors import DeviceError, ServerError
-from retrieval.networks import gpu_present
+from retrieval.model.networks import gpu_present
 from retrieval.query import Device
 from retrieval.store.opening import NO_STORE, VARIABLE
 from triton_repo.environment import Environment

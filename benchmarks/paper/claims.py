@@ -16,10 +16,10 @@ from typer import Option
 from benchmarks.paper import rivals
 from benchmarks.results import Kept, Row, digest
 from benchmarks.tables import print_markdown
-from retrieval.console import grouped, make_app, run_app
 from retrieval.engine import Engine
+from retrieval.pipeline.select import select
 from retrieval.query import Query
-from retrieval.select import select
+from retrieval.support.console import grouped, make_app, run_app
 from training.data.dataset import Dataset
 from training.data.loading import load_dataset
 from training.data.source import Source

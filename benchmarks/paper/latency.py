@@ -17,9 +17,9 @@ from benchmarks.timing import in_turns
 from client.connection import Endpoint
 from client.paths import Ensemble, Steps
 from retrieval.engine import Engine
-from retrieval.history import HistoryBatch, windows
 from retrieval.kernels import directions, membership
-from retrieval.networks import Tensors
+from retrieval.model.networks import Tensors
+from retrieval.pipeline.history import HistoryBatch, windows
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from tests.servers import address, triton

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.engine import Engine
-from retrieval.networks import Network, Tensors
+from retrieval.model.networks import Network, Tensors
 from training.data.dataset import Dataset
 from training.models.base import MASKED
 from training.models.mip_paper import PaperMipModel

@@ -15,8 +15,8 @@ from torch.nn import functional
 from benchmarks.paper.rivals import GlobalQuery
 from benchmarks.results import Kept, Row
 from benchmarks.tables import print_markdown
-from retrieval.console import grouped, make_app, run_app
 from retrieval.kernels import membership, ward_batch
+from retrieval.support.console import grouped, make_app, run_app
 from training.evaluation.sequences import HALF, sampled_figures
 from training.models.mip_paper import Encoder
 from training.settings import PaperMip

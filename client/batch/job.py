@@ -11,14 +11,14 @@ from client.batch.scoring import Scorer, in_threads, shares
 from client.batch.writing import write_parts
 from client.commands.flags import Place
 from retrieval.answer import Recommendations, text_columns
-from retrieval.console import counted
 from retrieval.errors import QueryError
-from retrieval.io.id_lists import read_ids
-from retrieval.io.names import USER
-from retrieval.networks import cores
-from retrieval.progress import Advance
+from retrieval.model.networks import cores
 from retrieval.query import Query
 from retrieval.store.opening import describe
+from retrieval.support.console import counted
+from retrieval.support.progress import Advance
+from retrieval.tables.id_lists import read_ids
+from retrieval.tables.names import USER
 
 
 @dataclass(frozen=True)

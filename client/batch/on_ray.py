@@ -15,9 +15,9 @@ from client.batch.scoring import Scorer
 from client.commands.flags import Place
 from retrieval.answer import Recommendations
 from retrieval.errors import PolyrecError, ServerError
-from retrieval.files import cache_folder
 from retrieval.query import Query
 from retrieval.store.opening import absolute
+from retrieval.support.files import cache_folder
 
 
 class _Worker:

@@ -9,8 +9,8 @@ import duckdb
 
 from retrieval.answer import Recommendations
 from retrieval.errors import ArtifactError
-from retrieval.files import writing
-from retrieval.io.tables import first_line, identifier, literal
+from retrieval.support.files import writing
+from retrieval.tables.tables import first_line, identifier, literal
 
 # A spreadsheet runs a cell that opens with one of these signs, even after blanks, or with a tab or a carriage return.
 _FORMULA = r"^([\pZ\p{Cc}\p{Cf}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])"

@@ -12,8 +12,8 @@ import numpy as np
 from msgspec import Struct, structs
 
 from client.commands.flags import IN_PROCESS, Place, Responder
-from retrieval.console import print_table, say
 from retrieval.query import Query
+from retrieval.support.console import print_table, say
 
 _WARM_UP = 50
 _ROUNDS = 10

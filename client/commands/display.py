@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from retrieval.answer import Answer, Interest, Recommendation
-from retrieval.console import console, counted, printable, say
+from retrieval.support.console import console, counted, printable, say
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 _HISTORY_SHOWN = 4

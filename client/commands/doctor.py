@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from client.commands.flags import Place
 from retrieval.answer import Answer
-from retrieval.console import counted
 from retrieval.errors import PolyrecError, ServerError, StoreError
 from retrieval.query import Query
 from retrieval.store.backend import Versions
 from retrieval.store.hidden import read_hidden
 from retrieval.store.opening import NO_STORE, describe, open_backend
+from retrieval.support.console import counted
 
 
 class Finding(Struct, frozen=True):
@@ -51,7 +51,7 @@ def _finding(check: str, look: Callable[[], str]) -> Finding:
 def _install() -> str:
     import onnxruntime
 
-    from retrieval.networks import gpu_present
+    from retrieval.model.networks import gpu_present
 
     gpu = "a GPU is present" if gpu_present() else "no GPU"
     releases = {
@@ -63,8 +63,8 @@ def _install() -> str:
 
 
 def _bundle(folder: Path) -> str:
-    from retrieval.formats import load_bundle
     from retrieval.index import GraphIndex
+    from retrieval.model.formats import load_bundle
 
     bundle = load_bundle(folder)
     search = f"hnswlib at ef {bundle.index.breadth.ef}" if isinstance(bundle.index, GraphIndex) else "exact search"

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 from typer import Option
 
 from retrieval.answer import Answer, Recommendations
-from retrieval.console import split_list
 from retrieval.errors import QueryError, ServerError
 from retrieval.query import Clustering, Device, Order, Query, Weighting, make_query
 from retrieval.store.opening import NO_STORE, USUAL_STORE, locate
+from retrieval.support.console import split_list
 
 if TYPE_CHECKING:
     from client.paths import Ensemble

@@ -9,17 +9,17 @@ from typer import Argument, Option
 
 from client.commands.flags import DEFAULT_BUNDLE
 from retrieval import Receipt
-from retrieval.console import Json, counted, grouped, print_json, say, split_list
 from retrieval.errors import DataError
-from retrieval.io.flags import RecordFlags
 from retrieval.query import plain_id
 from retrieval.store.opening import USUAL_STORE, locate, open_backend
 from retrieval.store.rows import MAX_AT_ONCE
 from retrieval.store.verbs import FolderStore, Store, event_types_of
+from retrieval.support.console import Json, counted, grouped, print_json, say, split_list
+from retrieval.tables.flags import RecordFlags
 
 if TYPE_CHECKING:
-    from retrieval.catalogue import EventTypes
-    from retrieval.io.events import EventRow
+    from retrieval.model.catalogue import EventTypes
+    from retrieval.tables.events import EventRow
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Target:
 
     def unknown(self, role: str, ids: Iterable[str]) -> list[str] | None:
         """Those of these `items` or `users` that the bundle lacks. None without a bundle."""
-        from retrieval.formats import load_ids
+        from retrieval.model.formats import load_ids
 
         if self.folder is None:
             return None
@@ -93,8 +93,8 @@ def record(
 
     For one event, --quantity is a number.
     """
-    from retrieval.catalogue import UNTYPED
-    from retrieval.io.events import EventRow
+    from retrieval.model.catalogue import UNTYPED
+    from retrieval.tables.events import EventRow
 
     store = target.open()
     if file is None and user is not None and item is not None:
@@ -120,7 +120,7 @@ def record(
 
 def _read(file: Path, flags: RecordFlags, kind: str | None, known: "EventTypes | None") -> "list[EventRow]":
     """`kind` is the type of them all, if the file has none."""
-    from retrieval.io.events import read_events
+    from retrieval.tables.events import read_events
 
     events = read_events(file, MAX_AT_ONCE, flags, None if kind else known)
     if kind and any(event.type for event in events.rows):
@@ -188,8 +188,8 @@ def forget(
 
 
 def _ids(items: list[str] | None, file: Path | None) -> list[str]:
-    from retrieval.io.id_lists import read_ids
-    from retrieval.io.names import ITEM
+    from retrieval.tables.id_lists import read_ids
+    from retrieval.tables.names import ITEM
 
     if not (ids := split_list(items) + ([] if file is None else read_ids(file, ITEM))):
         raise DataError("Name the items, or give --items FILE.")

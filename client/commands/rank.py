@@ -6,17 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
+from retrieval.building.new_items import extended
 from retrieval.engine import Engine
 from retrieval.errors import DataError
-from retrieval.files import writing
-from retrieval.history import History
-from retrieval.intake import extended
-from retrieval.io.behaviors import Impressions, read_behaviors
-from retrieval.io.items import news_items
-from retrieval.io.mind import NEWS, beside, find_behaviors
-from retrieval.progress import Advance
+from retrieval.pipeline.history import History
 from retrieval.query import Device
 from retrieval.recommender import open_engine
+from retrieval.support.files import writing
+from retrieval.support.progress import Advance
+from retrieval.tables.behaviors import Impressions, read_behaviors
+from retrieval.tables.items import news_items
+from retrieval.tables.mind import NEWS, beside, find_behaviors
 
 
 @dataclass(frozen=True)

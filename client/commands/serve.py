@@ -9,9 +9,9 @@ from typing import Annotated
 from typer import Option
 
 from client.commands.flags import DEFAULT_BUNDLE, Place
-from retrieval.console import grouped
 from retrieval.errors import ServerError, StoreError
 from retrieval.store.opening import VARIABLE, locate, open_backend
+from retrieval.support.console import grouped
 
 
 @dataclass(frozen=True)

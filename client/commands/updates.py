@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from client.commands.live import Target, point_out
-from retrieval.console import Json, counted, grouped, print_json, say
 from retrieval.store.rows import MAX_AT_ONCE
+from retrieval.support.console import Json, counted, grouped, print_json, say
 
 
 @grouped
@@ -23,9 +23,9 @@ def update_items(
     as_json: Json = False,
 ) -> None:
     """Change items' titles and attributes, and add items, all or none. The next query reflects them."""
-    from retrieval.formats import load_bundle
-    from retrieval.io.updates import read_updates
     from retrieval.live import BundleStore
+    from retrieval.model.formats import load_bundle
+    from retrieval.tables.updates import read_updates
 
     bundle = target.folder and load_bundle(target.folder, searchable=False)
     notes = [] if bundle else ["No id or value was checked. For that, name the served bundle with --bundle."]

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from client.commands.live import Target
-from retrieval.console import Json, counted, grouped, make_app, print_json, say
 from retrieval.errors import DataError
 from retrieval.query import duration
 from retrieval.store.opening import open_backend
 from retrieval.store.pairing import bundle_beside
+from retrieval.support.console import Json, counted, grouped, make_app, print_json, say
 
 if TYPE_CHECKING:
     from retrieval.store.backups import Moved
@@ -69,8 +69,8 @@ def prune(
     as_json: Json = False,
 ) -> None:
     """Remove events that are no longer needed. Withdrawals, forgotten users and rejections stay."""
-    from retrieval.formats import load_bundle
     from retrieval.live import prune
+    from retrieval.model.formats import load_bundle
 
     age = None if older_than is None else duration(older_than)
     if older_than is not None and age is None:

@@ -14,8 +14,8 @@ from pathlib import Path
 from filelock import BaseFileLock, FileLock
 
 from retrieval.errors import ArtifactError
-from retrieval.files import writing
-from retrieval.formats import BUNDLE, MANIFEST, Contents
+from retrieval.model.formats import BUNDLE, MANIFEST, Contents
+from retrieval.support.files import writing
 
 # Within the scratch folder: the copies, each named by its bundle's id, and a file with the id of the last one served.
 _COPIES = "bundles"

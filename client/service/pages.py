@@ -40,7 +40,7 @@ def page_routes() -> list[Route]:
 
 def _files_by_path() -> dict[str, Path]:
     pages = Path(__file__).with_name("page")
-    shared_with_reports = Path(str(files("retrieval"))) / "page"
+    shared_with_reports = Path(str(files("retrieval.support"))) / "page"
     swagger = Path(str(files("swagger_ui"))) / "static"
     assets = [*pages.iterdir(), *shared_with_reports.iterdir()]
     assets += [swagger / "swagger-ui-bundle.js", swagger / "swagger-ui.css"]

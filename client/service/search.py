@@ -9,8 +9,8 @@ from itertools import islice
 import numpy as np
 
 from client.service.bodies import Match
-from retrieval.catalogue import Catalogue, EditedTexts
-from retrieval.snapshot import Snapshot
+from retrieval.live.snapshot import Snapshot
+from retrieval.model.catalogue import Catalogue, EditedTexts
 
 _MARKS = re.compile("['\u2019\u0300-\u036f]")
 _ROWS_AT_ONCE = 2048

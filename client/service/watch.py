@@ -14,7 +14,7 @@ from client.service.dispatch import Dispatcher
 from client.service.metrics import BundleInfo
 from client.service.settings import Settings
 from retrieval.errors import PolyrecError, ServerError, StoreError
-from retrieval.formats import MANIFEST
+from retrieval.model.formats import MANIFEST
 from retrieval.store.opening import NO_STORE, open_backend
 
 _LOOK_EVERY_SECONDS = 1.0

@@ -5,8 +5,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from retrieval.catalogue import ItemSet, Lists
 from retrieval.kernels import LANES, Found, Gate, read_only, scan, search_rows, search_scopes
+from retrieval.model.catalogue import ItemSet, Lists
 
 # Up to this share of the catalogue, reading the eligible vectors where they lie is quicker than a scan of them all.
 _FEW = 0.1

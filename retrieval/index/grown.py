@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from retrieval.catalogue import ItemSet, Lists
-from retrieval.catalogue.item_sets import remembered
 from retrieval.index.exact import ExactIndex, Index, Packed, Search
 from retrieval.kernels import directions, read_only, rescore, scan, search_scopes
+from retrieval.model.catalogue import ItemSet, Lists
+from retrieval.model.catalogue.item_sets import remembered
 
 _SAMPLE = 10_000
 

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from retrieval.bundle import Bundle
-from retrieval.catalogue import EventTypes
-from retrieval.catalogue.values import fits
 from retrieval.errors import DataError
 from retrieval.live.naming import Naming, Row
 from retrieval.live.placing import Placer
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import EventTypes
+from retrieval.model.catalogue.values import fits
 from retrieval.store.backend import Versions
 from retrieval.store.rows import VECTOR, checked_id, checked_items, numbers_in
 from retrieval.store.verbs import FolderStore

@@ -11,9 +11,9 @@ import numpy as np
 from msgspec import structs
 from rpds import HashTrieMap
 
-from retrieval.catalogue import Catalogue, EditedTexts, GrownIds, Ids, Taxonomy, Texts
-from retrieval.catalogue.values import fits
 from retrieval.live.naming import Naming, Row
+from retrieval.model.catalogue import Catalogue, EditedTexts, GrownIds, Ids, Taxonomy, Texts
+from retrieval.model.catalogue.values import fits
 from retrieval.store.backend import Change
 
 _NO_TEXTS = Texts.of([None])

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 from rpds import HashTrieMap
 
-from retrieval.bundle import Bundle
 from retrieval.kernels import NO_TIME
 from retrieval.live.edits import in_order
 from retrieval.live.items import Items
 from retrieval.live.naming import Row
 from retrieval.live.pace import COPYING, PLACING, RECOUNTING, UPDATE, Pace
+from retrieval.live.past import bundle_until, is_within_log
 from retrieval.live.placing import Placer, Survey
 from retrieval.live.tally import Likings, Tally, code_for, joined, likings_of, window_start
-from retrieval.past import bundle_until, is_within_log
+from retrieval.model.bundle import Bundle
 from retrieval.signals import Recent
 from retrieval.store.backend import Backend, Change, Versions, events_of
 from retrieval.store.hidden import Hidden

@@ -9,16 +9,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from retrieval.bundle import Bundle
 from retrieval.errors import StoreError
 from retrieval.live.follower import Followed, Follower
 from retrieval.live.keeping_up import KeepingUp, Need
+from retrieval.live.past import LATER_FIT, is_within_log, present_at
 from retrieval.live.placing import Survey
+from retrieval.live.snapshot import Snapshot
 from retrieval.live.user_events import KeptUsers, UserEvents, with_events
 from retrieval.live.withdrawals import Withdrawals
-from retrieval.past import LATER_FIT, is_within_log, present_at
+from retrieval.model.bundle import Bundle
 from retrieval.query import plain_id
-from retrieval.snapshot import Snapshot
 from retrieval.store.backend import Backend, Event, Versions, events_of
 from retrieval.store.hidden import Hidden, falls_short
 from retrieval.store.opening import NO_STORE, describe, open_backend

@@ -6,12 +6,12 @@ from functools import cached_property
 
 import numpy as np
 
-from retrieval.bundle import Bundle
-from retrieval.catalogue import Branch, ItemSet, Lists, Taxonomy, Texts
 from retrieval.index import ExactIndex, GrownIndex, SpareRows
 from retrieval.kernels import read_only
 from retrieval.live.edits import Edits, Touched
 from retrieval.live.naming import Row
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import Branch, ItemSet, Lists, Taxonomy, Texts
 from retrieval.store.backend import Change
 
 # Making room counts the bundle's histories again, so it is done seldom.

@@ -13,11 +13,11 @@ from collections import deque
 from collections.abc import Callable
 from typing import NamedTuple
 
-from retrieval.bundle import Bundle
 from retrieval.errors import PolyrecError, StoreError
 from retrieval.live.follower import Follower
 from retrieval.live.pace import Pace, TooMuch
 from retrieval.live.placing import Placer, Survey
+from retrieval.model.bundle import Bundle
 from retrieval.store.backend import Backend, Versions
 from retrieval.store.hidden import Hidden
 

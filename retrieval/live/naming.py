@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.catalogue import Branch, Catalogue, Ids, Texts
-from retrieval.io.names import SUBTOPIC, TOPIC, plain
+from retrieval.model.catalogue import Branch, Catalogue, Ids, Texts
 from retrieval.store.backend import Change, fields_of
 from retrieval.store.rows import VECTOR
+from retrieval.tables.names import SUBTOPIC, TOPIC, plain
 
 
 class Row(NamedTuple):

@@ -6,18 +6,18 @@ from typing import TypeAlias
 
 import numpy as np
 
-from retrieval.bundle import Bundle
-from retrieval.describing import Describer
 from retrieval.errors import ArtifactError
-from retrieval.formats import BUNDLE
-from retrieval.io.names import TOPIC
 from retrieval.live import pace
 from retrieval.live.items import Items
 from retrieval.live.naming import Naming, Row
 from retrieval.live.regression import AROUND, LEVELS, Learned, context_of, learn_maps, with_prior
 from retrieval.live.user_events import place
+from retrieval.model.bundle import Bundle
+from retrieval.model.formats import BUNDLE
+from retrieval.model.item_network import Describer
 from retrieval.store.backend import Event
 from retrieval.store.rows import numbers_in
+from retrieval.tables.names import TOPIC
 
 Survey: TypeAlias = Callable[[np.ndarray, Sequence[np.ndarray], Sequence[float]], list[float]]
 """As `Engine.fair_lifts`."""

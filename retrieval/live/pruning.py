@@ -6,13 +6,13 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from retrieval.bundle import Bundle
-from retrieval.catalogue import UNTYPED, EventTypes
 from retrieval.errors import StoreError
 from retrieval.kernels import DAY
 from retrieval.live.edits import says_nothing_new
 from retrieval.live.naming import Naming
 from retrieval.live.user_events import place
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import UNTYPED, EventTypes
 from retrieval.store.backend import PAGE, Backend, Change, Event, Versions, pages, wall_clock
 from retrieval.store.backups import Moved
 from retrieval.store.changing import handed_over_at, mark_pruned, recount_names

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.bundle import Bundle
-from retrieval.describing import Describer
+from retrieval.model.bundle import Bundle
+from retrieval.model.item_network import Describer
 
 LEVELS = (1, 2, 4, 8, 16)
 """A map from contexts to a vector is learned for each of these counts of users. Later users move an item no more."""

@@ -10,10 +10,10 @@ from typing import TypeAlias
 
 import numpy as np
 
-from retrieval.bundle import Bundle
 from retrieval.kernels import DAY, NO_TIME
 from retrieval.kernels.crowd import ACTIVE, CLOCK, admit_events, empty_crowd
 from retrieval.live.user_events import place
+from retrieval.model.bundle import Bundle
 from retrieval.signals import Recent, earliest
 from retrieval.store.backend import Event
 

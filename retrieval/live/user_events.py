@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.bundle import Bundle
-from retrieval.caches import MEGABYTE, Cache
+from retrieval.model.bundle import Bundle
 from retrieval.store.backend import Event
+from retrieval.support.caches import MEGABYTE, Cache
 
 LATEST = 1000
 """How many of a user's recorded events make up their history. What they have rejected counts however old it is."""

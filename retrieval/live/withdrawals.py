@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from retrieval.bundle import Bundle
-from retrieval.catalogue import ItemSet
 from retrieval.live.items import Items
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import ItemSet
 from retrieval.store.backend import Change
 
 

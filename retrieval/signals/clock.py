@@ -6,8 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from retrieval.catalogue import Histories, ItemSet
-from retrieval.catalogue.item_sets import new_serial, remembered
+from retrieval.model.catalogue import Histories, ItemSet
+from retrieval.model.catalogue.item_sets import new_serial, remembered
 from retrieval.signals.trends import Trends
 
 NOT_YET = int(np.iinfo(np.int64).max)

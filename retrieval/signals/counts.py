@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.kernels import read_only
-from retrieval.model import Ranker
+from retrieval.model.catalogue import Histories
+from retrieval.model.spec import Ranker
 from retrieval.signals.clock import Clock
 from retrieval.signals.repeats import Repeats
 from retrieval.signals.trends import Trends

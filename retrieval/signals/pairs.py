@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retrieval.catalogue import Lists
 from retrieval.kernels import neighbour_signals
+from retrieval.model.catalogue import Lists
 from retrieval.signals.traits import Traits
 
 _EVENTS = 200

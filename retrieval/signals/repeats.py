@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.kernels import NO_TIME, count_rebuys, read_only, repeat_signals
+from retrieval.model.catalogue import Histories
 
 # Each type of event is counted at these half-lives, as multiples of the horizon that the gains are learned on.
 _SPEEDS = np.array([1 / 16, 1.0, 4.0])

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue
 from retrieval.kernels import read_only, traits_at
+from retrieval.model.catalogue import Catalogue
 from retrieval.text import TraitEncoder
 
 # Words are many and rare, so at their full weight they would drown the attributes.

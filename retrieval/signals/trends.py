@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.kernels import Gate, decayed_counts, leading, read_only
+from retrieval.model.catalogue import Histories
 
 PSEUDO_COUNT = 0.1
 # The half-lives that are counted, as multiples of the learned one. Together they tell a rise from a fall.

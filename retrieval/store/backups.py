@@ -8,7 +8,6 @@ from pathlib import Path
 from msgspec import Struct
 
 from retrieval.errors import StoreError
-from retrieval.files import sync_folder, writing
 from retrieval.store import journal
 from retrieval.store.backend import (
     MARKS,
@@ -28,6 +27,7 @@ from retrieval.store.hidden import read_hidden
 from retrieval.store.in_sqlite import SqliteBackend
 from retrieval.store.recording import identity
 from retrieval.store.sqlite_file import SqliteFile
+from retrieval.support.files import sync_folder, writing
 
 
 class Moved(Struct, frozen=True):

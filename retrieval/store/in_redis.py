@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 import msgspec
 import redis
 
-from retrieval.files import cache_folder
 from retrieval.store import redis_scripts
 from retrieval.store.backend import FORMAT, PAGE, Assumed, Change, Changes, Event, Kind, Versions, check_format
 from retrieval.store.redis_client import client_for, explaining, public_name, run_script
 from retrieval.store.redis_migration import migrate
+from retrieval.support.files import cache_folder
 
 Command: TypeAlias = tuple[object, ...]
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 
 from retrieval.errors import StoreError
-from retrieval.files import writing
 from retrieval.store.backend import NEVER, PAGE, STAMPS, Assumed, Change, Changes, Event, Kind, Versions, merged
 from retrieval.store.recording import DATED
 from retrieval.store.sqlite_file import SqliteFile
+from retrieval.support.files import writing
 
 _VERSIONS = "SELECT * FROM state", ()
 _LISTED = "(SELECT value FROM json_each(?))"

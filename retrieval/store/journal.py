@@ -13,8 +13,8 @@ from typing import NamedTuple
 import msgspec
 
 from retrieval.errors import PolyrecError
-from retrieval.files import open_private, writing
 from retrieval.store.backend import NEVER, Change, Versions
+from retrieval.support.files import open_private, writing
 
 
 class Position(NamedTuple):

@@ -17,11 +17,11 @@ import msgspec
 from msgspec import Struct
 
 from retrieval.errors import PolyrecError, StoreError
-from retrieval.files import STORE_NOTE
 from retrieval.store.backend import Backend
+from retrieval.support.files import STORE_NOTE
 
 if TYPE_CHECKING:
-    from retrieval.catalogue import EventTypes
+    from retrieval.model.catalogue import EventTypes
 
 STORE_FILE = "store.sqlite"
 _LOG = logging.getLogger(__name__)

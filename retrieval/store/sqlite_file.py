@@ -12,10 +12,10 @@ from typing import Any
 from filelock import FileLock
 
 from retrieval.errors import StoreError
-from retrieval.files import open_private, sync_folder
 from retrieval.store import sqlite_schema
 from retrieval.store.backend import FORMAT, check_format
 from retrieval.store.connections import Pool
+from retrieval.support.files import open_private, sync_folder
 
 # In seconds. A reader never waits for a writer, only for recovery after a crash.
 _READER_WAITS = 0.25

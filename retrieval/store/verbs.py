@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from retrieval.errors import DataError
-from retrieval.io import Rows, is_table
 from retrieval.query import Time
 from retrieval.store import changing, journal, recording
 from retrieval.store.backend import Versions
@@ -17,9 +16,10 @@ from retrieval.store.opening import Location, locate, open_backend
 from retrieval.store.pairing import bundle_beside, note_store
 from retrieval.store.recording import Outcome, Receipt, Sent, receipt_for
 from retrieval.store.rows import MAX_AT_ONCE, checked_event, checked_events, checked_id, checked_items, limited
+from retrieval.tables import Rows, is_table
 
 if TYPE_CHECKING:
-    from retrieval.catalogue import EventTypes
+    from retrieval.model.catalogue import EventTypes
 
 DEFAULT_BUNDLE = Path("artifacts/bundle")
 # In seconds: how often a writer notes how far the store has come, which later tells that it has lost something.
@@ -68,8 +68,8 @@ class Store:
         For the last two, `reading` holds the flags of the command `record`, such as `where=["rating >= 4"]`.
         """
         if is_table(events):
-            from retrieval.io.events import read_events
-            from retrieval.io.flags import RecordFlags, from_keywords
+            from retrieval.tables.events import read_events
+            from retrieval.tables.flags import RecordFlags, from_keywords
 
             events = read_events(events, MAX_AT_ONCE, from_keywords(RecordFlags, reading), event_types_of(self)).rows
         elif reading:
@@ -83,7 +83,7 @@ class Store:
         value away. In a frame or a file, an empty cell is left out.
         """
         if is_table(rows):
-            from retrieval.io.updates import read_updates
+            from retrieval.tables.updates import read_updates
 
             rows = read_updates(rows, MAX_AT_ONCE)
         if isinstance(rows, Mapping):
@@ -112,8 +112,8 @@ class Store:
         return erased
 
     def _event_types(self) -> "EventTypes | None":
-        from retrieval.catalogue import EventTypes
-        from retrieval.formats import load_event_types
+        from retrieval.model.catalogue import EventTypes
+        from retrieval.model.formats import load_event_types
 
         noted = self._backend.event_types()
         if noted is not None:
@@ -151,7 +151,7 @@ class FolderStore(Store):
         self._bundle_folder = folder
 
     def _event_types(self) -> "EventTypes | None":
-        from retrieval.formats import load_event_types
+        from retrieval.model.formats import load_event_types
 
         return super()._event_types() if self._bundle_folder is None else load_event_types(self._bundle_folder)
 

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue
 from retrieval.errors import DataError
-from retrieval.networks import open_session
-from retrieval.progress import Advance, unwatched
+from retrieval.model.catalogue import Catalogue
+from retrieval.model.networks import open_session
+from retrieval.support.progress import Advance, unwatched
 
 _TOKENIZER = "tokenizer.json"
 _GRAPHS = ("onnx/model.onnx", "model.onnx")

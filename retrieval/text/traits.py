@@ -11,8 +11,8 @@ from typing import ClassVar, Literal
 import numpy as np
 from msgspec import Struct
 
-from retrieval.catalogue import Catalogue, is_missing
-from retrieval.progress import Advance, unwatched
+from retrieval.model.catalogue import Catalogue, is_missing
+from retrieval.support.progress import Advance, unwatched
 
 Form = Literal["values", "flag", "ranges", "decades", "words"]
 

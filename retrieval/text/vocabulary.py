@@ -8,8 +8,8 @@ from typing import ClassVar, Literal, Self
 
 import numpy as np
 
-from retrieval.catalogue import ENTITY_ATTRIBUTE, Catalogue
-from retrieval.progress import Advance, unwatched
+from retrieval.model.catalogue import ENTITY_ATTRIBUTE, Catalogue
+from retrieval.support.progress import Advance, unwatched
 
 WORDS, ENTITIES = 30, 5
 # Chinese and Japanese put no spaces between words, so each of their characters is a token. So is each mark.

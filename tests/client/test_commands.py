@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from retrieval.networks import gpu_present
+from retrieval.model.networks import gpu_present
 from tests import planted
 from tests.commands import attempt, refusal, run
 

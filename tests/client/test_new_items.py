@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from retrieval import Recommender
-from retrieval.formats import load_bundle
-from retrieval.intake import add_items
+from retrieval.building.new_items import add_items
+from retrieval.model.formats import load_bundle
 from tests import planted
 from tests.commands import refusal, run
 from tests.planted import genre_of, tastes_of

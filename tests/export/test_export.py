@@ -8,11 +8,11 @@ import torch
 
 from export import bundling
 from retrieval import Recommender
+from retrieval.building.indexing import real_histories
 from retrieval.errors import ArtifactError
-from retrieval.formats import load_networks
-from retrieval.history import HistoryBatch
-from retrieval.indexing import real_histories
-from retrieval.networks import OUTPUTS
+from retrieval.model.formats import load_networks
+from retrieval.model.networks import OUTPUTS
+from retrieval.pipeline.history import HistoryBatch
 from retrieval.query import Query
 from training.run import Run
 

@@ -12,10 +12,11 @@ from client.commands.bench import Bench
 from client.commands.doctor import Finding
 from client.service.access import READ_KEY, WRITE_KEY
 from client.service.routes import ROUTES
-from retrieval import Answer, Receipt, wire
-from retrieval.io.flags import RecordFlags
+from retrieval import Answer, Receipt
 from retrieval.query import Options, Query
 from retrieval.store.opening import VARIABLE
+from retrieval.support import wire
+from retrieval.tables.flags import RecordFlags
 from training.data.source import Reading
 from training.evaluation.figures import Evaluation
 from training.settings import Settings

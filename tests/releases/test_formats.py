@@ -9,8 +9,8 @@ import msgspec
 import pytest
 
 from retrieval import Receipt, Recommender, Store
-from retrieval.formats import load_bundle
 from retrieval.live import open_live
+from retrieval.model.formats import load_bundle
 from retrieval.query import make_query
 from tests import shop, stores
 from tests.commands import run

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from retrieval import PolyrecError, Store
-from retrieval.explain import explain
 from retrieval.kernels import NO_TIME
+from retrieval.pipeline.explain import explain
 from retrieval.query import make_query
 from retrieval.recommender import open_engine
 from tests.planted import ITEMS, START

@@ -9,13 +9,14 @@ from pathlib import Path
 import pytest
 
 import retrieval
-from retrieval import PolyrecError, Recommender, networks
+from retrieval import PolyrecError, Recommender
+from retrieval.model import networks
 
 
 def test_an_installation_in_which_nothing_can_be_cached(tmp_path):
     """A file stands where each cache folder would be made, which stops root too."""
     shutil.copytree(Path(retrieval.__file__).parent, tmp_path / "retrieval", ignore=lambda *_: ["__pycache__"])
-    for folder in [tmp_path / "retrieval", *(tmp_path / "retrieval").glob("*/")]:
+    for folder in [tmp_path / "retrieval", *(tmp_path / "retrieval").glob("**/")]:
         (folder / "__pycache__").touch()
     script = "import numpy; from retrieval import Recommender, kernels; print(kernels.longest(numpy.array([0, 3])))"
     own = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG", "PYTHONPATH"))}

@@ -7,9 +7,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from benchmarks.generated import large_log, news_log
-from retrieval.catalogue import EventTypes, Histories, Ids
 from retrieval.errors import PolyrecWarning
 from retrieval.kernels import DAY
+from retrieval.model.catalogue import EventTypes, Histories, Ids
 from retrieval.query import Query
 from tests import planted, shop
 from tests.commands import refusal, run

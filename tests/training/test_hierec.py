@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 import torch
 
-from retrieval.catalogue import Catalogue, Histories, Ids, Taxonomy, Texts
-from retrieval.history import History, HistoryBatch
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import Catalogue, Histories, Ids, Taxonomy, Texts
+from retrieval.pipeline.history import History, HistoryBatch
 from retrieval.query import Query
 from tests import planted
 from tests.commands import run

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from sklearn.metrics import ndcg_score, roc_auc_score
 
-from retrieval.catalogue import Ids
 from retrieval.errors import DataError
-from retrieval.io.behaviors import read_behaviors
+from retrieval.model.catalogue import Ids
+from retrieval.tables.behaviors import read_behaviors
 from tests import planted
 from tests.commands import refusal, run
 from training.data.loading import load_dataset

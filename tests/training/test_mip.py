@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from retrieval.catalogue import Histories, Ids
 from retrieval.kernels import DAY, window_events
+from retrieval.model.catalogue import Histories, Ids
 from training.fitting.sampling import Sampler
 from training.models.mip_paper import MaskedEncoder, Weigher
 from training.models.softmax import Candidates, LogNormaliser

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from retrieval import Recommender
-from retrieval.catalogue import Histories, Ids
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import Histories, Ids
 from tests import planted
 from tests.commands import run
 from training.signals.momentum import momentum

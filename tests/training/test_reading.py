@@ -11,9 +11,9 @@ import pyarrow as pa
 import pytest
 
 from retrieval.errors import DataError, QueryError
-from retrieval.io import history_of
-from retrieval.io.id_lists import read_ids
-from retrieval.io.names import USER
+from retrieval.tables import history_of
+from retrieval.tables.id_lists import read_ids
+from retrieval.tables.names import USER
 from training.data.loading import load_dataset
 from training.data.source import Source
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from retrieval import Store
-from retrieval.catalogue import Texts
+from retrieval.model.catalogue import Texts
 from retrieval.query import Query
 from retrieval.text import SentenceEncoder
 from tests import planted, shop

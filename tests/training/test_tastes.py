@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from retrieval import Recommender
-from retrieval.catalogue import Catalogue, Histories, Ids, Texts
 from retrieval.errors import DataError
+from retrieval.model.catalogue import Catalogue, Histories, Ids, Texts
 from tests import planted
 from tests.commands import run
 from tests.planted import genre_of

@@ -17,7 +17,7 @@ from tritonclient.utils import InferenceServerException
 
 from client import Client
 from retrieval import Recommender, Store, kernels
-from retrieval.formats import BUNDLE, Contents
+from retrieval.model.formats import BUNDLE, Contents
 from tests import servers, service, stores
 from tests.commands import run
 from tests.environments import ROOT, build_http_image, clean_variables, docker_compose, http_image, instructions

@@ -7,7 +7,7 @@ import pytest
 
 from client import Client
 from retrieval import PolyrecError, Recommender, Store
-from retrieval.formats import BUNDLE, Contents
+from retrieval.model.formats import BUNDLE, Contents
 from tests import shop, stores
 from tests.commands import refusal, run
 from tests.servers import free_ports, ids, started

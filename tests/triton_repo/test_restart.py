@@ -6,7 +6,7 @@ import pytest
 
 from client import Client
 from retrieval.errors import ArtifactError
-from retrieval.formats import BUNDLE
+from retrieval.model.formats import BUNDLE
 from tests.commands import run
 from tests.servers import port_flags, started
 from triton_repo.control import home_of

@@ -7,7 +7,7 @@ import trustme
 
 from client import Client, Tls
 from retrieval import PolyrecError
-from retrieval.networks import gpu_present
+from retrieval.model.networks import gpu_present
 from tests.commands import refusal, run
 from tests.servers import port_flags, started
 from triton_repo.control import home_of, own_home

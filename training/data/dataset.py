@@ -4,10 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue, Histories
-from retrieval.io.behaviors import Impressions
-from retrieval.model import FeatureKind
+from retrieval.model.catalogue import Catalogue, Histories
+from retrieval.model.spec import FeatureKind
 from retrieval.signals import Traits
+from retrieval.tables.behaviors import Impressions
 from retrieval.text import TextEncoder
 from training.data.kept import Kept
 from training.data.source import Reading

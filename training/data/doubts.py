@@ -6,12 +6,12 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from retrieval.io.columns import Columns
-from retrieval.io.flags import LogFlags
-from retrieval.io.names import ITEM, TITLE, USER, Role, plain
-from retrieval.io.rows import FILTERED
-from retrieval.io.tables import Table
-from retrieval.io.times import TimeReading, looks_like_times
+from retrieval.tables.columns import Columns
+from retrieval.tables.flags import LogFlags
+from retrieval.tables.names import ITEM, TITLE, USER, Role, plain
+from retrieval.tables.rows import FILTERED
+from retrieval.tables.tables import Table
+from retrieval.tables.times import TimeReading, looks_like_times
 from training.data.source import Advice, iso_time
 
 EVENTS = "(FROM judged WHERE fault ISNULL)"

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from retrieval.catalogue import MAX_EVENT_TYPES, REJECTIONS, EventTypes
-from retrieval.catalogue.event_types import NEUTRAL
-from retrieval.console import split_list
 from retrieval.errors import DataError
-from retrieval.io.names import listed
+from retrieval.model.catalogue import MAX_EVENT_TYPES, REJECTIONS, EventTypes
+from retrieval.model.catalogue.event_types import NEUTRAL
+from retrieval.support.console import split_list
+from retrieval.tables.names import listed
 from training.data.source import Source
 
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.kernels import decayed_counts
+from retrieval.model.catalogue import Histories
 from training.data.source import Advice, Reading, in_words
 from training.data.splits import half_lives, last_stretch, usual_k, wanted_events
 from training.settings import Aims

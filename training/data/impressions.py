@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue, Histories, Ids, Lists
 from retrieval.errors import DataError
-from retrieval.io.behaviors import Impressions, read_behaviors
-from retrieval.io.files import File
-from retrieval.io.items import ItemsFile, news_items, read_items
-from retrieval.io.mind import NEWS, beside, find_behaviors
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import Catalogue, Histories, Ids, Lists
+from retrieval.tables.behaviors import Impressions, read_behaviors
+from retrieval.tables.files import File
+from retrieval.tables.items import ItemsFile, news_items, read_items
+from retrieval.tables.mind import NEWS, beside, find_behaviors
 from training.data.dataset import Dataset
 from training.data.source import Reading, Source, iso_time
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from msgspec import structs
 
-from retrieval.catalogue import Catalogue, ItemColumns
-from retrieval.io import Rows, is_frame
-from retrieval.io.tables import as_path
+from retrieval.model.catalogue import Catalogue, ItemColumns
 from retrieval.store.backend import wall_clock
+from retrieval.tables import Rows, is_frame
+from retrieval.tables.tables import as_path
 
 
 def dated(catalogue: Catalogue, items: Rows, earlier: ItemColumns | None) -> Catalogue:

@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from retrieval import formats
-from retrieval.catalogue import ItemColumns
+from retrieval.model import formats
+from retrieval.model.catalogue import ItemColumns
 from retrieval.store.backend import Change, Event
 
 _FILE = "stored.msgpack"

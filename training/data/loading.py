@@ -5,16 +5,16 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from retrieval.catalogue import Catalogue, Histories, Ids, ItemColumns, Texts
 from retrieval.errors import DataError
-from retrieval.io import is_frame, name_of
-from retrieval.io.items import read_items
-from retrieval.io.mind import find_behaviors
-from retrieval.io.tables import as_path
-from retrieval.io.vectors import read_vectors, vectors_for
 from retrieval.live import updated
+from retrieval.model.catalogue import Catalogue, Histories, Ids, ItemColumns, Texts
 from retrieval.store.backend import Change
 from retrieval.store.opening import NO_STORE
+from retrieval.tables import is_frame, name_of
+from retrieval.tables.items import read_items
+from retrieval.tables.mind import find_behaviors
+from retrieval.tables.tables import as_path
+from retrieval.tables.vectors import read_vectors, vectors_for
 from training.data.dataset import Dataset
 from training.data.habits import measure_habits
 from training.data.impressions import read_mind

@@ -5,14 +5,14 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from retrieval.catalogue import MAX_EVENT_TYPES, REJECTIONS, UNTYPED, Catalogue, EventTypes, Histories, Ids, Texts
-from retrieval.catalogue.event_types import DISLIKE, LIKE, NEUTRAL, RETURN
-from retrieval.console import split_list
 from retrieval.errors import DataError
-from retrieval.io.columns import Columns, choose_columns
-from retrieval.io.rows import add_quantities, as_number, judge_rows, left_out, needed_columns
-from retrieval.io.tables import Table, literal, open_table
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import MAX_EVENT_TYPES, REJECTIONS, UNTYPED, Catalogue, EventTypes, Histories, Ids, Texts
+from retrieval.model.catalogue.event_types import DISLIKE, LIKE, NEUTRAL, RETURN
+from retrieval.support.console import split_list
+from retrieval.tables.columns import Columns, choose_columns
+from retrieval.tables.rows import add_quantities, as_number, judge_rows, left_out, needed_columns
+from retrieval.tables.tables import Table, literal, open_table
 from training.data.doubts import EVENTS, column_doubts
 from training.data.event_types import choose_event_types
 from training.data.returns import purchases_of, settle_returns, type_returns

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from retrieval.catalogue import REJECTIONS, EventTypes, Purchases
-from retrieval.catalogue.event_types import RETURN, RETURNING
-from retrieval.io.tables import Table, literal
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import REJECTIONS, EventTypes, Purchases
+from retrieval.model.catalogue.event_types import RETURN, RETURNING
+from retrieval.tables.tables import Table, literal
 
 PARTIAL = "partial return"
 

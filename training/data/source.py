@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Struct
 from typer import Argument
 
-from retrieval.console import counted
-from retrieval.io import Rows
-from retrieval.io.flags import LogFlags, reading
-from retrieval.notebook import html_table
+from retrieval.support.console import counted
+from retrieval.support.notebook import html_table
+from retrieval.tables import Rows
+from retrieval.tables.flags import LogFlags, reading
 
 if TYPE_CHECKING:
-    from retrieval.catalogue import ItemColumns
+    from retrieval.model.catalogue import ItemColumns
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Source(LogFlags):
     store: Annotated[str | None, reading("Add its events, and leave out forgotten users.", "FILE|URL")] = None
 
     def item_columns(self) -> "ItemColumns":
-        from retrieval.catalogue import ItemColumns
+        from retrieval.model.catalogue import ItemColumns
 
         return ItemColumns(None, self.title_column, self.topic_column, self.subtopic_column)
 

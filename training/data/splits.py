@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import Histories
 from training.settings import Aims
 
 FEWEST_USERS = 10

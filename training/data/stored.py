@@ -5,17 +5,17 @@ from itertools import chain, compress
 
 import numpy as np
 
-from retrieval.catalogue import EventTypes, Ids, StoreRead
-from retrieval.catalogue.event_types import RETURN
 from retrieval.errors import StoreError
-from retrieval.io.tables import Table
 from retrieval.kernels import DAY
+from retrieval.model.catalogue import EventTypes, Ids, StoreRead
+from retrieval.model.catalogue.event_types import RETURN
 from retrieval.store.backend import Change, Event, Versions, merged, pages, wall_clock
 from retrieval.store.changing import handed_over_at, texts_of
 from retrieval.store.hidden import read_hidden
 from retrieval.store.opening import open_backend
 from retrieval.store.recording import UNDATED
 from retrieval.store.rows import VECTOR, numbers_in
+from retrieval.tables.tables import Table
 from training.data.kept import Earlier, Kept, packed
 from training.data.returns import is_among, is_negative
 

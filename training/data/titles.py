@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue
-from retrieval.progress import Advance
+from retrieval.model.catalogue import Catalogue
+from retrieval.support.progress import Advance
 from retrieval.text import SentenceEncoder, TextEncoder
 from training.data.dataset import Dataset
 

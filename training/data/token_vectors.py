@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from retrieval.errors import DataError
-from retrieval.io.files import File, empty, open_text
-from retrieval.io.mind import malformed
+from retrieval.tables.files import File, empty, open_text
+from retrieval.tables.mind import malformed
 
 
 @dataclass(frozen=True)

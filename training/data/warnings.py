@@ -6,15 +6,15 @@ from collections.abc import Iterator, Sequence
 
 import duckdb
 
-from retrieval.catalogue import REJECTIONS
-from retrieval.console import split_list
-from retrieval.io.columns import Columns
-from retrieval.io.ids import MISSING_WORDS
-from retrieval.io.names import EVENT, QUANTITY, plain
-from retrieval.io.rows import as_number
-from retrieval.io.tables import Table, identifier, literal
-from retrieval.io.times import TimeReading
-from retrieval.io.where import mentioned
+from retrieval.model.catalogue import REJECTIONS
+from retrieval.support.console import split_list
+from retrieval.tables.columns import Columns
+from retrieval.tables.ids import MISSING_WORDS
+from retrieval.tables.names import EVENT, QUANTITY, plain
+from retrieval.tables.rows import as_number
+from retrieval.tables.tables import Table, identifier, literal
+from retrieval.tables.times import TimeReading
+from retrieval.tables.where import mentioned
 from training.data.doubts import EVENTS
 from training.data.source import Advice, Source, iso_time
 

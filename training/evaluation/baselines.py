@@ -6,9 +6,9 @@ from typing import TypeAlias
 import numpy as np
 from scipy import sparse
 
-from retrieval.catalogue import Histories
-from retrieval.history import History
 from retrieval.kernels import directions, top_k
+from retrieval.model.catalogue import Histories
+from retrieval.pipeline.history import History
 from retrieval.query import Query
 from training.data.dataset import Dataset
 from training.evaluation.metrics import stack_lists

@@ -6,18 +6,18 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue, EventTypes, Histories, Ids, Texts
 from retrieval.errors import DataError
-from retrieval.io import Rows, name_of
-from retrieval.io.columns import choose_columns
-from retrieval.io.flags import LogFlags
-from retrieval.io.ids import id_expression
-from retrieval.io.names import plain
-from retrieval.io.rows import as_number
-from retrieval.io.tables import open_table
 from retrieval.kernels import NO_TIME
+from retrieval.model.catalogue import Catalogue, EventTypes, Histories, Ids, Texts
 from retrieval.query import Query
 from retrieval.recommender import open_engine
+from retrieval.tables import Rows, name_of
+from retrieval.tables.columns import choose_columns
+from retrieval.tables.flags import LogFlags
+from retrieval.tables.ids import id_expression
+from retrieval.tables.names import plain
+from retrieval.tables.rows import as_number
+from retrieval.tables.tables import open_table
 from training.data.dataset import Dataset
 from training.data.source import iso_time
 from training.data.splits import split_at

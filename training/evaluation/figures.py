@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
-from retrieval.notebook import html_table
+from retrieval.support.notebook import html_table
 
 TRENDING, BUY_AGAIN = "trending", "buy again, then trending"
 _COLUMNS = 4

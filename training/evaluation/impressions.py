@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from retrieval.engine import Engine
-from retrieval.history import History
-from retrieval.io.behaviors import Impressions
+from retrieval.pipeline.history import History
+from retrieval.tables.behaviors import Impressions
 from training.data.dataset import Dataset
 from training.data.impressions import labels
 from training.evaluation import baselines

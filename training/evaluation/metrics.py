@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import stdtrit
 
 from retrieval.engine import Engine
-from retrieval.history import History
+from retrieval.pipeline.history import History
+from retrieval.pipeline.select import select
 from retrieval.query import Query
-from retrieval.select import select
 from training.evaluation.figures import Estimate, Part
 
 _Z95 = 1.96

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from retrieval.catalogue import Catalogue
 from retrieval.engine import Engine
 from retrieval.errors import DataError
-from retrieval.io.behaviors import Impressions
+from retrieval.model.catalogue import Catalogue
 from retrieval.query import Query, milliseconds
+from retrieval.tables.behaviors import Impressions
 from training.data.dataset import Dataset
 from training.data.impressions import contested, labels, with_impressions
 from training.data.loading import only_items

@@ -7,12 +7,12 @@ from typing import Literal, get_args
 import numpy as np
 
 from retrieval.engine import Engine
-from retrieval.history import History, HistoryBatch
-from retrieval.interests import read_interests
+from retrieval.live.snapshot import Snapshot
+from retrieval.pipeline.history import History, HistoryBatch
+from retrieval.pipeline.select import Batch, select
+from retrieval.pipeline.weigh import read_interests
 from retrieval.query import Query, Weighting
-from retrieval.select import Batch, select
-from retrieval.snapshot import Snapshot
-from retrieval.wire import batched
+from retrieval.support.wire import batched
 from training.data.dataset import Dataset
 from training.data.splits import Split, usual_k
 from training.evaluation import baselines

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from retrieval.history import History
 from retrieval.kernels import decayed_counts, distinct
+from retrieval.pipeline.history import History
 from retrieval.query import Query
 from retrieval.signals import end_of
 from training.data.splits import Split, half_lives, last_stretch, split_at

@@ -5,9 +5,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from retrieval.catalogue import Histories, Ids
 from retrieval.errors import DataError
-from retrieval.history import History
+from retrieval.model.catalogue import Histories, Ids
+from retrieval.pipeline.history import History
 from training.data.dataset import Dataset
 from training.evaluation.figures import Estimate
 from training.evaluation.metrics import auc, hits_of, mean_of

@@ -6,7 +6,7 @@ from sklearn.cluster import MiniBatchKMeans
 from sklearn.decomposition import TruncatedSVD
 from sklearn.preprocessing import normalize
 
-from retrieval.catalogue import Catalogue, Histories
+from retrieval.model.catalogue import Catalogue, Histories
 from retrieval.text import find_fields
 from training.data.splits import Split
 from training.evaluation.figures import Figures

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from retrieval.catalogue import Histories
+from retrieval.model.catalogue import Histories
 
 _COUNT = 48
 # An event's contemporaries are this share of the log on either side of it.

@@ -3,8 +3,8 @@
 import numpy as np
 
 from retrieval.errors import DataError
-from retrieval.io.behaviors import Impressions
 from retrieval.kernels import UNKNOWN_AGE
+from retrieval.tables.behaviors import Impressions
 from training.data.dataset import Dataset
 from training.data.impressions import contested, histories_of, labels, latest
 from training.evaluation.figures import Quality

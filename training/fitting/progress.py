@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from retrieval.model import ScoringPlan
+from retrieval.model.spec import ScoringPlan
 from training.evaluation.figures import Quality
 
 

@@ -16,8 +16,8 @@ from msgspec import structs
 from scipy import sparse
 from sklearn.preprocessing import normalize
 
-from retrieval.catalogue import Histories
 from retrieval.errors import DataError
+from retrieval.model.catalogue import Histories
 from retrieval.query import Query
 from retrieval.signals import Traits
 from retrieval.text import Vocabulary

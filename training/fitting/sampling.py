@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.errors import DataError
 from retrieval.kernels import DAY, UNKNOWN_AGE
 from retrieval.kernels.caching import compiled
+from retrieval.model.catalogue import Histories
 from training.fitting.contrasts import Contrasts
 from training.models.base import Batch
 from training.settings import Aims

@@ -6,18 +6,18 @@ from dataclasses import replace
 import numpy as np
 from msgspec import structs
 
-from retrieval.candidates import Batch
-from retrieval.catalogue import ItemSet
 from retrieval.errors import DataError
-from retrieval.filters import Filter
-from retrieval.history import History
 from retrieval.kernels import decayed_counts
-from retrieval.model import Ranker, ScoringPlan
+from retrieval.live.snapshot import Snapshot
+from retrieval.model.catalogue import ItemSet
+from retrieval.model.spec import Ranker, ScoringPlan
+from retrieval.pipeline.candidates import Batch
+from retrieval.pipeline.eligibility import Filter
+from retrieval.pipeline.history import History
+from retrieval.pipeline.select import scored_candidates, select
 from retrieval.query import Query
-from retrieval.select import scored_candidates, select
 from retrieval.signals import Clock, Neighbours, Signals, end_of
-from retrieval.snapshot import Snapshot
-from retrieval.wire import batched
+from retrieval.support.wire import batched
 from training.data.dataset import Dataset
 from training.data.source import iso_time
 from training.data.splits import FEWEST_USERS, Split, last_stretch, reachable, split_at, validation_users

@@ -5,9 +5,9 @@ from typing import Literal
 import numpy as np
 from msgspec import structs
 
-from retrieval.catalogue import Histories
 from retrieval.errors import DataError
-from retrieval.model import ScoringPlan
+from retrieval.model.catalogue import Histories
+from retrieval.model.spec import ScoringPlan
 from retrieval.query import Query
 from retrieval.signals import Neighbours, Signals
 from training.data.dataset import Dataset

@@ -7,14 +7,14 @@ import torch
 from msgspec import structs
 from torch import Tensor, nn
 
-from retrieval.bundle import Bundle
-from retrieval.catalogue import Catalogue, Histories
-from retrieval.cluster import ward_labels
 from retrieval.engine import Engine
 from retrieval.index import ExactIndex
 from retrieval.kernels import directions, membership
-from retrieval.model import ScoringPlan, Spec
-from retrieval.networks import OUTPUTS, Network, Tensors
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import Catalogue, Histories
+from retrieval.model.networks import OUTPUTS, Network, Tensors
+from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.pipeline.cluster import ward_labels
 from retrieval.signals import NO_SIGNALS, Signals, Traits
 from training.models.event_types import TypedEncoder, TypeEmbedding
 from training.models.towers import Tower

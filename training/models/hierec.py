@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retrieval.catalogue import Taxonomy
-from retrieval.cluster import SUBTOPIC, TOPIC, USER
 from retrieval.errors import DataError
-from retrieval.model import ScoringPlan, Spec
+from retrieval.model.catalogue import Taxonomy
+from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.pipeline.cluster import SUBTOPIC, TOPIC, USER
 from training.models.base import MASKED, Batch, Model
 from training.models.news import BRISK
 from training.models.towers import Tower

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.errors import DataError
-from retrieval.model import MIXTURE_PLAN, Spec
+from retrieval.model.spec import MIXTURE_PLAN, Spec
 from retrieval.signals import Traits
 from training.models import losses
 from training.models.base import MASKED, Batch, Model

@@ -4,13 +4,13 @@ import numpy as np
 from msgspec import Struct
 
 from retrieval.answer import Answer
-from retrieval.bundle import Bundle
-from retrieval.cluster import USER
 from retrieval.engine import Engine
-from retrieval.history import History
-from retrieval.interests import InterestBatch
 from retrieval.kernels import directions, window_events
-from retrieval.model import Spec
+from retrieval.model.bundle import Bundle
+from retrieval.model.spec import Spec
+from retrieval.pipeline.cluster import USER
+from retrieval.pipeline.history import History
+from retrieval.pipeline.weigh import InterestBatch
 from retrieval.query import Query
 
 _USERS, _EVENTS, _MOMENTS, _TOPICS = 100, 150, 24, 8

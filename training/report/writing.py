@@ -7,7 +7,7 @@ import msgspec
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from plotly.offline import get_plotlyjs
 
-from retrieval.files import writing
+from retrieval.support.files import writing
 from training.data.source import Advice, in_words
 from training.data.warnings import CROWDS
 from training.report.course import course_of
@@ -16,7 +16,7 @@ from training.report.verdict import headline, losses, margin_of
 from training.run import Run
 
 _MODELS = {"mip": "MIP", "hierec": "HieRec"}
-_PAGE, _SHARED = files(__package__) / "page", files("retrieval") / "page"
+_PAGE, _SHARED = files(__package__) / "page", files("retrieval.support") / "page"
 _STYLES = _SHARED / "interests.css", _PAGE / "report.css"
 _SCRIPTS = _SHARED / "interests.js", _PAGE / "charts.js", _PAGE / "person.js", _PAGE / "search.js"
 

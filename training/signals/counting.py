@@ -1,7 +1,7 @@
 """Counting a log's signals, once their gains are known."""
 
-from retrieval.catalogue import Histories
-from retrieval.model import ScoringPlan
+from retrieval.model.catalogue import Histories
+from retrieval.model.spec import ScoringPlan
 from retrieval.signals import Signals
 from training.settings import Mip, Settings
 from training.signals.factors import count_factors

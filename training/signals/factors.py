@@ -4,7 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
 
-from retrieval.catalogue import Histories
+from retrieval.model.catalogue import Histories
 from retrieval.signals import Factors
 
 _DIRECTIONS = 16

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from retrieval.catalogue import Histories
+from retrieval.model.catalogue import Histories
 
 # As a share of the log's events.
 _HALF_LIFE = 0.15

@@ -3,14 +3,14 @@
 import numpy as np
 from msgspec import structs
 
-from retrieval.catalogue import Histories, Lists
 from retrieval.engine import Engine
-from retrieval.history import History
 from retrieval.kernels import read_only, top_k
 from retrieval.kernels.caching import compiled
-from retrieval.model import NEIGHBOUR_SIGNALS, ScoringPlan
+from retrieval.model.catalogue import Histories, Lists
+from retrieval.model.spec import NEIGHBOUR_SIGNALS, ScoringPlan
+from retrieval.pipeline.history import History
+from retrieval.pipeline.select import overall_scores, select
 from retrieval.query import Query
-from retrieval.select import overall_scores, select
 from retrieval.signals import Neighbours
 from training.data.splits import Split
 from training.signals.choice import learn_choice

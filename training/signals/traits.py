@@ -7,10 +7,10 @@ import numpy as np
 from msgspec import structs
 from scipy import sparse, stats
 
-from retrieval.catalogue import Catalogue
 from retrieval.errors import DataError
-from retrieval.io.names import listed, plain
+from retrieval.model.catalogue import Catalogue
 from retrieval.signals import Traits
+from retrieval.tables.names import listed, plain
 from retrieval.text import Field, TraitEncoder, find_fields, number_in
 from training.data.splits import Split
 from training.settings import Features

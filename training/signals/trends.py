@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from retrieval.catalogue import Histories
 from retrieval.kernels import decayed_counts
-from retrieval.model import FORECAST_SIGNALS
+from retrieval.model.catalogue import Histories
+from retrieval.model.spec import FORECAST_SIGNALS
 from retrieval.signals import PSEUDO_COUNT, Clock, Trends
 from training.data.splits import half_lives, usual_k, wanted_events
 from training.settings import Aims

@@ -15,7 +15,7 @@ class TritonPythonModel:
         identity = arguments["model_name"].rpartition("_")[2]
         (code,) = Path(arguments["model_repository"]).parent.glob(f"*_{identity}/1/retrieval")
         sys.path.insert(0, str(code.parent))
-        from retrieval.networks import open_session, session_device
+        from retrieval.model.networks import open_session, session_device
 
         device: Any = os.environ["POLYREC_DEVICE"]
         self._session = open_session(

@@ -32,7 +32,9 @@ class TritonPythonModel:
         home = Path(arguments["model_repository"], config["parameters"]["home"]["string_value"]).resolve()
         sys.path.insert(0, str(home))
 
-        from retrieval import served, wire
+        import served  # type: ignore[import-not-found]  # The repository has it in `home`.
+
+        from retrieval.support import wire
 
         engine = _open_engine(step, home / "bundle")
         if not arguments["model_name"].endswith(engine.bundle.id):
@@ -126,9 +128,9 @@ class TritonPythonModel:
 def _open_engine(step: str, folder: Path) -> "Engine":
     """An engine on the bundle in `folder`, with only the parts that this step uses."""
     from retrieval.engine import Engine
-    from retrieval.formats import load_bundle, load_networks
     from retrieval.live import open_live
-    from retrieval.networks import LazyNetworks
+    from retrieval.model.formats import load_bundle, load_networks
+    from retrieval.model.networks import LazyNetworks
     from retrieval.store.opening import NO_STORE, VARIABLE
 
     bundle = load_bundle(folder, searchable=step in ("engine", "retrieve"))

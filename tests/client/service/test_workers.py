@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager
 
 import psutil
 
-from retrieval.formats import load_bundle
+from retrieval.model.formats import load_bundle
 from tests.commands import program
 from tests.servers import free_ports
 from tests.service import as_on_windows, serving

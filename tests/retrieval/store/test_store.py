@@ -13,8 +13,8 @@ import pytest
 import redis
 
 from retrieval import PolyrecError, Receipt, Recommender, Store
-from retrieval.catalogue import Ids
 from retrieval.live.user_events import LATEST
+from retrieval.model.catalogue import Ids
 from retrieval.query import make_query
 from retrieval.recommender import open_engine
 from retrieval.store.backend import FORMAT

@@ -1,0 +1,1 @@
+"""Making a bundle's index, and adding items to a bundle."""

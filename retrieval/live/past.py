@@ -1,0 +1,34 @@
+"""A snapshot as it was at an earlier time, for a query whose `now` lies within the log."""
+
+from dataclasses import replace
+
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import ItemSet
+from retrieval.signals import NOT_YET, Signals
+
+LATER_FIT = (
+    "`now` is before the end of the log. Later events are left out, but the networks have learned from them, "
+    "so use `retrieval-train evaluate` for a backtest."
+)
+
+
+def is_within_log(bundle: Bundle, now: int | None) -> bool:
+    """Whether the bundle has events after this time, other than a few with wild times."""
+    return now is not None and bundle.histories.timed and now < bundle.counts.clock.end
+
+
+def bundle_until(bundle: Bundle, now: int) -> Bundle:
+    """The bundle with only its events up to this time, or else with its very first ones, and with what they count.
+
+    The tables of which items go together cannot be counted again here, so they are left out.
+    """
+    times = bundle.histories.times
+    histories = bundle.histories.select(times <= max(now, times.min()))
+    popularity = histories.popularity(len(bundle.popularity))
+    return replace(bundle, histories=histories, popularity=popularity, signals=Signals(traits=bundle.signals.traits))
+
+
+def present_at(bundle: Bundle, present: ItemSet, now: int) -> ItemSet:
+    """`present`, without the items whose first event in the bundle came after this time."""
+    first_seen = bundle.counts.clock.first_seen
+    return present - ItemSet.of_mask((first_seen > max(now, first_seen.min())) & (first_seen != NOT_YET))

@@ -1,0 +1,122 @@
+"""Which items pass a query's conditions on their attributes."""
+
+import hashlib
+import operator
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+
+import msgspec
+import numpy as np
+
+from retrieval.errors import bad_field
+from retrieval.model.catalogue.columns import Texts
+from retrieval.model.catalogue.edits import EditedTexts
+from retrieval.model.catalogue.item_sets import ItemSet, new_serial, remembered
+from retrieval.model.catalogue.values import Form, Values, form_of
+from retrieval.query import Condition, comparisons
+
+
+@dataclass(frozen=True)
+class _Column:
+    """Each item's code among an attribute's values."""
+
+    values: Values
+    codes: np.ndarray
+    serial: int = field(default_factory=new_serial)
+
+    def edited(self, rows: np.ndarray, texts: Texts) -> "_Column":
+        """With the codes of `texts` at these rows, and empty cells up to their length."""
+        codes = np.empty(len(texts), np.int32)
+        codes[: len(self.codes)] = self.codes
+        codes[len(self.codes) :] = self.values.codes_of([None])
+        codes[rows] = self.values.codes_of(texts.take(rows))
+        return _Column(self.values, codes)
+
+    def passing(self, condition: Condition, option: str) -> ItemSet:
+        digest = hashlib.blake2b(msgspec.json.encode(condition), digest_size=16).digest()
+        return remembered(
+            (self.serial, digest), lambda: ItemSet.of_mask(self.values.passing(condition, option).take(self.codes))
+        )
+
+    @cached_property
+    def in_use(self) -> frozenset[int]:
+        """The codes that some item has."""
+        return frozenset(np.flatnonzero(np.bincount(self.codes)).tolist())
+
+
+class Attributes:
+    """A catalogue's attributes, each of which is indexed when a query first names it. Threads can share it.
+
+    `texts` has each attribute's cells, and `loose` names the attributes in which each value has a form of its own.
+    """
+
+    def __init__(self, texts: Mapping[str, Texts], loose: Collection[str] = ()) -> None:
+        self.texts = texts
+        self._loose = loose
+        self._unedited: Attributes | None = None
+        self._columns: dict[str, _Column] = {}
+        self._indexing = threading.Lock()
+
+    def edited(self, texts: Mapping[str, Texts], changed: Mapping[str, np.ndarray]) -> "Attributes":
+        """The index of `texts`, which differ from this one's at the `changed` rows of some attributes, or in length."""
+        later = Attributes(texts, self._loose)
+        later._unedited = self._unedited or self
+        for name, column in self._columns.copy().items():
+            if name in changed or len(texts[name]) != len(column.codes):
+                column = column.edited(changed.get(name, np.empty(0, int)), texts[name])
+            later._columns[name] = column
+        return later
+
+    def passing(self, conditions: Mapping[str, Condition], option: str = "filter") -> ItemSet:
+        """The items that meet all the conditions. `option` is the query's field, for an error."""
+        sets = [self._column(name, option).passing(condition, option) for name, condition in conditions.items()]
+        return reduce(operator.and_, sets)
+
+    def notes(self, conditions: Mapping[str, Condition]) -> Iterator[str]:
+        """Sentences on the values that no item has, which are likelier mistyped than meant."""
+        for name, condition in conditions.items():
+            column = self._column(name)
+            if column.values.form not in ("text", "any"):
+                continue
+            asked = [value for sign, values in comparisons(condition) if sign in ("=", "!=") for value in values]
+            absent = [value for value in asked if column.in_use.isdisjoint(column.values.codes_equal_to(value))]
+            if absent:
+                yield f"No item's {name} is {' or '.join(f'{value!r:.40}' for value in absent[:5])}."
+
+    def parts(self, name: str, rows: np.ndarray) -> list[tuple[tuple[str, str], ...]]:
+        """The values that each of these rows has of an attribute, each after the attribute's name."""
+        column = self._column(name, "max_per")
+        return [column.values.parts[code] for code in column.codes[rows].tolist()]
+
+    def form(self, name: str) -> Form:
+        """The form of an attribute's values. It is that of the bundle's own, so that no later slip can change it."""
+        return self._column(name).values.form if name in self.texts else "any"
+
+    def checked(self, name: str, option: str) -> str:
+        """The name, if it is an attribute's. `option` is the query's field, for an error."""
+        if name in self.texts:
+            return name
+        if not self.texts:
+            raise bad_field(option, f"{name!r:.40} is no attribute, as the items have none. Fit with --items FILE")
+        raise bad_field(option, f"{name!r:.40} is not one of the attributes: {', '.join(self.texts):.1000}")
+
+    def _column(self, name: str, option: str = "filter") -> _Column:
+        if self.checked(name, option) not in self._columns:
+            with self._indexing:
+                if name not in self._columns:
+                    self._columns[name] = self._indexed(name)
+        return self._columns[name]
+
+    def _indexed(self, name: str) -> _Column:
+        texts = self.texts[name]
+        if self._unedited is None or not isinstance(texts, EditedTexts):
+            cells = texts.take()
+            values = Values(name, "any" if name in self._loose else form_of(dict.fromkeys(cells)))
+            return _Column(values, values.codes_of(cells))
+        if name in self._unedited.texts:
+            unedited = self._unedited._column(name)
+        else:
+            unedited = _Column(Values(name, "any"), np.empty(0, np.int32))
+        return unedited.edited(np.array(list(texts.edits), int), texts)

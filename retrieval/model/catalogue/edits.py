@@ -1,0 +1,70 @@
+"""Ids and texts with later changes laid over them, at a cost that does not grow with the catalogue."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from rpds import HashTrieMap
+
+from retrieval.model.catalogue.columns import Ids, Texts
+from retrieval.query import plain_id
+
+
+@dataclass(frozen=True)
+class GrownIds(Ids):
+    """The ids of the arrays, and then some more."""
+
+    trained: Ids
+    """Those of the arrays alone."""
+    added: HashTrieMap[int, str]
+    """The others, by row."""
+    rows: HashTrieMap[str, int]
+    """The same, by id."""
+
+    def __len__(self) -> int:
+        return len(self.values) + len(self.added)
+
+    def take(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(len(self)))
+        first_added = len(self.values)
+        listed = rows.tolist()
+        if max(listed, default=0) < first_added:
+            return self.trained.take(rows)
+        ids = self.trained.take(np.minimum(rows, first_added - 1))
+        return [item if row < first_added else self.added[row] for row, item in zip(listed, ids, strict=True)]
+
+    def _respelled(self, name: str) -> int:
+        return self.rows.get(plain_id(name)) or self.trained._respelled(name)
+
+
+@dataclass(frozen=True)
+class EditedTexts(Texts):
+    """The texts of `unedited`, but where `edits` has another, for `size` rows."""
+
+    unedited: Texts
+    edits: HashTrieMap[int, str]
+    size: int
+
+    @classmethod
+    def over(cls, texts: Texts, edits: HashTrieMap[int, str], size: int) -> EditedTexts:
+        """`texts` with these edits, and with empty rows up to `size`."""
+        return cls(texts.data, texts.offsets, texts, edits, size)
+
+    def __len__(self) -> int:
+        return self.size
+
+    def take(self, rows: np.ndarray | None = None) -> list[str | None]:
+        first_added = len(self.unedited)
+        if rows is None:
+            texts = self.unedited.take() + [None] * (self.size - first_added)
+            for row, text in self.edits.items():
+                texts[row] = text or None
+            return texts
+        texts = self.unedited.take(np.minimum(rows, first_added - 1))
+        for place, row in enumerate(rows.tolist()):
+            edit = self.edits.get(row)
+            if edit is not None or row >= first_added:
+                texts[place] = edit or None
+        return texts

@@ -1,0 +1,137 @@
+"""Every user's events, oldest first, in flat arrays."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from retrieval.kernels import NO_TIME, first_events, held_events, read_only
+from retrieval.model.catalogue.columns import Ids
+from retrieval.model.catalogue.event_types import UNTYPED, EventTypes
+
+
+class Purchases(NamedTuple):
+    """How many of each item the users bought and returned, by which a later return is told from a partial one.
+
+    It has the partial returns too, which are no events. The arrays have a row for each, sorted by user and time.
+    """
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    units: np.ndarray
+    """As `EventTypes.units_of` gives them."""
+
+
+class StoreRead(NamedTuple):
+    """How a fit read the store."""
+
+    time: int
+    """It had every event and update that had arrived by then."""
+    run_keeps_some: bool
+    """Whether its files lacked any of those, which its run therefore keeps."""
+
+
+@dataclass(frozen=True)
+class Histories:
+    """User `u` owns events `offsets[u]:offsets[u + 1]`. Times are epoch milliseconds, or all NO_TIME."""
+
+    users: Ids
+    offsets: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    types: np.ndarray
+    """Codes of `event_types`, or else all 0."""
+    event_types: EventTypes | None = None
+    purchases: Purchases | None = None
+    """None if no event had a quantity."""
+    store_read: StoreRead | None = None
+    """None if they are from a log alone."""
+
+    @classmethod
+    def of(
+        cls,
+        users: Ids,
+        owners: np.ndarray,
+        items: np.ndarray,
+        times: np.ndarray,
+        types: np.ndarray | None = None,
+        event_types: EventTypes | None = None,
+    ) -> Self:
+        """From events that are already sorted by their owner's row, then by time."""
+        offsets = np.concatenate([[0], np.bincount(owners, minlength=len(users)).cumsum()])
+        codes = np.zeros(len(items), np.int8) if types is None else types.astype(np.int8, copy=False)
+        arrays = items.astype(np.int32, copy=False), times.astype(np.int64, copy=False)
+        return cls(users, offsets, *arrays, codes, event_types)
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def __getitem__(self, user: int) -> tuple[np.ndarray, np.ndarray]:
+        span = slice(self.offsets[user], self.offsets[user + 1])
+        return self.items[span], self.times[span]
+
+    def events(self, user: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        span = slice(self.offsets[user], self.offsets[user + 1])
+        return self.items[span], self.times[span], self.types[span]
+
+    @property
+    def meanings(self) -> EventTypes:
+        """What the types of events mean, even where the log had none."""
+        return self.event_types or UNTYPED
+
+    @property
+    def liked(self) -> int:
+        """Codes from this one on are negative."""
+        return self.meanings.liked
+
+    @property
+    def timed(self) -> bool:
+        return bool(len(self.times) and self.times[0] != NO_TIME)
+
+    def lengths(self) -> np.ndarray:
+        return np.diff(self.offsets)
+
+    def owners(self) -> np.ndarray:
+        """The user of each event."""
+        return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
+
+    def pairs(self) -> np.ndarray:
+        """One number for each event's user and item."""
+        return self.owners().astype(np.int64) << 32 | self.items
+
+    def firsts(self, among: np.ndarray | None = None) -> np.ndarray:
+        """Whether each event is its user's first with that item, of all events or of those in a mask."""
+        among = np.ones(len(self.items), bool) if among is None else among
+        return first_events(read_only(self.offsets), read_only(self.items), among, int(self.items.max(initial=0)) + 1)
+
+    def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray, types: np.ndarray) -> np.ndarray:
+        """Which of these events are among its own, to within a second where it has times. A user may be -1."""
+        own = self.offsets, self.items, self.times, self.types
+        return held_events(*own, users.astype(np.int64, copy=False), items.astype(np.int64, copy=False), times, types)
+
+    def rejected(self) -> np.ndarray:
+        """Whether each event is with an item that its user's last event with is negative."""
+        known = self.event_types
+        return (
+            known.rejected(self.pairs(), self.types) if known and known.negatives else np.zeros_like(self.types, bool)
+        )
+
+    def is_target(self) -> np.ndarray:
+        return (self.types < (self.event_types.targets if self.event_types else 1)) & ~self.rejected()
+
+    def accepted(self) -> Self:
+        """Without the negative events and the rejected items."""
+        known = self.event_types
+        return self.select((self.types < known.liked) & ~self.rejected()) if known and known.negatives else self
+
+    def popularity(self, item_count: int) -> np.ndarray:
+        """How many users had each item, as a target."""
+        return np.bincount(self.items[self.firsts(self.is_target())], minlength=item_count).astype(np.float32)
+
+    def select(self, keep: np.ndarray) -> Self:
+        """The same users with only the events in the mask."""
+        kept = self.owners()[keep], self.items[keep], self.times[keep], self.types[keep]
+        return replace(
+            self.of(self.users, *kept, self.event_types), purchases=self.purchases, store_read=self.store_read
+        )

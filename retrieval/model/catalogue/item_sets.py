@@ -1,0 +1,85 @@
+"""Sets of a catalogue's rows, and the cache of those that queries have asked for."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from retrieval.support.caches import MEGABYTE, Cache
+
+_SERIALS = count()
+
+
+@dataclass(frozen=True, eq=False)
+class ItemSet:
+    """Some of a catalogue's rows, as one bit for each."""
+
+    bits: np.ndarray
+    count: int
+    serial: int = field(default_factory=lambda: next(_SERIALS))
+    """It stands for the set in a cache's key, where the set itself would be kept from being freed."""
+
+    @classmethod
+    def of_mask(cls, mask: np.ndarray) -> "ItemSet":
+        """The rows at which `mask` is true."""
+        return cls(np.packbits(mask, bitorder="little"), int(np.count_nonzero(mask)))
+
+    @classmethod
+    def of_bits(cls, bits: np.ndarray) -> "ItemSet":
+        """The rows whose bits are set."""
+        return cls(bits, int(np.count_nonzero(np.unpackbits(bits))))
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """In ascending order."""
+        used = np.flatnonzero(self.bits)
+        places, bits = np.unpackbits(self.bits[used, None], axis=1, bitorder="little").nonzero()
+        return used[places] * 8 + bits
+
+    def holds(self, rows: np.ndarray) -> np.ndarray:
+        """Whether it has each of these rows."""
+        return self.bits[rows >> 3] >> (rows & 7) & 1 > 0
+
+    def only(self, rows: np.ndarray) -> "ItemSet":
+        """Those of its rows that are among these."""
+        return ItemSet(np.zeros(len(self.bits), np.uint8), 0).setting(rows[self.holds(rows)], True)
+
+    def setting(self, rows: np.ndarray, wanted: np.ndarray | bool) -> "ItemSet":
+        """With each of these rows in it or not, as `wanted`. It is the same object if that changes nothing."""
+        changed = np.unique(rows[self.holds(rows) != wanted])
+        if not len(changed):
+            return self
+        bits = self.bits.copy()
+        np.bitwise_xor.at(bits, changed >> 3, (1 << (changed & 7)).astype(np.uint8))
+        removed = int(np.count_nonzero(self.holds(changed)))
+        return ItemSet(bits, self.count + len(changed) - 2 * removed)
+
+    def widened(self, size: int) -> "ItemSet":
+        """The same rows, of a catalogue with this many."""
+        return ItemSet(np.pad(self.bits, (0, (size + 7) // 8 - len(self.bits))), self.count)
+
+    def __and__(self, other: "ItemSet") -> "ItemSet":
+        return remembered(("and", self.serial, other.serial), lambda: ItemSet.of_bits(self.bits & other.bits))
+
+    def __sub__(self, other: "ItemSet") -> "ItemSet":
+        return remembered(("but", self.serial, other.serial), lambda: ItemSet.of_bits(self.bits & ~other.bits))
+
+
+def _bytes_of(items: ItemSet) -> int:
+    """Only a set of a few items is ever asked for its `rows`."""
+    return items.bits.nbytes + 8 * min(items.count, len(items.bits))
+
+
+SETS = Cache(64 * MEGABYTE, _bytes_of)
+
+
+def remembered(key: Hashable, make: Callable[[], ItemSet]) -> ItemSet:
+    """The set under this key, from `make` if no query has asked for it lately. The key must be small."""
+    return SETS.made(key, make)
+
+
+def new_serial() -> int:
+    """A number that nothing else in this process has, for a part of a key."""
+    return next(_SERIALS)

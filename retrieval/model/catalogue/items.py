@@ -1,0 +1,135 @@
+"""The items that can be recommended. An item's row is its number everywhere else."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import msgspec
+import numpy as np
+
+from retrieval.model.catalogue.attributes import Attributes
+from retrieval.model.catalogue.columns import Ids, Lists, Texts
+
+ENTITY_ATTRIBUTE = "entities"
+
+Branch: TypeAlias = tuple[str | None, str | None]
+"""A topic's name and a subtopic's."""
+
+
+@dataclass(frozen=True)
+class Taxonomy:
+    """Codes count up in order of first use, so that adding items changes none.
+
+    A subtopic belongs to one topic: `other` under two topics is two subtopics. Items without a topic, or
+    without a subtopic in theirs, share a nameless one.
+    """
+
+    subtopics: np.ndarray
+    """Each item's subtopic."""
+    topics: np.ndarray
+    """Each item's topic."""
+    subtopic_names: Texts
+    topic_names: Texts
+    outline: tuple[Lists, np.ndarray] | None = None
+    """`members` and `parents`, where some rows are spare and must not count."""
+
+    @classmethod
+    def of(cls, branches: Iterable[Branch]) -> Self:
+        topics: dict[str | None, int] = {}
+        subtopics: dict[Branch, int] = {}
+        codes = [(subtopics.setdefault(b, len(subtopics)), topics.setdefault(b[0], len(topics))) for b in branches]
+        fine, coarse = np.array(codes, np.int32).reshape(-1, 2).T.copy()
+        return cls(fine, coarse, Texts.of(name for _, name in subtopics), Texts.of(topics))
+
+    @property
+    def has_subtopics(self) -> bool:
+        return len(self.subtopic_names.data) > 0
+
+    @cached_property
+    def members(self) -> Lists:
+        """Each subtopic's items."""
+        if self.outline is not None:
+            return self.outline[0]
+        return Lists.of_pairs(
+            self.subtopics.astype(np.int64) << 32 | np.arange(len(self.topics)), len(self.subtopic_names)
+        )
+
+    @cached_property
+    def parents(self) -> np.ndarray:
+        """Each subtopic's topic."""
+        if self.outline is not None:
+            return self.outline[1]
+        return self.topics[self.members.values[self.members.offsets[:-1]]]
+
+    def codes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows' subtopics and topics. Padding, at -1, stays so."""
+        return np.where(rows >= 0, self.subtopics[rows], -1), np.where(rows >= 0, self.topics[rows], -1)
+
+    def take(self, rows: np.ndarray | slice = slice(None)) -> list[Branch]:
+        names = self.topic_names.take(self.topics[rows]), self.subtopic_names.take(self.subtopics[rows])
+        return list(zip(*names, strict=True))
+
+
+class ItemColumns(msgspec.Struct, frozen=True):
+    """What the user's files call these columns. None is for a column that is absent, or yet to be chosen."""
+
+    item: str | None = None
+    title: str | None = None
+    topic: str | None = None
+    subtopic: str | None = None
+    loose: tuple[str, ...] = ()
+    """The attributes that came through the store, and not from a file. Each of their values has a form of its own."""
+    written: int = 0
+    """When the items file was written, in epoch milliseconds. What it says goes over any earlier update."""
+    digest: str = ""
+    """Of what it says, by which a later fit tells whether it has changed."""
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    ids: Ids
+    titles: Texts
+    attributes: dict[str, Texts] = field(default_factory=dict)
+    taxonomy: Taxonomy | None = None
+    columns: ItemColumns = field(default_factory=ItemColumns)
+    """Kept so that a later file of new items is read as the first one was."""
+    indexed: Attributes | None = None
+    """An index of `attributes`, where one could be made from an earlier catalogue's."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @cached_property
+    def searchable(self) -> Attributes:
+        """The attributes, for filters."""
+        if self.indexed is not None and self.indexed.texts is self.attributes:
+            return self.indexed
+        return Attributes(self.attributes, self.columns.loose)
+
+    def attribute(self, name: str) -> list[str | None]:
+        return self.attributes[name].take() if name in self.attributes else [None] * len(self)
+
+    def subset(self, rows: np.ndarray) -> "Catalogue":
+        return Catalogue(
+            Ids.of(self.ids.take(rows)),
+            Texts.of(self.titles.take(rows)),
+            {name: Texts.of(texts.take(rows)) for name, texts in self.attributes.items()},
+            self.taxonomy and Taxonomy.of(self.taxonomy.take(rows)),
+            self.columns,
+        )
+
+    def unknown_in(self, other: "Catalogue") -> np.ndarray:
+        """The rows of the other's items that this one lacks."""
+        return np.flatnonzero(self.ids.find(other.ids.take()) < 0)
+
+    def followed_by(self, new: "Catalogue") -> "Catalogue":
+        """These items at their own rows, and then the new ones."""
+        names = self.attributes | new.attributes
+        return Catalogue(
+            Ids.of(self.ids.take() + new.ids.take()),
+            Texts.of(self.titles.take() + new.titles.take()),
+            {name: Texts.of(self.attribute(name) + new.attribute(name)) for name in names},
+            self.taxonomy and new.taxonomy and Taxonomy.of(self.taxonomy.take() + new.taxonomy.take()),
+            self.columns,
+        )

@@ -1,0 +1,97 @@
+"""A bundle's folder."""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from retrieval.errors import ArtifactError
+from retrieval.index import Breadth, ExactIndex, GraphIndex, Index
+from retrieval.model.bundle import Bundle
+from retrieval.model.formats.folders import FolderFormat
+from retrieval.model.formats.migrations import bundle_of_format_1
+from retrieval.model.formats.parts import (
+    load_arrays,
+    load_catalogue,
+    load_histories,
+    load_signals,
+    save_arrays,
+    save_parts,
+)
+from retrieval.model.networks import OUTPUTS, OnnxNetworks
+from retrieval.model.spec import Intake, ScoringPlan, Spec
+from retrieval.query import Device
+
+BUNDLE = FolderFormat("bundle", version=2, made_by="retrieval-export", migrations=(bundle_of_format_1,))
+_GRAPH = "items.hnsw"
+
+
+class Contents(Struct, frozen=True):
+    """The manifest's account of a bundle. `breadth` is None when every search is exact."""
+
+    spec: Spec
+    plan: ScoringPlan
+    breadth: Breadth | None
+    checks: dict[str, float]
+    intake: Intake | None = None
+
+
+def save_bundle(folder: Path, bundle: Bundle, checks: dict[str, float]) -> Contents:
+    """Write into a folder that already holds the networks, and seal it."""
+    save_parts(folder, bundle.catalogue, bundle.histories, bundle.signals)
+    save_arrays(folder, "items", vectors=bundle.index.vectors, popularity=bundle.popularity)
+    breadth = None
+    if isinstance(bundle.index, GraphIndex):
+        breadth = bundle.index.breadth
+        save_graph(folder, bundle.index.graph)
+    contents = Contents(bundle.spec, bundle.plan, breadth, checks, bundle.intake)
+    BUNDLE.seal(folder, contents)
+    return contents
+
+
+def load_bundle(folder: Path, *, searchable: bool = True) -> Bundle:
+    """Verify and open a bundle. A process that never searches can leave the graph on disk."""
+    with BUNDLE.reading(folder, Contents) as (identity, contents):
+        vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
+        index: Index = ExactIndex(vectors)
+        if searchable and contents.breadth is not None:
+            index = GraphIndex(vectors, load_graph(folder, "ip", vectors.shape[1]), contents.breadth)
+        parts = load_catalogue(folder), load_histories(folder), popularity, index, load_signals(folder)
+        return Bundle(contents.spec, contents.plan, *parts, contents.intake, identity, folder.absolute())
+
+
+def load_breadth(folder: Path) -> Breadth | None:
+    with BUNDLE.reading(folder, Contents) as (_, contents):
+        return contents.breadth
+
+
+def network_file(folder: Path, name: str) -> Path:
+    """Of `encoder`, `weights`, or `items`, which turns features into vectors."""
+    return folder / f"{name}.onnx"
+
+
+def load_networks(folder: Path, device: Device = "auto") -> OnnxNetworks:
+    return OnnxNetworks({name: network_file(folder, name) for name in OUTPUTS}, device)
+
+
+def copy_networks(folder: Path, target: Path) -> None:
+    for name in (*["items"] * network_file(folder, "items").exists(), *OUTPUTS):
+        shutil.copyfile(network_file(folder, name), network_file(target, name))
+
+
+def save_graph(folder: Path, graph: Any) -> None:
+    graph.save_index(str(folder / _GRAPH))
+    if (folder / _GRAPH).stat().st_size != graph.index_file_size():  # hnswlib ignores failed writes.
+        raise ArtifactError(f"Cannot write the whole index to {folder}. Free some space and run again.")
+
+
+def load_graph(folder: Path, metric: str, dim: int, room: int = 0) -> Any:
+    """With room for this many items in all. None if the folder has no graph."""
+    import hnswlib
+
+    if not (folder / _GRAPH).exists():
+        return None
+    graph = hnswlib.Index(metric, dim)
+    graph.load_index(str(folder / _GRAPH), max_elements=room)
+    return graph

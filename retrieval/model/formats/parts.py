@@ -1,0 +1,138 @@
+"""What runs and bundles both hold. Each array is a file of its own, which is mapped into memory."""
+
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from retrieval.model.catalogue import (
+    Catalogue,
+    EventTypes,
+    Histories,
+    Ids,
+    ItemColumns,
+    Purchases,
+    StoreRead,
+    Taxonomy,
+    Texts,
+)
+from retrieval.model.spec import FeatureKind
+from retrieval.signals import Factors, Neighbours, Signals, Traits
+from retrieval.text import SentenceEncoder, TextEncoder, TraitEncoder, Vocabulary
+
+_CATALOGUE, _EVENT_TYPES, _TEXT, _TRAITS = "catalogue.json", "event_types.json", "text", "traits.json"
+_STORE_READ = "store_read.json"
+
+
+class _Outline(msgspec.Struct):
+    attributes: list[str]
+    taxonomy: bool
+    columns: ItemColumns
+
+
+def save_arrays(folder: Path, prefix: str, **arrays: np.ndarray) -> None:
+    for name, array in arrays.items():
+        np.save(folder / f"{prefix}.{name}.npy", array, allow_pickle=False)
+
+
+def load_arrays(folder: Path, prefix: str, *names: str) -> list[np.ndarray]:
+    # Indexing a plain view is several times faster than indexing numpy's memmap subclass.
+    return [np.asarray(np.load(folder / f"{prefix}.{name}.npy", mmap_mode="r")) for name in names]
+
+
+def save_parts(folder: Path, catalogue: Catalogue, histories: Histories, signals: Signals) -> None:
+    for prefix, ids in {"items": catalogue.ids, "users": histories.users}.items():
+        save_arrays(folder, prefix, ids=ids.values, order=ids.order)
+    # Attributes are named by users, so their files go by number.
+    attributes = {f"attribute{number}": texts for number, texts in enumerate(catalogue.attributes.values())}
+    _save_texts(folder, titles=catalogue.titles, **attributes)
+    if (taxonomy := catalogue.taxonomy) is not None:
+        save_arrays(folder, "items", subtopics=taxonomy.subtopics, topics=taxonomy.topics)
+        _save_texts(folder, subtopics=taxonomy.subtopic_names, topics=taxonomy.topic_names)
+    outline = _Outline(list(catalogue.attributes), taxonomy is not None, catalogue.columns)
+    (folder / _CATALOGUE).write_bytes(msgspec.json.encode(outline))
+    (folder / _EVENT_TYPES).write_bytes(msgspec.json.encode(histories.event_types))
+    save_arrays(folder, "events", **{name: getattr(histories, name) for name in ("offsets", "items", "times", "types")})
+    if histories.purchases is not None:
+        save_arrays(folder, "purchases", **histories.purchases._asdict())
+    if histories.store_read is not None:
+        (folder / _STORE_READ).write_bytes(msgspec.json.encode(histories.store_read))
+    if signals.neighbours is not None:
+        save_arrays(folder, "neighbours", rows=signals.neighbours.rows, strengths=signals.neighbours.strengths)
+    if signals.factors is not None:
+        save_arrays(folder, "tastes", vectors=signals.factors.vectors)
+    if signals.traits is not None:
+        save_text_encoder(folder, signals.traits.encoder)
+        save_arrays(folder, "traits", codes=signals.traits.codes, usual=signals.traits.usual)
+
+
+def load_ids(folder: Path, prefix: str) -> Ids:
+    """Of `items` or of `users`."""
+    return Ids(*load_arrays(folder, prefix, "ids", "order"))
+
+
+def load_catalogue(folder: Path) -> Catalogue:
+    outline, taxonomy = msgspec.json.decode((folder / _CATALOGUE).read_bytes(), type=_Outline), None
+    attributes = {name: _load_texts(folder, f"attribute{number}") for number, name in enumerate(outline.attributes)}
+    if outline.taxonomy:
+        subtopics, topics = load_arrays(folder, "items", "subtopics", "topics")
+        taxonomy = Taxonomy(subtopics, topics, _load_texts(folder, "subtopics"), _load_texts(folder, "topics"))
+    return Catalogue(load_ids(folder, "items"), _load_texts(folder, "titles"), attributes, taxonomy, outline.columns)
+
+
+def load_event_types(folder: Path) -> EventTypes | None:
+    return msgspec.json.decode((folder / _EVENT_TYPES).read_bytes(), type=EventTypes | None)
+
+
+def load_histories(folder: Path) -> Histories:
+    offsets, items, times, types = load_arrays(folder, "events", "offsets", "items", "times", "types")
+    purchases = None
+    if (folder / "purchases.units.npy").exists():
+        purchases = Purchases._make(load_arrays(folder, "purchases", *Purchases._fields))
+    store_read = None
+    if (folder / _STORE_READ).exists():
+        store_read = msgspec.json.decode((folder / _STORE_READ).read_bytes(), type=StoreRead)
+    users = load_ids(folder, "users")
+    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read)
+
+
+def load_signals(folder: Path) -> Signals:
+    names = "neighbours.rows", "tastes.vectors", "traits.codes"
+    neighbours, factors, traits = ((folder / f"{name}.npy").exists() for name in names)
+    return Signals(
+        Neighbours(*load_arrays(folder, "neighbours", "rows", "strengths")) if neighbours else None,
+        Factors(*load_arrays(folder, "tastes", "vectors")) if factors else None,
+        Traits(_load_trait_encoder(folder), *load_arrays(folder, "traits", "codes", "usual")) if traits else None,
+    )
+
+
+def save_text_encoder(folder: Path, encoder: TextEncoder | None) -> None:
+    if isinstance(encoder, SentenceEncoder):
+        encoder.copy_to(folder / _TEXT)
+    elif isinstance(encoder, TraitEncoder):
+        (folder / _TRAITS).write_bytes(msgspec.json.encode(encoder))
+    elif encoder is not None:
+        _save_texts(folder, words=Texts.of(encoder.words), entities=Texts.of(encoder.entities))
+
+
+def load_text_encoder(folder: Path, kind: FeatureKind | None) -> TextEncoder | None:
+    """The encoder that a run or a bundle holds, if its features come from text or attributes."""
+    if kind == "traits":
+        return _load_trait_encoder(folder)
+    if kind != "words":
+        return SentenceEncoder.copied(folder / _TEXT) if kind == "sentences" else None
+    lists = (_load_texts(folder, name).take() for name in ("words", "entities"))
+    return Vocabulary(*({token or "": number for number, token in enumerate(own, 1)} for own in lists))
+
+
+def _load_trait_encoder(folder: Path) -> TraitEncoder:
+    return msgspec.json.decode((folder / _TRAITS).read_bytes(), type=TraitEncoder)
+
+
+def _save_texts(folder: Path, **columns: Texts) -> None:
+    for prefix, texts in columns.items():
+        save_arrays(folder, prefix, text=texts.data, offsets=texts.offsets)
+
+
+def _load_texts(folder: Path, prefix: str) -> Texts:
+    return Texts(*load_arrays(folder, prefix, "text", "offsets"))

@@ -1,0 +1,78 @@
+"""The vectors that items get from their features alone, through the item network in a bundle's folder."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from retrieval.model import formats
+from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import Catalogue
+from retrieval.model.networks import open_session
+from retrieval.model.spec import FeatureKind
+from retrieval.support.progress import Advance, unwatched
+from retrieval.text import TextEncoder
+
+# A neighbour counts `exp(cosine / _TEMPERATURE)`, and one of the same subtopic as if its cosine were larger.
+_TEMPERATURE = 0.1
+_SAME_SUBTOPIC = 0.2
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Describer:
+    """It opens its files when it is first used, and keeps them."""
+
+    folder: Path
+    kind: FeatureKind
+    threads: int = 1
+
+    def features(self, items: Catalogue, advance: Advance = unwatched) -> np.ndarray | None:
+        """None for a model that was fitted on given ones."""
+        return None if self._encoder is None else self._encoder.encode(items, advance)
+
+    def vectors(self, features: np.ndarray) -> np.ndarray:
+        parts = (features[start : start + _AT_ONCE] for start in range(0, len(features), _AT_ONCE))
+        return np.concatenate([self._session.run(None, {"features": part})[0] for part in parts])
+
+    def placed(self, grown: Bundle, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
+        """As the index holds them, for these rows of a bundle whose catalogue has the items already."""
+        assert grown.intake is not None
+        vectors = with_borrowed(grown, rows, self.vectors(features), grown.intake.trained, grown.intake.width)
+        vectors[:, -1] += grown.intake.lift
+        return vectors
+
+    @cached_property
+    def _encoder(self) -> TextEncoder | None:
+        return formats.load_text_encoder(self.folder, self.kind)
+
+    @cached_property
+    def _session(self) -> Any:
+        return open_session(formats.network_file(self.folder, "items"), "cpu", self.threads)
+
+
+def with_borrowed(bundle: Bundle, rows: np.ndarray, vectors: np.ndarray, trained: int, width: int) -> np.ndarray:
+    """The `vectors` that features alone give these catalogue rows, plus how their neighbours differ from the mean.
+
+    A vector opens with `width` columns of unit features, and the rest are learned. The neighbours are the other
+    items of the same topic, among the first `trained`.
+    """
+    taxonomy, vectors = bundle.catalogue.taxonomy, vectors.copy()
+    if taxonomy is None or not bundle.spec.hierarchical or bundle.spec.preset != "default":
+        return vectors
+    known = bundle.index.vectors[:trained]
+    mean = known[:, width:].mean(axis=0)
+    for topic in np.unique(taxonomy.topics[rows]):
+        peers = np.flatnonzero(taxonomy.topics[:trained] == topic)
+        if len(peers) < 2:
+            continue
+        features, learned = known[peers, :width], known[peers, width:] - mean
+        places = np.flatnonzero(taxonomy.topics[rows] == topic)
+        for some in np.split(places, range(_AT_ONCE, len(places), _AT_ONCE)):
+            likeness = vectors[some, :width] @ features.T
+            likeness[taxonomy.subtopics[rows[some], None] == taxonomy.subtopics[peers]] += _SAME_SUBTOPIC
+            shares = np.exp(likeness / _TEMPERATURE) * (rows[some, None] != peers)
+            vectors[some, width:] += shares @ learned / shares.sum(axis=1, keepdims=True)
+    return vectors

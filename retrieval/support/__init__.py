@@ -1,0 +1,1 @@
+"""Plumbing that the packages share, and that knows nothing of recommending."""

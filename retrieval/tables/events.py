@@ -1,0 +1,143 @@
+"""A table of events to record. Unlike a log, it may have no bad row at all."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from retrieval.errors import DataError, QueryError
+from retrieval.model.catalogue import EventTypes
+from retrieval.query import MAX_HISTORY
+from retrieval.tables import Frame, Rows
+from retrieval.tables.columns import Columns, choose_columns
+from retrieval.tables.flags import RecordFlags
+from retrieval.tables.names import EVENT, USER, listed, plain
+from retrieval.tables.rows import FILTERED, add_quantities, judge_rows, left_out, needed_columns
+from retrieval.tables.tables import Table, literal, open_table
+from retrieval.tables.where import mentioned
+
+_PASSED_OVER = ("blank", "repeated header", FILTERED)
+_QUANTITY_NAMES = ("quantity", "qty")
+
+
+class EventRow(NamedTuple):
+    """The arguments of `Store.record`."""
+
+    user: str
+    item: str
+    time: str | None
+    """An ISO date, since a small number of milliseconds would pass for seconds."""
+    type: str | None
+    quantity: float | None
+    id: str | None
+
+
+@dataclass(frozen=True)
+class Events:
+    rows: list[EventRow]
+    left_out: dict[str, int]
+    """How many rows are no event, for each reason."""
+
+
+def read_events(rows: Rows, limit: int, flags: RecordFlags, known: EventTypes | None = None) -> Events:
+    """Up to `limit` events from a table, read by these `flags` and as the log of a model with the `known` types was."""
+    with open_table(rows, flags.encoding, flags.names()) as table:
+        return _read(table, limit, flags, known, consequence=" Nothing was recorded.")
+
+
+def read_history(frame: Frame, known: EventTypes | None) -> list[tuple]:
+    """One user's events, as a query's `history`. The frame needs no column for the user."""
+    if getattr(frame, "shape", [None])[0] == 0:
+        return []
+    try:
+        with open_table(frame) as table:
+            if not table.header and len(table.columns) < 3:
+                raise DataError("The frame's columns have no names. Name them item and, if it has times, time.")
+            if not USER.matches(table.columns):
+                table.source = f"SELECT *, 'user' AS c{len(table.columns)} FROM ({table.source})"
+                table.columns = [*table.columns, "user_id"]
+            rows = _read(table, MAX_HISTORY, RecordFlags(), known, consequence="").rows
+    except DataError as error:
+        raise QueryError(f"Bad query: field `history`: {error}", field="history") from None
+    users = {row.user for row in rows}
+    if len(users) > 1:
+        problem = f"A history is one user's events, and the frame has {len(users):,} users. Select one's rows."
+        raise QueryError(problem, field="history")
+    return [row[1:] for row in rows]
+
+
+def _read(table: Table, limit: int, flags: RecordFlags, known: EventTypes | None, consequence: str) -> Events:
+    """`consequence` ends the message for a bad row."""
+    if known is not None:
+        flags = _as_fitted(table, flags, known)
+    columns = _with_type(table, _with_quantity(table, choose_columns(table, flags)), known)
+    if table.load(needed_columns(table, columns, flags), limit + 1) > limit:
+        raise DataError(f"{table.path} has over {limit:,} rows, which is the most for one call. Split it.")
+    if table.malformed:
+        raise DataError(f"The fields of {table.first_malformed} do not match the rest.{consequence}")
+    judge_rows(table, columns, flags)
+    _refuse_faults(table, columns, [*_PASSED_OVER, "no user"] if flags.skip_guests else _PASSED_OVER, consequence)
+    if columns.quantity is not None:
+        add_quantities(table, columns.quantity)
+    events = table.db.execute(
+        """SELECT "user", item, epoch_ms(time)::TEXT, type, quantity, event_id
+           FROM judged WHERE fault ISNULL ORDER BY place"""
+    )
+    return Events(list(map(EventRow._make, events.fetchall())), left_out(table))
+
+
+def _as_fitted(table: Table, flags: RecordFlags, known: EventTypes) -> RecordFlags:
+    """The model's own --neutral, --dislike and --quantity hold for any table that has their columns."""
+    if flags.neutral is None and known.neutral and mentioned(table, [known.neutral]):
+        flags = replace(flags, neutral=known.neutral)
+    if flags.dislike is None and known.dislike and mentioned(table, [known.dislike]):
+        flags = replace(flags, dislike=known.dislike)
+    if flags.quantity is None and known.quantity and plain(known.quantity) in map(plain, table.columns):
+        flags = replace(flags, quantity=known.quantity)
+    return flags
+
+
+def _with_quantity(table: Table, columns: Columns) -> Columns:
+    """A column of quantities is taken unasked, or returns would be recorded as purchases."""
+    named = [name for name in _free(table, columns) if plain(name) in _QUANTITY_NAMES]
+    return replace(columns, quantity=named[0]) if named and columns.quantity is None else columns
+
+
+def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Columns:
+    """A column of types is taken unasked, or views would be recorded as purchases."""
+    if columns.event is not None:
+        return columns
+    free = _free(table, columns)
+    extras = [name for name in table.extras if name != columns.id]
+    found = EVENT.matches(free) or [name for name in free if plain(name) == "type"] or EVENT.matches(extras)
+    is_needed = known is not None and known.from_column
+    if len(found) > 1 or (is_needed and free and not found):
+        raise DataError(
+            f"Any of {listed(found or free)} could hold the event types. Choose with --event, or give one --type."
+        )
+    return replace(columns, event=found[0] if found else None)
+
+
+def _free(table: Table, columns: Columns) -> list[str]:
+    taken = columns.user, columns.item, *columns.time, columns.event, columns.quantity, columns.id
+    return [name for name in table.by_standing(table.columns)[0] if name not in taken]
+
+
+def _refuse_faults(table: Table, columns: Columns, allowed: Sequence[str], consequence: str) -> None:
+    cells = ", ".join(table.key(name) for name in (columns.user, columns.item, *columns.time, columns.event) if name)
+    first_bad = table.db.execute(
+        rf"""SELECT place + 1, count(*) OVER (), why, {cells} FROM (
+                 SELECT *, CASE WHEN fault = 'unreadable time' THEN 'has a time that cannot be read'
+                                WHEN fault NOT IN ({", ".join(map(literal, allowed))}) THEN 'has ' || fault
+                                WHEN fault NOTNULL THEN NULL
+                                WHEN regexp_full_match(item, '\[.*,.*\]') THEN 'has a list for its item' END AS why
+                 FROM judged JOIN cells ON place = cells.rowid)
+             WHERE why NOTNULL ORDER BY place LIMIT 1"""
+    ).fetchone()
+    if first_bad is None:
+        return
+    number, count, fault, *values = first_bad
+    row = f"Row {number:,} after the header" if table.header and table.form.startswith("fields") else f"Row {number:,}"
+    shown = ", ".join(f"{value or '':.40}" for value in values)
+    others = f", and {count - 1:,} more rows are bad" if count > 1 else ""
+    way_out = " --skip-guests leaves out the rows without one." if fault == "has no user" else ""
+    raise DataError(f"{row} of {table.path} ({shown}) {fault}{others}.{way_out}{consequence}", row=number)
