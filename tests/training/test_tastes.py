@@ -15,9 +15,9 @@ from training.data.loading import load_dataset
 from training.data.source import Source
 from training.data.splits import Split, latest_events, split_at
 from training.evaluation.tastes import item_kinds, taste_figures
+from training.fitting.traits import CHANGING, IGNORED, UNHELPFUL, UNSHARED, USED, choose_traits
 from training.recipe import Recipe
 from training.settings import Features
-from training.signals.traits import CHANGING, IGNORED, UNHELPFUL, UNSHARED, USED, choose_traits
 
 
 def some(genre, count):

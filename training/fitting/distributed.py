@@ -13,37 +13,52 @@ from torch import distributed
 from retrieval.errors import DeviceError
 from retrieval.query import Device
 
-_T = TypeVar("_T")
-# The others wait while the first validates.
-_PATIENCE = timedelta(hours=2)
+_Result = TypeVar("_Result")
+# Long, because the other workers wait while the first validates.
+_TIMEOUT = timedelta(hours=2)
 
 
 @dataclass(frozen=True)
 class Team:
+    """This process's place among the workers of a fit."""
+
     rank: int = 0
+    """Its number among all workers, from 0."""
     size: int = 1
+    """How many workers there are."""
     local_rank: int = 0
+    """Its number among the workers of its machine."""
 
     @property
     def leads(self) -> bool:
+        """Whether this is the first worker, which validates and writes files."""
         return self.rank == 0
 
     def share(self, batch: int) -> int:
+        """How many of a step's `batch` examples each worker draws."""
         return max(round(batch / self.size), 1)
 
-    def agreed(self, work: Callable[[], _T]) -> _T:
-        """The result of work that only the first does. If that fails, torchrun ends the others."""
-        results: list[Any] = [work() if self.leads else None]
+    def agreed(self, work: Callable[[], _Result]) -> _Result:
+        """Call `work` in the first worker alone, and return its result in every worker.
+
+        Every worker must reach this call. If `work` fails, torchrun ends the others.
+        """
+        message: list[Any] = [work() if self.leads else None]
         if self.size > 1:
-            distributed.broadcast_object_list(results)
-        return results[0]
+            distributed.broadcast_object_list(message)
+        return message[0]
 
     def device(self, asked: Device) -> str:
-        if asked == "cuda" and not torch.cuda.is_available():
-            raise DeviceError("CUDA was asked for, but PyTorch cannot use a GPU here. Use --device cpu or auto.")
-        if asked == "cpu" or not torch.cuda.is_available():
+        """PyTorch's name for the device that this worker trains on, where `asked` is `cpu`, `cuda` or `auto`."""
+        if asked == "cpu":
             return "cpu"
-        return "cuda" if self.size == 1 else f"cuda:{self.local_rank % torch.cuda.device_count()}"
+        if not torch.cuda.is_available():
+            if asked == "cuda":
+                raise DeviceError("CUDA was asked for, but PyTorch cannot use a GPU here. Use --device cpu or auto.")
+            return "cpu"
+        if self.size == 1:
+            return "cuda"
+        return f"cuda:{self.local_rank % torch.cuda.device_count()}"
 
 
 ALONE = Team()
@@ -51,11 +66,16 @@ ALONE = Team()
 
 @contextmanager
 def joined() -> Iterator[Team]:
+    """Connect to the other workers for the length of the block, and yield the team. Without torchrun it is `ALONE`."""
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
         yield ALONE
         return
-    distributed.init_process_group("gloo", timeout=_PATIENCE)  # NCCL does not take an item table's sparse gradients.
+    distributed.init_process_group("gloo", timeout=_TIMEOUT)  # NCCL does not take an item table's sparse gradients.
     try:
-        yield Team(distributed.get_rank(), distributed.get_world_size(), int(os.environ["LOCAL_RANK"]))
+        yield Team(
+            rank=distributed.get_rank(),
+            size=distributed.get_world_size(),
+            local_rank=int(os.environ["LOCAL_RANK"]),
+        )
     finally:
         distributed.destroy_process_group()

@@ -1,19 +1,28 @@
-"""Training until validation stops improving, and then a last pass over every event."""
+"""Training until validation stops improving, and then a last pass over every event.
+
+A fit from scratch goes through these steps:
+
+1. Hold out some events for validation, and choose the attributes to learn from.
+2. Train each of the model's stages until its validation figure stops improving, and go back to its best weights.
+3. Learn the rest of the score on the validation events, and measure the result for the report.
+4. Train a little longer on every event, the held-out ones included.
+5. Count the signals on the whole log.
+
+A refit starts from an earlier run's weights, and takes a fixed number of steps in place of 2 to 4. See `refit.py`.
+
+An interrupted fit runs the same code again. Each step looks at the saved `Progress`, and skips what is done.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch.utils import deterministic
 
 from retrieval.errors import DataError
 from retrieval.query import Device
 from training.data.dataset import Dataset
-from training.evaluation.figures import Quality
 from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.distributed import ALONE, Team
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
@@ -21,15 +30,17 @@ from training.fitting.learner import Learner
 from training.fitting.progress import Check, Finish, Outcome, Progress, Watcher
 from training.fitting.refit import Refit
 from training.fitting.sampling import Sampler
+from training.fitting.seeding import reproducible
 from training.fitting.time_holdout import TimeHoldout
+from training.fitting.traits import choose_traits
 from training.fitting.validation import Validation, by_user
 from training.models import Model, build_model
 from training.run import RUN, Run
 from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
 from training.signals.counting import count_signals
-from training.signals.traits import choose_traits
 
 Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
+"""Makes an untrained model from its settings, the dataset, and how many users had each item."""
 
 
 @dataclass(frozen=True)
@@ -38,23 +49,36 @@ class Means:
 
     device: Device = "auto"
     watcher: Watcher = field(default_factory=Watcher)
+    """Hears how the fit is going."""
     team: Team = ALONE
+    """The workers that share the fit."""
     refit: Refit | None = None
+    """The earlier run to start from. None fits from scratch."""
     build: Builder = build_model
 
 
 def fit(data: Dataset, settings: Settings, out: Path | None = None, means: Means | None = None) -> Run:
-    """Fit a model. With `out`, its quality is measured, the run is saved there, and an interrupted fit resumes."""
-    means, checkpoint = means or Means(), None
+    """Fit a model to a log.
+
+    Args:
+        data: The log and its catalogue.
+        settings: The model, its schedule and its seed.
+        out: The folder to save the run in. With it, the model's quality is measured for the report, and a checkpoint
+            is kept beside the folder, from which an interrupted fit resumes. With None, nothing is written.
+        means: The device, the workers, and any earlier run to start from. None is one process, from scratch.
+
+    Returns:
+        The trained model, with its data, its signals and its validation figures.
+    """
+    means = means or Means()
+    checkpoint = None
     if out is not None:
         RUN.check_target(out)
-        unfinished = out.resolve().with_name(f"{out.resolve().name}.unfinished")
-        earlier = means.refit and means.refit.earlier.id
-        checkpoint = Checkpoint(unfinished, own := fingerprint([RUN.version, settings, earlier], *data.arrays()))
-        if means.team.agreed(lambda: own) != own:
-            raise DataError("The workers have read different logs or settings. Give each the same files and flags.")
-    with _reproducible(settings.seed, means.team.device(means.device)):
-        run = _Fit(data, settings, means, checkpoint).run()
+        checkpoint = _checkpoint_beside(out, data, settings, means.refit)
+        _check_same_inputs(means.team, checkpoint)
+    device = means.team.device(means.device)
+    with reproducible(settings.seed, device):
+        run = _Fit(data, settings, means, device, checkpoint).run()
     if out is not None and checkpoint is not None and means.team.leads:
         run.save(out)
         checkpoint.remove()
@@ -62,139 +86,231 @@ def fit(data: Dataset, settings: Settings, out: Path | None = None, means: Means
 
 
 class _Fit:
-    def __init__(self, data: Dataset, settings: Settings, means: Means, checkpoint: Checkpoint | None) -> None:
-        self.data, self.settings, self.checkpoint = data, settings, checkpoint
-        self.watcher, self.team, self.refit = means.watcher, means.team, means.refit
-        self.validation, self.progress = _validation(data, settings), Progress()
-        fame, past = self.validation.fame(), data.histories
-        if self.refit is not None:
-            self.data = data = data.with_traits(self.refit.traits())
-            past = past if (trial := self.refit.trial(settings)) is None else trial.split.past
-            if isinstance(settings.model, Mip):  # A refit is too short to raise a new item's bias from nothing.
-                fame = past.popularity(len(data.catalogue))
-        elif isinstance(settings.model, Mip) and isinstance(self.validation, Validation):
-            traits, verdicts = choose_traits(data.catalogue, self.validation.split, settings.features)
-            self.data = data = data.with_traits(traits)
-            self.watcher.chose(verdicts)
-        device, model = self.team.device(means.device), means.build(settings.model, data, fame)
-        if self.refit is not None:
-            model, self.progress.stage = self.refit.carry_into(model), len(model.stages)
-            self.refit.place_new_items(model, past)
+    """One fit, from the untrained model to the run."""
+
+    def __init__(
+        self, data: Dataset, settings: Settings, means: Means, device: str, checkpoint: Checkpoint | None
+    ) -> None:
+        self.settings = settings
+        self.checkpoint = checkpoint
+        self.watcher = means.watcher
+        self.team = means.team
+        self.refit = means.refit
+        self.validation = _choose_validation(data, settings)
+        self.data = self._with_traits(data)
+        if self.refit is None:
+            model = means.build(settings.model, self.data, self.validation.fame())
+            self.progress = Progress()
+        else:
+            model = self._model_from_earlier(self.refit, means.build)
+            self.progress = Progress(stage=len(model.stages))  # The earlier run has been through the stages.
         self.learner = Learner(model.to(device), settings.schedule, shared=self.team.size > 1)
-        if checkpoint is not None and (saved := self.team.agreed(checkpoint.load)) is not None:
-            self.learner.restore(saved[0])
-            self.progress = saved[1]
-        workers = f", with {self.team.size} workers" * (self.team.size > 1)
-        self.watcher.began(device + workers, self.validation.metric, self.progress.step)
+        self._resume()
+        hardware = device if self.team.size == 1 else f"{device}, with {self.team.size} workers"
+        self.watcher.began(hardware, self.validation.metric, self.progress.step)
 
     def run(self) -> Run:
+        """Train to the end, and return the run without saving it."""
         self._begin_stage()
-        finish, outcome = self._from_scratch() if self.refit is None else self._from_earlier(self.refit)
+        if self.refit is None:
+            finish, outcome = self._from_scratch()
+        else:
+            finish, outcome = self._from_earlier(self.refit)
         data = self.data
+        model = self.learner.average.eval()
         signals = count_signals(data.histories, len(data.catalogue), self.settings, finish.plan)
-        return Run(
-            self.learner.average.eval(), data, self.settings, outcome, finish.plan, replace(signals, traits=data.traits)
-        )
+        signals = replace(signals, traits=data.traits)
+        return Run(model, data, self.settings, outcome, finish.plan, signals)
+
+    def _with_traits(self, data: Dataset) -> Dataset:
+        """`data` with the attributes to learn from: the earlier run's, or those that help on validation events."""
+        if self.refit is not None:
+            return data.with_traits(self.refit.traits())
+        if isinstance(self.settings.model, Mip) and isinstance(self.validation, Validation):
+            traits, verdicts = choose_traits(data.catalogue, self.validation.split, self.settings.features)
+            self.watcher.chose(verdicts)
+            return data.with_traits(traits)
+        return data
+
+    def _model_from_earlier(self, refit: Refit, build: Builder) -> Model:
+        """A model for today's catalogue, with the earlier run's weights."""
+        trial = refit.trial(self.settings)
+        past = self.data.histories if trial is None else trial.split.past
+        if isinstance(self.settings.model, Mip):
+            # A refit is too short to raise a new item's bias from nothing, so the newer events count too.
+            fame = past.popularity(len(self.data.catalogue))
+        else:
+            fame = self.validation.fame()
+        model = build(self.settings.model, self.data, fame)
+        model = refit.carry_into(model)
+        refit.place_new_items(model, past)
+        return model
+
+    def _resume(self) -> None:
+        """Take up the learner's state and the progress from the checkpoint, if there is one of this fit."""
+        if self.checkpoint is None:
+            return
+        saved = self.team.agreed(self.checkpoint.load)
+        if saved is not None:
+            learner_state, progress = saved
+            self.learner.restore(learner_state)
+            self.progress = progress
 
     def _from_scratch(self) -> tuple[Finish, Outcome]:
-        progress, validation, model = self.progress, self.validation, self.learner.average
+        progress = self.progress
+        self._train_stages()
+        finish = self._finish()
+        sampler = self.validation.sampler(everything=True)
+        last_pass_steps = math.ceil(self.settings.schedule.last_pass * progress.kept_step)
+        self._train_until(sampler, last_step=progress.stage_began + last_pass_steps)
+        outcome = Outcome(
+            metric=self.validation.metric,
+            model=finish.figure,
+            popularity=self.validation.popularity(),
+            checks=progress.checks,
+            full_steps=progress.step,
+            steps=progress.step,
+            quality=progress.quality,
+        )
+        return finish, outcome
+
+    def _train_stages(self) -> None:
+        """Train each remaining stage until it stops improving, and leave the learner with the best weights."""
+        progress = self.progress
+        model = self.learner.average
         if progress.step == 0 and model.useful_untrained:
             progress.best = self._measure()
-        sampler = validation.sampler(everything=False)
+        sampler = self.validation.sampler(everything=False)
         while progress.stage < len(model.stages):
-            self._until_no_better(sampler)
-            progress.stage, progress.stage_began = progress.stage + 1, progress.step
+            self._train_until_no_better(sampler)
+            progress.stage += 1
+            progress.stage_began = progress.step
             self.learner.go_back()
             self._begin_stage()
-        if (finish := progress.finish) is None:
-            finish = progress.finish = self.team.agreed(lambda: validation.finish(model, progress.best))
-            progress.quality = self._for_report(lambda: validation.quality(model, finish))
-        steps = math.ceil(self.settings.schedule.last_pass * progress.kept_step)
-        self._last_pass(validation.sampler(everything=True), progress.stage_began + steps)
-        figures = validation.metric, finish.figure, validation.popularity()
-        return finish, Outcome(*figures, progress.checks, progress.step, progress.step, progress.quality)
+
+    def _finish(self) -> Finish:
+        """Learn the rest of the score and measure the result, before the network sees the validation events."""
+        progress = self.progress
+        if progress.finish is not None:
+            return progress.finish
+        model = self.learner.average
+        finish = self.team.agreed(lambda: self.validation.finish(model, progress.best))
+        progress.finish = finish
+        if self.checkpoint is not None:  # Only a run that is saved has a report.
+            progress.quality = self.team.agreed(lambda: self.validation.quality(model, finish))
+        return finish
 
     def _from_earlier(self, refit: Refit) -> tuple[Finish, Outcome]:
-        progress, steps, finish = self.progress, self.settings.schedule.steps, refit.finish()
-        if (trial := refit.trial(self.settings)) is not None and progress.quality is None:
-            if progress.step == 0:
-                progress.best = self.team.agreed(lambda: trial.served(self.learner.average, finish))
-            self._last_pass(trial.sampler(everything=False, newest=refit.new.mean()), 2 * steps // 3)
-            progress.quality = self.team.agreed(lambda: trial.quality(self.learner.average, finish))
-        self._last_pass(self.validation.sampler(everything=True, newest=refit.new.mean()), steps)
-        return finish, refit.outcome(progress.step, progress.quality, progress.best)
+        """Train for two thirds of the steps without the newest events, measure on those, and then train on all."""
+        progress = self.progress
+        model = self.learner.average
+        steps = self.settings.schedule.steps
+        new_share = refit.new.mean()
+        finish = refit.finish()
+        trial = refit.trial(self.settings)
+        if trial is not None and progress.quality is None:
+            if progress.step == 0:  # The figure of the earlier run's weights, for the report to compare with.
+                progress.best = self.team.agreed(lambda: trial.served(model, finish))
+            trial_sampler = trial.sampler(everything=False, newest=new_share)
+            self._train_until(trial_sampler, last_step=2 * steps // 3)
+            progress.quality = self.team.agreed(lambda: trial.quality(model, finish))
+        sampler = self.validation.sampler(everything=True, newest=new_share)
+        self._train_until(sampler, last_step=steps)
+        outcome = refit.outcome(progress.step, progress.quality, earlier=progress.best)
+        return finish, outcome
 
     def _begin_stage(self) -> None:
-        self.learner.begin(min(self.progress.stage, len(self.learner.model.stages) - 1))
+        """The last pass, which `Progress` counts as one more stage, trains what the model's last stage does."""
+        last_stage = len(self.learner.model.stages) - 1
+        self.learner.begin(min(self.progress.stage, last_stage))
 
     def _measure(self) -> float:
         return self.team.agreed(lambda: self.validation.measure(self.learner.average))
 
-    def _for_report(self, measure: Callable[[], Quality | None]) -> Quality | None:
-        return None if self.checkpoint is None else self.team.agreed(measure)
-
-    def _until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
-        progress, schedule = self.progress, self.settings.schedule
-        most_steps = self.learner.model.stages[progress.stage] or schedule.steps
-        last_step = progress.stage_began + min(most_steps, schedule.steps)
-        waiting = schedule.patience * schedule.check_every
-        while progress.step < min(last_step, max(progress.best_step, progress.stage_began) + waiting):
-            loss = self._train(sampler, last_step)
-            figure = self._measure()
-            progress.checks.append(Check(progress.step, progress.stage, loss, figure))
-            if figure > progress.best * (1 - schedule.tie):
-                progress.kept_step = progress.step
-                self.learner.keep()
-            if figure > progress.best:
-                progress.best, progress.best_step = figure, progress.step
+    def _train_until_no_better(self, sampler: Sampler | ImpressionSampler) -> None:
+        """Train and validate in turn, until the stage runs out of steps or of patience."""
+        progress = self.progress
+        schedule = self.settings.schedule
+        stage_steps = self.learner.model.stages[progress.stage] or schedule.steps
+        last_step = progress.stage_began + min(stage_steps, schedule.steps)
+        while progress.step < last_step and not self._is_out_of_patience():
+            loss = self._train_to_next_check(sampler, last_step)
+            self._validate(loss)
             self._save()
 
-    def _last_pass(self, sampler: Sampler | ImpressionSampler, last_step: int) -> None:
+    def _is_out_of_patience(self) -> bool:
+        schedule = self.settings.schedule
+        waiting_since = max(self.progress.best_step, self.progress.stage_began)
+        return self.progress.step - waiting_since >= schedule.patience * schedule.check_every
+
+    def _validate(self, loss: float) -> None:
+        """Add a point to the training curve, and keep the model if it is the best so far or close to it."""
+        progress = self.progress
+        figure = self._measure()
+        progress.checks.append(Check(step=progress.step, stage=progress.stage, loss=loss, validation=figure))
+        if figure > progress.best * (1 - self.settings.schedule.tie):
+            progress.kept_step = progress.step
+            self.learner.keep()
+        if figure > progress.best:
+            progress.best = figure
+            progress.best_step = progress.step
+
+    def _train_until(self, sampler: Sampler | ImpressionSampler, last_step: int) -> None:
+        """Train up to `last_step`, with checkpoints and without validation."""
         while self.progress.step < last_step:
-            self._train(sampler, last_step)
+            self._train_to_next_check(sampler, last_step)
             self._save()
 
-    def _train(self, sampler: Sampler | ImpressionSampler, last_step: int) -> float:
-        """Train up to the next check, and return the mean loss."""
-        progress, schedule, losses = self.progress, self.settings.schedule, []
-        for _ in range(min(schedule.check_every, last_step - progress.step)):
-            progress.step += 1
-            # Seeded by the step, so that a resumed fit ends where an unbroken one would.
-            random = np.random.default_rng([self.settings.seed, progress.step, self.team.rank])
-            batch = sampler.draw(self.team.share(schedule.batch), random)
-            losses.append(self.learner.step(progress.step, batch, random))
-            if not math.isfinite(losses[-1]):
-                raise DataError(f"Training diverged at step {progress.step}. Lower it with --set learning_rate=…")
-            self.watcher.stepped(progress, float(np.mean(losses)), last_step)
+    def _train_to_next_check(self, sampler: Sampler | ImpressionSampler, last_step: int) -> float:
+        """Take `check_every` steps, or fewer if `last_step` comes first, and return their mean loss."""
+        step_count = min(self.settings.schedule.check_every, last_step - self.progress.step)
+        losses = []
+        for _ in range(step_count):
+            losses.append(self._step(sampler))
+            self.watcher.stepped(self.progress, float(np.mean(losses)), last_step)
         return float(np.mean(losses))
+
+    def _step(self, sampler: Sampler | ImpressionSampler) -> float:
+        """Learn from one batch, and return its loss."""
+        self.progress.step += 1
+        step = self.progress.step
+        # Seeded by the step, so that a resumed fit ends where an unbroken one would.
+        random = np.random.default_rng([self.settings.seed, step, self.team.rank])
+        batch_size = self.team.share(self.settings.schedule.batch)
+        batch = sampler.draw(batch_size, random)
+        loss = self.learner.step(step, batch, random)
+        if not math.isfinite(loss):
+            raise DataError(f"Training diverged at step {step}. Lower it with --set learning_rate=…")
+        return loss
 
     def _save(self) -> None:
         if self.checkpoint is not None and self.team.leads:
             self.checkpoint.save(self.learner, self.progress)
 
 
-def _validation(data: Dataset, settings: Settings) -> Validation | ImpressionValidation:
+def _checkpoint_beside(out: Path, data: Dataset, settings: Settings, refit: Refit | None) -> Checkpoint:
+    """The checkpoint `<out>.unfinished`, which only a fit with the same inputs resumes from."""
+    folder = out.resolve()
+    path = folder.with_name(f"{folder.name}.unfinished")
+    earlier_id = None if refit is None else refit.earlier.id
+    description = [RUN.version, settings, earlier_id]
+    return Checkpoint(path, fingerprint(description, *data.arrays()))
+
+
+def _check_same_inputs(team: Team, checkpoint: Checkpoint) -> None:
+    leaders_fingerprint = team.agreed(lambda: checkpoint.fingerprint)
+    if checkpoint.fingerprint != leaders_fingerprint:
+        raise DataError("The workers have read different logs or settings. Give each the same files and flags.")
+
+
+def _choose_validation(data: Dataset, settings: Settings) -> Validation | ImpressionValidation:
+    """Hold out the end of the log where that applies, or HieRec's newest impressions, or some users' last events."""
     if settings.aims.gap and not data.histories.timed:
         raise DataError("--gap is a time, and the log's events have none. Leave it out.")
-    if (by_time := TimeHoldout.of(data, settings)) is not None:
+    by_time = TimeHoldout.of(data, settings)
+    if by_time is not None:
         return by_time
     if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):
         return ImpressionValidation(data, settings.model)
-    return Validation(data, settings, by_user(data.histories, settings, len(data.catalogue)))
-
-
-@contextmanager
-def _reproducible(seed: int, device: str) -> Iterator[None]:
-    """Seed PyTorch and keep it to deterministic kernels, leaving the caller's state as it was."""
-    before = (torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled())
-    # PyTorch also counts the GPUs that an old driver cannot run, and fails when it is asked for their state.
-    with torch.random.fork_rng(devices=range(0 if device == "cpu" else torch.cuda.device_count())):
-        torch.manual_seed(seed)
-        torch.use_deterministic_algorithms(True, warn_only=True)
-        # Or every new tensor would be filled with NaN first, which takes a twentieth of a step.
-        filling, deterministic.fill_uninitialized_memory = deterministic.fill_uninitialized_memory, False  # type: ignore[attr-defined]
-        try:
-            yield
-        finally:
-            torch.use_deterministic_algorithms(before[0], warn_only=before[1])
-            deterministic.fill_uninitialized_memory = filling  # type: ignore[attr-defined]
+    split = by_user(data.histories, settings, len(data.catalogue))
+    return Validation(data, settings, split)

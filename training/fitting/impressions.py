@@ -13,79 +13,124 @@ from training.fitting.progress import Finish
 from training.models.base import Batch, Model
 from training.settings import HieRec, PaperHieRec
 
-_FEWEST = 10
-_MOST_HELD = 5000
+_FEWEST_IMPRESSIONS = 10
+_MOST_HELD_OUT = 5000
 
 
 class ImpressionSampler:
+    """Draws batches in which each example is one click."""
+
     def __init__(self, shown: Impressions, window: int, negatives: int) -> None:
-        self._histories, self._window, self._negatives = shown.histories, window, negatives
-        clicked = shown.candidates.where(labels(shown).values)
-        self._clicked, self._owners = clicked.values, clicked.owners()
-        self._passed = shown.candidates.where(~labels(shown).values)
+        """Separate the clicks from the items that were passed over.
+
+        Args:
+            shown: The impressions to learn from.
+            window: How many of the latest items of an impression's history the encoder reads.
+            negatives: How many of the items that were passed over a click is set against.
+        """
+        self._histories = shown.histories
+        self._window_length = window
+        self._negative_count = negatives
+        is_clicked = labels(shown).values
+        clicks = shown.candidates.where(is_clicked)
+        self._clicked_items = clicks.values
+        self._impression_of_click = clicks.owners()
+        self._passed_over = shown.candidates.where(~is_clicked)
 
     def draw(self, size: int, random: np.random.Generator) -> Batch:
-        clicks = random.integers(len(self._clicked), size=size)
-        window, negatives = np.full((size, self._window), -1), np.full((size, self._negatives), -1)
-        for row, impression in enumerate(self._owners[clicks]):
-            recent = self._histories[impression][-self._window :]
-            window[row, self._window - len(recent) :] = recent
-            passed = random.permutation(self._passed[impression])[: self._negatives]
-            negatives[row, : len(passed)] = passed
-        ages = np.full(window.shape, UNKNOWN_AGE, np.float32)
-        return Batch(window, ages, np.empty(0, int), np.zeros(size + 1, int), self._clicked[clicks, None], negatives)
+        """Draw `size` clicks from the generator `random`. The batch has one target a row, and no ages or seen items."""
+        clicks = random.integers(len(self._clicked_items), size=size)
+        window = np.full((size, self._window_length), -1)
+        negatives = np.full((size, self._negative_count), -1)
+        for row, impression in enumerate(self._impression_of_click[clicks]):
+            recent_items = self._histories[impression][-self._window_length :]
+            window[row, self._window_length - len(recent_items) :] = recent_items
+            passed_over = random.permutation(self._passed_over[impression])[: self._negative_count]
+            negatives[row, : len(passed_over)] = passed_over
+        return Batch(
+            window=window,
+            ages=np.full(window.shape, UNKNOWN_AGE, np.float32),
+            seen=np.empty(0, int),
+            seen_offsets=np.zeros(size + 1, int),
+            targets=self._clicked_items[clicks, None],
+            negatives=negatives,
+        )
 
 
 class ImpressionValidation:
-    """The newest impressions, scored by AUC through the serving code."""
+    """The newest impressions, scored by AUC through the serving code. A fit uses it as it does a `Validation`."""
 
     metric = "AUC"
 
     def __init__(self, data: Dataset, settings: HieRec | PaperHieRec) -> None:
+        """Hold out the newest sixth of the impressions, or raise a `DataError` if there are too few.
+
+        Args:
+            data: A dataset with impressions. Only those with both a click and an item that was passed over count.
+            settings: The model's, for the size of its window and its count of negatives.
+        """
         assert data.impressions is not None
+        self._data = data
+        self._catalogue = data.catalogue
+        self._settings = settings
         self._all = data.impressions.only(contested(data.impressions))
-        if len(self._all) < _FEWEST:
+        if len(self._all) < _FEWEST_IMPRESSIONS:
             raise DataError(
                 f"There is too little to learn from: {len(self._all)} impressions hold both a click and an item "
-                f"that was passed over, and {_FEWEST} must. Give more impressions."
+                f"that was passed over, and {_FEWEST_IMPRESSIONS} must. Give more impressions."
             )
-        held = latest(self._all, min(len(self._all) // 6, _MOST_HELD))
-        self._held, self._past = self._all.only(held), self._all.only(~held)
-        self._data = data
-        self._catalogue, self._settings, self._histories = data.catalogue, settings, histories_of(self._past)
+        held_out_count = min(len(self._all) // 6, _MOST_HELD_OUT)
+        is_held_out = latest(self._all, held_out_count)
+        self._held_out = self._all.only(is_held_out)
+        self._past = self._all.only(~is_held_out)
+        self._histories = histories_of(self._past)
 
     def fame(self) -> np.ndarray:
-        """How many users had each item before an impression, which says nothing of the impression's own clicks.
+        """`[items]`: how many users had each item before an impression, which says nothing of its clicks.
 
         An item that was at least shown gets one more, which tells it from those that training never meets.
         """
-        _, users = np.unique(self._past.users, return_inverse=True)
+        _, user_of_impression = np.unique(self._past.users, return_inverse=True)
         histories = self._past.histories
-        pairs = np.unique(users[histories.owners()] << 32 | histories.values)
-        counts = np.bincount(pairs & 0xFFFFFFFF, minlength=len(self._catalogue)).astype(np.float32)
-        counts[np.unique(self._past.candidates.values)] += 1
+        user_of_event = user_of_impression[histories.owners()]
+        # One number for a user and an item, with the item in the low 32 bits.
+        distinct_pairs = np.unique(user_of_event << 32 | histories.values)
+        item_of_pair = distinct_pairs & 0xFFFFFFFF
+        counts = np.bincount(item_of_pair, minlength=len(self._catalogue)).astype(np.float32)
+        shown_items = np.unique(self._past.candidates.values)
+        counts[shown_items] += 1
         return counts
 
     def sampler(self, *, everything: bool, newest: float = 0) -> ImpressionSampler:
-        return ImpressionSampler(
-            self._all if everything else self._past, self._settings.window, self._settings.negatives
-        )
+        """A sampler of the training impressions.
+
+        Args:
+            everything: Whether to draw from the held-out impressions too, as the last pass does.
+            newest: Ignored. A refit draws impressions evenly.
+        """
+        impressions = self._all if everything else self._past
+        return ImpressionSampler(impressions, self._settings.window, self._settings.negatives)
 
     def measure(self, model: Model) -> float:
-        scores = served_scores(model.engine(self._catalogue, self._histories), self._held)
-        return impression_figures(scores, self._held)["auc"].value
+        """The AUC of `model` on the held-out impressions."""
+        engine = model.engine(self._catalogue, self._histories)
+        scores = served_scores(engine, self._held_out)
+        return impression_figures(scores, self._held_out)["auc"].value
 
     def finish(self, model: Model, best: float) -> Finish:
+        """The plan of `model` as it is, with its AUC, `best`. Nothing is learned beside the network."""
         return Finish(best, model.plan)
 
     def quality(self, model: Model, finish: Finish) -> Quality:
-        held, engine = self._held, model.engine(self._catalogue, self._histories)
-        figures = compare_on_impressions(engine, self._data, held, quick=True)
-        return Quality(
-            held="impressions", users=len(set(held.users)), events=int(labels(held).values.sum()), figures=figures
-        )
+        """The report's figures for `model` and the baselines, on the held-out impressions. `finish` adds nothing."""
+        engine = model.engine(self._catalogue, self._histories)
+        figures = compare_on_impressions(engine, self._data, self._held_out, quick=True)
+        user_count = len(set(self._held_out.users))
+        click_count = int(labels(self._held_out).values.sum())
+        return Quality(held="impressions", users=user_count, events=click_count, figures=figures)
 
     def popularity(self) -> float:
+        """The AUC of ranking each held-out impression by how many users had its items."""
         counts = self._histories.popularity(len(self._catalogue))
-        scores = (counts[self._held.candidates[number]] for number in range(len(self._held)))
-        return impression_figures(scores, self._held)["auc"].value
+        scores = (counts[self._held_out.candidates[impression]] for impression in range(len(self._held_out)))
+        return impression_figures(scores, self._held_out)["auc"].value

@@ -13,86 +13,160 @@ from training.models.base import Batch, Model
 from training.models.speed import quick_products
 from training.settings import Schedule
 
-_WARM_UP = 50
+_WARM_UP_STEPS = 50
 # Averaging touches every parameter, so a large table is averaged less often and in larger strides.
-_AVERAGED_PER_STEP = 5_000_000
+_PARAMETERS_AVERAGED_PER_STEP = 5_000_000
 
 
 class Learner:
+    """Three copies of one model.
+
+    Attributes:
+        model: The copy that the optimisers change.
+        average: A moving average of `model`. This is the copy that is validated, and in the end saved.
+        best: `average` as it was at the last call of `keep`.
+    """
+
     def __init__(self, model: Model, schedule: Schedule, shared: bool = False) -> None:
-        """A `shared` model averages its gradients with the other workers'."""
-        frozen = {id(own): own for own in (model.items.features, model.traits)}  # Large, so the copies share them.
+        """Copy the model, and make its optimisers.
+
+        Args:
+            model: The model to train, already on its device.
+            schedule: The learning rate, the weight decay and the length of the moving average.
+            shared: Whether gradients are averaged with those of other workers.
+        """
         self.model = model
-        self.average, self.best = (copy.deepcopy(model, dict(frozen)) for _ in range(2))
-        self._schedule, self._shared = schedule, shared
-        self._forward: nn.Module = model
-        self._stride = 1 + sum(p.numel() for p in model.parameters()) // _AVERAGED_PER_STEP
-        tables = [m.weight for m in model.modules() if isinstance(m, nn.Embedding) and m.sparse]
-        dense = [p for p in model.parameters() if all(p is not table for table in tables)]
-        groups = [
-            {"params": [p for p in dense if p.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [p for p in dense if p.ndim <= 1], "weight_decay": 0},
-        ]
-        self._optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True)]
-        self._tables = tables
-        if tables:
-            self._optimisers.append(torch.optim.SparseAdam(tables))
+        self.average = _copy_of(model)
+        self.best = _copy_of(model)
+        self._schedule = schedule
+        self._shared = shared
+        self._loss_of: nn.Module = model
+        parameter_count = sum(parameter.numel() for parameter in model.parameters())
+        self._stride = 1 + parameter_count // _PARAMETERS_AVERAGED_PER_STEP
+        self._sparse_tables = _sparse_tables(model)
+        self._optimisers = _optimisers(model, self._sparse_tables, schedule.weight_decay)
 
     def step(self, number: int, batch: Batch, random: np.random.Generator) -> float:
-        """Take step `number`, from 1, and return its loss."""
+        """Take one step of gradient descent, and update the moving average.
+
+        Args:
+            number: The step's number in the whole fit, from 1.
+            batch: The examples to learn from.
+            random: The step's generator. It also seeds PyTorch, for dropout.
+
+        Returns:
+            The batch's loss before the step.
+        """
         torch.manual_seed(int(random.integers(2**63)))
         self.model.train()
         with quick_products():
-            loss = self._forward(batch, random)
+            loss = self._loss_of(batch, random)
             loss.backward()
-        rate = self._schedule.learning_rate * min(number / _WARM_UP, 1)
-        for optimiser in self._optimisers:
-            for group in optimiser.param_groups:
-                group["lr"] = rate
-            optimiser.step()
-            optimiser.zero_grad()
-        if number % self._stride == 0 and self._schedule.weight_decay:
-            for table in self._tables:  # SparseAdam has no weight decay, and without any a table overfits at once.
-                table.data.mul_(math.exp(-self._stride * rate * self._schedule.weight_decay))
-        if number % self._stride == 0 or not self._schedule.average:
-            # The average is short at first, or it would hold on to the untrained model.
-            decay = min(self._schedule.average, number / (number + 5)) ** self._stride
-            with torch.no_grad():
-                for mean, value in zip(self.average.parameters(), self.model.parameters(), strict=True):
-                    mean.lerp_(value, 1 - decay)
+        learning_rate = self._schedule.learning_rate * min(number / _WARM_UP_STEPS, 1)
+        self._apply_gradients(learning_rate)
+        ends_stride = number % self._stride == 0
+        if ends_stride and self._schedule.weight_decay:
+            self._decay_sparse_tables(learning_rate)
+        # With `average` at 0 the average is a plain copy, which must never lag.
+        if ends_stride or not self._schedule.average:
+            self._update_average(number)
         return loss.item()
 
     def keep(self) -> None:
+        """Remember the moving average as the best model so far."""
         self.best.load_state_dict(self.average.state_dict())
 
     def go_back(self) -> None:
         """Return to the best model so far, to train on from there."""
-        for model in (self.model, self.average):
-            model.load_state_dict(self.best.state_dict())
+        self.model.load_state_dict(self.best.state_dict())
+        self.average.load_state_dict(self.best.state_dict())
 
     def begin(self, stage: int) -> None:
-        for model in (self.model, self.average):
-            model.begin(stage)
-        if self._shared:  # Wrapped anew, as a stage chooses which parameters train.
-            self._forward = self.model
-            self._forward = DistributedDataParallel(self.model, broadcast_buffers=False, find_unused_parameters=True)
+        """Start the model's stage number `stage`, from 0. A stage chooses which parameters train."""
+        self.model.begin(stage)
+        self.average.begin(stage)
+        if self._shared:
+            # A wrapper knows only the parameters that trained when it was made. The last one is let go first.
+            self._loss_of = self.model
+            self._loss_of = DistributedDataParallel(self.model, broadcast_buffers=False, find_unused_parameters=True)
 
     def state(self) -> dict[str, Tensor]:
+        """Every tensor that `restore` needs, by name.
+
+        The models' are named like `average.items.ids.weight`. The optimisers' are named like `0/3/exp_avg`, for the
+        optimiser's number, the parameter's number and the statistic.
+        """
         tensors = dict(self._models().state_dict())
-        for number, optimiser in enumerate(self._optimisers):
-            for parameter, values in optimiser.state_dict()["state"].items():
-                tensors |= {f"{number}/{parameter}/{name}": torch.as_tensor(v) for name, v in values.items()}
+        for optimiser_number, optimiser in enumerate(self._optimisers):
+            for parameter_number, statistics in optimiser.state_dict()["state"].items():
+                for statistic, value in statistics.items():
+                    tensors[f"{optimiser_number}/{parameter_number}/{statistic}"] = torch.as_tensor(value)
         return tensors
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        self._models().load_state_dict({name: value for name, value in tensors.items() if "/" not in name})
+        """Put the models and the optimisers back as they were when `state` returned `tensors`."""
+        model_tensors = {name: tensor for name, tensor in tensors.items() if "/" not in name}
+        optimiser_tensors = {name: tensor for name, tensor in tensors.items() if "/" in name}
+        self._models().load_state_dict(model_tensors)
+        self._restore_optimisers(optimiser_tensors)
+
+    def _apply_gradients(self, learning_rate: float) -> None:
+        for optimiser in self._optimisers:
+            for group in optimiser.param_groups:
+                group["lr"] = learning_rate
+            optimiser.step()
+            optimiser.zero_grad()
+
+    def _decay_sparse_tables(self, learning_rate: float) -> None:
+        """Apply a stride's weight decay. SparseAdam has none, and without any a table overfits at once."""
+        factor = math.exp(-self._stride * learning_rate * self._schedule.weight_decay)
+        for table in self._sparse_tables:
+            table.data.mul_(factor)
+
+    @torch.no_grad()
+    def _update_average(self, step_number: int) -> None:
+        # The average is short at first, or it would hold on to the untrained model.
+        decay_per_step = min(self._schedule.average, step_number / (step_number + 5))
+        decay = decay_per_step**self._stride
+        for averaged, current in zip(self.average.parameters(), self.model.parameters(), strict=True):
+            averaged.lerp_(current, 1 - decay)
+
+    def _restore_optimisers(self, tensors: dict[str, Tensor]) -> None:
         states: list[dict[int, dict[str, Any]]] = [{} for _ in self._optimisers]
-        for key in (key for key in tensors if "/" in key):
-            number, parameter, name = key.split("/")
-            value = tensors[key].item() if name == "step" else tensors[key]
-            states[int(number)].setdefault(int(parameter), {})[name] = value
+        for name, tensor in tensors.items():
+            optimiser_number, parameter_number, statistic = name.split("/")
+            state = states[int(optimiser_number)]
+            statistics = state.setdefault(int(parameter_number), {})
+            statistics[statistic] = tensor.item() if statistic == "step" else tensor
         for optimiser, state in zip(self._optimisers, states, strict=True):
             optimiser.load_state_dict(optimiser.state_dict() | {"state": state})
 
     def _models(self) -> nn.Module:
         return nn.ModuleDict({"model": self.model, "average": self.average, "best": self.best})
+
+
+def _copy_of(model: Model) -> Model:
+    """A deep copy that shares the items' features and traits, which are large and never change."""
+    already_copied = {id(part): part for part in (model.items.features, model.traits)}
+    return copy.deepcopy(model, already_copied)
+
+
+def _sparse_tables(model: Model) -> list[Tensor]:
+    """The embedding tables whose gradients cover only the rows that a batch has used."""
+    return [module.weight for module in model.modules() if isinstance(module, nn.Embedding) and module.sparse]
+
+
+def _optimisers(model: Model, sparse_tables: list[Tensor], weight_decay: float) -> list[torch.optim.Optimizer]:
+    """AdamW for the dense parameters, of which only the matrices decay, and SparseAdam for any sparse tables."""
+    sparse_ids = {id(table) for table in sparse_tables}
+    dense = [parameter for parameter in model.parameters() if id(parameter) not in sparse_ids]
+    matrices = [parameter for parameter in dense if parameter.ndim > 1]
+    vectors_and_scalars = [parameter for parameter in dense if parameter.ndim <= 1]
+    groups = [
+        {"params": matrices, "weight_decay": weight_decay},
+        {"params": vectors_and_scalars, "weight_decay": 0},
+    ]
+    optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True)]
+    if sparse_tables:
+        optimisers.append(torch.optim.SparseAdam(sparse_tables))
+    return optimisers

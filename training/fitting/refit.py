@@ -6,156 +6,201 @@ holds back the newest of the new events until its last pass, for a figure of its
 """
 
 import math
-from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from msgspec import structs
-from scipy import sparse
-from sklearn.preprocessing import normalize
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Histories
 from retrieval.query import Query
 from retrieval.signals import Traits
-from retrieval.text import Vocabulary
 from training.data.dataset import Dataset
 from training.data.splits import FEWEST_USERS, reachable, split_at, validation_users
 from training.evaluation.figures import Quality
 from training.evaluation.metrics import served_lists
 from training.fitting.progress import Finish, Outcome
 from training.fitting.validation import Validation
+from training.fitting.warm_start import copy_shared_rows, named_rows, start_near_old_items
 from training.models import Model
 from training.models.mip import ItemTower
 from training.run import Run
 from training.settings import Features, Settings
 from training.signals.counting import count_signals
 
-_FEWEST_STEPS = 0.05
+# However few events are new, a refit takes this share of a full fit's steps.
+_LEAST_STEP_SHARE = 0.05
 # A refit starts from a moving average, which full-sized steps would shake out of its place.
-_GENTLER = 0.3
+_LEARNING_RATE_FACTOR = 0.3
 # These follow the log or the settings, and are not learned.
 _MADE_ANEW = ("items.fame", "weigher.lambdas", "weigher.budgets")
+# A trial holds back the new events from the first of these quantiles of their times that leaves enough users.
+_TRIAL_QUANTILES = (0.8, 0.5)
 
 
 @dataclass(frozen=True)
 class Refit:
+    """What a fit takes from an earlier run."""
+
     earlier: Run
     data: Dataset
+    """Today's log and catalogue."""
 
     @cached_property
     def new(self) -> np.ndarray:
-        """Whether the earlier run lacks each event."""
-        old, own = self.earlier.data, self.data.histories
-        users = old.histories.users.find(own.users.take())[own.owners()]
-        items = old.catalogue.ids.find(self.data.catalogue.ids.take())[own.items]
-        return ~old.histories.holds(users, items, own.times, own.types)
+        """`[events]`: whether the earlier run lacks each of today's events."""
+        histories = self.data.histories
+        earlier_histories = self.earlier.data.histories
+        earlier_user_rows = earlier_histories.users.find(histories.users.take())
+        users = earlier_user_rows[histories.owners()]
+        items = self._earlier_item_rows()[histories.items]
+        return ~earlier_histories.holds(users, items, histories.times, histories.types)
 
     def settings(self, usual: Settings) -> Settings:
-        """The earlier model's, with a short schedule."""
-        earlier, data = self.earlier, self.data
-        sides: dict[str, tuple[object, object]] = {
-            "--model or --preset": (type(earlier.settings.model), type(usual.model)),
-            "--repeats, --trending or --gap": (earlier.settings.aims, usual.aims),
-            "event types": (_roles(earlier.data), _roles(data)),
-            "item features": (earlier.data.feature_kind, data.with_traits(earlier.data.traits).feature_kind),
-        }
-        if usual.features != Features():
-            sides["--features or --ignore-features"] = earlier.settings.features, usual.features
-        for what, (before, now) in sides.items():
-            if before != now:
-                raise self._unlike(what)
-        steps = math.ceil(np.clip(2 * self.new.mean(), _FEWEST_STEPS, 1) * earlier.outcome.full_steps)
-        schedule = structs.replace(
-            usual.schedule, steps=max(steps, 1), learning_rate=_GENTLER * usual.schedule.learning_rate
-        )
-        return structs.replace(
-            usual, model=earlier.settings.model, features=earlier.settings.features, schedule=schedule
-        )
+        """The settings of the refit. Raises a `DataError` if today's flags contradict the earlier run's.
+
+        Args:
+            usual: The settings that a fit from scratch would have on today's log.
+
+        Returns:
+            `usual`, with the earlier run's model and features, a lower learning rate, and fewer steps. With 5% new
+            events, a refit takes 10% of a full fit's steps.
+        """
+        self._check_same_flags(usual)
+        step_share = np.clip(2 * self.new.mean(), _LEAST_STEP_SHARE, 1)
+        steps = max(math.ceil(step_share * self.earlier.outcome.full_steps), 1)
+        learning_rate = _LEARNING_RATE_FACTOR * usual.schedule.learning_rate
+        schedule = structs.replace(usual.schedule, steps=steps, learning_rate=learning_rate)
+        earlier = self.earlier.settings
+        return structs.replace(usual, model=earlier.model, features=earlier.features, schedule=schedule)
 
     def traits(self) -> Traits | None:
-        """The earlier run's traits, on today's items."""
-        catalogue, before = self.data.catalogue, self.earlier.data.traits
-        if before is None:
+        """The earlier run's traits on today's items, or None if it had none.
+
+        Raises a `DataError` if today's items file lacks a column that the earlier run learned from.
+        """
+        earlier_traits = self.earlier.data.traits
+        if earlier_traits is None:
             return None
-        missing = [field for field in before.encoder.fields if not any(field.texts(catalogue))]
-        if missing and catalogue.attributes:
+        catalogue = self.data.catalogue
+        encoder = earlier_traits.encoder
+        missing_fields = [field for field in encoder.fields if not any(field.texts(catalogue))]
+        if missing_fields and catalogue.attributes:
+            column = missing_fields[0].attribute or "titles"
             raise DataError(
-                f"The run of --from learned from {missing[0].attribute or 'titles'}, which the items file now lacks. "
+                f"The run of --from learned from {column}, which the items file now lacks. "
                 "Put that column back under the same name, or leave --from out."
             )
-        if not missing:
-            codes = before.encoder.encode(catalogue)
-        else:  # Without the items file, each item keeps the traits that it had.
-            codes = before.of_rows(self.earlier.data.catalogue.ids.find(catalogue.ids.take()))
-        return Traits.of(before.encoder, codes, self.data.histories.popularity(len(catalogue)))
+        # Without the items file, each item keeps the traits that it had.
+        codes = earlier_traits.of_rows(self._earlier_item_rows()) if missing_fields else encoder.encode(catalogue)
+        popularity = self.data.histories.popularity(len(catalogue))
+        return Traits.of(encoder, codes, popularity)
 
     def carry_into(self, model: Model) -> Model:
-        """Rows of items, topics and words go by name. The new ones keep their first values."""
-        before, own = self.earlier.model.state_dict(), model.state_dict()
-        if before.keys() != own.keys():
-            raise self._unlike("settings")
-        old_rows, new_rows = _named_rows(self.earlier.data), _named_rows(self.data)
-        for name in own.keys() - _MADE_ANEW:
-            by_name = name in new_rows
-            if before[name].shape[by_name:] != own[name].shape[by_name:]:
-                raise self._unlike("sizes")
-            if by_name:
-                shared = new_rows[name].keys() & old_rows[name].keys()
-                own[name][[new_rows[name][key] for key in shared]] = before[name][
-                    [old_rows[name][key] for key in shared]
-                ]
+        """Copy the earlier run's weights into `model`, an untrained model of today's data, and return it.
+
+        Rows of items, topics and words go by name, and the new ones keep their first values. Raises a `DataError` if
+        the two models differ in any other way.
+        """
+        earlier_weights = self.earlier.model.state_dict()
+        weights = model.state_dict()
+        if earlier_weights.keys() != weights.keys():
+            raise _fitted_with_other("settings")
+        earlier_rows = named_rows(self.earlier.data)
+        rows = named_rows(self.data)
+        for name in weights.keys() - _MADE_ANEW:
+            source = earlier_weights[name]
+            target = weights[name]
+            if name in rows:
+                _check_same("sizes", source.shape[1:], target.shape[1:])
+                copy_shared_rows(source, earlier_rows[name], target, rows[name])
             else:
-                own[name].copy_(before[name])
+                _check_same("sizes", source.shape, target.shape)
+                target.copy_(source)
         return model
 
-    @torch.no_grad()
     def place_new_items(self, model: Model, past: Histories) -> None:
-        """Start each new id at the mean of its users' other items, which a refit has too few steps to find."""
-        fresh, events = self.earlier.data.catalogue.ids.find(self.data.catalogue.ids.take()) < 0, past.accepted()
-        if (
-            not isinstance(tower := model.eval().items, ItemTower)
-            or tower.ids is None
-            or not fresh.any()
-            or fresh.all()
-        ):
+        """Start each new id at the mean of its users' other items, which a refit has too few steps to find.
+
+        Args:
+            model: The model after `carry_into`. It is changed in place, and left in evaluation mode.
+            past: The events that the refit may learn from.
+        """
+        model.eval()
+        tower = model.items
+        if not isinstance(tower, ItemTower) or tower.ids is None:
             return
-        had = sparse.csr_array((np.ones(len(events.items)), (events.owners(), events.items)), (len(events), len(fresh)))
-        old, new = np.flatnonzero(~fresh), np.flatnonzero(fresh)
-        vectors = torch.cat([tower(rows)[:, :-1] for rows in torch.tensor(old).split(4096)]).numpy()
-        means = normalize(had[:, new].T, "l1") @ (normalize(had[:, old], "l1") @ vectors)
-        tower.ids.weight[new, :-1] = torch.as_tensor(means, dtype=torch.float32)
+        is_new = self._earlier_item_rows() < 0
+        if is_new.any() and not is_new.all():
+            start_near_old_items(tower, is_new, past.accepted())
 
     def finish(self) -> Finish:
+        """What the earlier run has learned beside its network, and its validation figure."""
         return Finish(self.earlier.outcome.model, self.earlier.plan)
 
     def trial(self, settings: Settings) -> "Newest | None":
-        """The newest fifth of the new events, or else half, where that has enough known users."""
-        histories = self.data.histories
+        """Hold back the newest fifth of the new events, or else half, to measure the refit on.
+
+        Args:
+            settings: The refit's, for its seed and its aims.
+
+        Returns:
+            A validation on those events. None if they have too few known users, if no event or every event is new,
+            or if the log has impressions.
+        """
         if not self.new.any() or self.new.all() or self.data.impressions is not None:
             return None
-        # Where times are equal or absent, users are held back whole.
-        lots = np.random.default_rng(settings.seed).random(len(histories))[histories.owners()]
-        moments = lots + (histories.times if histories.timed else 0)
-        for start in np.quantile(moments[self.new], [0.8, 0.5], method="lower"):
-            split = reachable(split_at(histories, self.new & (moments >= start), settings.aims))
+        histories = self.data.histories
+        # Where times are equal or absent, a lot for each user decides, so that users are held back whole.
+        user_lots = np.random.default_rng(settings.seed).random(len(histories))
+        moments = user_lots[histories.owners()]
+        if histories.timed:
+            moments = moments + histories.times
+        for start in np.quantile(moments[self.new], _TRIAL_QUANTILES, method="lower"):
+            is_held_back = self.new & (moments >= start)
+            split = reachable(split_at(histories, is_held_back, settings.aims))
             if len(split.users) >= FEWEST_USERS:
-                return Newest(self.data, settings, split.sample(validation_users(len(self.data.catalogue))))
+                user_count = validation_users(len(self.data.catalogue))
+                return Newest(self.data, settings, split.sample(user_count))
         return None
 
     def outcome(self, steps: int, quality: Quality | None, earlier: float) -> Outcome:
+        """How the refit went.
+
+        Args:
+            steps: How many steps it took.
+            quality: Its figures on the trial's events. None if it had no trial.
+            earlier: The figure of the earlier run's weights on the same events.
+
+        Returns:
+            The earlier run's outcome with the refit's counts and, if there was a trial, the trial's figures.
+        """
+        new_events = int(self.new.sum())
         outcome = structs.replace(
-            self.earlier.outcome, steps=steps, new_events=int(self.new.sum()), quality=quality, earlier=None
+            self.earlier.outcome, steps=steps, new_events=new_events, quality=quality, earlier=None
         )
         if quality is None:
             return outcome
-        (metric, own), (_, popular) = (next(iter(quality.figures[name].items())) for name in ("model", "popularity"))
-        return structs.replace(outcome, metric=metric, model=own.value, popularity=popular.value, earlier=earlier)
+        metric, model_figure = _first_figure(quality, "model")
+        _, popularity_figure = _first_figure(quality, "popularity")
+        return structs.replace(
+            outcome, metric=metric, model=model_figure, popularity=popularity_figure, earlier=earlier
+        )
 
-    def _unlike(self, what: str) -> DataError:
-        return DataError(f"The run of --from was fitted with other {what}. Give the same flags, or leave --from out.")
+    def _earlier_item_rows(self) -> np.ndarray:
+        """`[items]`: the row of each of today's items in the earlier catalogue, or -1."""
+        return self.earlier.data.catalogue.ids.find(self.data.catalogue.ids.take())
+
+    def _check_same_flags(self, usual: Settings) -> None:
+        earlier = self.earlier
+        feature_kind = self.data.with_traits(earlier.data.traits).feature_kind
+        _check_same("--model or --preset", type(earlier.settings.model), type(usual.model))
+        _check_same("--repeats, --trending or --gap", earlier.settings.aims, usual.aims)
+        _check_same("event types", _event_roles(earlier.data), _event_roles(self.data))
+        _check_same("item features", earlier.data.feature_kind, feature_kind)
+        if usual.features != Features():  # Without these flags, the earlier run's choice holds.
+            _check_same("--features or --ignore-features", earlier.settings.features, usual.features)
 
 
 class Newest(Validation):
@@ -168,23 +213,24 @@ class Newest(Validation):
         return self._recall(served_lists(engine, self.split.users, Query(k=self.k)))
 
 
-def _roles(data: Dataset) -> object:
-    known = data.histories.event_types
-    return known and (known.names, known.targets, known.negatives)
+def _event_roles(data: Dataset) -> tuple[tuple[str, ...], int, int] | None:
+    """The names of the event types, how many are targets and how many are negative. None if the log has no types."""
+    event_types = data.histories.event_types
+    if event_types is None:
+        return None
+    return event_types.names, event_types.targets, event_types.negatives
 
 
-def _named_rows(data: Dataset) -> dict[str, Mapping[Hashable, int]]:
-    """For each table whose rows depend on the log, the row of each name."""
-    rows: dict[str, Mapping[Hashable, int]] = {"items.ids.weight": _places(data.catalogue.ids.take())}
-    if (taxonomy := data.catalogue.taxonomy) is not None:
-        subtopics = zip(taxonomy.take(), taxonomy.subtopics.tolist(), strict=True)
-        rows["encoder.level.nodes.weight"] = dict(subtopics) if taxonomy.has_subtopics else {}
-        rows["weigher.topic.nodes.weight"] = _places(taxonomy.topic_names.take())
-    if isinstance(data.text, Vocabulary):
-        rows["items.words.table.weight"] = dict(data.text.words.items())
-        rows["items.entities.table.weight"] = dict(data.text.entities.items())
-    return rows
+def _first_figure(quality: Quality, method: str) -> tuple[str, float]:
+    """The name and the value of the first metric of `method`, which is the model or a baseline."""
+    metric, figure = next(iter(quality.figures[method].items()))
+    return metric, figure.value
 
 
-def _places(names: list) -> dict[Hashable, int]:
-    return {name: row for row, name in enumerate(names)}
+def _check_same(what: str, earlier: object, today: object) -> None:
+    if earlier != today:
+        raise _fitted_with_other(what)
+
+
+def _fitted_with_other(what: str) -> DataError:
+    return DataError(f"The run of --from was fitted with other {what}. Give the same flags, or leave --from out.")

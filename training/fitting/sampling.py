@@ -1,58 +1,27 @@
-"""Training examples: histories cut at a random event."""
+"""Training examples: histories cut at a random event, into a window for the encoder and the targets that follow.
 
-import math
+Here an *event* is a place in the arrays of `Histories`, and an *item* is a row of the catalogue.
+"""
 
 import numpy as np
 
-from retrieval.errors import DataError
 from retrieval.kernels import DAY, UNKNOWN_AGE
 from retrieval.kernels.caching import compiled
 from retrieval.model.catalogue import Histories
 from training.fitting.contrasts import Contrasts
+from training.fitting.cuts import Cuts, move_to_basket_edges, splits_basket
 from training.models.base import Batch
 from training.settings import Aims
 
-# So that a history which comes without times is familiar to the model.
-_HIDE_TIMES = 0.1
+# This share of the examples has its times hidden, so that a history without times is familiar to the model.
+_UNTIMED_SHARE = 0.1
 # Where only some types are targets, this share of the examples asks for any event. Purchases alone are few.
-_ANY_EVENT = 0.5
-# With trends, this share of the cuts leans to the end of the log, whose items are the ones that will be served.
-_RECENT = 0.5
-
-
-class _Cuts:
-    """Where histories can be cut so that a wanted item follows. A cut counts the distinct items before it."""
-
-    def __init__(self, firsts: Histories, wanted: np.ndarray, aims: Aims, newest: float) -> None:
-        owners, last = firsts.owners(), np.full(len(firsts), -1)
-        np.maximum.at(last, owners[wanted], np.flatnonzero(wanted))
-        # Whether a cut can come after each event.
-        usable = np.arange(len(owners)) < last[owners]
-        if aims.gap:
-            usable &= firsts.times <= firsts.times[last[owners]] - aims.gap
-        if not usable.any():
-            way_out = "Give a shorter --gap." if aims.gap else "Name more types with --target."
-            raise DataError(f"No history is followed by a new target item, so there is nothing to learn. {way_out}")
-        self._offsets, self._counts = firsts.offsets, np.bincount(owners[usable], minlength=len(firsts))
-        # Between counting each user once, as recall does, and counting each event once.
-        self._cumulative = np.sqrt(self._counts).cumsum()
-        events = np.flatnonzero(usable & (aims.trending or (newest > 0 and firsts.timed)))
-        self._newest = events[np.argsort(-firsts.times[events + 1], kind="stable")]
-        if newest:
-            self._newest = self._newest[: math.ceil(2 * newest * len(events))]
-
-    def draw(self, size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        users = self._cumulative[:-1].searchsorted(random.random(size) * self._cumulative[-1], side="right")
-        cuts = random.integers(1, self._counts[users] + 1)
-        if len(self._newest):
-            recent = random.random(size) < _RECENT
-            events = self._newest[(random.random(recent.sum()) ** 2 * len(self._newest)).astype(int)]
-            users[recent] = self._offsets.searchsorted(events, side="right") - 1
-            cuts[recent] = events + 1 - self._offsets[users[recent]]
-        return users, cuts
+_ANY_EVENT_SHARE = 0.5
 
 
 class Sampler:
+    """Draws batches of examples from a log."""
+
     def __init__(
         self,
         histories: Histories,
@@ -64,143 +33,253 @@ class Sampler:
         newest: float = 0,
         older: int = 0,
     ) -> None:
-        """`whole` is the share of cuts that move to the edge of their basket, where it has one inside the history.
+        """Find where the histories can be cut, or raise a `DataError` if none can.
 
-        `newest` is the share of the events that an earlier run lacks, to which half of the cuts then lean.
-        `older` places of a long history's window are spread over its earlier events.
+        Args:
+            histories: The events to learn from.
+            item_count: The size of the catalogue.
+            window: How many events before a cut the encoder reads.
+            targets: How many new items after a cut an example asks for.
+            whole: The share of cuts that move to the edge of their basket, where it has one inside the history.
+            aims: The gap between a past and its targets, and whether the log has trends.
+            newest: The share of the events that an earlier run lacks. Half of the cuts then lean to the newest events.
+            older: How many places of a long history's window are spread over its earlier events.
         """
-        self._histories, known = histories, histories.event_types
-        self._window, self._targets, self._whole, self._gap = window, targets, whole, aims.gap
-        self._older = older
-        self._marks = np.zeros(item_count, bool)
-        self._liked = histories.types < (known.liked if known else 1)
-        is_first = histories.firsts(self._liked)
-        self._firsts = histories.select(is_first)
+        self._histories = histories
+        self._window_length = window
+        self._target_count = targets
+        self._whole_basket_share = whole
+        self._gap = aims.gap
+        self._older_count = older
+        # `[items]`: scratch space for the kernels, which is all False between calls.
+        self._item_marks = np.zeros(item_count, bool)
+
+        # Each mask is `[events]`. An event is liked unless its type is negative.
+        event_types = histories.event_types
+        self._is_liked = histories.types < (event_types.liked if event_types else 1)
         # Only targets may go by what came after a cut: an item that is rejected later is in the history until then.
-        self._kept = self._leads = ~histories.rejected()
-        self._any = self._aimed = _Cuts(self._firsts, self._kept[is_first], aims, newest)
-        if known is not None and known.has_context:
-            # Whether each event's item is, sooner or later, a target of its user.
-            self._leads = np.isin(histories.pairs(), histories.pairs()[histories.is_target()])
-            self._aimed = _Cuts(self._firsts, self._leads[is_first], aims, newest)
-        self._contrasts = Contrasts(histories, self._firsts if aims.trending else None)
+        self._is_accepted = ~histories.rejected()
+        is_first = histories.firsts(self._is_liked)
+        self._firsts = histories.select(is_first)
+
+        self._cuts_for_any_event = Cuts(self._firsts, self._is_accepted[is_first], aims, newest)
+        self._cuts_for_targets = self._cuts_for_any_event
+        self._leads_to_target = self._is_accepted
+        if event_types is not None and event_types.has_context:
+            self._leads_to_target = _leads_to_target(histories)
+            self._cuts_for_targets = Cuts(self._firsts, self._leads_to_target[is_first], aims, newest)
+        self._contrasts = Contrasts(histories, timeline=self._firsts if aims.trending else None)
 
     def draw(self, size: int, random: np.random.Generator) -> Batch:
-        """A few rows short of `size`, now and then, where a gap or a type leaves a cut without targets or history."""
-        while True:
-            batch = self._draw(size, random)
-            if (usable := (batch.targets[:, 0] >= 0) & (batch.window[:, -1] >= 0)).any():
-                return batch if usable.all() else batch.only(usable)
+        """Draw a batch of `size` examples from the generator `random`.
 
-    def _draw(self, size: int, random: np.random.Generator) -> Batch:
-        histories, known = self._histories, self._histories.event_types
-        (users, cuts), aimed = self._aimed.draw(size, random), np.ones(size, bool)
-        if self._aimed is not self._any:
-            aimed = random.random(size) >= _ANY_EVENT
-            users[~aimed], cuts[~aimed] = self._any.draw(int(np.sum(~aimed)), random)
+        Now and then it is a few rows short, where a gap or a type leaves a cut without targets or without a past.
+        It is never empty.
+        """
+        while True:
+            batch = self._draw_unchecked(size, random)
+            has_target = batch.targets[:, 0] >= 0
+            has_past = batch.window[:, -1] >= 0
+            is_usable = has_target & has_past
+            if is_usable.any():
+                return batch if is_usable.all() else batch.only(is_usable)
+
+    def _draw_unchecked(self, size: int, random: np.random.Generator) -> Batch:
+        users, cuts, asks_for_any = self._draw_cuts(size, random)
         split = None
-        if self._whole and histories.timed:
-            moved = random.random(size) < self._whole
-            split = _keep_baskets(self._firsts.offsets, self._firsts.times, users, cuts, moved)
-        # These two hold events, and -1.
-        window, targets = np.full((size, self._window), -1), np.full((size, self._targets), -1)
-        seen, timed, phases = [], histories.timed, random.random((size, self._older))
+        if self._whole_basket_share and self._histories.timed:
+            should_move = random.random(size) < self._whole_basket_share
+            move_to_basket_edges(self._firsts.offsets, self._firsts.times, users, cuts, should_move)
+            split = splits_basket(self._firsts, users, cuts).astype(np.float32)
+
+        window_events, target_events, seen_items = self._cut_histories(users, cuts, asks_for_any, random)
+        seen_counts = [len(items) for items in seen_items]
+        ages = self._ages(window_events)
+        ages[random.random(size) < _UNTIMED_SHARE] = UNKNOWN_AGE
+        contrasts = self._contrasts.draw(users, self._histories.times, target_events, random)
+        return Batch(
+            window=self._items_of(window_events),
+            ages=ages,
+            seen=np.concatenate(seen_items),
+            seen_offsets=np.append(0, np.cumsum(seen_counts)),
+            targets=self._items_of(target_events),
+            split=split,
+            types=self._type_codes(window_events, asks_for_any),
+            against=contrasts,
+        )
+
+    def _draw_cuts(self, size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each example's user, its cut, and whether it asks for any event and not only for targets. All `[size]`."""
+        users, cuts = self._cuts_for_targets.draw(size, random)
+        asks_for_any = np.zeros(size, bool)
+        if self._cuts_for_targets is not self._cuts_for_any_event:
+            asks_for_any = random.random(size) < _ANY_EVENT_SHARE
+            other_users, other_cuts = self._cuts_for_any_event.draw(int(asks_for_any.sum()), random)
+            users[asks_for_any] = other_users
+            cuts[asks_for_any] = other_cuts
+        return users, cuts, asks_for_any
+
+    def _cut_histories(
+        self, users: np.ndarray, cuts: np.ndarray, asks_for_any: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+        """Cut each user's history in two.
+
+        Returns:
+            The window's events `[batch, window]`, padded on the left with -1. The target events `[batch, targets]`,
+            padded on the right with -1. For each example, the distinct items before its cut.
+        """
+        histories = self._histories
+        is_timed = histories.timed
+        window_events = np.full((len(users), self._window_length), -1)
+        target_events = np.full((len(users), self._target_count), -1)
+        seen_items = []
+        phases = random.random((len(users), self._older_count))
         for row, user in enumerate(users):
             events = np.arange(histories.offsets[user], histories.offsets[user + 1])
             times = histories.times[events]
-            if timed:
+            if is_timed:
                 # The order of events that share a time means nothing, so each draw sees another.
-                _shuffle_ties(events, times, self._liked, random.random(len(events)))
-            items, liked = histories.items[events], self._liked[events]
-            wanted = (self._leads if aimed[row] else self._kept)[events]
-            end = _cut(events, items, times, liked, wanted, cuts[row], self._gap, self._marks, targets[row])
-            seen.append(_before(events[:end], items[:end], liked[:end], self._marks, phases[row], window[row]))
-        offsets = np.append(0, np.cumsum([len(own) for own in seen]))
+                _shuffle_ties(events, times, self._is_liked, random.random(len(events)))
+            items = histories.items[events]
+            is_liked = self._is_liked[events]
+            can_be_target = self._is_accepted if asks_for_any[row] else self._leads_to_target
+            past_length = _fill_targets(
+                targets=target_events[row],
+                events=events,
+                items=items,
+                times=times,
+                is_liked=is_liked,
+                is_wanted=can_be_target[events],
+                cut=cuts[row],
+                gap=self._gap,
+                item_marks=self._item_marks,
+            )
+            past = slice(past_length)
+            kept_events, kept_items = _without_rejected(events[past], items[past], is_liked[past], self._item_marks)
+            _fill_window(window_events[row], kept_events, phases[row])
+            seen_items.append(kept_items)
+        return window_events, target_events, seen_items
 
-        times = histories.times[window]
-        ages = np.where((window >= 0) & timed, (times[:, -1:] - times) / DAY, UNKNOWN_AGE).astype(np.float32)
-        ages[random.random(size) < _HIDE_TIMES] = UNKNOWN_AGE
-        rows = [np.where(events >= 0, histories.items[events], -1).astype(np.int64) for events in (window, targets)]
+    def _items_of(self, events: np.ndarray) -> np.ndarray:
+        """The item of each event. Padding stays -1."""
+        return np.where(events >= 0, self._histories.items[events], -1).astype(np.int64)
+
+    def _ages(self, window_events: np.ndarray) -> np.ndarray:
+        """`[batch, window]`: the days from each event to the last of its window."""
+        if not self._histories.timed:
+            return np.full(window_events.shape, UNKNOWN_AGE, np.float32)
+        times = self._histories.times[window_events]
+        days = (times[:, -1:] - times) / DAY
+        return np.where(window_events >= 0, days, UNKNOWN_AGE).astype(np.float32)
+
+    def _type_codes(self, window_events: np.ndarray, asks_for_any: np.ndarray) -> np.ndarray | None:
+        """`[batch, window]`: each event's type, or None if the log has no types."""
+        event_types = self._histories.event_types
+        if event_types is None:
+            return None
+        codes = np.where(window_events >= 0, self._histories.types[window_events], 0).astype(np.int32)
         # A second set of codes tells the encoder that it is asked for any event.
-        types = None
-        if known is not None:
-            types = (histories.types[window] * (window >= 0) + known.liked * ~aimed[:, None]).astype(np.int32)
-        against = self._contrasts.draw(users, histories.times, targets, random)
-        return Batch(rows[0], ages, np.concatenate(seen), offsets, rows[1], split=split, types=types, against=against)
+        codes[asks_for_any] += event_types.liked
+        return codes
+
+
+def _leads_to_target(histories: Histories) -> np.ndarray:
+    """`[events]`: whether the event's item is, sooner or later, a target of its user."""
+    pairs = histories.pairs()
+    return np.isin(pairs, pairs[histories.is_target()])
 
 
 @compiled
-def _keep_baskets(
-    offsets: np.ndarray, times: np.ndarray, users: np.ndarray, cuts: np.ndarray, moved: np.ndarray
-) -> np.ndarray:
-    """Move some cuts to the start of their basket, or the end of a first one, and mark those that split one."""
-    split = np.zeros(len(users), np.float32)
-    for row, user in enumerate(users):
-        own = times[offsets[user] : offsets[user + 1]]
-        edge = np.searchsorted(own, own[cuts[row]]) or np.searchsorted(own, own[0], side="right")
-        if moved[row] and edge < len(own):
-            cuts[row] = edge
-        split[row] = own[cuts[row]] == own[cuts[row] - 1]
-    return split
+def _shuffle_ties(events: np.ndarray, times: np.ndarray, is_liked: np.ndarray, noise: np.ndarray) -> None:
+    """Shuffle, in place, each run of one user's `events` that share a time.
 
-
-@compiled
-def _shuffle_ties(events: np.ndarray, times: np.ndarray, liked: np.ndarray, noise: np.ndarray) -> None:
-    """No event passes a negative one, since the last event with an item decides whether it is rejected."""
-    first = 0
+    No event passes a negative one, since the last event with an item decides whether it is rejected. `times` and the
+    uniform `noise` go with `events`, and `is_liked` covers the whole log.
+    """
+    run_start = 0
     for place in range(len(events)):
-        if times[place] != times[first] or not (liked[events[place]] and liked[events[first]]):
-            first = place
-        other = first + int(noise[place] * (place - first + 1))
+        same_time = times[place] == times[run_start]
+        both_liked = is_liked[events[place]] and is_liked[events[run_start]]
+        if not (same_time and both_liked):
+            run_start = place
+        other = run_start + int(noise[place] * (place - run_start + 1))
         events[place], events[other] = events[other], events[place]
 
 
 @compiled
-def _cut(
+def _fill_targets(
+    targets: np.ndarray,
     events: np.ndarray,
     items: np.ndarray,
     times: np.ndarray,
-    liked: np.ndarray,
-    wanted: np.ndarray,
+    is_liked: np.ndarray,
+    is_wanted: np.ndarray,
     cut: int,
     gap: int,
-    marks: np.ndarray,
-    targets: np.ndarray,
+    item_marks: np.ndarray,
 ) -> int:
-    """The place of the first new item after `cut` distinct ones. `targets` is filled from there on."""
-    found, end, filled = 0, 0, 0
+    """Fill `targets` with the wanted events that bring a new item after the cut, and at least `gap` after the past.
+
+    `items`, `times`, `is_liked` and `is_wanted` go with one user's `events`.
+
+    Returns:
+        How many events are before the cut: all those up to the first new item after `cut` distinct ones.
+    """
+    distinct_count = 0
+    past_length = 0
+    target_count = 0
     for place, item in enumerate(items):
-        if marks[item] or not liked[place]:
+        if item_marks[item] or not is_liked[place]:
             continue
-        marks[item] = True
-        if found >= cut:
-            end = end or place
-            if filled < len(targets) and wanted[place] and times[place] - times[end - 1] >= gap:
-                targets[filled] = events[place]
-                filled += 1
-        found += 1
-    marks[items] = False
-    return end
+        item_marks[item] = True
+        if distinct_count == cut:
+            past_length = place
+        if distinct_count >= cut and target_count < len(targets):
+            is_after_gap = times[place] - times[past_length - 1] >= gap
+            if is_wanted[place] and is_after_gap:
+                targets[target_count] = events[place]
+                target_count += 1
+        distinct_count += 1
+    item_marks[items] = False
+    return past_length
 
 
 @compiled
-def _before(
-    events: np.ndarray, items: np.ndarray, liked: np.ndarray, marks: np.ndarray, phases: np.ndarray, window: np.ndarray
-) -> np.ndarray:
-    """Fill `window` from the history as serving would have had it after these events, and return its distinct items.
+def _without_rejected(
+    events: np.ndarray, items: np.ndarray, is_liked: np.ndarray, item_marks: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A past as serving would have had it: without negative events, and without items whose last event is negative.
 
-    Where serving takes the middle event of each earlier stretch, this takes the one at its phase.
+    `items` and `is_liked` go with one user's `events`.
+
+    Returns:
+        The events that are left, and their distinct items.
     """
     for place, item in enumerate(items):
-        marks[item] = liked[place]
-    kept = events[liked & marks[items]]
-    count = min(len(kept), len(window))
-    window[len(window) - count :] = kept[len(kept) - count :]
-    for place, phase in enumerate(phases[: len(phases) * (len(kept) > count)]):
-        window[place] = kept[int((place + phase) * (len(kept) - count + len(phases)) / len(phases))]
-    seen, found = np.empty(len(kept), np.int64), 0
+        item_marks[item] = is_liked[place]
+    kept_events = events[is_liked & item_marks[items]]
+
+    distinct_items = np.empty(len(kept_events), np.int64)
+    distinct_count = 0
     for item in items:
-        if marks[item]:
-            seen[found], marks[item] = item, False
-            found += 1
-    return seen[:found]
+        if item_marks[item]:
+            item_marks[item] = False
+            distinct_items[distinct_count] = item
+            distinct_count += 1
+    return kept_events, distinct_items[:distinct_count]
+
+
+@compiled
+def _fill_window(window: np.ndarray, past_events: np.ndarray, phases: np.ndarray) -> None:
+    """Fill the end of `window` with the latest of `past_events`.
+
+    If they do not all fit, the window's first `len(phases)` places go to the earlier events. Those are divided into
+    equal stretches, and each stretch gives one event. Serving takes the middle one. This takes the one at the
+    stretch's phase, from 0 to 1.
+    """
+    count = min(len(past_events), len(window))
+    window[len(window) - count :] = past_events[len(past_events) - count :]
+    if len(past_events) > count:
+        earlier_count = len(past_events) - count + len(phases)
+        for stretch, phase in enumerate(phases):
+            window[stretch] = past_events[int((stretch + phase) * earlier_count / len(phases))]
