@@ -19,8 +19,9 @@ from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Lists
 from retrieval.model.networks import Networks, Tensors
 from retrieval.pipeline.cluster import cluster
+from retrieval.pipeline.encode import windows
 from retrieval.pipeline.explain import explain, tabulate
-from retrieval.pipeline.history import History, HistoryBatch, resolve, windows
+from retrieval.pipeline.history import History, HistoryBatch, resolve
 from retrieval.pipeline.new_item_lift import fair_lifts
 from retrieval.pipeline.select import Batch, Results, overall_scores, select
 from retrieval.pipeline.weigh import read_interests

@@ -19,7 +19,8 @@ from client.paths import Ensemble, Steps
 from retrieval.engine import Engine
 from retrieval.kernels import directions, membership
 from retrieval.model.networks import Tensors
-from retrieval.pipeline.history import HistoryBatch, windows
+from retrieval.pipeline.encode import windows
+from retrieval.pipeline.history import HistoryBatch
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from tests.servers import address, triton

@@ -1,6 +1,7 @@
 """What an index is asked, and the one that answers exactly."""
 
 from functools import cached_property
+from math import ceil
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -10,26 +11,34 @@ from retrieval.model.catalogue import ItemSet, Lists
 
 # Up to this share of the catalogue, reading the eligible vectors where they lie is quicker than a scan of them all.
 _FEW = 0.1
+# Vectors are packed this many at a time, which limits the memory that it takes.
 _AT_ONCE = 1024 * LANES
 
 
 class Scopes(NamedTuple):
-    """Where each probe may look, in a hierarchy. `owners` `[queries, subtopics]` holds each subtopic's probe."""
+    """Where each probe may look, in a hierarchy."""
 
     owners: np.ndarray
+    """`[queries, subtopics]`: the probe that looks in each subtopic."""
     subtopics: np.ndarray
+    """`[items]`: each item's subtopic."""
     members: Lists
+    """Each subtopic's items."""
 
 
 class Search(NamedTuple):
-    """Probe `p` looks along `aims[p]`, for as many rows as its heap in `found` holds."""
+    """What a batch of queries asks of an index. A probe is one interest of one query."""
 
     aims: np.ndarray
+    """`[probes, dim]`: each probe wants the items that have the largest inner product with its aim."""
     found: Found
+    """A heap for each probe, which the index fills. Its size is the number of items that the probe wants."""
     eligible: ItemSet
+    """The items that these queries may be given, before each one's exclusions."""
     gate: Gate
+    """The same with the exclusions, as the kernels take it."""
     depths: np.ndarray
-    """The length of each query's list."""
+    """`[queries]`: the length of each query's list."""
     scopes: Scopes | None = None
 
 
@@ -41,34 +50,42 @@ class Index(Protocol):
         """`[items, dim]`"""
 
     def search(self, search: Search, probes: np.ndarray) -> None:
-        """Fill the heaps of these probes."""
+        """Fill the heaps of the probes with these numbers."""
 
 
 class ExactIndex:
+    """Finds the true best of `vectors` `[items, dim]`, by looking at every eligible one."""
+
     def __init__(self, vectors: np.ndarray) -> None:
         self.vectors = read_only(vectors, np.float32)
 
     def search(self, search: Search, probes: np.ndarray) -> None:
-        given = search.found, search.gate, probes, search.aims, self.vectors
-        if (scopes := search.scopes) is not None:
-            search_scopes(*given, scopes.owners, scopes.members.offsets, scopes.members.values)
+        if search.scopes is not None:
+            search_within(search, probes, self.vectors, search.scopes.owners, search.scopes.members)
         elif search.eligible.count < _FEW * len(self.vectors):
-            search_rows(*given, search.eligible.rows)
+            search_rows(search.found, search.gate, probes, search.aims, self.vectors, search.eligible.rows)
         else:
-            scan(*given, *self._packed)
+            self._packed.search(search, probes, self.vectors)
 
     @cached_property
     def _packed(self) -> "Packed":
-        """The likeliest come first, which soon raises the bar for the rest."""
-        vectors = self.vectors
-        packed = Packed.empty(np.argsort(-vectors[:, -1], kind="stable"), vectors)
-        for places in np.split(np.arange(len(vectors)), range(_AT_ONCE, len(vectors), _AT_ONCE)):
-            packed.put(places, vectors[packed.order[places]])
+        """The items with the highest bias come first. They are the likeliest, so they soon raise the bar."""
+        biases = self.vectors[:, -1]
+        order = np.argsort(-biases, kind="stable")
+        packed = Packed.empty(order, typical=self.vectors)
+        for start in range(0, len(order), _AT_ONCE):
+            places = np.arange(start, min(start + _AT_ONCE, len(order)))
+            packed.put(places, self.vectors[order[places]])
         return packed
 
 
+def search_within(search: Search, probes: np.ndarray, vectors: np.ndarray, owners: np.ndarray, members: Lists) -> None:
+    """Offer each probe the `members` of the subtopics that it has in `owners` `[queries, subtopics]`."""
+    search_scopes(search.found, search.gate, probes, search.aims, vectors, owners, members.offsets, members.values)
+
+
 class Packed(NamedTuple):
-    """The vectors of the rows in `order` as bytes, laid out for `scan`."""
+    """The vectors of the rows in `order` as bytes, laid out for the kernel `scan`, which explains the fields."""
 
     order: np.ndarray
     codes: np.ndarray
@@ -77,17 +94,31 @@ class Packed(NamedTuple):
 
     @classmethod
     def empty(cls, order: np.ndarray, typical: np.ndarray) -> "Packed":
-        blocks, pairs = -(-len(order) // LANES), -(-typical.shape[1] // 2)
+        """With room for the rows in `order`. The `typical` vectors `[some, dim]` set the scale of each column."""
+        blocks = ceil(len(order) / LANES)
+        pairs = ceil(typical.shape[1] / 2)
+        codes = np.zeros((blocks, pairs, LANES, 2), np.int8)
+        steps = np.zeros((blocks, LANES), np.float32)
         scales = np.maximum(typical.max(axis=0), -typical.min(axis=0)).clip(1e-20)
-        return cls(order, np.zeros((blocks, pairs, LANES, 2), np.int8), np.zeros((blocks, LANES), np.float32), scales)
+        return cls(order, codes, steps, scales)
 
     def put(self, places: np.ndarray, vectors: np.ndarray) -> None:
-        scaled, (blocks, lanes) = vectors / self.scales, np.divmod(places, LANES)
-        steps = self.steps[blocks, lanes] = np.abs(scaled).max(axis=1).clip(1e-20) / 127
-        codes = np.zeros((len(places), 2 * self.codes.shape[1]), np.int8)
+        """Write `vectors` `[places, dim]` as those of the rows `order[places]`."""
+        pairs = self.codes.shape[1]
+        scaled = vectors / self.scales
+        steps = np.abs(scaled).max(axis=1).clip(1e-20) / 127
+        codes = np.zeros((len(places), 2 * pairs), np.int8)
         codes[:, : vectors.shape[1]] = np.rint(scaled / steps[:, None])
-        self.codes[blocks, :, lanes] = codes.reshape(len(places), -1, 2)
+
+        blocks, lanes = np.divmod(places, LANES)
+        self.steps[blocks, lanes] = steps
+        self.codes[blocks, :, lanes] = codes.reshape(len(places), pairs, 2)
 
     def first(self, count: int) -> "Packed":
-        blocks = -(-count // LANES)
+        """A view of the first `count` rows."""
+        blocks = ceil(count / LANES)
         return Packed(self.order[:count], self.codes[:blocks], self.steps[:blocks], self.scales)
+
+    def search(self, search: Search, probes: np.ndarray, vectors: np.ndarray) -> None:
+        """Offer these rows to the probes. `vectors` `[items, dim]` give the exact scores."""
+        scan(search.found, search.gate, probes, search.aims, vectors, self.order, self.codes, self.steps, self.scales)

@@ -8,13 +8,18 @@ from msgspec import Struct
 from retrieval.index.exact import ExactIndex, Search
 from retrieval.kernels import count_admitted, keep_admitted
 
+# A scan of all the items takes as long as picking out this share of them.
+_SCAN_COST = 0.25
+# A probe that found too few searches again, this much more widely than it seems to need, up to a limit.
+_MARGIN = 1.6
+_MOST_WIDENING = 4
+
 
 class Breadth(Struct, frozen=True):
     """How widely a graph is searched. A filter widens that in proportion."""
 
     ef: int
-    """How many results a probe asks for: each one alike, or else one that fetches a hundred candidates."""
-    by_depth: bool = True
+    """How many results a probe asks the graph for, for every hundred candidates that it fetches."""
     enough: float = 0.75
     """A probe searches again, more widely, unless this share of that many results is eligible."""
     items_per_result: int = 100
@@ -24,44 +29,80 @@ class Breadth(Struct, frozen=True):
 
 
 class GraphIndex:
+    """Finds nearly the best of `vectors` `[items, dim]`, through hnswlib's `graph` of them.
+
+    hnswlib searches max(its ef, results asked for) wide, so asking for more sets the width of one call alone.
+    Filtering the results afterwards avoids its slow Python callback.
+    """
+
     def __init__(self, vectors: np.ndarray, graph: Any, breadth: Breadth) -> None:
         self._exact = ExactIndex(vectors)
-        self.vectors, self.graph, self.breadth = self._exact.vectors, graph, breadth
+        self.vectors = self._exact.vectors
+        self.graph = graph
+        self.breadth = breadth
 
     def search(self, search: Search, probes: np.ndarray) -> None:
-        """hnswlib searches max(its ef, results asked for) wide, so asking for more sets the width of one call alone.
+        """Fill the heaps of these probes: from the graph, or exactly where too few of its results are eligible."""
+        heaps = search.found
+        item_count = len(self.vectors)
 
-        Filtering the results afterwards avoids its slow Python callback.
-        """
-        found, breadth = search.found, self.breadth
-        wanted, depths = found.starts[1:] - found.starts[:-1], search.depths[found.queries]
-        usual = (wanted + 0.3 * depths) * (breadth.ef / 100) if breadth.by_depth else np.maximum(breadth.ef, 2 * depths)
-        needs, eligible = np.maximum(np.minimum(wanted, depths), breadth.enough * usual), self._eligible(search)
-        widths = np.ceil(usual * len(self.vectors) / np.maximum(eligible, 1)).astype(int)
-        # A scan takes as long as picking out a quarter of the items.
-        exact, left = np.minimum(eligible, len(self.vectors) / (4 if breadth.by_depth and not search.scopes else 1)), []
+        # Each of these has one entry for every probe of the batch.
+        heap_sizes = heaps.starts[1:] - heaps.starts[:-1]
+        depths = search.depths[heaps.queries]
+        eligible_counts = self._eligible_counts(search)
+        unfiltered_widths = (heap_sizes + 0.3 * depths) * (self.breadth.ef / 100)
+        widths = np.ceil(unfiltered_widths * item_count / np.maximum(eligible_counts, 1)).astype(int)
+        needs = np.maximum(np.minimum(heap_sizes, depths), self.breadth.enough * unfiltered_widths)
+        can_scan = search.scopes is None
+        exact_costs = np.minimum(eligible_counts, _SCAN_COST * item_count if can_scan else item_count)
+
         aims = search.aims.copy()
-        aims[:, -1] *= breadth.bias_unit
+        aims[:, -1] *= self.breadth.bias_unit
+        unfilled = []
         for probe in probes.tolist():
-            width, need, short = widths.item(probe), needs.item(probe), True
-            while short and width * breadth.items_per_result < exact.item(probe):
-                try:
-                    rows = self.graph.knn_query(aims[probe], width, 1)[0][0].view(np.int64)
-                except RuntimeError:  # The graph reaches fewer nodes than that.
-                    break
-                if (scopes := search.scopes) is not None:
-                    rows[scopes.owners[found.queries[probe], scopes.subtopics[rows]] != probe] = -1
-                admitted = keep_admitted(found, search.gate, probe, rows, need)
-                short, width = admitted < need, int(width * min(1.6 * need / max(admitted, 1), 4))
-            if short:
-                left.append(probe)
-        if left:
-            self._exact.search(search, np.array(left))
+            filled = self._fill(
+                search, probe, aims[probe], widths.item(probe), needs.item(probe), exact_costs.item(probe)
+            )
+            if not filled:
+                unfilled.append(probe)
+        if unfilled:
+            self._exact.search(search, np.array(unfilled))
 
-    def _eligible(self, search: Search) -> np.ndarray:
-        """How many items each probe can find. Within a scope, it is an estimate."""
-        counts = count_admitted(search.gate, search.eligible.count, len(search.depths))[search.found.queries]
-        if (scopes := search.scopes) is None:
-            return counts
-        sizes = np.broadcast_to(scopes.members.lengths(), scopes.owners.shape)[scopes.owners >= 0]
-        return counts * np.bincount(scopes.owners[scopes.owners >= 0], sizes, len(counts)) / len(self.vectors)
+    def _fill(self, search: Search, probe: int, aim: np.ndarray, width: int, need: float, exact_cost: float) -> bool:
+        """Search the graph ever more widely for one probe, and say whether that filled its heap.
+
+        Args:
+            aim: `[dim]`, in the graph's units.
+            width: How many results to ask for at first.
+            need: How many of the results must be eligible.
+            exact_cost: What an exact search costs, in items scored. The graph is given up before it costs as much.
+        """
+        scopes = search.scopes
+        while width * self.breadth.items_per_result < exact_cost:
+            try:
+                labels, _ = self.graph.knn_query(aim, width, 1)
+            except RuntimeError:  # The graph reaches fewer nodes than that.
+                return False
+            rows = labels[0].view(np.int64)
+            if scopes is not None:
+                query = search.found.queries[probe]
+                owners = scopes.owners[query, scopes.subtopics[rows]]
+                rows[owners != probe] = -1
+            admitted = keep_admitted(search.found, search.gate, probe, rows, need)
+            if admitted >= need:
+                return True
+            widening = min(_MARGIN * need / max(admitted, 1), _MOST_WIDENING)
+            width = int(width * widening)
+        return False
+
+    def _eligible_counts(self, search: Search) -> np.ndarray:
+        """`[probes]`: how many items each can find. Within a scope, it is an estimate."""
+        by_query = count_admitted(search.gate, search.eligible.count, len(search.depths))
+        by_probe = by_query[search.found.queries]
+        scopes = search.scopes
+        if scopes is None:
+            return by_probe
+        has_owner = scopes.owners >= 0
+        subtopic_sizes = np.broadcast_to(scopes.members.lengths(), scopes.owners.shape)
+        scope_sizes = np.bincount(scopes.owners[has_owner], subtopic_sizes[has_owner], len(by_probe))
+        return by_probe * scope_sizes / len(self.vectors)

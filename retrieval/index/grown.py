@@ -7,11 +7,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from retrieval.index.exact import ExactIndex, Index, Packed, Search
-from retrieval.kernels import directions, read_only, rescore, scan, search_scopes
+from retrieval.index.exact import ExactIndex, Index, Packed, Scopes, Search, search_within
+from retrieval.kernels import directions, read_only, rescore
 from retrieval.model.catalogue import ItemSet, Lists
 from retrieval.model.catalogue.item_sets import remembered
 
+# About this many of the base's vectors set the scales at which the added ones are packed.
 _SAMPLE = 10_000
 
 
@@ -43,22 +44,26 @@ class SpareRows:
 
 @dataclass(frozen=True, eq=False)
 class GrownIndex:
-    """It never changes: `with_vectors` gives another."""
+    """The items of `base`, and those that were added after them. It never changes: `with_vectors` gives another."""
 
     base: Index
     spare: SpareRows
     vectors: np.ndarray
+    """`[base's items + spare rows, dim]`"""
     count: int
     """How many of the spare rows are in use."""
     packed: Packed
+    """The spare rows, as a scan reads them."""
 
     @classmethod
     def over(cls, base: Index, room: int) -> "GrownIndex":
         """With room for this many more items, and none of them yet."""
         first = len(base.vectors)
         spare = SpareRows(base.vectors, room)
-        packed = Packed.empty(first + np.arange(room), typical=base.vectors[:: first // _SAMPLE + 1])
-        return cls(base, spare, spare.table(base.vectors[:0]), 0, packed)
+        vectors = spare.table(added=base.vectors[:0])
+        sample = base.vectors[:: first // _SAMPLE + 1]
+        packed = Packed.empty(order=first + np.arange(room), typical=sample)
+        return cls(base=base, spare=spare, vectors=vectors, count=0, packed=packed)
 
     @property
     def first(self) -> int:
@@ -71,7 +76,7 @@ class GrownIndex:
         return self.vectors[self.first : self.first + self.count]
 
     def with_vectors(self, rows: np.ndarray, vectors: np.ndarray) -> "GrownIndex":
-        """With these vectors at these spare rows."""
+        """A copy with `vectors` `[rows, dim]` at these spare rows."""
         places = rows - self.first
         count = int(places.max(initial=self.count - 1)) + 1
         added = self.vectors[self.first : self.first + count].copy()
@@ -82,24 +87,27 @@ class GrownIndex:
         return replace(self, vectors=self.spare.table(added), count=count, packed=packed)
 
     def search(self, search: Search, probes: np.ndarray) -> None:
-        self.base.search(search._replace(eligible=_before(search.eligible, self.first)), probes)
-        found, gate, aims = search.found, search.gate, search.aims
-        if not isinstance(self.base, ExactIndex):
-            rescore(found, probes, aims, self.vectors)
+        """Fill the heaps of these probes from the base, and then offer them the added items."""
+        eligible_in_base = _before(search.eligible, self.first)
+        self.base.search(search._replace(eligible=eligible_in_base), probes)
+        if not isinstance(self.base, ExactIndex):  # A graph's results come without scores.
+            rescore(search.found, probes, search.aims, self.vectors)
         if search.scopes is None:
-            scan(found, gate, probes, aims, self.vectors, *self.packed.first(self.count))
-            return
-        scopes = search.scopes
+            self.packed.first(self.count).search(search, probes, self.vectors)
+        else:
+            search_within(search, probes, self.vectors, search.scopes.owners, self._added_members(search.scopes))
+
+    def _added_members(self, scopes: Scopes) -> Lists:
+        """The added items of each subtopic."""
         if not self._members:
             rows = self.packed.order[: self.count]
-            pairs = scopes.subtopics[rows].astype(np.int64) << 32 | rows
-            self._members.append(Lists.of_pairs(pairs, len(scopes.members)))
-        members = self._members[0]
-        search_scopes(found, gate, probes, aims, self.vectors, scopes.owners, members.offsets, members.values)
+            subtopics = scopes.subtopics[rows].astype(np.int64)
+            self._members.append(Lists.of_pairs(subtopics << 32 | rows, len(scopes.members)))
+        return self._members[0]
 
     @cached_property
     def _members(self) -> list[Lists]:
-        """The added items of each subtopic, once a search has worked them out."""
+        """Where `_added_members` keeps its result, since the index itself is frozen."""
         return []
 
 
@@ -110,22 +118,30 @@ def by_direction(index: Index, dim: int) -> Index:
     """An index of the same items in which the inner product is the cosine of the first `dim` columns."""
     if index in _BY_DIRECTION:
         return _BY_DIRECTION[index]
-    if not isinstance(index, GrownIndex):
-        return _BY_DIRECTION.setdefault(index, ExactIndex(directions(index.vectors, dim)))
+    if isinstance(index, GrownIndex):
+        return _BY_DIRECTION.setdefault(index, _grown_by_direction(index, dim))
+    units = directions(index.vectors, dim)
+    return _BY_DIRECTION.setdefault(index, ExactIndex(units))
+
+
+def _grown_by_direction(index: GrownIndex, dim: int) -> GrownIndex:
+    """The base's part is made once, for all the indexes that have grown from the same spare rows."""
     if index.spare not in _BY_DIRECTION:
-        _BY_DIRECTION[index.spare] = GrownIndex.over(by_direction(index.base, dim), len(index.vectors) - index.first)
+        room = len(index.vectors) - index.first
+        _BY_DIRECTION[index.spare] = GrownIndex.over(by_direction(index.base, dim), room)
     empty = _BY_DIRECTION[index.spare]
     assert isinstance(empty, GrownIndex)
-    grown = empty.with_vectors(index.first + np.arange(index.count), directions(index.added, dim))
-    return _BY_DIRECTION.setdefault(index, grown)
+    added_rows = index.first + np.arange(index.count)
+    return empty.with_vectors(added_rows, directions(index.added, dim))
 
 
 def _before(items: ItemSet, end: int) -> ItemSet:
     """The set without its rows from `end` on."""
 
     def shortened() -> ItemSet:
-        bits = items.bits[: end // 8 + 1].copy()
-        bits[end // 8] &= (1 << end % 8) - 1
+        last_byte, bits_kept = divmod(end, 8)
+        bits = items.bits[: last_byte + 1].copy()
+        bits[last_byte] &= (1 << bits_kept) - 1
         return ItemSet.of_bits(bits)
 
     return remembered(("before", items.serial, end), shortened)

@@ -20,14 +20,18 @@ from retrieval.kernels.search import (
     search_scopes,
 )
 from retrieval.kernels.traits import KEPT, favour_kinds, kinds_of, traits_at
-from retrieval.kernels.ward import directions, membership, renumber, ward_batch
+from retrieval.kernels.ward import branch_membership, directions, membership, renumber, ward_batch, ward_stops
 from retrieval.kernels.window import (
     DAY,
+    DECAY,
+    EQUAL,
+    LEARNED,
     UNKNOWN_AGE,
     at_events,
     fill_windows,
     nearest_events,
     neighbour_signals,
+    reweigh,
     window_events,
 )
 
@@ -39,3 +43,4 @@ __all__ = [
     "neighbour_signals", "pooled", "read_only", "renumber", "repeat_signals", "rescore", "scan", "search_rows",
     "search_scopes", "table_of", "top_k", "traits_at", "ward_batch", "window_events",
 ]  # fmt: skip
+__all__ += ["DECAY", "EQUAL", "LEARNED", "branch_membership", "reweigh", "ward_stops"]

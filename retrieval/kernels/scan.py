@@ -1,7 +1,9 @@
 """Exact search of a whole catalogue, which reads one byte for each number of a vector.
 
-Rounding to bytes moves a score by a known amount at most. Only an item that could, by that much, enter a probe's
-best is scored in float32, so the result is that of a float32 search, on any CPU.
+Rounding to bytes moves a score by a known amount at most, so the bytes give a *bound* above each score. Only an item
+whose bound could enter a probe's best is scored in float32, so the result is that of a float32 search, on any CPU.
+
+Items lie in *blocks* of `LANES`, one to each lane of a vector register. `search.py` explains the other words.
 """
 
 from typing import Any
@@ -21,136 +23,122 @@ LANES = 32 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
 _GROUP = 4
 # So many blocks stay in the cache while every probe reads them.
 _STRETCH = 12_288 // LANES
-_INT, _SHORT = ir.IntType(32), ir.IntType(16)
 
-
-@intrinsic
-def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: Any, out: Any) -> Any:
-    """For each probe `p` of the group from `first`, set `out[p - first, block]` to
-
-        (aims[p, :-1] @ codes[block] + aims[p, -1]) * steps[block]
-
-    where an entry of `aims` but the last is two 16-bit numbers, for a pair of columns. It is written in LLVM's vector
-    types, which become the CPU's multiply-and-add of pairs. numba's own loops take ten times as long.
-    """
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        codes, steps, aims, out = (
-            context.make_array(signature.args[n])(context, builder, values[n]) for n in (0, 1, 3, 5)
-        )
-        block, first, whole, pairs = values[2], values[4], ir.IntType(64), builder.extract_value(codes.shape, 1)
-        floats, ints, wide = (
-            ir.VectorType(*own) for own in ((ir.FloatType(), LANES), (_INT, LANES), (_INT, 2 * LANES))
-        )
-
-        def lanes(array: Any, line: Any, count: int = LANES) -> Any:
-            kind = ir.VectorType(array.data.type.pointee, count)
-            return builder.load(builder.gep(builder.bitcast(array.data, kind.as_pointer()), [line]), align=1)
-
-        def spread(array: Any, place: Any) -> Any:
-            return _spread(builder, builder.load(builder.gep(array.data, [place])))
-
-        probes = [builder.add(first, whole(n)) for n in range(_GROUP)]
-        starts = [builder.mul(probe, builder.add(pairs, whole(1))) for probe in probes]
-        sums = [cgutils.alloca_once_value(builder, spread(aims, builder.add(start, pairs))) for start in starts]
-        with cgutils.for_range(builder, pairs) as loop:
-            columns = builder.sext(lanes(codes, builder.add(builder.mul(block, pairs), loop.index), 2 * LANES), wide)
-            for total, start in zip(sums, starts, strict=True):
-                aim = builder.bitcast(spread(aims, builder.add(start, loop.index)), ir.VectorType(_SHORT, 2 * LANES))
-                both = builder.mul(columns, builder.sext(aim, wide))
-                halves = (builder.shuffle_vector(both, both, ints(list(range(n, 2 * LANES, 2)))) for n in (0, 1))
-                builder.store(builder.add(builder.load(total), builder.add(*halves)), total)
-        for n, total in enumerate(sums):
-            most = builder.fmul(builder.sitofp(builder.load(total), floats), lanes(steps, block))
-            line = builder.add(builder.mul(whole(n), builder.extract_value(out.shape, 1)), block)
-            builder.store(most, builder.gep(builder.bitcast(out.data, floats.as_pointer()), [line]), align=1)
-
-    return types.void(codes, steps, types.int64, aims, types.int64, out), generate
-
-
-@intrinsic
-def _reaching(typing: Any, bounds: Any, block: Any, least: Any) -> Any:
-    """The bits, one for each lane, of `bounds[block] >= least`."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        floats, data = (
-            ir.VectorType(ir.FloatType(), LANES),
-            context.make_array(bounds)(context, builder, values[0]).data,
-        )
-        own = builder.load(builder.gep(builder.bitcast(data, floats.as_pointer()), [values[1]]), align=1)
-        bits = builder.fcmp_ordered(">=", own, _spread(builder, values[2]))
-        return builder.zext(builder.bitcast(bits, ir.IntType(LANES)), ir.IntType(64))
-
-    return types.int64(bounds, types.int64, types.float32), generate
-
-
-def _spread(builder: Any, value: Any) -> Any:
-    one = builder.insert_element(ir.VectorType(value.type, LANES)(None), value, _INT(0))
-    return builder.shuffle_vector(one, one, ir.VectorType(_INT, LANES)(None))
+_INT16 = ir.IntType(16)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
+_FLOAT_LANES = ir.VectorType(ir.FloatType(), LANES)
+_INT32_LANES = ir.VectorType(_INT32, LANES)
+_INT16_PAIRS = ir.VectorType(_INT16, 2 * LANES)
+_INT32_PAIRS = ir.VectorType(_INT32, 2 * LANES)
 
 
 @kernel
 def scan(
-    found: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, order: Array, codes: Array, steps: Array,
+    heaps: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, order: Array, codes: Array, steps: Array,
     scales: Array,
 ) -> None:  # fmt: skip
-    """`vectors[order[block * LANES + lane]]` is about `codes[block, :, lane].ravel() * steps[block, lane] * scales`."""
-    count, dim, pairs = -(-len(probes) // _GROUP) * _GROUP, vectors.shape[1], codes.shape[1]
-    scaled, units = np.zeros((count, pairs + 1), np.int32), np.empty(count)
-    largest = min(32_767, 2**30 // (128 * dim))  # So that no sum overflows.
+    """Exact search of the rows in `order`.
+
+    `vectors[order[block * LANES + lane]]` is about `codes[block, :, lane].ravel() * steps[block, lane] * scales`.
+
+    Args:
+        order: `[items]`, the rows as they lie in the blocks.
+        codes: `[blocks, pairs of columns, LANES, 2]`, the vectors as bytes.
+        steps: `[blocks, LANES]`, what 1 in each item's codes is worth.
+        scales: `[dim]`, the size of each column.
+    """
+    whole_aims, units = _round_aims(aims, probes, scales, codes.shape[1])
+    for first_block in range(0, len(codes), _STRETCH):
+        stretch_codes = codes[first_block : first_block + _STRETCH]
+        stretch_steps = steps[first_block : first_block + _STRETCH]
+        rows = order[first_block * LANES :]
+        bounds = np.empty((_GROUP, len(stretch_codes), LANES), np.float32)
+        for first in range(0, len(probes), _GROUP):
+            for block in range(len(stretch_codes)):
+                _bound(stretch_codes, stretch_steps, block, whole_aims, first, bounds)
+            for line in range(first, min(first + _GROUP, len(probes))):
+                _offer_best(heaps, gate, probes[line], aims, vectors, rows, bounds[line - first], units[line])
+
+
+@kernel
+def _round_aims(aims: Array, probes: Array, scales: Array, pairs: int) -> tuple[Array, Array]:
+    """The probes' aims as whole numbers, one probe to a line, padded with zeros to whole groups.
+
+    Returns:
+        `whole_aims` `[lines, pairs + 1]`. Each entry is two 16-bit numbers, for a pair of columns, but for the last,
+        which is the most that rounding can take from a score.
+        `units` `[lines]`, what 1 in each line is worth.
+    """
+    dim = len(scales)
+    lines = (len(probes) + _GROUP - 1) // _GROUP * _GROUP
+    whole_aims = np.zeros((lines, pairs + 1), np.int32)
+    units = np.empty(lines)
+    largest_whole = min(32_767, 2**30 // (128 * dim))  # So that no sum overflows.
     for line, probe in enumerate(probes):
-        top, slack = 1e-30, 64.0 * dim
+        largest = 1e-30
         for column in range(dim):
-            top = max(top, abs(aims[probe, column] * scales[column]))
-        units[line] = top / largest
+            largest = max(largest, abs(aims[probe, column] * scales[column]))
+        units[line] = largest / largest_whole
+
+        # Each number here is within half a unit, and meets a code of 128 at most. Each code is within half a step.
+        slack = 64.0 * dim
         for column in range(dim):
             value = aims[probe, column] * scales[column] / units[line]
-            scaled[line, column >> 1] |= (int(np.rint(value)) & 0xFFFF) << 16 * (column & 1)
-            slack += abs(value) * 0.502  # Each code is within half a step, and each of these within half a unit.
-        scaled[line, pairs] = slack
-    for start in range(0, len(codes), _STRETCH):
-        own_codes, own_steps = codes[start : start + _STRETCH], steps[start : start + _STRETCH]
-        bounds, rows = np.empty((_GROUP, len(own_codes), LANES), np.float32), order[start * LANES :]
-        for first in range(0, count, _GROUP):
-            for block in range(len(own_codes)):
-                _bound(own_codes, own_steps, block, scaled, first, bounds)
-            for line in range(first, min(first + _GROUP, len(probes))):
-                _offer_best(found, gate, probes[line], aims, vectors, rows, bounds[line - first], units[line])
+            bits = int(np.rint(value)) & 0xFFFF
+            shift = 16 * (column & 1)
+            whole_aims[line, column >> 1] |= bits << shift
+            slack += abs(value) * 0.502
+        whole_aims[line, pairs] = slack
+    return whole_aims, units
 
 
 @kernel
 def _offer_best(
-    found: Found, gate: Gate, probe: int, aims: Array, vectors: Array, rows: Array, bounds: Array, unit: float
+    heaps: Found, gate: Gate, probe: int, aims: Array, vectors: Array, rows: Array, bounds: Array, unit: float
 ) -> None:
-    """Go through the rows in bands, from the highest `bounds` down, until no other row can enter the heap."""
-    least, wanted = found.starts[probe], found.starts[probe + 1] - found.starts[probe]
-    floor, high = np.float32(score_of(found.keys[least]) / unit), np.float32(np.inf)
-    while wanted and floor < high:
-        low = _cut(bounds.reshape(-1), floor, wanted)
+    """Go through the rows in bands, from the highest bounds down, until no other row can enter the probe's heap.
+
+    `bounds` `[blocks, LANES]` are those of the first `rows`, in multiples of `unit`.
+    """
+    query = heaps.queries[probe]
+    band_size = heaps.starts[probe + 1] - heaps.starts[probe]
+    floor = _floor(heaps, probe, unit)
+    band_top = np.float32(np.inf)
+    while band_size and floor < band_top:
+        band_bottom = _cut(bounds.reshape(-1), floor, band_size)
         for block in range(len(bounds)):
-            bits: int = _reaching(bounds, block, max(low, floor)) & ~_reaching(bounds, block, high)
-            while bits:
-                place, bits = block * LANES + trailing_zeros(bits), bits & (bits - 1)
-                if place < len(rows) and admits(gate, found.queries[probe], rows[place]):
+            # One bit for each lane that is in the band.
+            lanes: int = _reaching(bounds, block, max(band_bottom, floor)) & ~_reaching(bounds, block, band_top)
+            while lanes:
+                place = block * LANES + trailing_zeros(lanes)
+                lanes &= lanes - 1  # Clears the lowest bit.
+                if place < len(rows) and admits(gate, query, rows[place]):
                     row = rows[place]
-                    offer(found, probe, dot(aims, probe, vectors, row), row)
-                    floor = np.float32(score_of(found.keys[least]) / unit)
-        high, wanted = min(low, high), 3 * wanted
+                    score = dot(aims, probe, vectors, row)
+                    offer(heaps, probe, score, row)
+                    floor = _floor(heaps, probe, unit)
+        band_top = min(band_bottom, band_top)
+        band_size *= 3
+
+
+@inner
+def _floor(heaps: Found, probe: int, unit: float) -> float:
+    """The score that a row must reach to enter the probe's heap, in multiples of `unit`."""
+    least_key = heaps.keys[heaps.starts[probe]]
+    return np.float32(score_of(least_key) / unit)
 
 
 @inner
 def _cut(values: Array, floor: float, wanted: int) -> float:
     """A value from `floor` up that a little over `wanted` of the values reach, by bisection."""
-    if _count(values, floor) <= 2 * wanted:
+    if _count_reaching(values, floor) <= 2 * wanted:
         return floor
-    size = 0
-    for place in range(len(values)):  # As integers, so that the loop uses vector instructions.
-        size = max(np.int32(size), np.float32(values[place]).view(np.int32) & np.int32(0x7FFFFFFF))
-    high = np.int32(size).view(np.float32)
+    high = _largest_magnitude(values)
     low: Any = max(floor, -high)
     for _ in range(16):
         middle = np.float32(0.5) * (low + high)
-        count = _count(values, middle)
+        count = _count_reaching(values, middle)
         if count < wanted:
             high = middle
         else:
@@ -161,8 +149,124 @@ def _cut(values: Array, floor: float, wanted: int) -> float:
 
 
 @inner
-def _count(values: Array, least: float) -> int:
+def _largest_magnitude(values: Array) -> float:
+    """`abs(values).max()`. It compares their bits as integers, so that the loop uses vector instructions."""
+    largest = 0
+    for place in range(len(values)):
+        magnitude = np.float32(values[place]).view(np.int32) & np.int32(0x7FFFFFFF)
+        largest = max(np.int32(largest), magnitude)
+    return np.int32(largest).view(np.float32)
+
+
+@inner
+def _count_reaching(values: Array, least: float) -> int:
     count = np.int32(0)
     for place in range(len(values)):
         count = np.int32(count + (values[place] >= least))
     return count
+
+
+# The rest is written in LLVM's vector types. An intrinsic is called with its arguments' types, and returns its
+# signature and a function that writes its instructions with a `builder`.
+
+
+@intrinsic
+def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: Any, out: Any) -> Any:
+    """For each line `p` of the group from `first`, set `out[p - first, block]` to
+
+        (aims[p, :-1] @ codes[block] + aims[p, -1]) * steps[block]
+
+    where `aims` are as `_round_aims` gives them. This becomes the CPU's multiply-and-add of pairs. numba's own loops
+    take ten times as long.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        def array_argument(position: int) -> Any:
+            return context.make_array(signature.args[position])(context, builder, values[position])
+
+        codes = array_argument(0)
+        steps = array_argument(1)
+        block = values[2]
+        aims = array_argument(3)
+        first = values[4]
+        out = array_argument(5)
+        pairs = builder.extract_value(codes.shape, 1)
+        blocks = builder.extract_value(out.shape, 1)
+
+        # Each line's sum starts at its slack, which is the last of its aim.
+        line_length = builder.add(pairs, _INT64(1))
+        aim_starts = []
+        sums = []
+        for member in range(_GROUP):
+            line = builder.add(first, _INT64(member))
+            aim_start = builder.mul(line, line_length)
+            slack = _load_spread(builder, aims, builder.add(aim_start, pairs))
+            aim_starts.append(aim_start)
+            sums.append(cgutils.alloca_once_value(builder, slack))
+
+        block_start = builder.mul(block, pairs)
+        with cgutils.for_range(builder, pairs) as pair:
+            code_pairs = _load_vector(builder, codes, builder.add(block_start, pair.index), 2 * LANES)
+            code_pairs = builder.sext(code_pairs, _INT32_PAIRS)
+            for total, aim_start in zip(sums, aim_starts, strict=True):
+                aim_pair = _load_spread(builder, aims, builder.add(aim_start, pair.index))
+                products = _multiply_and_add_pairs(builder, code_pairs, aim_pair)
+                builder.store(builder.add(builder.load(total), products), total)
+
+        for member, total in enumerate(sums):
+            in_steps = builder.sitofp(builder.load(total), _FLOAT_LANES)
+            bounds = builder.fmul(in_steps, _load_vector(builder, steps, block, LANES))
+            place = builder.add(builder.mul(_INT64(member), blocks), block)
+            builder.store(bounds, _vector_address(builder, out, place, LANES), align=1)
+
+    return types.void(codes, steps, types.int64, aims, types.int64, out), generate
+
+
+@intrinsic
+def _reaching(typing: Any, bounds: Any, block: Any, least: Any) -> Any:
+    """The bits, one for each lane, of `bounds[block] >= least`."""
+
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        bounds = context.make_array(signature.args[0])(context, builder, values[0])
+        block = values[1]
+        least = values[2]
+        block_bounds = _load_vector(builder, bounds, block, LANES)
+        reaches = builder.fcmp_ordered(">=", block_bounds, _spread(builder, least))
+        bits = builder.bitcast(reaches, ir.IntType(LANES))
+        return builder.zext(bits, _INT64)
+
+    return types.int64(bounds, types.int64, types.float32), generate
+
+
+def _multiply_and_add_pairs(builder: Any, code_pairs: Any, aim_pair: Any) -> Any:
+    """In each lane, the inner product of its two codes with the two 16-bit halves of `aim_pair`."""
+    halves = builder.bitcast(aim_pair, _INT16_PAIRS)
+    products = builder.mul(code_pairs, builder.sext(halves, _INT32_PAIRS))
+    evens = builder.shuffle_vector(products, products, _INT32_LANES(list(range(0, 2 * LANES, 2))))
+    odds = builder.shuffle_vector(products, products, _INT32_LANES(list(range(1, 2 * LANES, 2))))
+    return builder.add(evens, odds)
+
+
+def _vector_address(builder: Any, array: Any, place: Any, width: int) -> Any:
+    """The address of `array.reshape(-1, width)[place]`."""
+    vector_type = ir.VectorType(array.data.type.pointee, width)
+    vectors = builder.bitcast(array.data, vector_type.as_pointer())
+    return builder.gep(vectors, [place])
+
+
+def _load_vector(builder: Any, array: Any, place: Any, width: int) -> Any:
+    """`array.reshape(-1, width)[place]`"""
+    return builder.load(_vector_address(builder, array, place, width), align=1)
+
+
+def _load_spread(builder: Any, array: Any, place: Any) -> Any:
+    """`array.ravel()[place]`, in every lane."""
+    value = builder.load(builder.gep(array.data, [place]))
+    return _spread(builder, value)
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    """One value in every lane."""
+    zeros = ir.VectorType(value.type, LANES)(None)
+    in_first_lane = builder.insert_element(zeros, value, _INT32(0))
+    return builder.shuffle_vector(in_first_lane, in_first_lane, _INT32_LANES(None))

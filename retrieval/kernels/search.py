@@ -1,4 +1,15 @@
-"""Collecting each probe's best eligible rows. A probe is one interest of one query, looking for items."""
+"""Collecting each probe's best eligible rows. A probe is one interest of one query, looking for items.
+
+The searches share these arguments:
+
+- `heaps`: where every probe of the batch keeps its best rows. A search adds to them in place.
+- `gate`: the rows that each query may be given.
+- `probes`: the numbers of the probes that search now.
+- `aims`: `[all probes, dim]`, the vector that each probe looks along.
+- `vectors`: `[items, dim]`. An item's score is its inner product with the aim.
+
+A *pair* is a query's number and a row in one integer, `query << 32 | row`.
+"""
 
 from typing import NamedTuple
 
@@ -20,13 +31,14 @@ from retrieval.kernels.basics import (
 
 
 class Gate(NamedTuple):
-    """Which rows a query may be given."""
+    """Which rows a query may be given: those in `bits`, less those that are excluded for it alone."""
 
     bits: Array
-    """One for each item, least first."""
+    """One bit for each item, eight to a byte, least first."""
     excluded: Array
-    """`query << 32 | row`, with `table` over them."""
+    """Pairs of a query and a row."""
     table: Array
+    """The hash table of `excluded`."""
 
 
 class Found(NamedTuple):
@@ -37,31 +49,45 @@ class Found(NamedTuple):
     queries: Array
 
 
+@inner
+def _pair(query: int, row: int) -> int:
+    return query << 32 | row
+
+
+@inner
+def _bit(bits: Array, row: int) -> int:
+    return bits[row >> 3] >> (row & 7) & 1
+
+
 @kernel
 def gate_of(offsets: Array, rows: Array) -> tuple[Array, Array]:
-    """`Gate.excluded` and `Gate.table`, from each query's excluded rows."""
+    """`Gate.excluded` and `Gate.table`, where query `q` excludes `rows[offsets[q]:offsets[q + 1]]`."""
     pairs = np.empty(len(rows), np.int64)
     for query in range(len(offsets) - 1):
         for place in range(offsets[query], offsets[query + 1]):
-            pairs[place] = query << 32 | rows[place]
+            pairs[place] = _pair(query, rows[place])
     return pairs, table_of(pairs)
 
 
 @inner
 def admits(gate: Gate, query: int, row: int) -> bool:
-    if not gate.bits[row >> 3] >> (row & 7) & 1:
+    """Whether the query may be given the row."""
+    if not _bit(gate.bits, row):
         return False
-    return gate.table[slot_of(gate.table, gate.excluded, query << 32 | row)] < 0
+    slot = slot_of(gate.table, gate.excluded, _pair(query, row))
+    return gate.table[slot] < 0
 
 
 @kernel
 def count_admitted(gate: Gate, count: int, queries: int) -> Array:
-    """For each query, of the `count` rows in the gate's bits."""
+    """`[queries]`: how many rows each query may be given. `count` is the number of rows in the gate's bits."""
     counts = np.full(queries, count)
-    for place in gate.table:
+    for place in gate.table:  # The table holds each pair once, and `excluded` may not.
         if place >= 0:
-            row = gate.excluded[place] & LOW_HALF
-            counts[gate.excluded[place] >> 32] -= gate.bits[row >> 3] >> (row & 7) & 1
+            pair = gate.excluded[place]
+            query = pair >> 32
+            row = pair & LOW_HALF
+            counts[query] -= _bit(gate.bits, row)
     return counts
 
 
@@ -69,53 +95,86 @@ def count_admitted(gate: Gate, count: int, queries: int) -> Array:
 def heaps_for(
     offsets: Array, weights: Array, depths: Array, by_weight: float, each: float, heaviest: float
 ) -> tuple[Array, Array, Array]:
-    """An empty `Found`, with one probe for each of the queries' interests, as deep as `ScoringPlan.fetch` says."""
-    starts, queries = np.zeros(len(weights) + 1, np.int64), np.empty(len(weights), np.int64)
+    """The fields of an empty `Found`, with one probe for each of the queries' interests.
+
+    Args:
+        offsets: `[queries + 1]`. Query `q` has the interests `offsets[q]:offsets[q + 1]`, heaviest first.
+        weights: `[interests]`.
+        depths: `[queries]`, the length of each list.
+        by_weight, each: A heap holds `depth × (weight × by_weight + each)` rows.
+        heaviest: That of a query's first interest holds `depth × heaviest` at least.
+    """
+    starts = np.zeros(len(weights) + 1, np.int64)
+    queries = np.empty(len(weights), np.int64)
     for query, depth in enumerate(depths):
         for probe in range(offsets[query], offsets[query + 1]):
-            least = heaviest * depth if probe == offsets[query] else min(depth, 1)
-            starts[probe + 1] = starts[probe] + int(max(weights[probe] * (by_weight * depth) + each * depth, least))
+            is_heaviest = probe == offsets[query]
+            least = heaviest * depth if is_heaviest else min(depth, 1)
+            size = weights[probe] * (by_weight * depth) + each * depth
+            starts[probe + 1] = starts[probe] + int(max(size, least))
             queries[probe] = query
-    return np.full(starts[-1], EMPTY), starts, queries
+    keys = np.full(starts[-1], EMPTY)
+    return keys, starts, queries
 
 
 @inner
-def offer(found: Found, probe: int, score: float, row: int) -> None:
-    start, key = found.starts[probe], key_of(score, row)
-    if key > found.keys[start]:
-        sink(found.keys, start, found.starts[probe + 1] - start, 0, key)
+def offer(heaps: Found, probe: int, score: float, row: int) -> None:
+    """Put the row in the probe's heap, if it beats the least there."""
+    start = heaps.starts[probe]
+    key = key_of(score, row)
+    if key > heaps.keys[start]:
+        size = heaps.starts[probe + 1] - start
+        sink(heaps.keys, start, size, 0, key)
 
 
 @kernel
-def search_rows(found: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, rows: Array) -> None:
-    """Exact search of a few rows. `aims` `[all probes, dim]` are what the probes look for."""
+def search_rows(heaps: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, rows: Array) -> None:
+    """Exact search of a few `rows`."""
     for row in rows:
         for probe in probes:
             score = dot(aims, probe, vectors, row)
-            if key_of(score, row) > found.keys[found.starts[probe]] and admits(gate, found.queries[probe], row):
-                offer(found, probe, score, row)
+            least_key = heaps.keys[heaps.starts[probe]]
+            # Few rows beat the least, so that test comes before the gate's slower one.
+            if key_of(score, row) > least_key and admits(gate, heaps.queries[probe], row):
+                offer(heaps, probe, score, row)
 
 
 @kernel
 def search_scopes(
-    found: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, owners: Array, offsets: Array, members: Array
+    heaps: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, owners: Array, offsets: Array, members: Array
 ) -> None:
-    """Exact search, in which each probe sees only the branches that it owns in `owners` `[queries, branches]`."""
+    """Exact search, in which each probe sees only the branches of a hierarchy that it owns.
+
+    Args:
+        owners: `[queries, branches]`, the probe that owns each branch.
+        offsets, members: Branch `b` holds the rows `members[offsets[b]:offsets[b + 1]]`.
+    """
     for probe in probes:
-        query = found.queries[probe]
+        query = heaps.queries[probe]
         for branch in range(owners.shape[1]):
-            if owners[query, branch] == probe:
-                for row in members[offsets[branch] : offsets[branch + 1]]:
-                    if admits(gate, query, row):
-                        offer(found, probe, dot(aims, probe, vectors, row), row)
+            if owners[query, branch] != probe:
+                continue
+            for row in members[offsets[branch] : offsets[branch + 1]]:
+                if admits(gate, query, row):
+                    score = dot(aims, probe, vectors, row)
+                    offer(heaps, probe, score, row)
 
 
 @kernel
-def keep_admitted(found: Found, gate: Gate, probe: int, rows: Array, need: float) -> int:
-    """Count the admitted among the graph's `rows`, and take the first if there are `need`. -1 is passed over."""
-    keys, count = found.keys[found.starts[probe] : found.starts[probe + 1]], 0
+def keep_admitted(heaps: Found, gate: Gate, probe: int, rows: Array, need: float) -> int:
+    """Fill a probe's heap with the first admitted of the rows that a graph gave, without their scores.
+
+    Args:
+        rows: Best first. -1 is passed over.
+        need: With fewer admitted rows than this, the heap is left empty.
+
+    Returns:
+        How many of the rows are admitted.
+    """
+    keys = heaps.keys[heaps.starts[probe] : heaps.starts[probe + 1]]
+    count = 0
     for row in rows:
-        if row >= 0 and admits(gate, found.queries[probe], row):
+        if row >= 0 and admits(gate, heaps.queries[probe], row):
             if count < len(keys):
                 keys[count] = key_of(np.float32(0), row)
             count += 1
@@ -125,37 +184,67 @@ def keep_admitted(found: Found, gate: Gate, probe: int, rows: Array, need: float
 
 
 @kernel
-def pooled(found: Found) -> Array:
-    """`query << 32 | row`, for everything that was found."""
-    pairs, count = np.empty(len(found.keys), np.int64), 0
-    for probe in range(len(found.queries)):
-        for key in found.keys[found.starts[probe] : found.starts[probe + 1]]:
-            pairs[count] = found.queries[probe] << 32 | row_of(key)
-            count += key != EMPTY
+def rescore(heaps: Found, probes: Array, aims: Array, vectors: Array) -> None:
+    """Make true heaps of what `keep_admitted` has kept without scores, so that more can be offered."""
+    for probe in probes:
+        keys = heaps.keys[heaps.starts[probe] : heaps.starts[probe + 1]]
+        unscored = keys.copy()
+        keys.fill(EMPTY)
+        for key in unscored:
+            if key != EMPTY:
+                row = row_of(key)
+                score = dot(aims, probe, vectors, row)
+                offer(heaps, probe, score, row)
+
+
+@kernel
+def pooled(heaps: Found) -> Array:
+    """The pair of its query and its row, for everything in the heaps."""
+    pairs = np.empty(len(heaps.keys), np.int64)
+    count = 0
+    for probe in range(len(heaps.queries)):
+        query = heaps.queries[probe]
+        for key in heaps.keys[heaps.starts[probe] : heaps.starts[probe + 1]]:
+            if key != EMPTY:
+                pairs[count] = _pair(query, row_of(key))
+                count += 1
     return pairs[:count]
 
 
 def by_query(pairs: Array, queries: int) -> tuple[Array, Array]:
-    """The offsets of each query's distinct rows, and those rows in order, in the place of `query << 32 | row`."""
+    """Split pairs into each query's distinct rows, in ascending order. It overwrites `pairs`.
+
+    Returns:
+        `offsets` `[queries + 1]` and `rows`. Query `q` has `rows[offsets[q]:offsets[q + 1]]`.
+    """
     pairs.sort()  # numpy's sort is several times as quick as numba's.
-    return _by_query(pairs, queries)
+    return _split_sorted(pairs, queries)
 
 
 @kernel
-def _by_query(pairs: Array, queries: int) -> tuple[Array, Array]:
-    offsets, count, last = np.zeros(queries + 1, np.int64), 0, -1
+def _split_sorted(pairs: Array, queries: int) -> tuple[Array, Array]:
+    offsets = np.zeros(queries + 1, np.int64)
+    rows = pairs  # They are written over the pairs that have been read.
+    count = 0
+    previous = -1
     for pair in pairs:
-        offsets[(pair >> 32) + 1] += pair != last
-        pairs[count], count, last = pair & LOW_HALF, count + (pair != last), pair
+        # Repeats come at random, so a branch would be slow. A repeat is written too, and then overwritten.
+        step = 1 if pair != previous else 0
+        query = pair >> 32
+        rows[count] = pair & LOW_HALF
+        offsets[query + 1] += step
+        count += step
+        previous = pair
     for query in range(queries):
         offsets[query + 1] += offsets[query]
-    return offsets, pairs[:count]
+    return offsets, rows[:count]
 
 
 @kernel
 def leading(gate: Gate, query: int, order: Array, count: int) -> Array:
     """The first `count` rows of `order` that the query may be given."""
-    rows, filled = np.empty(min(count, len(order)), np.int64), 0
+    rows = np.empty(min(count, len(order)), np.int64)
+    filled = 0
     for row in order:
         if filled == len(rows):
             break
@@ -163,14 +252,3 @@ def leading(gate: Gate, query: int, order: Array, count: int) -> Array:
             rows[filled] = row
             filled += 1
     return rows[:filled]
-
-
-@kernel
-def rescore(found: Found, probes: Array, aims: Array, vectors: Array) -> None:
-    """Make heaps of what a graph has found, which comes without scores, so that more can be offered."""
-    for probe in probes:
-        keys = found.keys[found.starts[probe] : found.starts[probe + 1]].copy()
-        found.keys[found.starts[probe] : found.starts[probe + 1]].fill(EMPTY)
-        for key in keys:
-            if key != EMPTY:
-                offer(found, probe, dot(aims, probe, vectors, row_of(key)), row_of(key))

@@ -1,37 +1,49 @@
-"""What a batch of histories says. History `h` owns the events `offsets[h]:offsets[h + 1]`, oldest first."""
+"""What a batch of histories says.
+
+The events of all histories lie end to end, and history `h` has those at `offsets[h]:offsets[h + 1]`, oldest first.
+Its *window* is the events that the encoder reads, padded on the left.
+"""
 
 import numpy as np
 
-from retrieval.kernels.basics import NO_TIME, Array, distinct, dot, kernel, slot_of, table_of
+from retrieval.kernels.basics import NO_TIME, Array, distinct, dot, inner, kernel, slot_of, table_of
 from retrieval.kernels.ward import units_of
 
 DAY = 86_400_000
 UNKNOWN_AGE = -1.0
+LEARNED, EQUAL, DECAY = range(3)
+"""The ways to weigh a query's interests."""
+
+# Two items are equally typical of their interest, and rounding should not choose between them.
+_TIE = 1e-4
 
 
 @kernel
 def window_events(offsets: Array, window: int, older: int) -> Array:
-    """`[batch, window]`: the newest events, padded on the left with -1.
+    """`[batch, window]`: the places of each history's newest events, padded on the left with -1.
 
     Of a history that does not fit, the first `older` are spread evenly over what comes before the others.
     """
     events = np.full((len(offsets) - 1, window), -1)
-    for row in range(len(events)):
-        start, end = offsets[row], offsets[row + 1]
+    for history in range(len(events)):
+        start = offsets[history]
+        end = offsets[history + 1]
         for event in range(max(start, end - window), end):
-            events[row, event - end + window] = event
-        for place in range(older if end - start > window else 0):
-            events[row, place] = start + (2 * place + 1) * (end - start - window + older) // (2 * older)
+            events[history, event - end + window] = event
+        if end - start > window:
+            earlier_count = end - start - (window - older)
+            for part in range(older):  # The middle event of each of `older` equal parts.
+                events[history, part] = start + (2 * part + 1) * earlier_count // (2 * older)
     return events
 
 
 @kernel
 def at_events(values: Array, events: Array) -> Array:
-    """`[batch, window]`: the values of the windows' `events`, padded with -1."""
+    """`[batch, window]`: `values[events]`, with -1 for padding. `events` are as `window_events` gives them."""
     taken = np.empty(events.shape, np.int64)
-    for row in range(len(events)):
-        for place, event in enumerate(events[row]):
-            taken[row, place] = values[event] if event >= 0 else -1
+    for history in range(len(events)):
+        for place, event in enumerate(events[history]):
+            taken[history, place] = values[event] if event >= 0 else -1
     return taken
 
 
@@ -39,67 +51,191 @@ def at_events(values: Array, events: Array) -> Array:
 def fill_windows(
     table: Array, offsets: Array, items: Array, times: Array, events: Array, timed: bool
 ) -> tuple[Array, Array, Array]:
-    """The ages in days and the vectors of the windows' `events`.
+    """What the encoder reads of each history.
 
-    And last `[batch, dim]`, the sum of each history's distinct items' vectors, over the root of their count.
+    Args:
+        table: `[catalogue, dim]`, the items' vectors.
+        offsets, items, times: The histories, with each event's row and its time in milliseconds.
+        events: `[batch, window]`, as `window_events` gives them.
+        timed: Whether to tell of times at all.
+
+    Returns:
+        `ages` `[batch, window]`: the days from each event to its history's last, or `UNKNOWN_AGE`.
+        `vectors` `[batch, window, dim]`: those of the events' items, and 0 for padding.
+        `summary` `[batch, dim]`: the sum of the whole history's distinct items' vectors, over the root of their count.
     """
-    (batch, window), dim = events.shape, table.shape[1]
+    batch, window = events.shape
+    dim = table.shape[1]
     ages = np.full((batch, window), UNKNOWN_AGE, np.float32)
-    vectors, summary = np.zeros((batch, window, dim), np.float32), np.zeros((batch, dim), np.float32)
-    for row in range(batch):
-        start, end = offsets[row], offsets[row + 1]
-        for place in range(max(window - end + start, 0), window):
-            event = events[row, place]
+    vectors = np.zeros((batch, window, dim), np.float32)
+    summary = np.zeros((batch, dim), np.float32)
+    for history in range(batch):
+        start = offsets[history]
+        end = offsets[history + 1]
+        padding = max(window - (end - start), 0)
+        for place in range(padding, window):
+            event = events[history, place]
             for column in range(dim):
-                vectors[row, place, column] = table[items[event], column]
+                vectors[history, place, column] = table[items[event], column]
             if timed and times[end - 1] != NO_TIME:
-                ages[row, place] = (times[end - 1] - times[event]) / DAY
-        seen, total = distinct(items[start:end]), summary[row]
-        for item in seen:
-            for column in range(dim):
-                total[column] += table[item, column]
-        for column in range(dim):
-            total[column] /= np.float32(np.sqrt(max(len(seen), 1)))
+                ages[history, place] = (times[end - 1] - times[event]) / DAY
+        _summarise(table, distinct(items[start:end]), summary[history])
     return ages, vectors, summary
+
+
+@inner
+def _summarise(table: Array, items: Array, summary: Array) -> None:
+    """Set `summary`, which starts at 0, to the sum of the items' vectors over the root of their count."""
+    for item in items:
+        for column in range(len(summary)):
+            summary[column] += table[item, column]
+    root = np.float32(np.sqrt(max(len(items), 1)))
+    for column in range(len(summary)):
+        summary[column] /= root
+
+
+@kernel
+def reweigh(
+    learned: Array, membership: Array, events: Array, times: Array, weightings: Array, decay_rate: float,
+    calibrations: Array,
+) -> tuple[Array, Array]:  # fmt: skip
+    """The weights of each query's interests, in the way that it asks for. They need not sum to 1.
+
+    Args:
+        learned: `[batch, interests]`, the weights that the network gave.
+        membership: `[batch, interests, window]`.
+        events: `[batch, window]`, as `window_events` gives them.
+        times: Of all events, in milliseconds.
+        weightings: `[batch]`, each `LEARNED`, `EQUAL` or `DECAY`.
+        decay_rate: Under `DECAY`, an event counts `exp(-decay_rate × its age in milliseconds)`.
+        calibrations: `[batch]`, how far learned weights follow the history's mix.
+
+    Returns:
+        The `weights` `[batch, interests]` and `by_size` `[batch]` of `heaviest_first`.
+    """
+    weights = learned.copy()
+    by_size = np.zeros(len(learned))
+    for query in range(len(learned)):
+        has_history = events[query, -1] >= 0
+        if not has_history:
+            continue
+        if weightings[query] == EQUAL:
+            _weigh_equally(membership[query], weights[query])
+        elif weightings[query] == DECAY:
+            _weigh_by_recency(membership[query], events[query], times, decay_rate, weights[query])
+        else:
+            # At a calibration of 2, an interest's share of the events counts as much as its learned weight.
+            by_size[query] = calibrations[query] / 2
+    return weights, by_size
+
+
+@inner
+def _weigh_equally(membership: Array, weights: Array) -> None:
+    """Set the weight of each interest that has an event to 1, and the others to 0."""
+    for interest in range(len(weights)):
+        weights[interest] = 0
+        for place in range(membership.shape[1]):
+            weights[interest] = max(weights[interest], membership[interest, place])
+
+
+@inner
+def _weigh_by_recency(membership: Array, events: Array, times: Array, decay_rate: float, weights: Array) -> None:
+    """Set each interest's weight to its count of events, of which the older count less."""
+    newest_time = times[events[-1]]
+    for interest in range(len(weights)):
+        total = 0.0
+        for place in range(len(events)):
+            if events[place] >= 0 and membership[interest, place] > 0:
+                age = newest_time - times[events[place]]
+                total += np.exp(-decay_rate * age)
+        weights[interest] = total
 
 
 @kernel
 def nearest_events(
     vectors: Array, dim: int, window: Array, membership: Array, rows: Array, owners: Array
 ) -> tuple[Array, Array]:
-    """Places in one `window` of rows: each interest's most typical event, and `[rows, 2]`, the nearest to each row.
+    """The events of one window that best explain its interests, and the items that were chosen for them.
 
-    Nearness is the cosine of `vectors`. A row looks among its owner's events, and has -1 where they are too few.
+    Args:
+        vectors: `[catalogue, width]`. Nearness is the cosine of their first `dim` columns.
+        window: `[window]`, the rows of the events' items.
+        membership: `[interests, window]`.
+        rows: The chosen items.
+        owners: `[rows]`. An item looks only among the events of this interest.
+
+    Returns:
+        `typical` `[interests]`: the place in the window of each interest's most typical event.
+        `nearest` `[rows, 2]`: the places of the two events nearest to each item, or -1 where there are too few.
     """
-    events, items = units_of(vectors, window, dim), units_of(vectors, rows, dim)
-    typical, nearest = np.zeros(len(membership), np.int64), np.full((len(items), 2), -1)
-    members, centre = np.empty(len(window), np.int64), np.empty((1, events.shape[1]), np.float32)
+    event_units = units_of(vectors, window, dim)
+    item_units = units_of(vectors, rows, dim)
+    typical = np.zeros(len(membership), np.int64)
+    nearest = np.full((len(rows), 2), -1)
     for interest in range(len(membership)):
-        count, best = 0, -np.inf
-        centre.fill(0)
-        for event in range(len(window) - 1, -1, -1):
-            if membership[interest, event] > 0:
-                fresh = True
-                for column in range(events.shape[1]):
-                    centre[0, column] += events[event, column]
-                for other in range(count):
-                    fresh &= window[members[other]] != window[event]
-                members[count] = event
-                count += fresh
-        for event in members[:count]:
-            # Two items are equally typical, and rounding should not choose between them.
-            if dot(events, event, centre, 0) > best + 1e-4:
-                best, typical[interest] = dot(events, event, centre, 0), event
-        for item in range(len(items)):
-            first, second = -np.inf, 0.0
-            for event in members[: count if owners[item] == interest else 0]:
-                cosine = dot(events, event, items, item)
-                if cosine > first:
-                    nearest[item, 1] = nearest[item, 0] if first > 0 else -1
-                    first, second, nearest[item, 0] = cosine, max(first, 0.0), event
-                elif cosine > second:
-                    second, nearest[item, 1] = cosine, event
+        events = _newest_of_each_item(window, membership[interest])
+        typical[interest] = _most_typical(event_units, membership[interest], events)
+        for item in range(len(rows)):
+            if owners[item] == interest:
+                first, second = _nearest_two(event_units, events, item_units, item)
+                nearest[item, 0] = first
+                nearest[item, 1] = second
     return typical, nearest
+
+
+@kernel
+def _newest_of_each_item(window: Array, members: Array) -> Array:
+    """The places of an interest's events, newest first, without the earlier events of an item that comes again."""
+    events = np.empty(len(window), np.int64)
+    count = 0
+    for event in range(len(window) - 1, -1, -1):
+        if members[event] > 0:
+            is_new = True
+            for other in range(count):
+                is_new &= window[events[other]] != window[event]
+            if is_new:
+                events[count] = event
+                count += 1
+    return events[:count]
+
+
+@kernel
+def _most_typical(event_units: Array, members: Array, events: Array) -> int:
+    """Of `events`, the one nearest to the centre of all the interest's `members`."""
+    centre = np.zeros((1, event_units.shape[1]), np.float32)
+    for event in range(len(members) - 1, -1, -1):
+        if members[event] > 0:
+            for column in range(event_units.shape[1]):
+                centre[0, column] += event_units[event, column]
+    typical = 0
+    best = -np.inf
+    for event in events:
+        nearness = dot(event_units, event, centre, 0)
+        if nearness > best + _TIE:
+            typical = event
+            best = nearness
+    return typical
+
+
+@inner
+def _nearest_two(event_units: Array, events: Array, item_units: Array, item: int) -> tuple[int, int]:
+    """The two of `events` that are nearest to an item, or -1. The second must have a cosine above 0."""
+    first = -1
+    first_cosine = -np.inf
+    second = -1
+    second_cosine = 0.0
+    for event in events:
+        cosine = dot(event_units, event, item_units, item)
+        if cosine > first_cosine:
+            if first_cosine > 0:
+                second = first
+                second_cosine = first_cosine
+            first = event
+            first_cosine = cosine
+        elif cosine > second_cosine:
+            second = event
+            second_cosine = cosine
+    return first, second
 
 
 @kernel

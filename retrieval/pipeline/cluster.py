@@ -9,10 +9,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retrieval.kernels import directions, membership, renumber, ward_batch
+from retrieval.kernels import branch_membership, directions, membership, renumber, ward_batch, ward_stops
 from retrieval.model.bundle import Bundle
 from retrieval.model.networks import Tensors
 from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.pipeline.options import Options
 from retrieval.query import Clustering, Query
 from retrieval.signals import Traits
 
@@ -21,28 +22,46 @@ SUBTOPIC, TOPIC, USER = range(3)
 _BLOCK = 16
 
 
-def cluster(bundle: Bundle, queries: Sequence[Query], tensors: Tensors) -> Tensors:
-    """`membership` `[batch, interests, window]`: 1 where an event is in an interest. Spare rows are 0."""
+def cluster(bundle: Bundle, queries: Options | Sequence[Query], tensors: Tensors) -> Tensors:
+    """Assign each window's events to interests.
+
+    Args:
+        queries: The batch's options, or its queries where this step runs apart from the look-up, as in Triton.
+        tensors: What `windows` and the encoder gave.
+
+    Returns:
+        `membership` `[batch, interests, window]`: 1 where an event is in an interest. Spare rows are 0.
+        For HieRec, also `levels` `[batch, interests]`.
+    """
     spec = bundle.spec
     if spec.hierarchical:
-        return branch(tensors["subtopics"], tensors["topics"], spec.cluster_on == "subtopics")
-    given = [tensors[name] for name in spec.inputs("clustering")]
-    labels = given[0] if spec.masked else label_events(bundle, queries, *given)
+        return branch(tensors["subtopics"], tensors["topics"], with_subtopics=spec.cluster_on == "subtopics")
+    if spec.masked:  # The encoder needed the clusters, so `windows` has found them already.
+        return {"membership": membership(tensors["groups"], spec.interests)}
+
+    points = tensors["contexts"] if spec.cluster_on == "contexts" else tensors["vectors"]
+    valid = tensors["valid"]
+    codes = tensors["traits"] if spec.traits else None
+    options = queries if isinstance(queries, Options) else Options.of(queries, has_history=valid[:, -1])
+    labels = label_events(bundle, options, points, valid, codes)
     return {"membership": membership(labels, spec.interests)}
 
 
 def label_events(
-    bundle: Bundle, queries: Sequence[Query], points: np.ndarray, valid: np.ndarray, codes: np.ndarray | None = None
+    bundle: Bundle, options: Options, points: np.ndarray, valid: np.ndarray, codes: np.ndarray | None = None
 ) -> np.ndarray:
-    """Labels `[batch, window]`, -1 for padding, by each query's method. Ward's finds the count for them all."""
-    points, asked = directions(points, bundle.spec.dim), [query.interests for query in queries]
-    labels = ward_labels(bundle.spec, bundle.plan, bundle.signals.traits, points, valid, codes, asked)
-    for row, query in enumerate(queries):
-        if query.clustering != "ward":
-            own, count = points[row, valid[row]], int(labels[row].max()) + 1
-            # With no more distinct points than interests, each is its own, as Ward has them already.
-            if len(np.unique(own, axis=0)) > count:
-                labels[row, valid[row]] = _scikit_labels(query.clustering, own, count)
+    """Labels `[batch, window]`, -1 for padding, by each query's method. Ward's finds the count for them all.
+
+    The arrays are as in `ward_labels`, but the `points` may have any length, and a bias.
+    """
+    units = directions(points, bundle.spec.dim)
+    labels = ward_labels(bundle.spec, bundle.plan, bundle.signals.traits, units, valid, codes, options.interests)
+    for query, method in options.clustering.items():
+        event_units = units[query, valid[query]]
+        count = int(labels[query].max()) + 1
+        # With no more distinct points than interests, each is its own, as Ward has them already.
+        if len(np.unique(event_units, axis=0)) > count:
+            labels[query, valid[query]] = _scikit_labels(method, event_units, count)
     return labels
 
 
@@ -53,35 +72,46 @@ def ward_labels(
     points: np.ndarray,
     valid: np.ndarray,
     codes: np.ndarray | None,
-    asked: Sequence[int | None],
+    asked: np.ndarray | Sequence[int | None],
 ) -> np.ndarray:
-    """As many clusters of unit `points` as each history's spread shows, or as were asked for. Training calls it too."""
-    (scale, power), sizes = plan.merge_cost, [row.count(True) for row in valid.tolist()]
-    counts = [count or plan.interests_for(size, spec.interests) for count, size in zip(asked, sizes, strict=True)]
-    limits = [0 if count else scale * size**power for count, size in zip(asked, sizes, strict=True)]
-    by_traits = None if traits is None or codes is None else (codes, traits.weights, plan.trait_share)
-    return ward_batch(points, valid, np.array(counts), np.array(limits, float), by_traits)
+    """Ward's labels `[batch, window]`, -1 for padding. Training calls it too.
+
+    Args:
+        traits: With these and `codes`, a part of each distance goes by the items' traits.
+        points: `[batch, window, dim]`, at unit length.
+        valid: `[batch, window]`, False for padding.
+        codes: `[batch, window, slots]`, the traits of the events' items.
+        asked: `[batch]`, how many clusters each history gets. At 0 or None, it gets as many as its spread shows.
+    """
+    if not isinstance(asked, np.ndarray):
+        asked = np.array([count or 0 for count in asked], np.int64)
+    scale, power = plan.merge_cost
+    per_root = plan.interests_per_root or 0
+    counts, limits = ward_stops(valid, asked, spec.interests, float(per_root), float(scale), float(power))
+    if traits is None or codes is None:
+        return ward_batch(points, valid, counts, limits)
+    return ward_batch(points, valid, counts, limits, traits=(codes, traits.weights, plan.trait_share))
 
 
 def branch(subtopics: np.ndarray, topics: np.ndarray, with_subtopics: bool) -> Tensors:
-    """`membership` `[batch, interests, window]` and `levels` `[batch, interests]`, from each event's codes."""
-    # Padding is -1 in all three.
-    by_level = {SUBTOPIC: subtopics, TOPIC: topics, USER: topics.clip(max=0)}
-    if not with_subtopics:
-        del by_level[SUBTOPIC]
-    found = [
-        [(level, code) for level, codes in by_level.items() for code in dict.fromkeys(codes[row, ::-1].tolist())]
-        for row in range(len(topics))
-    ]
-    nodes = np.full((len(topics), -(-max(map(len, found)) // _BLOCK) * _BLOCK, 2), (USER, -1), np.int32)
-    for row, own in enumerate(found):
-        nodes[row, : len(own)] = own
-    levels, wanted = nodes[..., 0], nodes[..., 1:]
-    codes = np.stack([subtopics, topics, by_level[USER]], axis=1)[np.arange(len(topics))[:, None], levels]
-    return {"membership": ((codes == wanted) & (wanted >= 0)).astype(np.float32), "levels": levels.copy()}
+    """HieRec's interests: `membership` `[batch, interests, window]` and `levels` `[batch, interests]`.
+
+    Args:
+        subtopics, topics: `[batch, window]`, each event's codes. Padding is -1.
+        with_subtopics: Whether subtopics get interests, or only topics and the user.
+    """
+    batch, window = topics.shape
+    codes = np.empty((batch, 3, window), np.int32)
+    codes[:, SUBTOPIC] = subtopics
+    codes[:, TOPIC] = topics
+    codes[:, USER] = np.minimum(topics, 0)  # All events are in one branch, and padding stays -1.
+    first_level = SUBTOPIC if with_subtopics else TOPIC
+    members, levels = branch_membership(codes, first_level, _BLOCK)
+    return {"membership": members, "levels": levels}
 
 
 def _scikit_labels(method: Clustering, points: np.ndarray, count: int) -> np.ndarray:
+    """Labels `[events]` for one window's `points` `[events, dim]`, in about `count` clusters."""
     from sklearn.cluster import DBSCAN, Birch, KMeans, SpectralClustering
     from sklearn.exceptions import ConvergenceWarning
 
@@ -96,4 +126,5 @@ def _scikit_labels(method: Clustering, points: np.ndarray, count: int) -> np.nda
     warnings.filterwarnings("ignore", "Number of (subclusters|distinct clusters)", ConvergenceWarning)
     # So is a history with as many events as its vectors have columns.
     warnings.filterwarnings("ignore", "The spectral clustering API has changed", UserWarning)
-    return renumber(estimators[method].fit_predict(points).astype(np.int64))
+    labels = estimators[method].fit_predict(points)
+    return renumber(labels.astype(np.int64))

@@ -13,47 +13,71 @@ from retrieval.query import Query, duration
 
 
 class Filter(NamedTuple):
-    """For each query, a set that it shares with the others of its kind, less a few exclusions of its own."""
+    """For each query, a set that it shares with the others of its kind, less a few exclusions that are its alone."""
 
     sets: list[ItemSet]
+    """One for each query."""
     exclusions: tuple[np.ndarray, np.ndarray]
+    """The pairs `query << 32 | row` that are excluded, and their hash table."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, histories: HistoryBatch) -> "Filter":
-        bundle, sets, excluded, last = snapshot.bundle, list[ItemSet](), [], None
+        """From each query's conditions, the items that it excludes or is about, and those that its user has seen."""
+        meanings = snapshot.bundle.histories.meanings
+        repeats = snapshot.bundle.plan.repeats
+        sets: list[ItemSet] = []
+        excluded_rows = []
+        previous_conditions = None
         for history in histories.each:
-            query, own = history.query, history.barred(bundle.histories.meanings, bundle.plan.repeats)
-            kind = query.filter, query.allow, query.max_age, query.now
-            sets.append(sets[-1] if kind == last else shared_set(snapshot, query))
-            excluded.append(
-                np.append(own, known_rows(snapshot, given)) if (given := query.exclude + query.about) else own
-            )
-            last = kind
-        return cls.excluding(sets, Lists.of(excluded))
+            query = history.query
+            conditions = (query.filter, query.allow, query.max_age, query.now)
+            if conditions == previous_conditions:
+                sets.append(sets[-1])
+            else:
+                sets.append(shared_set(snapshot, query))
+            previous_conditions = conditions
+
+            rows = history.barred(meanings, repeats)
+            if query.exclude or query.about:
+                rows = np.append(rows, known_rows(snapshot, query.exclude + query.about))
+            excluded_rows.append(rows)
+        return cls.excluding(sets, Lists.of(excluded_rows))
 
     @classmethod
     def excluding(cls, sets: list[ItemSet], rows: Lists) -> "Filter":
+        """Query `q` may be given the items of `sets[q]`, but for `rows[q]`."""
         return cls(sets, gate_of(rows.offsets, rows.values))
 
     def without(self, rows: Lists) -> "Filter":
-        pairs = np.append(self.exclusions[0], rows.owners() << 32 | rows.values)
+        """A filter that also excludes `rows[q]` for each query `q`."""
+        old_pairs, _ = self.exclusions
+        new_pairs = rows.owners() << 32 | rows.values
+        pairs = np.append(old_pairs, new_pairs)
         return Filter(self.sets, (pairs, table_of(pairs)))
 
     def gate(self, query: int) -> Gate:
-        return Gate(self.sets[query].bits, *self.exclusions)
+        """The filter as the kernels take it. It serves this query, and any other that has the same set."""
+        pairs, table = self.exclusions
+        return Gate(self.sets[query].bits, pairs, table)
 
 
 def known_rows(snapshot: Snapshot, ids: list[str]) -> np.ndarray:
+    """The catalogue rows of the items with these ids. Unknown ones are left out."""
     rows = snapshot.bundle.catalogue.ids.find(ids)
     return rows[rows >= 0]
 
 
 def shared_set(snapshot: Snapshot, query: Query) -> ItemSet:
-    items, bundle = snapshot.present, snapshot.bundle
+    """The items that are present, and pass the query's `filter`, `max_age` and `allow`."""
+    bundle = snapshot.bundle
+    items = snapshot.present
     if query.filter:
         items &= bundle.catalogue.searchable.passing(query.filter)
     if query.max_age is not None:
         if not bundle.histories.timed:
             raise bad_field("max_age", "the log had no times, so the items have no ages")
-        items &= snapshot.clock.seen_since(snapshot.now(query) - (duration(query.max_age) or 0))
-    return items if query.allow is None else items.only(known_rows(snapshot, query.allow))
+        max_age = duration(query.max_age) or 0
+        items &= snapshot.clock.seen_since(snapshot.now(query) - max_age)
+    if query.allow is not None:
+        items = items.only(known_rows(snapshot, query.allow))
+    return items

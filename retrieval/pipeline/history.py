@@ -1,4 +1,4 @@
-"""The first step: from whom a query is about to their events, and from those to the encoder's inputs."""
+"""The first step: from whom a query is about to their events."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,185 +6,233 @@ from typing import NamedTuple
 
 import numpy as np
 
-from retrieval.kernels import NO_TIME, at_events, fill_windows, window_events
+from retrieval.kernels import NO_TIME
 from retrieval.live import Placed, UserEvents, placed_of
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import EventTypes, Histories, Lists
-from retrieval.model.networks import Tensors
-from retrieval.pipeline.cluster import label_events
+from retrieval.pipeline.options import Options
 from retrieval.pipeline.returns import partial_returns
 from retrieval.query import Query
 
-_Events = tuple[np.ndarray, np.ndarray, np.ndarray]
-_NO_ITEMS = np.empty(0, np.int32)
-_NO_EVENTS = _NO_ITEMS, np.empty(0, np.int64), np.empty(0, np.int8)
 
+class _Events(NamedTuple):
+    """Catalogue rows, times in milliseconds, and codes of types. Each is `[events]`."""
 
-class History(NamedTuple):
-    """A query with all its events as catalogue rows, times and codes of types, oldest first."""
-
-    query: Query
     items: np.ndarray
     times: np.ndarray
     types: np.ndarray
+
+
+_NO_ITEMS = np.empty(0, np.int32)
+_NO_EVENTS = _Events(_NO_ITEMS, np.empty(0, np.int64), np.empty(0, np.int8))
+
+
+class History(NamedTuple):
+    """A query with all its events, oldest first."""
+
+    query: Query
+    items: np.ndarray
+    """`[events]`: catalogue rows."""
+    times: np.ndarray
+    """`[events]`: epoch milliseconds, or `NO_TIME`."""
+    types: np.ndarray
+    """`[events]`: the codes of the events' types."""
     rejected: np.ndarray = _NO_ITEMS
     """Items whose last event is negative. They are no part of the events."""
     notes: Sequence[str] = ()
+    """What the answer should tell the caller, such as that an item was unknown."""
 
     @classmethod
     def of(cls, items: np.ndarray, times: np.ndarray | None = None, query: Query = Query()) -> "History":
-        """Events of the first target type."""
-        return cls(
-            query, items, np.full(len(items), NO_TIME) if times is None else times, np.zeros(len(items), np.int8)
-        )
+        """Events of the first target type, on the items in these rows."""
+        if times is None:
+            times = np.full(len(items), NO_TIME)
+        types = np.zeros(len(items), np.int8)
+        return cls(query, items, times, types)
 
     @classmethod
     def stored(cls, query: Query, histories: Histories, user: int) -> "History":
-        return _accepted(query, histories.events(user), histories.meanings)
+        """The events of the user in this row of `histories`, and no others."""
+        events = _logged(histories, user, now=None)
+        return _without_rejections(query, events, histories.meanings)
 
     def barred(self, types: EventTypes, repeats: bool) -> np.ndarray:
-        """The user's own items that an answer leaves out, for a model that `repeats` them or not.
+        """The rows of the user's items that an answer leaves out. What they have rejected is always among those.
 
-        What they have rejected is always among those.
+        Args:
+            types: What the codes of the events' types mean.
+            repeats: Whether the model offers a user's items again, where the query does not say.
         """
         include_seen = self.query.include_seen
         if include_seen or (include_seen is None and repeats):
             return self.rejected
-        had = self.items
+        seen = self.items
         if include_seen is None and types.has_prospects:
-            had = had[~types.is_prospect(self.types)]
-        return np.append(had, self.rejected) if len(self.rejected) else had
+            seen = seen[~types.is_prospect(self.types)]
+        if len(self.rejected):
+            return np.append(seen, self.rejected)
+        return seen
 
 
 class HistoryBatch(NamedTuple):
-    """Several histories, and their events end to end, as the kernels take them."""
+    """Several histories, with their events end to end and their options as arrays, as the later steps take them."""
 
     each: Sequence[History]
     queries: list[Query]
     items: Lists
+    """Each history's catalogue rows."""
     times: np.ndarray
+    """`[events]`, beside `items.values`."""
+    types: np.ndarray
+    """`[events]`, beside `items.values`."""
+    options: Options
 
     @classmethod
     def of(cls, each: Sequence[History]) -> "HistoryBatch":
-        items, times = Lists.of([own.items for own in each], np.int32), np.concatenate([own.times for own in each])
-        return cls(each, [own.query for own in each], items, times)
+        queries = [history.query for history in each]
+        items = Lists.of([history.items for history in each], np.int32)
+        times = np.concatenate([history.times for history in each])
+        types = np.concatenate([history.types for history in each], dtype=np.int8)
+        has_history = np.array([len(history.items) > 0 for history in each])
+        return cls(each, queries, items, times, types, Options.of(queries, has_history))
 
 
 def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None) -> History:
-    """The user's events in the bundle, those `recorded` in the store, and then the query's own, up to its `now`."""
+    """All the events of a query, up to its `now`.
+
+    They are its user's in the bundle, those `recorded` for the user in the store, the query's `history`, and last the
+    items that it is `about`.
+    """
     bundle = snapshot.bundle
     histories = bundle.histories
     notes = list(snapshot.notes)
     now = query.moment() if histories.timed else None
-    user = -1 if query.user is None or snapshot.is_forgotten(query.user) else histories.users.row(query.user)
-    events = _NO_EVENTS if user < 0 else _until(histories.events(user), now)
+    user = _user_row(snapshot, query.user)
+    events = _logged(histories, user, now)
     if query.user is not None and user < 0 and recorded is None:
         notes.append(f"User {query.user!r:.60} is unknown.")
 
-    later = []
+    since_training = []
     if recorded is not None:
-        later.append(_from_store(histories, recorded, now, notes))
+        since_training.append(_from_store(histories, recorded, now, notes))
     if query.history:
-        later.append(_from_query(bundle, user, query, now, notes))
-    if later:
-        placed = reduce(Placed.followed_by, later)
-        if np.count_nonzero(placed.units < 0):
-            placed = placed.take(~partial_returns(histories, user, placed.items, placed.times, placed.units))
-        events = _merged(events, placed.items, placed.times, placed.types)
+        since_training.append(_from_query(bundle, user, query, now, notes))
+    if since_training:
+        placed = reduce(Placed.followed_by, since_training)
+        events = _merged(events, _without_partial_returns(histories, user, placed))
 
     if query.about:  # What the user is looking at is their newest event.
-        rows = bundle.catalogue.ids.find(query.about)
-        if (rows < 0).any():
-            notes.append(f"Skipped {np.sum(rows < 0)} unknown of the {len(rows)} items of `about`.")
-        about = History.of(rows[rows >= 0])
-        events = _merged(events, about.items, about.times, about.types)
-    return _accepted(query, events, histories.meanings, notes)
+        events = _merged(events, _from_about(bundle, query.about, notes))
+    return _without_rejections(query, events, histories.meanings, notes)
+
+
+def _user_row(snapshot: Snapshot, user_id: str | None) -> int:
+    """The user's row in the bundle's histories, or -1."""
+    if user_id is None or snapshot.is_forgotten(user_id):
+        return -1
+    return snapshot.bundle.histories.users.row(user_id)
+
+
+def _logged(histories: Histories, user: int, now: int | None) -> _Events:
+    """The bundle's events of the user in this row, up to `now`."""
+    if user < 0:
+        return _NO_EVENTS
+    items, times, types = histories.events(user)
+    if now is None:
+        return _Events(items, times, types)
+    end = times.searchsorted(now, "right")
+    return _Events(items[:end], times[:end], types[:end])
 
 
 def _from_store(histories: Histories, recorded: UserEvents, now: int | None, notes: list[str]) -> Placed:
-    """Those that the bundle lacks."""
+    """The recorded events that the bundle lacks. It adds to `notes`."""
     if recorded.skipped:
         total = recorded.skipped + len(recorded.placed.items)
         notes.append(f"Skipped {recorded.skipped} of {total} recorded events, of an unknown item.")
     placed = recorded.until(now, histories.liked)
-    held = placed.held
+    in_bundle = placed.held
     if not histories.timed:
-        placed = placed._replace(times=np.full(len(held), NO_TIME))
-        if held.any():  # Only its place in the order tells a liking after a rejection from the bundle's own.
-            held = held & ~np.isin(placed.items, placed.items[placed.types >= histories.liked])
-    return placed.take(~held) if held.any() else placed
+        placed = placed._replace(times=np.full(len(in_bundle), NO_TIME))
+        if in_bundle.any():  # Only its place in the order tells a liking after a rejection from the bundle's own.
+            rejected_items = placed.items[placed.types >= histories.liked]
+            in_bundle = in_bundle & ~np.isin(placed.items, rejected_items)
+    if in_bundle.any():
+        return placed.take(~in_bundle)
+    return placed
 
 
 def _from_query(bundle: Bundle, user: int, query: Query, now: int | None, notes: list[str]) -> Placed:
-    """Those of known items. One with a time is left out if it is after `now`, or if the bundle has it."""
+    """The events of the query's `history` whose items are known. It adds to `notes`.
+
+    An event with a time is left out if it is after `now`, or if the bundle has it.
+    """
     histories = bundle.histories
-    ids, moments, names, quantities = zip(*query.events(), strict=True)
+    item_ids, moments, type_names, quantities = zip(*query.events(), strict=True)
+    count = len(item_ids)
+    users = np.full(count, user)
     times = np.array([NO_TIME if moment is None else moment for moment in moments])
-    placed = placed_of(bundle, np.full(len(ids), user), ids, times, list(zip(names, quantities, strict=True)))
-    wanted = placed.items >= 0
-    if not wanted.all():
-        notes.append(f"Skipped {np.sum(~wanted)} unknown of {len(ids)} history items.")
-    for name in sorted(set(names)):
+    kinds = list(zip(type_names, quantities, strict=True))
+    placed = placed_of(bundle, users, item_ids, times, kinds)
+
+    kept = placed.items >= 0
+    if not kept.all():
+        notes.append(f"Skipped {np.sum(~kept)} unknown of {count} history items.")
+    for name in sorted(set(type_names)):
         if histories.meanings.from_column and not histories.meanings.knows(name):
             notes.append(histories.meanings.note_on(name))
-    if now is not None and (times > now).any():
-        notes.append(f"Skipped {np.sum(times > now)} of {len(ids)} history items, which are later than `now`.")
-        wanted &= times <= now
+    if now is not None:
+        too_late = times > now
+        if too_late.any():
+            notes.append(f"Skipped {too_late.sum()} of {count} history items, which are later than `now`.")
+            kept &= ~too_late
     if histories.timed:
-        wanted &= ~placed.held | (times == NO_TIME)
-    return placed if wanted.all() else placed.take(wanted)
+        kept &= ~placed.held | (times == NO_TIME)
+    if kept.all():
+        return placed
+    return placed.take(kept)
 
 
-def _until(events: _Events, now: int | None) -> _Events:
-    if now is None:
-        return events
-    items, times, types = events
-    end = times.searchsorted(now, "right")
-    return items[:end], times[:end], types[:end]
+def _from_about(bundle: Bundle, item_ids: list[str], notes: list[str]) -> _Events:
+    """One event without a time for each of these items that is known. It adds to `notes`."""
+    rows = bundle.catalogue.ids.find(item_ids)
+    known = rows >= 0
+    if not known.all():
+        notes.append(f"Skipped {np.sum(~known)} unknown of the {len(rows)} items of `about`.")
+    about = History.of(rows[known])
+    return _Events(about.items, about.times, about.types)
 
 
-def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
-    """The events that the encoder reads, padded on the left. A model that was fitted without times is told of none.
-
-    `vectors` is `[batch, window, dim]`; `summary` is `[batch, dim]`, over the whole history.
-    `ages` (days), `valid`, `types`, `groups`, `subtopics` and `topics` are `[batch, window]`.
-    `traits` is `[batch, window, slots]`.
-    """
-    spec, items = bundle.spec, histories.items
-    events, timed = window_events(items.offsets, spec.window, spec.older), bundle.histories.timed
-    given = bundle.index.vectors, items.offsets, items.values, histories.times, events, timed
-    ages, vectors, summary = fill_windows(*given)
-    for row, query in enumerate(histories.queries):
-        if query.about and (count := np.count_nonzero(bundle.catalogue.ids.find(query.about) >= 0)):
-            events[row, : -min(int(count), spec.window - spec.older)] = -1  # The interests are those of `about` alone.
-    tensors = {"vectors": vectors, "ages": ages, "valid": events >= 0, "summary": summary}
-    if spec.typed:  # Padding, at -1, takes the value at the end.
-        tensors["types"] = np.concatenate([*(own.types for own in histories.each), [0]], dtype=np.int32)[events]
-    if spec.traits and bundle.signals.traits is not None:
-        tensors["traits"] = bundle.signals.traits.of_rows(at_events(items.values, events))
-    if spec.masked:
-        tensors["groups"] = label_events(bundle, histories.queries, vectors, tensors["valid"])
-    if (taxonomy := bundle.catalogue.taxonomy) is not None:
-        tensors["subtopics"], tensors["topics"] = taxonomy.codes(at_events(items.values, events))
-    return tensors
+def _without_partial_returns(histories: Histories, user: int, placed: Placed) -> _Events:
+    has_returns = np.count_nonzero(placed.units < 0) > 0
+    if has_returns:
+        is_partial = partial_returns(histories, user, placed.items, placed.times, placed.units)
+        placed = placed.take(~is_partial)
+    return _Events(placed.items, placed.times, placed.types)
 
 
-def _merged(events: _Events, *more: np.ndarray) -> _Events:
-    items, times, types = map(np.concatenate, zip(events, more, strict=True))
-    timed = times != NO_TIME
-    if 0 < np.count_nonzero(timed) < len(times):
-        # An event without a time goes with the newest before it, or the first.
-        times = np.where(timed, times, np.maximum.accumulate(times))
-        times[times == NO_TIME] = times[timed][0]
+def _merged(events: _Events, more: _Events) -> _Events:
+    """Both in order of time. At the same time, `more` come last."""
+    items = np.concatenate([events.items, more.items])
+    times = np.concatenate([events.times, more.times])
+    types = np.concatenate([events.types, more.types])
+    has_time = times != NO_TIME
+    if 0 < np.count_nonzero(has_time) < len(times):
+        # An event without a time goes with the newest before it, or else with the first that has one.
+        newest_so_far = np.maximum.accumulate(times)
+        times = np.where(has_time, times, newest_so_far)
+        times[times == NO_TIME] = times[has_time][0]
     order = times.argsort(kind="stable")
-    return items[order], times[order], types[order]
+    return _Events(items[order], times[order], types[order])
 
 
-def _accepted(query: Query, events: _Events, known: EventTypes, notes: Sequence[str] = ()) -> History:
+def _without_rejections(query: Query, events: _Events, meanings: EventTypes, notes: Sequence[str] = ()) -> History:
+    """The history of the positive events, less those of the items that the user went on to reject."""
     items, times, types = events
-    if not np.count_nonzero(types) or types.max() < known.liked:
+    # Most logs have one type, and counting is quicker than `max`.
+    all_positive = np.count_nonzero(types) == 0 or types.max() < meanings.liked
+    if all_positive:
         return History(query, items, times, types, _NO_ITEMS, notes)
-    rejected = known.rejected(items, types)
-    kept = ~rejected & (types < known.liked)
+    rejected = meanings.rejected(items, types)
+    kept = ~rejected & (types < meanings.liked)
     return History(query, items[kept], times[kept], types[kept], items[rejected], notes)

@@ -7,11 +7,14 @@ import numpy as np
 from retrieval.kernels import NO_TIME
 from retrieval.model.catalogue import Histories
 
+# Moves that are this close in time may be one move, which both the log and the store have.
 _SAME_MILLISECONDS = 1000
 _NOTHING_LEFT = 1e-6
 
 
 class _Move(NamedTuple):
+    """A purchase of some units of an item, or a return, whose units are negative."""
+
     time: int
     units: float
     place: int = -1
@@ -23,42 +26,54 @@ def partial_returns(
 ) -> np.ndarray:
     """Which of a user's events since training are partial returns.
 
-    `user` is their row in the `histories`, or -1. The events' `units` are as `EventTypes.units_of` gives them.
+    Args:
+        user: Their row in the `histories`, or -1.
+        items, times: `[events]`, the catalogue row and the time of each.
+        units: `[events]`, as `EventTypes.units_of` gives them.
+
+    Returns:
+        A mask, `[events]`.
     """
-    partial = np.zeros(len(items), bool)
-    for item in np.unique(items[(units < 0) & np.isfinite(units)]).tolist():
+    is_partial = np.zeros(len(items), bool)
+    is_counted_return = (units < 0) & np.isfinite(units)
+    for item in np.unique(items[is_counted_return]).tolist():
         moves = _moves_in_log(histories, user, item)
-        for place in np.flatnonzero((items == item) & (units != 0)).tolist():
+        places = np.flatnonzero((items == item) & (units != 0))
+        for place in places.tolist():
             _add(moves, _Move(int(times[place]), float(units[place]), place))
         if histories.timed:  # A purchase goes before a return at the same time.
             moves.sort(key=lambda move: (move.time, move.units < 0))
-        kept = 0.0
+        units_kept = 0.0
         for move in moves:
             # A return of what was bought before the log began is no debt on later purchases.
-            kept = max(kept + move.units, 0)
+            units_kept = max(units_kept + move.units, 0)
             if move.place >= 0 and move.units < 0:
-                partial[move.place] = kept > _NOTHING_LEFT
-    return partial
+                is_partial[move.place] = units_kept > _NOTHING_LEFT
+    return is_partial
 
 
 def _moves_in_log(histories: Histories, user: int, item: int) -> list[_Move]:
+    """The user's purchases and returns of the item that the bundle knows of."""
     if user < 0:
         return []
     purchases = histories.purchases
-    if purchases is None:
+    if purchases is None:  # The log had no quantities, so each target event is one unit.
         items, times, types = histories.events(user)
         bought = (items == item) & (types < histories.meanings.targets)
         return [_Move(time, 1.0) for time in times[bought].tolist()]
     start, end = purchases.users.searchsorted([user, user + 1])
     places = start + np.flatnonzero(purchases.items[start:end] == item)
-    return list(map(_Move, purchases.times[places].tolist(), purchases.units[places].tolist()))
+    move_times = purchases.times[places].tolist()
+    move_units = purchases.units[places].tolist()
+    return [_Move(time, units) for time, units in zip(move_times, move_units, strict=True)]
 
 
 def _add(moves: list[_Move], move: _Move) -> None:
-    """After a refit the log has the store's moves too, and each counts once."""
+    """Add a move, in the place of the log's copy of it. After a refit, the log has the store's moves too."""
     for earlier in moves:
+        is_in_log = earlier.place < 0
         same_time = NO_TIME in (earlier.time, move.time) or abs(earlier.time - move.time) < _SAME_MILLISECONDS
-        if earlier.place < 0 and same_time and earlier.units == move.units:
+        if is_in_log and same_time and earlier.units == move.units:
             moves.remove(earlier)
             break
     moves.append(move)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.index import Scopes
-from retrieval.kernels import DAY, at_events, heaviest_first, window_events
+from retrieval.kernels import DAY, at_events, heaviest_first, reweigh, window_events
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Taxonomy
 from retrieval.model.networks import Tensors
@@ -31,6 +31,7 @@ class InterestBatch(NamedTuple):
 
     offsets: np.ndarray
     vectors: np.ndarray
+    """`[interests, dim]`"""
     shifts: np.ndarray
     """By itself, interest `i` scores an item `vectors[i] @ item + shifts[i]`."""
     weights: np.ndarray
@@ -38,49 +39,83 @@ class InterestBatch(NamedTuple):
     membership: np.ndarray
     """`[interests, window]`"""
     tree: Tree | None
+    """Only HieRec has one."""
     windows: np.ndarray
     """`[queries, window]`: the events' catalogue rows, padded on the left with -1."""
 
     def span(self, query: int) -> slice:
+        """The places of one query's interests."""
         return slice(self.offsets.item(query), self.offsets.item(query + 1))
 
 
 def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) -> InterestBatch:
-    members, learned = tensors["membership"], tensors["weights"]
-    weights, events = learned.copy(), window_events(histories.items.offsets, bundle.spec.window, bundle.spec.older)
-    by_size = np.zeros(len(weights))
-    for row, query in enumerate(histories.queries):
-        if events[row, -1] < 0:
-            continue
-        if query.weights == "equal":
-            weights[row] = members[row].max(axis=1)
-        elif query.weights == "decay":
-            times = histories.times[events[row, events[row] >= 0]]
-            fading = np.exp(bundle.plan.decay_per_day / DAY * (times - times[-1]))
-            weights[row] = members[row, :, -len(times) :] @ fading
-        elif bundle.plan.combine == "mixture":
-            # At a strength of 2, an interest's share of the events counts as much as its learned weight.
-            by_size[row] = bundle.plan.calibration_for(query) / 2
-    if bundle.spec.hierarchical:  # Each level keeps the share of the budget that the model gives it.
-        levels, own = (tensors["levels"] + 3 * np.arange(len(weights))[:, None]).ravel(), weights.ravel().clip(1e-30)
-        weights.ravel()[:] = own * np.bincount(levels, learned.ravel())[levels] / np.bincount(levels, own)[levels]
-    offsets, places, vectors, shifts, shares, own_events = heaviest_first(
-        tensors["interests"], tensors["offsets"], weights, members, by_size
+    """Weigh the interests that have events, and put each query's heaviest first.
+
+    `tensors` holds what the weight network gave, which is `interests` `[batch, interests, dim]` with their `weights`
+    and `offsets` `[batch, interests]`, and what `cluster` gave.
+    """
+    spec = bundle.spec
+    events = window_events(histories.items.offsets, spec.window, spec.older)
+    weights, by_size = _weights_as_asked(bundle, histories, tensors, events)
+    if spec.hierarchical:
+        _keep_level_shares(weights, tensors["weights"], tensors["levels"])
+    offsets, places, vectors, shifts, shares, membership = heaviest_first(
+        tensors["interests"], tensors["offsets"], weights, tensors["membership"], by_size
     )
-    tree, taxonomy = None, bundle.catalogue.taxonomy
-    if bundle.spec.hierarchical and taxonomy is not None:
-        queries, firsts = places // members.shape[1], own_events.argmax(axis=1)
-        subtopics, topics = (tensors[name][queries, firsts] for name in ("subtopics", "topics"))
-        branches = tensors["levels"].take(places), subtopics, topics
-        tree = Tree(*branches, _scopes(taxonomy, len(members), queries, *branches))
-    return InterestBatch(offsets, vectors, shifts, shares, own_events, tree, at_events(histories.items.values, events))
+    tree = None
+    taxonomy = bundle.catalogue.taxonomy
+    if spec.hierarchical and taxonomy is not None:
+        tree = _tree(taxonomy, tensors, places, membership)
+    windows = at_events(histories.items.values, events)
+    return InterestBatch(offsets, vectors, shifts, shares, membership, tree, windows)
 
 
-def _scopes(taxonomy: Taxonomy, count: int, queries: np.ndarray, *branches: np.ndarray) -> Scopes:
-    (levels, subtopics, topics), by_topic = branches, np.full((count, len(taxonomy.topic_names)), -1)
-    user, topic, subtopic = (np.flatnonzero(levels == level) for level in (USER, TOPIC, SUBTOPIC))
-    by_topic[queries[user]] = user[:, None]
-    by_topic[queries[topic], topics[topic]] = topic
-    owners = by_topic.take(taxonomy.parents, axis=1)
-    owners[queries[subtopic], subtopics[subtopic]] = subtopic
-    return Scopes(owners, taxonomy.subtopics, taxonomy.members)
+def _weights_as_asked(
+    bundle: Bundle, histories: HistoryBatch, tensors: Tensors, events: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The `weights` and `by_size` of `heaviest_first`, under the options `weights` and `calibration`."""
+    plan = bundle.plan
+    options = histories.options
+    is_mixture = plan.combine == "mixture"
+    calibrations = options.calibration_or(plan.calibration) if is_mixture else np.zeros(len(events))
+    learned = tensors["weights"]
+    membership = tensors["membership"]
+    decay_rate = plan.decay_per_day / DAY
+    return reweigh(learned, membership, events, histories.times, options.weightings, decay_rate, calibrations)
+
+
+def _keep_level_shares(weights: np.ndarray, learned: np.ndarray, levels: np.ndarray) -> None:
+    """Scale `weights` in place, so that each of HieRec's levels keeps the share of the budget that the model gives it.
+
+    All three are `[batch, interests]`.
+    """
+    queries = np.arange(len(weights))[:, None]
+    groups = (3 * queries + levels).ravel()  # One for each level of each query.
+    asked = weights.ravel().clip(1e-30)
+    learned_totals = np.bincount(groups, learned.ravel())
+    asked_totals = np.bincount(groups, asked)
+    scaled = asked * learned_totals[groups] / asked_totals[groups]
+    weights[:] = scaled.reshape(weights.shape)
+
+
+def _tree(taxonomy: Taxonomy, tensors: Tensors, places: np.ndarray, membership: np.ndarray) -> Tree:
+    """Of the interests at these `places` in the flattened tensors, with their `membership` `[interests, window]`."""
+    batch, interests_per_query = tensors["levels"].shape
+    queries = places // interests_per_query
+    first_events = membership.argmax(axis=1)
+    levels = tensors["levels"].take(places)
+    subtopics = tensors["subtopics"][queries, first_events]
+    topics = tensors["topics"][queries, first_events]
+
+    # The user's interest owns everything at first. Then each narrower interest takes its branch from the wider one.
+    user_interests = np.flatnonzero(levels == USER)
+    topic_interests = np.flatnonzero(levels == TOPIC)
+    subtopic_interests = np.flatnonzero(levels == SUBTOPIC)
+    topic_owners = np.full((batch, len(taxonomy.topic_names)), -1)
+    topic_owners[queries[user_interests]] = user_interests[:, None]
+    topic_owners[queries[topic_interests], topics[topic_interests]] = topic_interests
+    subtopic_owners = topic_owners.take(taxonomy.parents, axis=1)
+    subtopic_owners[queries[subtopic_interests], subtopics[subtopic_interests]] = subtopic_interests
+
+    scopes = Scopes(subtopic_owners, taxonomy.subtopics, taxonomy.members)
+    return Tree(levels, subtopics, topics, scopes)

@@ -12,8 +12,9 @@ from retrieval.errors import QueryError
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.networks import Tensors
 from retrieval.pipeline.cluster import cluster
+from retrieval.pipeline.encode import windows
 from retrieval.pipeline.explain import explain
-from retrieval.pipeline.history import History, HistoryBatch, windows
+from retrieval.pipeline.history import History, HistoryBatch
 from retrieval.pipeline.select import Batch, Results, select
 from retrieval.pipeline.weigh import read_interests
 from retrieval.query import Query, parse_query

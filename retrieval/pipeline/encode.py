@@ -1,0 +1,65 @@
+"""The step before the encoder: from each history's events to the tensors that the networks read."""
+
+import numpy as np
+
+from retrieval.kernels import at_events, fill_windows, window_events
+from retrieval.model.bundle import Bundle
+from retrieval.model.networks import Tensors
+from retrieval.pipeline.cluster import label_events
+from retrieval.pipeline.history import HistoryBatch
+
+_PADDING_TYPE = np.zeros(1, np.int32)
+
+
+def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
+    """The events that the encoder reads, padded on the left. A model that was fitted without times is told of none.
+
+    Returns:
+        For every model:
+            `vectors` `[batch, window, dim]`: those of the events' items.
+            `ages` `[batch, window]`: in days before the history's last event.
+            `valid` `[batch, window]`: False for padding.
+            `summary` `[batch, dim]`: of the whole history, and not of the window alone.
+        For the models that read them:
+            `types` `[batch, window]`: the codes of the events' types.
+            `traits` `[batch, window, slots]`: the codes of the items' traits.
+            `groups` `[batch, window]`: the events' clusters.
+            `subtopics` and `topics` `[batch, window]`: the items' places in the hierarchy.
+    """
+    spec = bundle.spec
+    items = histories.items
+    events = window_events(items.offsets, spec.window, spec.older)
+    ages, vectors, summary = fill_windows(
+        bundle.index.vectors, items.offsets, items.values, histories.times, events, bundle.histories.timed
+    )
+    for query, item_ids in histories.options.about.items():
+        _keep_only_about(bundle, item_ids, events[query])
+    valid = events >= 0
+
+    tensors = {"vectors": vectors, "ages": ages, "valid": valid, "summary": summary}
+    if spec.typed:
+        types = np.concatenate([histories.types, _PADDING_TYPE])
+        tensors["types"] = types[events]  # Padding, at -1, takes the value at the end.
+    traits = bundle.signals.traits
+    if spec.traits and traits is not None:
+        tensors["traits"] = traits.of_rows(at_events(items.values, events))
+    if spec.masked:
+        tensors["groups"] = label_events(bundle, histories.options, vectors, valid)
+    taxonomy = bundle.catalogue.taxonomy
+    if taxonomy is not None:
+        subtopics, topics = taxonomy.codes(at_events(items.values, events))
+        tensors["subtopics"] = subtopics
+        tensors["topics"] = topics
+    return tensors
+
+
+def _keep_only_about(bundle: Bundle, item_ids: list[str], events: np.ndarray) -> None:
+    """Turn all of one window's `events` into padding but the items of `about`, so that the interests are theirs alone.
+
+    `resolve` has made those items the newest events.
+    """
+    rows = bundle.catalogue.ids.find(item_ids)
+    known_count = int(np.count_nonzero(rows >= 0))
+    if known_count:
+        kept = min(known_count, bundle.spec.window - bundle.spec.older)
+        events[:-kept] = -1
