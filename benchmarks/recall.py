@@ -18,6 +18,7 @@ from benchmarks.logs import Log
 from benchmarks.peers.roster import PEERS, fit_peer, tuned
 from benchmarks.results import Kept, Results, Row
 from benchmarks.tables import print_markdown
+from retrieval.model.plan import NETWORK_ALONE
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from retrieval.support.console import grouped, make_app, run_app
@@ -31,7 +32,7 @@ QUERIES = {
     "decayed weights": Query(weights="decay"),
     "order `score`": Query(order="score"),
 }
-NO_NEIGHBOURS = "no neighbours"
+NO_SIGNALS = "the network alone"
 SEEDS = (0, 1, 2)
 
 
@@ -59,8 +60,8 @@ def own_rows(log: Log, seed: int, again: bool) -> Iterator[Row]:
     if seed == 0:
         for variant, query in QUERIES.items():
             yield log.figures(served_lists(engine, users, query)) | {"variant": variant}
-        alone = replace(engine, bundle=replace(engine.bundle, signals=replace(engine.bundle.signals, neighbours=None)))
-        yield log.figures(served_lists(alone, users, Query())) | {"variant": NO_NEIGHBOURS}
+        alone = replace(engine, bundle=engine.bundle.with_gains(NETWORK_ALONE))
+        yield log.figures(served_lists(alone, users, Query())) | {"variant": NO_SIGNALS}
 
 
 def measure(results: Results, log: Log, name: str, limit: int, seeds: list[int]) -> None:
@@ -97,7 +98,7 @@ def show(results: Results, logs: list[Log], limit: int) -> None:
         ["Recall@50, seed 0", *(log.name for log in logs)],
         (
             [name or POLYREC, *(_cell([r for r in rows if r.get("variant") == name], "recall") for rows in firsts)]
-            for name in (None, *QUERIES, NO_NEIGHBOURS)
+            for name in (None, *QUERIES, NO_SIGNALS)
         ),
     )
 

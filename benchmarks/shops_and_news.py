@@ -15,8 +15,8 @@ from typer import Option
 from benchmarks.generated import HOUR, news_log, shop_log
 from benchmarks.tables import print_markdown
 from retrieval.kernels import DAY
+from retrieval.model.clock import end_of
 from retrieval.query import Query
-from retrieval.signals import end_of
 from retrieval.support.console import grouped, make_app, run_app
 from training.data.dataset import Dataset
 from training.data.loading import only_items

@@ -32,13 +32,14 @@ def query(
     wishes: Wishes,
     place: Place,
     as_json: Json = False,
+    signals: Annotated[bool, Option("--signals", help="Show what each signal adds to each item's score.")] = False,
 ) -> None:
     """Recommend items for a user, a history or both, and show the interests behind them."""
     from client.commands.display import show_answer
 
     if user is None and history is None and not wishes.about:
         raise QueryError("Say whom to recommend for: --user ID, --history ID,ID or --about ID.")
-    asked = wishes.query(user, history)
+    asked = structs.replace(wishes.query(user, history), signals=signals)
     engine = place.open()
     answer = engine.answer(asked)
     print_json(answer) if as_json else show_answer(answer, engine.where)

@@ -46,6 +46,8 @@ def write_intake(run: Run, engine: Engine, histories: Sequence[History], folder:
     save_text_encoder(folder, text)
     vectors = with_borrowed(engine.bundle, rows, vectors, *features.shape)
     (lift,) = (
-        engine.fair_lifts(rows, [vectors], [1], histories) if vectors.shape[1] > engine.bundle.spec.dim else (0.0,)
+        engine.fair_lifts(rows, [vectors], [1], histories=histories)
+        if vectors.shape[1] > engine.bundle.spec.dim
+        else (0.0,)
     )
     return Intake(kind, features.shape[1], len(features), lift)

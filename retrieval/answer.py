@@ -14,12 +14,23 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-class Recommendation(Struct, frozen=True):
+class Term(Struct, frozen=True, gc=False):
+    """One part of an item's score: the `value` of a signal, and the `term` that it adds, which is that times a gain."""
+
+    value: float
+    term: float
+
+
+_ABSENT = Term(0.0, 0.0)
+
+
+class Recommendation(Struct, frozen=True, gc=False):
     """One item of an answer.
 
     `rank` is the order to show, from 1. `score` is the item's affinity to its own interest, so it
     need not fall with rank. `interest` is a position in `Answer.interests`. `because` holds the one or two items
     behind that interest that are most like this one. `attributes` are those that the query's `show` names.
+    With the option `signals`, `signals` has the parts of the score by name, and their terms sum to it.
     """
 
     item: str
@@ -29,6 +40,7 @@ class Recommendation(Struct, frozen=True):
     interest: int
     because: tuple[str, ...] = ()
     attributes: dict[str, str | None] = {}
+    signals: dict[str, Term] = {}
 
 
 class Interest(Struct, frozen=True):
@@ -84,6 +96,7 @@ class Recommendations:
     """Many users' lists, as the columns `user`, `item`, `rank`, `score`, `interest` and any that were asked for.
 
     With the option `reasons` they have `interest_name`, and `because`, whose ids are parted by `|`.
+    With `signals` they have `value:NAME` and `term:NAME` for each part of the score.
     `fallbacks` counts the users of whom nothing was known. `fault` says why the store could not be read, if so.
     """
 
@@ -131,6 +144,7 @@ def table_of(
     ranks = np.arange(lengths.sum()) + 1 + offset - (lengths.cumsum() - lengths).repeat(lengths)
     given = columns | {"user": np.array(users, object).repeat(lengths), "rank": ranks}
     kinds = {"user": object, "item": object, "rank": np.int32, "score": np.float32, "interest": np.int32}
+    kinds |= {name: column.dtype for name, column in columns.items() if name not in kinds and hasattr(column, "dtype")}
     return Recommendations(
         {name: np.asarray(given[name], kinds.get(name, object)) for name in kinds | given}, fallbacks, fault
     )
@@ -145,13 +159,19 @@ def text_columns(titles: bool, query: Query) -> list[str]:
 
 
 def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendations:
+    import numpy as np
+
     items = [item for answer in answers for item in answer.items]
-    columns = {name: [getattr(item, name) for item in items] for name in ("item", "score", "interest")}
+    columns: dict[str, Any] = {name: [getattr(item, name) for item in items] for name in ("item", "score", "interest")}
     for name in text_columns(titles, query):
         columns[name] = [item.attributes.get(name, item.title) for item in items]
     if query.reasons:
         columns["interest_name"] = [answer.interests[item.interest].name for answer in answers for item in answer.items]
         columns["because"] = ["|".join(item.because) for item in items]
+    for name in dict.fromkeys(name for item in items for name in item.signals):
+        terms = [item.signals.get(name, _ABSENT) for item in items]
+        columns[f"value:{name}"] = np.array([term.value for term in terms], np.float32)
+        columns[f"term:{name}"] = np.array([term.term for term in terms], np.float32)
     users, lengths = [answer.user for answer in answers], [len(answer.items) for answer in answers]
     fault = next((answer.notes[-1] for answer in answers if answer.degraded), None)
     return table_of(users, lengths, columns, sum(answer.fallback for answer in answers), fault, query.offset or 0)
@@ -161,6 +181,11 @@ def joined(parts: Sequence[Recommendations], template: Query, titles: bool) -> R
     import numpy as np
 
     parts = parts or [tabled([], template, titles)]
-    columns = {name: np.concatenate([part.columns[name] for part in parts]) for name in parts[0].columns}
+    # A part lacks the columns of a signal that had nothing to say of its items.
+    names = dict.fromkeys(name for part in parts for name in part.columns)
+    columns = {
+        name: np.concatenate([part.columns.get(name, np.zeros(len(part), np.float32)) for part in parts])
+        for name in names
+    }
     fault = next(filter(None, (part.fault for part in parts)), None)
     return Recommendations(columns, sum(part.fallbacks for part in parts), fault)

@@ -1,6 +1,6 @@
 """The one implementation of a query, for validation, evaluation, `batch` and every way of serving.
 
-history → encode → cluster → weigh → candidates → score → allocate → explain
+history → encode → cluster → weigh → candidates → score → allocate → rules → explain
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,12 +18,14 @@ from retrieval.live.snapshot import Snapshot
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Lists
 from retrieval.model.networks import Networks, Tensors
+from retrieval.pipeline.batch import Batch, Results
 from retrieval.pipeline.cluster import cluster
 from retrieval.pipeline.encode import windows
 from retrieval.pipeline.explain import explain, tabulate
 from retrieval.pipeline.history import History, HistoryBatch, resolve
-from retrieval.pipeline.new_item_lift import fair_lifts
-from retrieval.pipeline.select import Batch, Results, overall_scores, select
+from retrieval.pipeline.new_item_lift import fair_lifts, for_survey
+from retrieval.pipeline.score import overall_scores
+from retrieval.pipeline.select import select
 from retrieval.pipeline.weigh import read_interests
 from retrieval.query import Query, plain_id
 from retrieval.support.wire import batched, in_parts
@@ -38,14 +40,17 @@ def _unobserved(step: str) -> None:
 
 @dataclass(frozen=True)
 class Engine:
+    """Answers queries from a `bundle` with its `networks`, and from a store if it is `live`. Threads can share it."""
+
     bundle: Bundle
     networks: Networks
     live: Live | None = None
 
     def run(self, queries: Sequence[Query], done: StepDone = _unobserved) -> Results:
-        """One query is a batch of one. `done` hears of each step as it ends, for timing."""
+        """The lists for these `queries`, as catalogue rows. `done` hears of each step as it ends, for timing."""
         snapshot, histories = self.look_up(queries)
-        return select(self.weigh(snapshot, histories, done))
+        batch = self.weigh(snapshot, histories, done)
+        return select(batch)
 
     def look_up(self, queries: Sequence[Query]) -> tuple[Snapshot, list[History]]:
         """The snapshot that these queries read, and their histories. They must all have the same `now`."""
@@ -68,7 +73,7 @@ class Engine:
     def catch_up(self) -> None:
         """Take in what this process has just written to the store, so that the next query need not."""
         if self.live is not None:
-            self.live.catch_up(self.fair_lifts, timely=self.bundle.plan.ranker is not None)
+            self.live.catch_up(self.fair_lifts, timely=self.bundle.is_live)
 
     def _look(self, queries: Sequence[Query], users: Sequence[str]) -> Look:
         if any(query.now != queries[0].now for query in queries):
@@ -79,11 +84,15 @@ class Engine:
         else:
             now = queries[0].moment() if queries else None
             has_ages = any(query.max_age is not None for query in queries)
-            timely = self.bundle.plan.ranker is not None or has_ages or now is not None
+            timely = self.bundle.is_live or has_ages or now is not None
         if self.live is not None:
             return self.live.look(users, self.fair_lifts, timely=timely, now=now)
         if now is not None and is_within_log(self.bundle, now):
             return Look(self._past(now), {})
+        return self._as_trained
+
+    @cached_property
+    def _as_trained(self) -> Look:
         return Look(Snapshot.of(self.bundle), {})
 
     @cached_property
@@ -98,35 +107,44 @@ class Engine:
         return snapshot_at
 
     def weigh(self, snapshot: Snapshot, each: Sequence[History], done: StepDone = _unobserved) -> Batch:
+        """The interests of `each` history, with their weights, in this `snapshot`."""
         histories = HistoryBatch.of(each)
         tensors = self.tensors(histories, done, snapshot.bundle)
-        return Batch(snapshot, histories, read_interests(snapshot.bundle, histories, tensors))
+        interests = read_interests(snapshot.bundle, histories, tensors)
+        return Batch(snapshot, histories, interests)
 
     def tensors(self, histories: HistoryBatch, done: StepDone = _unobserved, bundle: Bundle | None = None) -> Tensors:
-        """`bundle` is a snapshot's, where the histories may have items that this engine's own lacks."""
+        """What the networks take and give for these `histories`.
+
+        `bundle` is a snapshot's, where the histories may have items that this engine's own lacks.
+        """
         tensors = windows(bundle or self.bundle, histories)
         done("lookup")
         tensors |= self.networks.run("encoder", tensors)
         done("encoder")
-        tensors |= cluster(self.bundle, histories.queries, tensors)
+        tensors |= cluster(self.bundle, histories.options, tensors)
         done("clustering")
         tensors |= self.networks.run("weights", tensors)
         done("weights")
         return tensors
 
     def answer(self, query: Query, done: StepDone | None = None) -> Answer:
-        answer = explain(self.run([query], done or _unobserved), 0)
-        (done or _unobserved)("retrieve")
+        """One query is a batch of one. `done` is as `run` takes it."""
+        done = done or _unobserved
+        answer = explain(self.run([query], done), 0)
+        done("retrieve")
         return answer
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
+        """The lists of any number of `users`, who all ask the query `template`, with a column of `titles` or not."""
         return in_parts(users, template, titles, lambda some: self.tabulate(some, titles))
 
     def tabulate(self, queries: Sequence[Query], titles: bool) -> Recommendations:
+        """The same for one batch of `queries`."""
         return tabulate(self.run(queries), titles)
 
     def batches(self, histories: Iterable[History]) -> Iterator[Batch]:
-        """For histories that no store adds to."""
+        """These `histories`, to which no store adds, weighed a batch at a time."""
         return (self.weigh(Snapshot.of(self.bundle), some) for some in batched(histories))
 
     def scores(self, cases: Iterable[tuple[History, np.ndarray]]) -> Iterator[np.ndarray]:
@@ -140,15 +158,17 @@ class Engine:
         rows: np.ndarray,
         tables: Sequence[np.ndarray],
         rates: Sequence[float],
+        have_traits: bool = True,
         histories: Sequence[History] | None = None,
     ) -> list[float]:
-        """As `exposure.fair_lifts` finds them, by default on a fixed sample of the bundle's users."""
-        own = self.bundle.histories
+        """As `new_item_lift.fair_lifts` finds them, by default on a fixed sample of the bundle's users."""
+        log = self.bundle.histories
         query = Query(k=int(np.clip(len(self.bundle.catalogue) // 10, 1, 50)), order="score")
         if histories is None:
-            histories = [History.stored(query, own, user) for user in range(0, len(own), len(own) // _SURVEYED + 1)]
+            histories = [History.stored(query, log, user) for user in range(0, len(log), len(log) // _SURVEYED + 1)]
         asked = (history._replace(query=query) for history in histories if len(history.items))
-        return fair_lifts(Engine(self.bundle.without_ranker(), self.networks).batches(asked), rows, tables, rates)
+        surveyed = Engine(for_survey(self.bundle), self.networks)
+        return fair_lifts(surveyed.batches(asked), rows, tables, rates, have_traits)
 
     def warm_ups(self) -> dict[str, Query]:
         """Queries that between them load each kernel and library that a query can need."""
@@ -158,6 +178,7 @@ class Engine:
 
     @property
     def where(self) -> str:
+        """Where queries run, for people to read."""
         return f"in process, on {self.networks.device}"
 
     def users(self) -> list[str]:

@@ -55,6 +55,7 @@ class Options(TypedDict, total=False):
     order: Order | None
     calibration: float | None
     reasons: bool
+    signals: bool
     exclude: Iterable[str | int]
     allow: Iterable[str | int] | None
     include_seen: bool | None
@@ -111,6 +112,8 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     calibration: Annotated[float, Meta(ge=0, le=10)] | None = None
     reasons: bool = False
     """Whether a table has the columns `interest_name` and `because`. An answer always has names and reasons."""
+    signals: bool = False
+    """Whether each item has the terms of its score."""
 
     @property
     def has_rules(self) -> bool:

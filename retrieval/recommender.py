@@ -18,7 +18,7 @@ from retrieval.pipeline.candidates import nearest
 from retrieval.pipeline.eligibility import Filter, shared_set
 from retrieval.pipeline.explain import recommendations
 from retrieval.pipeline.history import HistoryBatch
-from retrieval.pipeline.select import overall_scores
+from retrieval.pipeline.score import overall_scores
 from retrieval.query import Device, History, Options, id_list, make_query, plain_id
 from retrieval.store.opening import NO_STORE, Location, locate
 from retrieval.store.verbs import Store
@@ -58,13 +58,33 @@ class Recommender:
     def recommend(
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
-        """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
+        """The best items for a user, for a history, or for both.
+
+        Args:
+            user: An id from the log or the store. Without one and without a history, the items are the popular ones.
+            history: Further events, oldest first: items, `(item, time)` pairs, or a frame.
+            k: How many items.
+            options: Any of `Options`, such as `filter`, `exclude` or `signals`. `docs/queries.md` explains each.
+
+        Returns:
+            The items in the order to show them, and the interests that they came from.
+        """
         return self._engine.answer(make_query(user, self._events(history), k=k, **options))
 
     def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]
     ) -> Recommendations:
-        """The k best items for each of many users, as one table."""
+        """The best items for each of many users.
+
+        Args:
+            users: Their ids.
+            k: How many items each gets.
+            titles: Whether the table has a column of titles.
+            options: As `recommend` takes them. They hold for all the users.
+
+        Returns:
+            One table, with a row for each user and item.
+        """
         return self._engine.table(users, make_query(k=k, **options), titles)
 
     def rank(
@@ -76,17 +96,32 @@ class Recommender:
         filter: Mapping[str, Any] | None = None,
         exclude: Iterable[str | int] = (),
     ) -> list[Recommendation]:
-        """The eligible candidates, best first, by overall score. Unknown and then rejected ones come last, at −inf."""
+        """Order items that you have chosen, by their scores for all of a user's interests together.
+
+        Args:
+            candidates: The items' ids, or a frame with a column of them.
+            user: As `recommend` takes it.
+            history: As `recommend` takes it.
+            filter: Conditions on the candidates' attributes.
+            exclude: Candidates to leave out.
+
+        Returns:
+            The eligible candidates, best first. Unknown and then rejected ones come last, with a score of −inf.
+        """
         query = make_query(user, self._events(history), filter=filter, exclude=exclude)
         ids = id_list("candidates", items_of(candidates))
-        batch = self._engine.weigh(*self._engine.look_up([query]))
-        catalogue, excluded = batch.snapshot.bundle.catalogue, set(map(plain_id, query.exclude))
+        snapshot, histories = self._engine.look_up([query])
+        batch = self._engine.weigh(snapshot, histories)
+        catalogue = snapshot.bundle.catalogue
         rows = catalogue.ids.find(ids)
-        rejected = np.isin(rows, batch.histories.each[0].rejected)
-        scores = np.where(rejected, -np.inf, overall_scores(batch, Lists.of([rows])).values)
-        kept = np.where(rows < 0, not query.filter, shared_set(batch.snapshot, query).holds(rows.clip(0)))
-        kept &= np.array([plain_id(item) not in excluded for item in ids], bool)
-        order = [place for place in np.lexsort((-scores, rejected)) if kept[place]]
+        is_rejected = np.isin(rows, histories[0].rejected)
+        scores = np.where(is_rejected, -np.inf, overall_scores(batch, Lists.of([rows])).values)
+
+        # An unknown item has no attributes, so it passes no filter.
+        is_kept = np.where(rows < 0, not query.filter, shared_set(snapshot, query).holds(rows.clip(0)))
+        excluded = set(map(plain_id, query.exclude))
+        is_kept &= np.array([plain_id(item) not in excluded for item in ids], bool)
+        order = [place for place in np.lexsort((-scores, is_rejected)) if is_kept[place]]
         titles = catalogue.titles.take(rows.clip(0))
         return [
             Recommendation(ids[place], titles[place] if rows[place] >= 0 else None, rank, float(scores[place]), 0)
@@ -101,17 +136,29 @@ class Recommender:
         filter: Mapping[str, Any] | None = None,
         exclude: Iterable[str | int] = (),
     ) -> list[Recommendation]:
-        """The k eligible items nearest to this one, scored by the cosine of their vectors."""
+        """The items nearest to one item.
+
+        Args:
+            item: Its id.
+            k: How many items.
+            filter: Conditions on their attributes.
+            exclude: Items to leave out.
+
+        Returns:
+            The items, nearest first, each scored by the cosine of its vector to this one's.
+        """
         query = make_query(k=k, filter=filter, exclude=exclude, about=id_list("item", [item]))
         snapshot, histories = self._engine.look_up([query])
-        if (row := snapshot.bundle.catalogue.ids.row(query.about[0])) < 0:
+        row = snapshot.bundle.catalogue.ids.row(query.about[0])
+        if row < 0:
             raise QueryError(
                 f"Item {query.about[0]!r:.60} is not in the catalogue. Give an id from the log.", field="item"
             )
         index = by_direction(snapshot.bundle.index, snapshot.bundle.spec.dim)
         others = Filter.of(snapshot, HistoryBatch.of(histories))
         rows = np.sort(nearest(index, index.vectors[row], others, 0, query.k))
-        order = np.argsort(-(scores := index.vectors[rows] @ index.vectors[row]), kind="stable")
+        scores = index.vectors[rows] @ index.vectors[row]
+        order = np.argsort(-scores, kind="stable")
         return recommendations(snapshot.bundle.catalogue, rows[order], scores[order], np.zeros_like(rows))
 
     def item_vectors(self) -> tuple[list[str], np.ndarray]:
@@ -122,9 +169,15 @@ class Recommender:
     def interest_vectors(
         self, user: str | int | None = None, history: History | Frame = ()
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The interests `[interests, width]`, heaviest first, and their weights. They score items by inner product."""
+        """The interests of a `user`, a `history` or both, which are as `recommend` takes them.
+
+        Returns:
+            Their vectors `[interests, width]`, heaviest first, and their weights. The inner product of one with an
+            item's vector is what the network makes of that item, before the other signals.
+        """
         query = make_query(user, self._events(history))
-        interests = self._engine.weigh(*self._engine.look_up([query])).interests
+        snapshot, histories = self._engine.look_up([query])
+        interests = self._engine.weigh(snapshot, histories).interests
         return interests.vectors[interests.span(0)], interests.weights[interests.span(0)]
 
     def _events(self, history: History | Frame) -> History:

@@ -62,14 +62,14 @@ def port_flags():
 
 
 @contextmanager
-def started(bundle, *more, ports=None, server=None, keep_deployed=False):
+def started(bundle, *more, ports=None, keep_deployed=False):
     """The command itself, once it has said that it is ready, with every process that it has started."""
     port, flags = ports or port_flags()
     command = [
-        server or program("retrieval-server"),
+        program("retrieval-server"),
         "--bundle",
         bundle,
-        *["--workers=1"] * (not server),
+        "--workers=1",
         *flags,
         *more,
     ]

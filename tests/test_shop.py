@@ -104,18 +104,19 @@ def test_what_is_unknown_is_named(served, query, cause):
         served.recommend(7, **query)
 
 
-def test_a_type_that_the_log_lacked_counts_as_a_liking(served):
+def test_a_type_that_the_log_lacked_counts_as_a_view(served):
     liked = served.recommend(history=[("jazz-1", None, "like")])
-    assert liked.items == served.recommend(history=[("jazz-1", None, "buy")]).items
+    assert liked.items == served.recommend(history=[("jazz-1", None, "view")]).items
     assert "like" in liked.notes[0]
 
 
 def test_rank_scores_as_recommend_does(made):
     recommender = Recommender.load(made("shop").bundle)
     for user in ("7", "stranger"):
-        answer = recommender.recommend(user, k=10, order="score")
+        answer = recommender.recommend(user, k=10, order="score", signals=True)
         ranked = recommender.rank(ids(answer)[::-1], user)
-        assert [i.score for i in ranked] == pytest.approx([i.score for i in answer.items], abs=1e-4)
+        overall = [i.score - i.signals["leaning"].term - i.signals["calibration"].term for i in answer.items]
+        assert [i.score for i in ranked] == pytest.approx(overall, abs=1e-4)
 
 
 def test_the_command_line(made):

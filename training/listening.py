@@ -5,11 +5,11 @@ import warnings
 from contextlib import AbstractContextManager, nullcontext
 
 from retrieval.errors import PolyrecWarning
-from retrieval.model.spec import Ranker
+from retrieval.model.plan import FORECAST, POPULARITY, ScoringPlan
 from retrieval.support.progress import Advance, unwatched
 from training.data.source import Reading, in_words
 from training.evaluation.figures import BUY_AGAIN, TRENDING
-from training.fitting.progress import Outcome, Progress, Watcher
+from training.fitting.progress import Outcome, Progress, Watcher, kept_and_dropped
 
 _log = logging.getLogger("polyrec")
 
@@ -32,12 +32,14 @@ class Listener:
         for advice in reading.suggestions:
             self.tell("Try", advice.in_python())
 
-    def fitted(self, outcome: Outcome, ranker: Ranker | None) -> None:
-        if ranker is not None and ranker.half_life is not None:
-            self.tell("Trends", f"have a half-life of {in_words(ranker.half_life)}", result=True)
+    def fitted(self, outcome: Outcome, plan: ScoringPlan) -> None:
+        if plan.trending and plan.counting.forecast is not None:
+            self.tell("Trends", f"have a half-life of {in_words(plan.counting.forecast.half_life)}", result=True)
+        if outcome.new_events is None:
+            self._tell_signals(outcome, plan)
         measured = outcome.quality.figures if outcome.quality else {}
         rivals = {"popularity": outcome.popularity}
-        rules = [TRENDING] * (ranker is not None and ranker.half_life is not None) + [BUY_AGAIN]
+        rules = [TRENDING, BUY_AGAIN] if plan.trending else [BUY_AGAIN]
         rivals |= {name: next(iter(measured[name].values())).value for name in rules if name in measured}
         figure, others = f"{outcome.metric} {outcome.model:.3f}", "; ".join(f"{n}: {v:.3f}" for n, v in rivals.items())
         if outcome.new_events is None:
@@ -55,8 +57,16 @@ class Listener:
             )
         elif outcome.model <= rivals.get(BUY_AGAIN, 0):
             self.warn(f'The model is no better than the rule "{BUY_AGAIN}", which would serve this log as well.')
-        elif ranker is not None and not any(gain for name, gain in ranker.gains.items() if name != "forecast"):
+        elif plan.trending and plan.gains.usual.keys() <= {FORECAST, POPULARITY}:
             self.warn("Nothing personal beat the trending list on validation events, so known users get that list too.")
+
+    def _tell_signals(self, outcome: Outcome, plan: ScoringPlan) -> None:
+        kept, dropped = kept_and_dropped(outcome, plan)
+        if kept:
+            additions = ", ".join(f"{name} {addition:+.3f}" for name, addition in kept.items())
+            self.tell("Signals", f"add to {outcome.metric}: {additions}", result=True)
+        if dropped:
+            self.tell("", f"not {', '.join(dropped)}: no help on validation events", result=True)
 
     def advancing(self, description: str) -> AbstractContextManager[Advance]:
         return nullcontext(unwatched)

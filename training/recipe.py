@@ -124,7 +124,7 @@ class Recipe:
         refit = None if earlier is None else Refit(earlier, data)
         with listener.watching() as watcher:
             run = fit(data, self._settings(data, refit), out, Means(self.device, watcher, team or ALONE, refit))
-        listener.fitted(run.outcome, run.plan.ranker)
+        listener.fitted(run.outcome, run.plan)
         return run
 
     @property

@@ -1,6 +1,6 @@
 """A run: a fitted model with the data that it needs, in one folder that never changes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,8 +9,9 @@ from safetensors.torch import load_file, save
 
 from retrieval.engine import Engine
 from retrieval.model import formats
-from retrieval.model.spec import FeatureKind, ScoringPlan
-from retrieval.signals import NO_SIGNALS, Signals
+from retrieval.model.plan import ScoringPlan
+from retrieval.model.spec import FeatureKind
+from retrieval.signals.protocol import Signal
 from training.data.dataset import Dataset
 from training.data.source import Reading
 from training.fitting.progress import Outcome
@@ -26,7 +27,9 @@ def _of_format_1(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
     return content | {"plan": formats.plan_of_format_1(folder, combine, order)}
 
 
-RUN = formats.FolderFormat("run", version=2, made_by="retrieval-train fit", migrations=(_of_format_1,))
+RUN = formats.FolderFormat(
+    "run", version=3, made_by="retrieval-train fit", migrations=(_of_format_1, formats.run_of_format_2)
+)
 _WEIGHTS = "model.safetensors"
 
 
@@ -45,16 +48,17 @@ class Run:
     settings: Settings
     outcome: Outcome
     plan: ScoringPlan
-    signals: Signals = NO_SIGNALS
+    stored: dict[str, Signal] = field(default_factory=dict)
+    """By name, the signals that the fit has counted."""
     id: str = ""
 
     def engine(self) -> Engine:
-        return self.model.engine(self.data.catalogue, self.data.histories, self.plan, self.signals)
+        return self.model.engine(self.data.catalogue, self.data.histories, self.plan, self.stored)
 
     def save(self, target: Path) -> None:
         with RUN.writing(target) as folder:
             (folder / _WEIGHTS).write_bytes(save(self.model.state_dict()))
-            formats.save_parts(folder, self.data.catalogue, self.data.histories, self.signals)
+            formats.save_parts(folder, self.data.catalogue, self.data.histories, self.data.traits, self.stored)
             if self.data.features is not None:
                 formats.save_arrays(folder, "items", features=self.data.features)
             formats.save_text_encoder(folder, self.data.text)
@@ -69,12 +73,11 @@ class Run:
         with RUN.reading(folder, _Contents) as (identity, contents):
             features = formats.load_arrays(folder, "items", "features")[0] if contents.features else None
             text = formats.load_text_encoder(folder, contents.features)
-            stored, signals = (
-                (formats.load_catalogue(folder), formats.load_histories(folder)),
-                formats.load_signals(folder),
-            )
-            data = Dataset(*stored, features, text, reading=contents.reading, traits=signals.traits)
+            catalogue = formats.load_catalogue(folder)
+            histories = formats.load_histories(folder)
+            traits = formats.load_traits(folder)
+            data = Dataset(catalogue, histories, features, text, reading=contents.reading, traits=traits)
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
-            learned = contents.outcome, contents.plan, signals
-            return cls(model.eval(), data, contents.settings, *learned, identity)
+            stored = formats.load_signals(folder, contents.plan)
+            return cls(model.eval(), data, contents.settings, contents.outcome, contents.plan, stored, identity)

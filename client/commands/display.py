@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from retrieval.answer import Answer, Interest, Recommendation
-from retrieval.support.console import console, counted, printable, say
+from retrieval.support.console import console, counted, print_table, printable, say
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
 _HISTORY_SHOWN = 4
@@ -24,6 +24,24 @@ def show_answer(answer: Answer, where: str) -> None:
             say()
             _show_interest(answer, number, interest.name or f"Interest {number}", _colour(number))
     _show_tree(answer)
+    if any(item.signals for item in answer.items):
+        say()
+        _show_signals(answer.items)
+
+
+def _show_signals(items: Sequence[Recommendation]) -> None:
+    """What each signal adds to each item's score. The JSON has every column's value and term."""
+    totals = []
+    for item in items:
+        by_signal: dict[str, float] = defaultdict(float)
+        for name, part in item.signals.items():
+            by_signal[name.partition(".")[0]] += part.term
+        totals.append(by_signal)
+    rows = [
+        [item.item, f"{item.score:.2f}", *(f"{term:+.2f}" for term in by_signal.values())]
+        for item, by_signal in zip(items, totals, strict=True)
+    ]
+    print_table(["Item", "Score", *totals[0]], rows)
 
 
 def show_items(items: Sequence[Recommendation], indent: int = 0, behind: Mapping[str, str] | None = None) -> None:

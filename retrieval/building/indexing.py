@@ -15,8 +15,10 @@ from retrieval.live.snapshot import Snapshot
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Histories
 from retrieval.model.formats import load_graph, save_graph
+from retrieval.model.plan import NETWORK_ALONE
+from retrieval.pipeline.batch import Batch
 from retrieval.pipeline.history import History
-from retrieval.pipeline.select import Batch, select
+from retrieval.pipeline.select import select
 from retrieval.query import Query
 from retrieval.support.progress import Advance
 
@@ -85,7 +87,8 @@ def indexed(
     bundle, vectors = exact.bundle, exact.bundle.index.vectors
     if method == "exact" or (method == "auto" and vectors.size < _SMALL):
         return bundle, {}
-    alone = bundle.without_ranker()  # Repeats and trends do not come from the index, and would hide its misses.
+    # The other signals' candidates do not come from the index, and would hide its misses.
+    alone = bundle.with_gains(NETWORK_ALONE, repeats=False)
     batches = [next(exact.batches([history])) for history in real_histories(bundle.histories)]
     answers, slowest = _lists(alone, batches)
     unit = (unit or _bias_unit(batches)) if vectors.shape[1] > bundle.spec.dim else None

@@ -10,9 +10,11 @@ from retrieval.engine import Engine
 from retrieval.errors import DataError, StoreError
 from retrieval.index import ExactIndex
 from retrieval.live import Naming, open_live
+from retrieval.live.items import Items
+from retrieval.live.naming import Row
 from retrieval.model import formats
 from retrieval.model.bundle import Bundle
-from retrieval.model.catalogue import Catalogue, Taxonomy, Texts
+from retrieval.model.catalogue import Catalogue, Texts
 from retrieval.model.item_network import Describer
 from retrieval.model.spec import Intake
 from retrieval.support.progress import Advance, unwatched
@@ -83,20 +85,26 @@ def extended(
     intake = _intake(bundle, folder)
     if not len(new):
         return replace(bundle, index=ExactIndex(bundle.index.vectors))
+    items, fields = Items.of(bundle).with_room(len(new)).with_fields(_fields_of(new))
+    described = items.edits.naming.described(fields)
+    items = items.described(fields, None if bundle.traits is None else bundle.traits.encoder.encode(described))
     describer = Describer(folder, intake.features, threads=0)
     if intake.features != "given":
-        features = describer.features(new, advance)
+        features = describer.features(described, advance)
     assert features is not None
-    if bundle.spec.cluster_on == "topics" and new.taxonomy is not None:
-        new = replace(new, taxonomy=Taxonomy.of((topic, None) for topic, _ in new.taxonomy.take()))
-    rows = len(bundle.catalogue) + np.arange(len(new))
-    grown = replace(
-        bundle, catalogue=bundle.catalogue.followed_by(new), popularity=np.pad(bundle.popularity, (0, len(new)))
-    )
-    if (traits := bundle.signals.traits) is not None:
-        grown = replace(grown, signals=replace(bundle.signals, traits=traits.followed_by(new)))
-    vectors = describer.placed(grown, rows, features)
-    return replace(grown, index=ExactIndex(np.concatenate([bundle.index.vectors, vectors])))
+    ids = list(fields)
+    vectors = describer.placed(items.bundle, items.rows_of(ids), features)
+    return items.with_vectors(ids, vectors, listed=np.ones(len(ids), bool)).settled(ids)
+
+
+def _fields_of(items: Catalogue) -> dict[str, Row]:
+    """Each item as the store would hold it."""
+    columns = {name: texts.take() for name, texts in items.attributes.items()}
+    fields = {}
+    for row, (item, title) in enumerate(zip(items.ids.take(), items.titles.take(), strict=True)):
+        attributes = {name: text for name, texts in columns.items() if (text := texts[row])}
+        fields[item] = Row(title, attributes, vector=None)
+    return fields
 
 
 def _intake(bundle: Bundle, folder: Path) -> Intake:

@@ -6,7 +6,7 @@ Its *window* is the events that the encoder reads, padded on the left.
 
 import numpy as np
 
-from retrieval.kernels.basics import NO_TIME, Array, distinct, dot, inner, kernel, slot_of, table_of
+from retrieval.kernels.basics import NO_TIME, Array, distinct, dot, inner, kernel
 from retrieval.kernels.ward import units_of
 
 DAY = 86_400_000
@@ -236,35 +236,3 @@ def _nearest_two(event_units: Array, events: Array, item_units: Array, item: int
             second = event
             second_cosine = cosine
     return first, second
-
-
-@kernel
-def neighbour_signals(
-    followers: Array, strengths: Array, offsets: Array, items: Array, times: Array, candidate_offsets: Array,
-    candidates: Array, reach: int, half: float, power: float, timed: bool,
-) -> Array:  # fmt: skip
-    """`[candidates, 2]`: how strongly the last few events point at each, and how strongly the last `reach` do.
-
-    In the first, an event `half` places back counts `0.5 ** power`, and events that share a time count alike.
-    """
-    signals = np.empty((len(candidates), 2), np.float32)
-    for query in range(len(offsets) - 1):
-        own, end = candidates[candidate_offsets[query] : candidate_offsets[query + 1]], offsets[query + 1]
-        start = first = max(offsets[query], end - reach)
-        # The spare first line takes the followers that are no candidates, which spares a branch.
-        table, totals, norm = table_of(own), np.zeros((len(own) + 1, 2), np.float32), 0.0
-        for last in range(start + 1, end + 1):
-            if last < end and timed and times[last] == times[first] != NO_TIME:
-                continue
-            recency = np.float32((1 + (end - (first + last + 1) / 2) / half) ** -power)
-            for item in items[first:last]:
-                for column in range(followers.shape[1] if item < len(followers) else 0):
-                    place = table[slot_of(table, own, np.int64(followers[item, column]))] + 1
-                    totals[place, 0] += strengths[item, column] * recency
-                    totals[place, 1] += strengths[item, column]
-            first, norm = last, norm + (last - first) * recency**2
-        for number in range(len(own)):
-            place, line = table[slot_of(table, own, own[number])] + 1, candidate_offsets[query] + number
-            signals[line, 0] = np.sqrt(totals[place, 0] / np.sqrt(max(norm, 1e-30)))
-            signals[line, 1] = np.sqrt(totals[place, 1] / np.sqrt(max(end - start, 1)))
-    return signals

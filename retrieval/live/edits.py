@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -50,18 +50,23 @@ class Edits:
 
     def with_updates(self, updates: Sequence[Change]) -> tuple[Edits, Touched]:
         """With these updates, each of which has all the fields of its item. New items get rows in the given order."""
+        base_rows = self.base.ids.find([update.key for update in updates]).tolist()
+        pairs = zip(updates, base_rows, strict=True)
+        return self.with_fields({update.key: self.naming.standing(update, row) for update, row in pairs})
+
+    def with_fields(self, items: Mapping[str, Row]) -> tuple[Edits, Touched]:
+        """The same for these items, by id, whether their fields have come from the store or from a file."""
         titles = {}
         cells: dict[str, dict[int, str]] = defaultdict(dict)
         new_items = {}
         added: dict[str, int] = {}
-        base_rows = self.base.ids.find([update.key for update in updates]).tolist()
-        for update, row in zip(updates, base_rows, strict=True):
-            fields = self.naming.standing(update, row)
+        base_rows = self.base.ids.find(list(items)).tolist()
+        for (item, fields), row in zip(items.items(), base_rows, strict=True):
             if row < 0:
-                new_items[update.key] = fields
-                if update.key not in self.rows:
-                    added[update.key] = len(self.base) + len(self.rows) + len(added)
-                row = added.get(update.key) or self.rows[update.key]
+                new_items[item] = fields
+                if item not in self.rows:
+                    added[item] = len(self.base) + len(self.rows) + len(added)
+                row = added.get(item) or self.rows[item]
             if fields.title is not None and fields.title != self.titles.get(row):
                 titles[row] = fields.title
             for name, text in fields.attributes.items():

@@ -15,9 +15,9 @@ from retrieval.live.naming import Row
 from retrieval.live.pace import COPYING, PLACING, RECOUNTING, UPDATE, Pace
 from retrieval.live.past import bundle_until, is_within_log
 from retrieval.live.placing import Placer, Survey
+from retrieval.live.snapshot import Recent
 from retrieval.live.tally import Likings, Tally, code_for, joined, likings_of, window_start
 from retrieval.model.bundle import Bundle
-from retrieval.signals import Recent
 from retrieval.store.backend import Backend, Change, Versions, events_of
 from retrieval.store.hidden import Hidden
 
@@ -137,13 +137,12 @@ class Follower:
         size = len(self._base.histories.items) + len(self._base.catalogue)
         pace.spend(COPYING * size + RECOUNTING * self._count_of_likings())
         items = self._items.with_room(more)
-        counts = items.bundle.counts
-        counts.by_popularity, counts.repeats, counts.trends  # noqa: B018  No query should have to count these.
+        items.bundle.counts.by_popularity, items.bundle.signals  # noqa: B018  No query should have to count these.
         self._items = items
         self._recount(joined(self._tally.parts))
 
     def _traits_of(self, items: Items, new_items: Mapping[str, Row], pace: Pace) -> np.ndarray | None:
-        traits = self._base.signals.traits
+        traits = self._base.traits
         if traits is None:
             return None
         parts = pace.parts(list(new_items.items()), UPDATE)

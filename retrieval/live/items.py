@@ -1,4 +1,7 @@
-"""A bundle with the store's items laid over its own."""
+"""A bundle with more items laid over its own.
+
+They come this one way, whether through the store, `add-items` or an export.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -27,8 +30,8 @@ class _Room:
 
     @cached_property
     def traits(self) -> SpareRows:
-        assert self.base.signals.traits is not None
-        return SpareRows(self.base.signals.traits.codes, self.size)
+        assert self.base.traits is not None
+        return SpareRows(self.base.traits.codes, self.size)
 
     @cached_property
     def subtopics(self) -> SpareRows:
@@ -117,7 +120,13 @@ class Items:
 
         They have yet to be `described`, and given vectors.
         """
-        edits, touched = self.edits.with_updates(updates)
+        return self._with_edits(*self.edits.with_updates(updates))
+
+    def with_fields(self, items: Mapping[str, Row]) -> tuple["Items", dict[str, Row]]:
+        """The same for these items, by id."""
+        return self._with_edits(*self.edits.with_fields(items))
+
+    def _with_edits(self, edits: Edits, touched: Touched) -> tuple["Items", dict[str, Row]]:
         before = self.bundle.catalogue
         catalogue = replace(edits.view(len(self.bundle.popularity), before, touched), taxonomy=before.taxonomy)
         return replace(self, edits=edits, bundle=self.bundle.with_items(catalogue=catalogue)), touched.new_items
@@ -134,11 +143,9 @@ class Items:
             bundle = bundle.with_items(
                 catalogue=replace(bundle.catalogue, taxonomy=self.room.taxonomy(subtopics, topics))
             )
-        if traits is not None and bundle.signals.traits is not None:
-            table = self.room.traits.table(self._added(bundle.signals.traits.codes, places, traits))
-            bundle = bundle.with_items(
-                signals=replace(bundle.signals, traits=replace(bundle.signals.traits, codes=table))
-            )
+        if traits is not None and bundle.traits is not None:
+            table = self.room.traits.table(self._added(bundle.traits.codes, places, traits))
+            bundle = bundle.with_items(traits=replace(bundle.traits, codes=table))
         return replace(self, bundle=bundle)
 
     def with_vectors(self, ids: Sequence[str], vectors: np.ndarray, listed: np.ndarray) -> "Items":
@@ -155,15 +162,15 @@ class Items:
     def settled(self, new: Sequence[str]) -> Bundle:
         """In arrays of its own, with these new items last, and without a graph."""
         rows = np.append(np.arange(len(self.base.catalogue)), self.rows_of(new))
-        signals = self.bundle.signals
-        if signals.traits is not None:
-            signals = replace(signals, traits=replace(signals.traits, codes=read_only(signals.traits.codes[rows])))
+        traits = self.bundle.traits
+        if traits is not None:
+            traits = replace(traits, codes=read_only(traits.codes[rows]))
         return replace(
             self.base,
             catalogue=self.edits.settled(new),
             index=ExactIndex(self.bundle.index.vectors[rows]),
             popularity=self.bundle.popularity[rows],
-            signals=signals,
+            traits=traits,
         )
 
     def _added(self, table: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import ItemSet
-from retrieval.signals import NOT_YET, Signals
+from retrieval.model.clock import NOT_YET
 
 LATER_FIT = (
     "`now` is before the end of the log. Later events are left out, but the networks have learned from them, "
@@ -25,7 +25,7 @@ def bundle_until(bundle: Bundle, now: int) -> Bundle:
     times = bundle.histories.times
     histories = bundle.histories.select(times <= max(now, times.min()))
     popularity = histories.popularity(len(bundle.popularity))
-    return replace(bundle, histories=histories, popularity=popularity, signals=Signals(traits=bundle.signals.traits))
+    return replace(bundle, histories=histories, popularity=popularity, stored={})
 
 
 def present_at(bundle: Bundle, present: ItemSet, now: int) -> ItemSet:

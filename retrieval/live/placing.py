@@ -19,7 +19,7 @@ from retrieval.store.backend import Event
 from retrieval.store.rows import numbers_in
 from retrieval.tables.names import TOPIC
 
-Survey: TypeAlias = Callable[[np.ndarray, Sequence[np.ndarray], Sequence[float]], list[float]]
+Survey: TypeAlias = Callable[[np.ndarray, Sequence[np.ndarray], Sequence[float], bool], list[float]]
 """As `Engine.fair_lifts`."""
 
 # Text or a given vector weighs as much as this many users. What traits weigh is learned with the maps.
@@ -134,14 +134,15 @@ class Placer:
             maps = learned.maps.copy()
             has_bias = maps.shape[2] > self._bundle.spec.dim
             if learned.tables and has_bias:
-                maps[:, -1, -1] += survey(learned.rows, learned.tables, learned.rates)
+                have_traits = by_traits or self._features != "traits"
+                maps[:, -1, -1] += survey(learned.rows, learned.tables, learned.rates, have_traits)
             self._maps[by_traits] = maps
         return self._maps[by_traits]
 
     @cached_property
     def _kinds(self) -> set[str | None]:
         """The attributes of text that the model has learned from, such as a category or a brand."""
-        traits = self._bundle.signals.traits
+        traits = self._bundle.traits
         fields = [] if traits is None else traits.encoder.fields
         names = {field.attribute for field in fields if field.form == "values" and not _are_numbers(field.labels)}
         return names | {self._bundle.catalogue.columns.topic}

@@ -50,7 +50,7 @@ def learn_maps(bundle: Bundle, describer: Describer | None) -> Learned:
         maps = np.zeros((len(LEVELS), width + 2 + (0 if describer is None else dim), width))
         maps[:, :width] = np.eye(width)
         return Learned(maps, rows, [], [])
-    traits = bundle.signals.traits
+    traits = bundle.traits
     priors = describer.vectors(traits.of_rows(rows)) if describer and traits else None
     each_map = []
     tables = []

@@ -1,12 +1,26 @@
 """Everything that a query reads: a bundle, with the store's changes laid over it."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
 
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import ItemSet
+from retrieval.model.clock import Clock
 from retrieval.query import Query, plain_id
-from retrieval.signals import Clock, Recent, Trends
+from retrieval.signals.protocol import Signal
 from retrieval.store.hidden import Hidden
+
+
+class Recent(NamedTuple):
+    """A bundle's clock and its live signals, after the recorded events."""
+
+    clock: Clock
+    active_time: int
+    """The clock, less the stretches in which hardly anything was recorded."""
+    signals: Mapping[str, Signal]
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,11 +48,11 @@ class Snapshot:
         return self.bundle.counts.clock if self.recent is None else self.recent.clock
 
     @property
-    def trends(self) -> Trends:
-        """Only a bundle whose plan is `trending` has them."""
-        trends = self.bundle.counts.trends if self.recent is None else self.recent.trends
-        assert trends is not None
-        return trends
+    def signals(self) -> Iterable[Signal]:
+        """The bundle's, of which the live ones have taken in the recorded events."""
+        if self.recent is None:
+            return self.bundle.signals.values()
+        return [self.recent.signals.get(name, signal) for name, signal in self.bundle.signals.items()]
 
     def is_forgotten(self, user: str) -> bool:
         """Whether the user's history in the bundle is hidden."""
@@ -49,11 +63,11 @@ class Snapshot:
         moment = query.moment()
         return self.clock.end if moment is None else moment
 
-    def now_for_repeats(self, query: Query, last_event: int) -> int:
-        """The same for a user whose last event was at this time. A stretch without records makes nothing overdue."""
+    def now_for_repeats(self, query: Query, last_events: np.ndarray) -> np.ndarray:
+        """The same for users whose last events were at these times. A stretch without records makes nothing overdue."""
         if self.recent is None or query.now is not None:
-            return self.now(query)
-        return max(self.recent.active_time, min(last_event, self.clock.end))
+            return np.full(len(last_events), self.now(query))
+        return np.maximum(self.recent.active_time, np.minimum(last_events, self.clock.end))
 
 
 _NOTHING_HIDDEN = Hidden()

@@ -5,16 +5,16 @@ All of it follows from the events that the store has, and not from when a proces
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from retrieval.kernels import DAY, NO_TIME
 from retrieval.kernels.crowd import ACTIVE, CLOCK, admit_events, empty_crowd
+from retrieval.live.snapshot import Recent
 from retrieval.live.user_events import place
 from retrieval.model.bundle import Bundle
-from retrieval.signals import Recent, earliest
+from retrieval.signals.protocol import Arrivals
 from retrieval.store.backend import Event
 
 # Only the newest events count: at least this many, and fewer than a step more.
@@ -120,10 +120,13 @@ class Tally:
     def _admit(self, likings: Likings) -> None:
         if self.recent is None:
             counts = self._bundle.counts
-            period = int(max(counts.trends.half_life, 1)) if counts.trends else DAY
+            plan = self._bundle.plan
+            forecast = plan.counting.forecast
+            period = int(max(forecast.half_life, 1)) if plan.trending and forecast else DAY
             step = int(counts.usual_gap / _SLOWEST_TRAFFIC) + 1
             self._crowd = empty_crowd(counts.clock.end, period, step)
-            self.recent = Recent(counts.clock, counts.clock.end, counts.trends)
+            live_signals = {name: signal for name, signal in self._bundle.signals.items() if signal.is_live}
+            self.recent = Recent(counts.clock, counts.clock.end, live_signals)
         users, items, times = (likings[name].copy() for name in ("user", "item", "time"))
         likings["counted_at"], likings["arrived_at"], likings["seen_at"] = admit_events(
             self._crowd, users, items, times
@@ -149,8 +152,5 @@ class Tally:
     def _later(self, recent: Recent, rows: np.ndarray, likings: Likings) -> Recent:
         clock = recent.clock.later(rows, likings["seen_at"], int(self._crowd.times[CLOCK]))
         active_time = int(self._crowd.times[ACTIVE])
-        trends = recent.trends
-        if trends is not None:
-            trends = replace(trends, first_seen=earliest(trends.first_seen, rows, likings["arrived_at"]))
-            trends = trends.later(rows, likings["counted_at"], active_time)
-        return Recent(clock, active_time, trends)
+        arrivals = Arrivals(rows, likings["counted_at"], likings["arrived_at"], active_time)
+        return Recent(clock, active_time, {name: signal.update(arrivals) for name, signal in recent.signals.items()})

@@ -1,6 +1,7 @@
 """A bundle: all that serving has from training. It never changes."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -10,8 +11,13 @@ from msgspec import structs
 
 from retrieval.index import Index
 from retrieval.model.catalogue import Catalogue, Histories, ItemSet
-from retrieval.model.spec import Intake, ScoringPlan, Spec
-from retrieval.signals import NO_SIGNALS, Counts, Signals
+from retrieval.model.counts import Counts
+from retrieval.model.plan import Gains, ScoringPlan
+from retrieval.model.spec import Intake, Spec
+from retrieval.model.traits import Traits
+from retrieval.signals import SIGNALS
+from retrieval.signals.network import Network
+from retrieval.signals.protocol import Signal
 
 
 @dataclass(frozen=True)
@@ -21,31 +27,57 @@ class Bundle:
     catalogue: Catalogue
     histories: Histories
     popularity: np.ndarray
+    """How many users had each item."""
     index: Index
-    signals: Signals = NO_SIGNALS
+    traits: Traits | None = None
+    stored: Mapping[str, Signal] = field(default_factory=dict)
+    """By name, the signals that the fit has counted."""
     intake: Intake | None = None
     """None for a model of learned ids alone."""
     id: str = ""
     folder: Path | None = None
     """Where it was loaded from."""
-    counted: Counts | None = None
-    """Another bundle's `counts`, which serve for this one too if they are of the same histories."""
-
-    def without_ranker(self) -> Self:
-        return replace(self, plan=structs.replace(self.plan, ranker=None))
+    counted_for: "Bundle | None" = None
+    """A bundle whose `counts` serve for this one too, as long as the two have the same events."""
 
     def with_items(self, **parts: Any) -> Self:
-        """With another `catalogue`, `index` or `signals` for the same rows. What has been counted is shared."""
-        return replace(self, **parts, counted=self.counts)
+        """With another `catalogue`, `index` or `traits` for the same rows. What has been counted is shared."""
+        return replace(self, **parts, counted_for=self._counter)
+
+    def with_gains(self, gains: Gains, **changes: Any) -> Self:
+        """With other gains, and any other `changes` to its plan. What has been counted is shared."""
+        return replace(self, plan=structs.replace(self.plan, gains=gains, **changes), counted_for=self._counter)
 
     @cached_property
     def counts(self) -> Counts:
         """Of its histories."""
-        shared = self.counted
-        is_same = shared is not None and shared.histories is self.histories and shared.popularity is self.popularity
-        if shared is not None and is_same and shared.ranker is self.plan.ranker:
-            return shared
-        return Counts(self.histories, self.popularity, self.plan.ranker)
+        return Counts(self.histories, self.popularity) if self._counter is self else self._counter.counts
+
+    @cached_property
+    def signals(self) -> dict[str, Signal]:
+        """By name, those that are part of its score. One without a gain is never even counted."""
+        used = self.plan.gains.signals
+        kinds = [kind for kind in SIGNALS if kind is Network or kind.fixed_gains or kind.name in used]
+        counted = {kind.name: self.signal(kind) for kind in kinds}
+        return {name: signal for name, signal in counted.items() if signal is not None}
+
+    def signal(self, kind: type[Signal]) -> Signal | None:
+        """The state of this kind of signal at the end of the log, whether or not it has a gain."""
+        if kind.stored_as is not None:
+            return self.stored.get(kind.name)
+        if kind.name not in self.counts.signals:
+            self.counts.signals[kind.name] = kind.count(self)
+        return self.counts.signals[kind.name]
+
+    @cached_property
+    def gain_tables(self) -> dict[str, np.ndarray]:
+        """For each of `signals`, `[cases, columns]`, with the cases of `kernels.sums`."""
+        return {name: _gain_table(signal, self.plan.gains) for name, signal in self.signals.items()}
+
+    @cached_property
+    def is_live(self) -> bool:
+        """Whether its scores depend on everyone's recorded events."""
+        return any(signal.is_live for signal in self.signals.values())
 
     @cached_property
     def everything(self) -> ItemSet:
@@ -53,16 +85,33 @@ class Bundle:
         return ItemSet.of_mask(np.arange(len(self.popularity)) < len(self.catalogue))
 
     @cached_property
-    def ranker_gains(self) -> np.ndarray:
-        """In the order of `Ranker.signals`."""
-        ranker = self.plan.ranker
-        assert ranker is not None
-        repeats = self.counts.repeats
-        return np.array([ranker.gains.get(name, 0.0) for name in ranker.signals(repeats.types if repeats else 1)])
+    def has_newcomers(self) -> bool:
+        """Whether it has rows for items that were described after training."""
+        return self.intake is not None and len(self.popularity) > self.intake.trained
 
     def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
-        """The items' vectors as the model gives them, without the lift of new ones."""
-        vectors = self.index.vectors[rows]
-        if self.intake is not None:
+        """The items' vectors as the model gives them, without the lift that new ones have in the index."""
+        vectors = self.index.vectors.take(rows, axis=0)
+        if self.has_newcomers and self.intake is not None:
             vectors[rows >= self.intake.trained, -1] -= self.intake.lift
         return vectors
+
+    @property
+    def _counter(self) -> "Bundle":
+        """The bundle that holds this one's counts."""
+        other = self.counted_for
+        if other is None:
+            return self
+        has_same_events = other.histories is self.histories and other.popularity is self.popularity
+        is_counted_alike = (other.plan.counting, other.plan.trending) == (self.plan.counting, self.plan.trending)
+        return other if has_same_events and is_counted_alike and other.stored is self.stored else self
+
+
+def _gain_table(signal: Signal, gains: Gains) -> np.ndarray:
+    if signal.fixed_gains is not None:
+        return np.array([[signal.fixed_gains[column] for column in signal.columns]] * 3, np.float32)
+    names = [f"{signal.name}.{column}" for column in signal.columns]
+    usual = [gains.usual.get(name, 0) for name in names]
+    own = [gains.usual.get(name, 0) + gains.own.get(name, 0) for name in names]
+    no_history = [gains.no_history.get(name, 0) for name in names]
+    return np.array([usual, own, no_history], np.float32)

@@ -12,10 +12,11 @@ import numpy as np
 from retrieval.kernels import branch_membership, directions, membership, renumber, ward_batch, ward_stops
 from retrieval.model.bundle import Bundle
 from retrieval.model.networks import Tensors
-from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.model.plan import ScoringPlan
+from retrieval.model.spec import Spec
+from retrieval.model.traits import Traits
 from retrieval.pipeline.options import Options
 from retrieval.query import Clustering, Query
-from retrieval.signals import Traits
 
 SUBTOPIC, TOPIC, USER = range(3)
 # HieRec's rows come in blocks, so that queries share a few shapes and Triton can batch them.
@@ -42,7 +43,7 @@ def cluster(bundle: Bundle, queries: Options | Sequence[Query], tensors: Tensors
     points = tensors["contexts"] if spec.cluster_on == "contexts" else tensors["vectors"]
     valid = tensors["valid"]
     codes = tensors["traits"] if spec.traits else None
-    options = queries if isinstance(queries, Options) else Options.of(queries, has_history=valid[:, -1])
+    options = queries if isinstance(queries, Options) else Options.of(queries, has_history=valid[:, -1].tolist())
     labels = label_events(bundle, options, points, valid, codes)
     return {"membership": membership(labels, spec.interests)}
 
@@ -55,7 +56,7 @@ def label_events(
     The arrays are as in `ward_labels`, but the `points` may have any length, and a bias.
     """
     units = directions(points, bundle.spec.dim)
-    labels = ward_labels(bundle.spec, bundle.plan, bundle.signals.traits, units, valid, codes, options.interests)
+    labels = ward_labels(bundle.spec, bundle.plan, bundle.traits, units, valid, codes, options.interests)
     for query, method in options.clustering.items():
         event_units = units[query, valid[query]]
         count = int(labels[query].max()) + 1

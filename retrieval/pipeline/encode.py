@@ -40,7 +40,7 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
     if spec.typed:
         types = np.concatenate([histories.types, _PADDING_TYPE])
         tensors["types"] = types[events]  # Padding, at -1, takes the value at the end.
-    traits = bundle.signals.traits
+    traits = bundle.traits
     if spec.traits and traits is not None:
         tensors["traits"] = traits.of_rows(at_events(items.values, events))
     if spec.masked:

@@ -94,7 +94,7 @@ class HistoryBatch(NamedTuple):
         items = Lists.of([history.items for history in each], np.int32)
         times = np.concatenate([history.times for history in each])
         types = np.concatenate([history.types for history in each], dtype=np.int8)
-        has_history = np.array([len(history.items) > 0 for history in each])
+        has_history = [len(history.items) > 0 for history in each]
         return cls(each, queries, items, times, types, Options.of(queries, has_history))
 
 

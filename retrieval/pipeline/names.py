@@ -1,4 +1,4 @@
-"""What kind of item each interest is about: the traits that set it apart. They name it, and calibrate its items."""
+"""What kind of item each interest is about: the traits that set it apart. They give it its name."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
@@ -7,11 +7,7 @@ import numpy as np
 
 from retrieval import kernels
 from retrieval.kernels import KEPT
-from retrieval.model.bundle import Bundle
-from retrieval.model.catalogue import Lists
-from retrieval.pipeline.history import HistoryBatch
-from retrieval.pipeline.weigh import InterestBatch
-from retrieval.signals import Traits
+from retrieval.model.traits import Traits
 
 # A name has at most this many traits.
 _IN_A_NAME = 2
@@ -40,35 +36,6 @@ class Kinds(NamedTuple):
             traits.codes, traits.usual, traits.first_word, offsets, membership, windows
         )
         return cls(codes, strengths, shares, sizes)
-
-
-def calibrate(
-    bundle: Bundle, histories: HistoryBatch, interests: InterestBatch, rows: Lists, affinities: np.ndarray
-) -> None:
-    """Raise each candidate's affinity to the interests whose kind it is.
-
-    Args:
-        rows: Each query's candidates.
-        affinities: `[candidates, most interests of a query]`, which is changed in place.
-    """
-    traits = bundle.signals.traits
-    if traits is None or bundle.plan.combine != "mixture":
-        return
-    calibrations = histories.options.calibration_or(bundle.plan.calibration)
-    if np.count_nonzero(calibrations) == 0:
-        return
-    kinds = Kinds.of(traits, interests.offsets, interests.membership, interests.windows)
-    kernels.favour_kinds(
-        traits.codes,
-        traits.calibrating,
-        kinds.traits,
-        kinds.strengths,
-        calibrations,
-        interests.offsets,
-        rows.offsets,
-        rows.values,
-        affinities,
-    )
 
 
 def names_of(

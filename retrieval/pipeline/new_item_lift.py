@@ -1,52 +1,92 @@
-"""The bias with which new items reach answers as often as the average item does.
+"""Measuring the bias with which new items reach answers as often as the average item does.
 
 A learned id lets a popular item stand far out, so without it no new item would ever be retrieved.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 
 import numpy as np
 
-from retrieval.live.snapshot import Snapshot
+from retrieval.kernels.sums import add_terms
+from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Lists
-from retrieval.pipeline.select import Batch, overall_scores, score, select
-from retrieval.signals import NO_SIGNALS
+from retrieval.model.plan import NETWORK_ALONE
+from retrieval.pipeline.batch import Batch
+from retrieval.pipeline.score import overall_scores, sum_signals
+from retrieval.pipeline.select import select
+from retrieval.signals.network import Network
+from retrieval.signals.protocol import Candidates
 
-_NEW = 0.1
+# The lift is for a catalogue in which this share of the items are new.
+_NEW_SHARE = 0.1
+_LEAST_GAIN = 0.05
+_LARGEST_LIFT = 50.0
+
+
+def for_survey(bundle: Bundle) -> Bundle:
+    """The bundle under whose score the lift is measured.
+
+    A live signal raises an item once it has events, so what it says of one without any would make the lift too large.
+    """
+    if bundle.is_live or bundle.plan.gains.of_network < _LEAST_GAIN:
+        return bundle.with_gains(NETWORK_ALONE, repeats=False)
+    return bundle
 
 
 def fair_lifts(
-    batches: Iterable[Batch], rows: np.ndarray, tables: Sequence[np.ndarray], rates: Sequence[float]
+    batches: Iterable[Batch], rows: np.ndarray, tables: Sequence[np.ndarray], rates: Sequence[float], have_traits: bool
 ) -> list[float]:
-    """One for each table of vectors that these rows might have had as new items, at its multiple of that rate.
+    """A lift for each of the `tables` of vectors that these `rows` might have had as new items.
 
-    The batches are real users' queries by `score`, to a bundle without a ranker.
+    Under it, they are listed at that table's multiple, in `rates`, of the average item's rate. The `batches` are real
+    users' queries by `score`, to the bundle that `for_survey` gives. Unless they `have_traits`, the
+    items have come without their attributes.
     """
-    margins = [list[np.ndarray]() for _ in tables]
+    margins: list[list[np.ndarray]] = [[] for _ in tables]
     for batch in batches:
-        bundle, histories, best = batch.snapshot.bundle, batch.histories, select(batch).rows
-        least = np.array([own.min(initial=np.inf) for own in overall_scores(batch, best)])
-        seen, count = np.array([np.isin(rows, own.items) for own in histories.each]), len(least)
-        alone = batch._replace(snapshot=Snapshot.of(replace(bundle, signals=NO_SIGNALS)))
-        for own, table in zip(margins, tables, strict=True):
-            scores = score(alone, Lists.of([rows] * count), np.tile(table, (count, 1))).overall.reshape(count, -1)
-            own.append(np.where(seen, -np.inf, scores - least[:, None]))
+        bundle = batch.snapshot.bundle
+        listed_scores = overall_scores(batch, select(batch).rows)
+        last_scores = np.array([scores.min(initial=np.inf) for scores in listed_scores])
+        is_seen = np.array([np.isin(rows, history.items) for history in batch.histories.each])
+        for table_margins, table in zip(margins, tables, strict=True):
+            shortfalls = _scores_as_new(batch, rows, table, have_traits) - last_scores[:, None]
+            table_margins.append(np.where(is_seen, -np.inf, shortfalls / bundle.plan.gains.of_network))
     if not margins[0]:
         return [0.0] * len(tables)
-    each = len(bundle.catalogue) / len(rows) / histories.queries[0].k
-    return [_lift(np.concatenate(own), each, rate) for own, rate in zip(margins, rates, strict=True)]
+    list_share = len(bundle.catalogue) / len(rows) / batch.histories.queries[0].k
+    return [_lift(np.concatenate(parts), list_share, rate) for parts, rate in zip(margins, rates, strict=True)]
 
 
-def _lift(margins: np.ndarray, each: float, rate: float) -> float:
-    """`margins` `[users, rows]` are over the last score of a list. `each` is the part of a list that a row stands for.
+def _scores_as_new(batch: Batch, rows: np.ndarray, table: np.ndarray, have_traits: bool) -> np.ndarray:
+    """`[queries, rows]`: their scores with the vectors in `table`, if nobody had ever had them."""
+    query_count = len(batch.histories.each)
+    vectors = np.tile(table, (query_count, 1))
+    own_rows = Lists.of([rows] * query_count)
+    uncounted_rows = Lists(own_rows.offsets, np.full(len(vectors), len(batch.snapshot.bundle.popularity)))
+    signals = [signal for signal in batch.snapshot.signals if signal.fixed_gains is None]
+    scored = sum_signals(batch, own_rows, vectors, [signal for signal in signals if isinstance(signal, Network)])
+    for signal in signals:
+        if not isinstance(signal, Network):
+            shown_rows = own_rows if have_traits and not signal.needs_events else uncounted_rows
+            values = signal.values(batch, Candidates(shown_rows, vectors, scored.values[Network.name].ravel()))
+            if values is not None:
+                add_terms(scored.scores, values, batch.snapshot.bundle.gain_tables[signal.name], scored.cases)
+    return scored.scores.reshape(query_count, -1)
 
-    It supposes that a tenth of the items are new. They compete too, or a few users would be flooded with them all.
+
+def _lift(margins: np.ndarray, list_share: float, rate: float) -> float:
+    """`margins` `[users, rows]` are over the last score of a list, and a row stands for `list_share` of a list.
+
+    The new items compete with one another too, or a few users would be flooded with them all.
     """
-    low, high = -50.0, 50.0
+    low = -_LARGEST_LIFT
+    high = _LARGEST_LIFT
+    wanted = _NEW_SHARE * rate
     for _ in range(20):
         lift = (low + high) / 2
-        entering = _NEW * each * np.count_nonzero(margins > -lift, axis=1)
-        too_few = np.mean(entering / (1 + entering)) < _NEW * rate / (1 + _NEW * rate)
-        low, high = (lift, high) if too_few else (low, lift)
+        entering = _NEW_SHARE * list_share * np.count_nonzero(margins > -lift, axis=1)
+        if np.mean(entering / (1 + entering)) < wanted / (1 + wanted):
+            low = lift
+        else:
+            high = lift
     return low

@@ -1,62 +1,104 @@
-"""What the queries of a batch ask for, gathered once, so that the later steps need not visit each query."""
+"""What the queries of a batch ask for, gathered once, so that the later steps need not visit each query.
+
+Most callers ask the same of every query, and making even a small array takes microseconds. So the last few `Options`
+are kept, with what was worked out from them. No step may change their arrays.
+"""
 
 from collections.abc import Sequence
-from math import nan
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from retrieval.kernels import DECAY, EQUAL, LEARNED
-from retrieval.query import Clustering, Query
+from retrieval.query import Clustering, Order, Query, Weighting
 
 _WEIGHTINGS = {"learned": LEARNED, "equal": EQUAL, "decay": DECAY}
+_KEPT = 32
 
 
-class Options(NamedTuple):
+class _Ask(NamedTuple):
+    """The usual options of one query. None leaves the choice to the model."""
+
+    k: int
+    has_history: bool
+    has_rules: bool
+    order: Order | None
+    interests: int | None
+    weighting: Weighting
+    calibration: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
     """Each array is `[queries]`. A rare option is a dict of just the queries that use it, by their number."""
 
+    asks: tuple[_Ask, ...]
     k: np.ndarray
     has_history: np.ndarray
     """Whether the query has any event."""
+    all_have_history: bool
     interests: np.ndarray
     """How many interests it asks for, or 0 to leave that to the model."""
     weightings: np.ndarray
     """`LEARNED`, `EQUAL` or `DECAY`."""
-    calibration: np.ndarray
-    """NaN where it leaves that to the model."""
-    clustering: dict[int, Clustering]
+    clustering: dict[int, Clustering] = field(default_factory=dict)
     """The methods other than Ward's."""
-    about: dict[int, list[str]]
+    about: dict[int, list[str]] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, queries: Sequence[Query], has_history: np.ndarray) -> "Options":
-        ks = []
-        interests = []
-        weightings = []
-        calibrations = []
+    @staticmethod
+    def of(queries: Sequence[Query], has_history: Sequence[bool]) -> "Options":
+        """Of these `queries`, each of which has a history or not."""
+        asks = []
         clustering: dict[int, Clustering] = {}
         about = {}
-        for number, query in enumerate(queries):
-            ks.append(query.k)
-            interests.append(query.interests or 0)
-            weightings.append(_WEIGHTINGS[query.weights])
-            calibrations.append(nan if query.calibration is None else query.calibration)
+        for number, (query, has_events) in enumerate(zip(queries, has_history, strict=True)):
+            order = query.order or ("score" if query.about else None)
+            ask = _Ask(query.k, has_events, query.has_rules, order, query.interests, query.weights, query.calibration)
+            asks.append(ask)
             if query.clustering != "ward":
                 clustering[number] = query.clustering
             if query.about:
                 about[number] = query.about
-        return cls(
-            k=np.array(ks, np.int64),
-            has_history=has_history,
-            interests=np.array(interests, np.int64),
-            weightings=np.array(weightings, np.int8),
-            calibration=np.array(calibrations, np.float64),
-            clustering=clustering,
-            about=about,
-        )
+        options = _usual_options(tuple(asks))
+        return replace(options, clustering=clustering, about=about) if clustering or about else options
+
+    def by_budget(self, default: Order) -> np.ndarray:
+        """`[queries]`: whether each splits its list between its interests, where the model's order is `default`."""
+        return _by_budget(self.asks, default)
 
     def calibration_or(self, default: float) -> np.ndarray:
         """`[queries]`: each one's calibration, which is the model's `default` unless it asks for another."""
-        calibrations = self.calibration.copy()
-        calibrations[np.isnan(calibrations)] = default
-        return calibrations
+        return _calibrations(self.asks, default)
+
+    def paged(self, depth: int) -> tuple[int, ...]:
+        """The numbers of the queries that have a rule for their page, or want more than `depth` items."""
+        return _paged(self.asks, depth)
+
+
+@lru_cache(_KEPT)
+def _usual_options(asks: tuple[_Ask, ...]) -> Options:
+    return Options(
+        asks=asks,
+        k=np.array([ask.k for ask in asks], np.int64),
+        has_history=np.array([ask.has_history for ask in asks]),
+        all_have_history=all(ask.has_history for ask in asks),
+        interests=np.array([ask.interests or 0 for ask in asks], np.int64),
+        weightings=np.array([_WEIGHTINGS[ask.weighting] for ask in asks], np.int8),
+    )
+
+
+@lru_cache(_KEPT)
+def _by_budget(asks: tuple[_Ask, ...], default: Order) -> np.ndarray:
+    return np.array([(ask.order or default) == "budget" for ask in asks])
+
+
+@lru_cache(_KEPT)
+def _calibrations(asks: tuple[_Ask, ...], default: float) -> np.ndarray:
+    return np.array([default if ask.calibration is None else ask.calibration for ask in asks], np.float64)
+
+
+@lru_cache(_KEPT)
+def _paged(asks: tuple[_Ask, ...], depth: int) -> tuple[int, ...]:
+    return tuple(number for number, ask in enumerate(asks) if ask.has_rules or ask.k > depth)

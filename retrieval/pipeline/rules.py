@@ -1,149 +1,184 @@
-"""A page's rules. `about` and `boost` move scores. The others make the list from the items in the model's order."""
+"""One query's page, as it grows under its pins and caps from the items in the model's order."""
 
 import math
 import operator
 from collections import Counter, deque
 from collections.abc import Iterable
-from functools import cached_property
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from retrieval.errors import bad_field
-from retrieval.kernels import NO_TIME, directions
 from retrieval.live.snapshot import Snapshot
-from retrieval.model.catalogue import ItemSet, Lists
+from retrieval.model.catalogue import ItemSet
 from retrieval.pipeline.eligibility import known_rows
 from retrieval.pipeline.history import History
 
-Entry: TypeAlias = tuple[int, float, int, tuple[tuple[str, str], ...]]
-"""An item's row, score and owner, and its values of the attributes of `max_per`, each with the attribute's name."""
+# Each stage is this many times as deep as the one before.
+_GROWTH = 3
+# Caps pass over items, so a page that has any is offered this many times as many of the same candidates.
+_SPARE = 3
+
+_Value: TypeAlias = tuple[str, str]
+"""An attribute's name, and one of its values."""
+_Entry: TypeAlias = tuple[int, float, int, tuple[_Value, ...]]
+"""An item's row, score and owner, and its values of the attributes that `max_per` names."""
 
 
-class Listing:
-    """One query's list, as it grows. Each slot takes its pin, or else the first item left that no cap forbids."""
+class Slots(NamedTuple):
+    """A part of one query's list."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    owners: np.ndarray
+
+
+class Page:
+    """Each slot takes its pin, or else the first item left that no cap forbids.
+
+    It is for the query of this `history`, which may be given the `eligible` items of this `snapshot`.
+    """
 
     def __init__(self, snapshot: Snapshot, history: History, eligible: ItemSet) -> None:
-        self._bundle, self._query, self._history = snapshot.bundle, history.query, history
-        query, attributes = history.query, snapshot.bundle.catalogue.searchable
-        self.entries, self.notes, self.wanted = list[Entry](), list[str](), (query.offset or 0) + query.k
-        self.about = known_rows(snapshot, query.about)
-        self.boosts = [(attributes.passing(boost.filter, "boost"), boost.by) for boost in query.boost]
-        self.notes += [note for boost in query.boost for note in attributes.notes(boost.filter)]
-        self._own = set(history.items.tolist()) if query.max_repeats is not None else set()
-        self._waiting, self._counts, self._repeats = deque[Entry](), Counter[tuple[str, str]](), 0
-        self._ranks, self._pins = self._usable_pins(snapshot, eligible), dict[int, Entry]()
-        self.pinned = np.array(list(self._ranks), np.int64)
+        query = history.query
+        self._query = query
+        self._attributes = snapshot.bundle.catalogue.searchable
+        self._first_depth = snapshot.bundle.plan.depth
+        self.boosts = [(self._attributes.passing(boost.filter, "boost"), boost.by) for boost in query.boost]
+        self.notes = [note for boost in query.boost for note in self._attributes.notes(boost.filter)]
+        self._pin_ranks = self._usable_pins(snapshot, history, eligible)
+        self.pinned = np.array(list(self._pin_ranks), np.int64)
+
+        self._entries: list[_Entry] = []
+        self._end = (query.offset or 0) + query.k
+        self._pins_to_place: dict[int, _Entry] = {}
+        self._value_counts = Counter[_Value]()
+        self._own_rows = set() if query.max_repeats is None else set(history.items.tolist())
+        self._waiting_repeats = deque[_Entry]()
+        self._repeat_count = 0
 
     @property
-    def full(self) -> bool:
-        return len(self.entries) >= self.wanted
+    def is_full(self) -> bool:
+        return len(self._entries) >= self._end
 
-    def reach(self, eligible: ItemSet) -> list[ItemSet]:
-        """For each boost, the items that it favours, which may lie outside the usual candidates."""
-        return [eligible & items if by > 1 else eligible - items for items, by in self.boosts]
+    @property
+    def next_depth(self) -> int:
+        """The length of list for which its next stage fetches candidates."""
+        depth = self._first_depth
+        while depth <= len(self._entries):
+            depth *= _GROWTH
+        return depth
 
-    def lifts(self, rows: np.ndarray, vectors: np.ndarray) -> np.ndarray:
-        """What the rules add to the log of each candidate's odds."""
-        bundle, lifts = self._bundle, np.zeros(len(rows), np.float32)
-        for items, by in self.boosts:
-            lifts[items.holds(rows)] += math.log(by)
-        if len(self.about):
-            lifts += self._aims.dot(directions(vectors, bundle.spec.dim).T).max(axis=0)
-            if (neighbours := bundle.signals.neighbours) is not None:
-                lists = Lists.of([self.about], np.int32), np.full(len(self.about), NO_TIME), Lists.of([rows])
-                lifts += bundle.plan.about_gains["neighbours"] * neighbours.signals(*lists, False)[:, 1]
-        return lifts
+    @property
+    def next_length(self) -> int:
+        """How many items its next stage offers."""
+        has_caps = bool(self._query.max_per) or self._query.max_repeats is not None
+        return _SPARE * self.next_depth if has_caps else self.next_depth
 
-    @cached_property
-    def _aims(self) -> np.ndarray:
-        """For each item of `about`, its direction plus the mean direction of the events before, each with its gain."""
-        bundle, count = self._bundle, len(self.about)
-        gains, rows = bundle.plan.about_gains, self._history.items[-bundle.spec.window - count :]
-        units = directions(bundle.index.vectors.take(rows, axis=0), bundle.spec.dim)
-        taste = gains["taste"] / max(len(rows) - count, 1) * units[:-count].sum(axis=0)
-        return gains["likeness"] * units[-count:] + taste
+    def favoured(self, eligible: ItemSet) -> list[ItemSet]:
+        """For each boost, those of the `eligible` items that it favours."""
+        return [eligible & items if factor > 1 else eligible - items for items, factor in self.boosts]
 
-    def pin(self, scores: np.ndarray, owners: np.ndarray) -> None:
-        """Given for `pinned`. Each counts towards the caps from the start, so that no later one can break them."""
-        for entry in self._entries(self.pinned, scores, owners):
+    def log_boosts(self, rows: np.ndarray) -> np.ndarray:
+        """What the boosts add to the scores of these rows."""
+        terms = np.zeros(len(rows), np.float32)
+        for items, factor in self.boosts:
+            terms[items.holds(rows)] += math.log(factor)
+        return terms
+
+    def pin(self, slots: Slots) -> None:
+        """Take the scored `pinned` items. Each counts towards the caps at once, so that no later one breaks them."""
+        for entry in self._entries_of(slots):
             row, _, _, values = entry
-            self._pins[self._ranks[row]] = entry
-            self._repeats += row in self._own
-            self._counts.update(values)
-        if over := [
-            (name, value) for (name, value), count in self._counts.items() if count > self._query.max_per[name]
-        ]:
-            name, value = over[0]
-            raise bad_field("pin", f"it has more items whose {name} is {value!r:.40} than `max_per` allows")
+            self._pins_to_place[self._pin_ranks[row]] = entry
+            self._value_counts.update(values)
+            if row in self._own_rows:
+                self._repeat_count += 1
+        for (name, value), count in self._value_counts.items():
+            if count > self._query.max_per[name]:
+                raise bad_field("pin", f"it has more items whose {name} is {value!r:.40} than `max_per` allows")
 
-    def take(self, rows: np.ndarray, scores: np.ndarray, owners: np.ndarray) -> None:
-        """The next items in the model's order."""
-        self._catch_up()
-        for entry in self._entries(rows, scores, owners):
-            if self.full:
+    def take(self, slots: Slots) -> None:
+        """Go through the next items in the model's order, until the page is full."""
+        self._place_what_is_due()
+        for entry in self._entries_of(slots):
+            if self.is_full:
                 break
-            if (row := entry[0]) in self._ranks:
+            row = entry[0]
+            if row in self._pin_ranks:
                 continue
-            if row in self._own:
-                self._waiting.append(entry)
+            if row in self._own_rows:
+                self._waiting_repeats.append(entry)
             elif not self._place(entry):
                 continue
-            if self._waiting or self._pins:
-                self._catch_up()
+            if self._waiting_repeats or self._pins_to_place:
+                self._place_what_is_due()
 
     def finish(self) -> None:
-        """When no item is left. Pins that the list has not reached close it."""
-        self.entries += [self._pins.pop(rank) for rank in sorted(self._pins)]
+        """When no item is left. The pins that the list has not reached close it."""
+        for rank in sorted(self._pins_to_place):
+            self._entries.append(self._pins_to_place.pop(rank))
 
     def narrowed(self, eligible: ItemSet) -> ItemSet:
-        """Without the items of a value that has had its share."""
-        caps, conditions = self._query.max_per, dict[str, list]()
-        for (name, value), count in sorted(self._counts.items()):
-            if count >= caps[name]:
-                conditions.setdefault(name, []).append(value)
-        if not conditions:
+        """The `eligible` items, without those of a value that has had its share."""
+        full_values: dict[str, list] = {}
+        for (name, value), count in sorted(self._value_counts.items()):
+            if count >= self._query.max_per[name]:
+                full_values.setdefault(name, []).append(value)
+        if not full_values:
             return eligible
-        return eligible & self._bundle.catalogue.searchable.passing(
-            {name: {"!=": full} for name, full in conditions.items()}
+        return eligible & self._attributes.passing({name: {"!=": values} for name, values in full_values.items()})
+
+    def shown(self) -> Slots:
+        """The part of the list that the query has asked for."""
+        entries = self._entries[self._query.offset or 0 : self._end]
+        return Slots(
+            rows=np.array([row for row, _, _, _ in entries], np.int64),
+            scores=np.array([score for _, score, _, _ in entries], np.float32),
+            owners=np.array([owner for _, _, owner, _ in entries], np.int64),
         )
 
-    def _catch_up(self) -> None:
-        """Place the pins that are due, and the user's own items that have been waiting for room."""
-        while not self.full:
-            rank = len(self.entries) + 1
-            if rank in self._pins:
-                self.entries.append(self._pins.pop(rank))
-            elif self._waiting and self._repeats + 1 <= (self._query.max_repeats or 0) * rank + 1e-9:
-                self._repeats += self._place(self._waiting.popleft())
-            else:
+    def _place_what_is_due(self) -> None:
+        """The pins whose ranks have come, and the user's own items that have been waiting for room."""
+        while not self.is_full:
+            rank = len(self._entries) + 1
+            repeats_allowed = (self._query.max_repeats or 0) * rank + 1e-9
+            if rank in self._pins_to_place:
+                self._entries.append(self._pins_to_place.pop(rank))
+            elif not self._waiting_repeats or self._repeat_count + 1 > repeats_allowed:
                 break
+            elif self._place(self._waiting_repeats.popleft()):
+                self._repeat_count += 1
 
-    def _place(self, entry: Entry) -> bool:
-        counts, caps, values = self._counts, self._query.max_per, entry[-1]
+    def _place(self, entry: _Entry) -> bool:
+        """Add an item, unless a cap forbids it. Returns whether it was added."""
+        values = entry[-1]
         for value in values:
-            if counts.get(value, 0) >= caps[value[0]]:
+            if self._value_counts.get(value, 0) >= self._query.max_per[value[0]]:
                 return False
         for value in values:
-            counts[value] = counts.get(value, 0) + 1
-        self.entries.append(entry)
+            self._value_counts[value] = self._value_counts.get(value, 0) + 1
+        self._entries.append(entry)
         return True
 
-    def _entries(self, rows: np.ndarray, scores: np.ndarray, owners: np.ndarray) -> Iterable[Entry]:
-        values: Iterable[tuple[tuple[str, str], ...]] = [()] * len(rows)
+    def _entries_of(self, slots: Slots) -> Iterable[_Entry]:
+        values: Iterable[tuple[_Value, ...]] = [()] * len(slots.rows)
         for name in self._query.max_per:
-            values = map(operator.add, values, self._bundle.catalogue.searchable.parts(name, rows))
-        return zip(rows.tolist(), scores.tolist(), owners.tolist(), values, strict=True)
+            values = map(operator.add, values, self._attributes.parts(name, slots.rows))
+        return zip(slots.rows.tolist(), slots.scores.tolist(), slots.owners.tolist(), values, strict=True)
 
-    def _usable_pins(self, snapshot: Snapshot, eligible: ItemSet) -> dict[int, int]:
+    def _usable_pins(self, snapshot: Snapshot, history: History, eligible: ItemSet) -> dict[int, int]:
         """Each one's rank, by its row. An item that the user has had may be pinned, unless they rejected it."""
-        query, ranks = self._query, {}
-        if query.pin:
-            barred = {*known_rows(snapshot, query.exclude).tolist(), *self._history.rejected.tolist()}
-            rows = self._bundle.catalogue.ids.find(list(query.pin))
-            for item, row, held in zip(query.pin, rows.tolist(), eligible.holds(rows.clip(0)).tolist(), strict=True):
-                if row >= 0 and held and row not in barred:
-                    ranks[row] = query.pin[item]
-                else:
-                    self.notes.append(f"Pinned item {item!r:.60} is {'unknown' if row < 0 else 'not eligible'}.")
+        query = self._query
+        if not query.pin:
+            return {}
+        barred = {*known_rows(snapshot, query.exclude).tolist(), *history.rejected.tolist()}
+        rows = snapshot.bundle.catalogue.ids.find(list(query.pin))
+        are_eligible = eligible.holds(rows.clip(0))
+        ranks = {}
+        for item, row, is_eligible in zip(query.pin, rows.tolist(), are_eligible.tolist(), strict=True):
+            if row >= 0 and is_eligible and row not in barred:
+                ranks[row] = query.pin[item]
+            else:
+                self.notes.append(f"Pinned item {item!r:.60} is {'unknown' if row < 0 else 'not eligible'}.")
         return ranks

@@ -1,13 +1,21 @@
-"""What is counted from the log, beside what the networks learn from it."""
+"""The signals whose sum is an item's score. Each is one file, and `protocol.Signal` says what that file must hold."""
 
-from retrieval.signals.clock import NOT_YET, Clock, Recent, earliest, end_of
-from retrieval.signals.counts import Counts
-from retrieval.signals.pairs import NO_SIGNALS, Factors, Neighbours, Signals
-from retrieval.signals.repeats import Repeats
-from retrieval.signals.traits import Traits
-from retrieval.signals.trends import PSEUDO_COUNT, Trends
+from pkgutil import resolve_name
 
-__all__ = [
-    "NOT_YET", "NO_SIGNALS", "PSEUDO_COUNT", "Clock", "Counts", "Factors", "Neighbours", "Recent", "Repeats",
-    "Signals", "Traits", "Trends", "earliest", "end_of",
-]  # fmt: skip
+from retrieval.signals.protocol import Signal
+
+# Each is a file of this folder, and a class in it.
+_NAMES = [
+    "network.Network",
+    "popularity.Popularity",
+    "followers.Followers",
+    "trends.Trends",
+    "factors.Factors",
+    "repeats.Repeats",
+    "about.About",
+    "newcomers.Newcomers",
+    "affinity.Affinity",
+]
+
+SIGNALS: list[type[Signal]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES]
+"""A fit tries them all, and a bundle keeps those that have earned a gain."""

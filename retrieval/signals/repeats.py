@@ -1,43 +1,227 @@
-"""What says that a user will come back to an item of their own. An occasion is a time with a target event."""
+"""What says that a user will come back to an item of their own.
+
+An *occasion* is a time at which the user had a target event. In a log without times, each event is one step later
+than the one before it.
+"""
+
+from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from retrieval.kernels import NO_TIME, count_rebuys, read_only, repeat_signals
+from retrieval.kernels import NO_TIME, Gate
+from retrieval.kernels.basics import Array, distinct, kernel, slot_of, table_of
+from retrieval.kernels.search import admits
 from retrieval.model.catalogue import Histories
+from retrieval.signals.protocol import Candidates, Proposal, Signal, Wanted
 
+if TYPE_CHECKING:
+    from retrieval.model.bundle import Bundle
+    from retrieval.pipeline.batch import Batch
+
+HABITS = (
+    "own", "own_items", "occasions", "loyalty", "last_seen", "bought", "buys", "early", "overdue", "rate", "own_rate",
+)  # fmt: skip
+_OWN, _OWN_ITEMS, _OCCASIONS, _LOYALTY, _LAST_SEEN, _BOUGHT, _BUYS, _EARLY, _OVERDUE, _RATE, _OWN_RATE = range(11)
+_FIRST_COUNT = len(HABITS)
 # Each type of event is counted at these half-lives, as multiples of the horizon that the gains are learned on.
-_SPEEDS = np.array([1 / 16, 1.0, 4.0])
+_SPEED_NAMES = ("fast", "usual", "slow")
+_SPEEDS = (1 / 16, 1.0, 4.0)
 # An item's rate and interval start from the log's, as if from this many occasions and rebuys.
-_PRIOR_OCCASIONS, _PRIOR_REBUYS = 30, 3
+_PRIOR_OCCASIONS = 30
+_PRIOR_REBUYS = 3
+
+
+class _Rhythms(NamedTuple):
+    """What the kernels need of a log."""
+
+    rates: np.ndarray
+    """Of each item, the share of its buyers' later occasions that had it."""
+    intervals: np.ndarray
+    """Of each item, the usual time between two purchases."""
+    horizon: float
+    liked_types: int
+    target_types: int
 
 
 @dataclass(frozen=True)
-class Repeats:
-    """Of each item, the share of its buyers' later occasions that had it, and the usual time between two."""
+class Repeats(Signal):
+    """Every value is 0 for an item that is not in the user's history."""
 
-    rates: np.ndarray
-    intervals: np.ndarray
-    horizon: float
-    types: int
-    targets: int
+    name = "repeats"
+    group = "repeat"
+
+    rhythms: _Rhythms
+    timed: bool
+
+    @classmethod
+    def count(cls, bundle: Bundle) -> Self | None:
+        horizon = bundle.plan.counting.repeat_horizon
+        return None if horizon is None else cls.of(bundle.histories, len(bundle.popularity), horizon)
 
     @classmethod
     def of(cls, events: Histories, item_count: int, horizon: float) -> Self:
-        bought, known = events.select(events.is_target()), events.event_types
-        rebuys, chances, log_gaps = count_rebuys(bought.offsets, bought.items, bought.times, item_count)
-        rate = (rebuys.sum() + 1) / (chances.sum() + 2)
-        log_gap = (log_gaps.sum() + np.log(horizon)) / (rebuys.sum() + 1)
-        return cls(
-            (rebuys + _PRIOR_OCCASIONS * rate) / (chances + _PRIOR_OCCASIONS),
-            np.exp((log_gaps + _PRIOR_REBUYS * log_gap) / (rebuys + _PRIOR_REBUYS)),
-            horizon,
-            *((known.liked, known.targets) if known else (1, 1)),
+        """From these `events`. The `horizon` is the time, or the number of steps, that the gains are learned on."""
+        is_target = events.is_target()
+        bought = events.select(is_target)
+        times = bought.times if events.timed else np.flatnonzero(is_target)
+        rebuys, chances, log_gaps = _count_rebuys(bought.offsets, bought.items, times, item_count)
+        usual_rate = (rebuys.sum() + 1) / (chances.sum() + 2)
+        usual_log_gap = (log_gaps.sum() + np.log(horizon)) / (rebuys.sum() + 1)
+        rhythms = _Rhythms(
+            rates=(rebuys + _PRIOR_OCCASIONS * usual_rate) / (chances + _PRIOR_OCCASIONS),
+            intervals=np.exp((log_gaps + _PRIOR_REBUYS * usual_log_gap) / (rebuys + _PRIOR_REBUYS)),
+            horizon=float(horizon),
+            liked_types=events.meanings.liked,
+            target_types=events.meanings.targets,
+        )
+        return cls(rhythms, events.timed)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        counts = [f"type_{code}_{speed}" for code in range(self.rhythms.liked_types) for speed in _SPEED_NAMES]
+        return *HABITS, *counts
+
+    @property
+    def is_live(self) -> bool:
+        """What is due depends on the clock."""
+        return self.timed
+
+    def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
+        events = batch.histories.items
+        pairs = _eligible_events(events.offsets, events.values, wanted.gate, wanted.depths)
+        return Proposal(pairs, claimed=pairs)
+
+    def values(self, batch: Batch, candidates: Candidates) -> np.ndarray | None:
+        histories = batch.histories
+        events = histories.items
+        if not len(events.values):
+            return None
+        if self.timed:
+            last_times = histories.times[events.offsets[1:] - 1]
+            nows = batch.snapshot.now_for_repeats(histories.queries[0], last_times)
+            times = np.where(histories.times == NO_TIME, nows[events.owners()], histories.times)
+        else:
+            nows = events.offsets[1:]
+            times = np.arange(len(events.values))
+        rows = candidates.rows
+        return _values(
+            self.rhythms, events.offsets, events.values, times, histories.types, nows, rows.offsets, rows.values
         )
 
-    def signals(self, items: np.ndarray, times: np.ndarray, types: np.ndarray, now: int) -> tuple[np.ndarray, ...]:
-        """A history's distinct items, and `[those, habits]`, in the order of `Ranker.signals`."""
-        events = read_only(items, np.int32), np.where(times == NO_TIME, now, times), read_only(types, np.int8)
-        return repeat_signals(*events, now, self.rates, self.intervals, self.horizon, _SPEEDS, self.types, self.targets)
+
+@kernel
+def _count_rebuys(offsets: Array, items: Array, times: Array, item_count: int) -> tuple[Array, Array, Array]:
+    """Of each item: how often it was bought again, on how many occasions it could have been, and the log gaps."""
+    rebuys = np.zeros(item_count)
+    chances = np.zeros(item_count)
+    log_gaps = np.zeros(item_count)
+    # Each history is walked from its newest event back. These tell of the last event that was met with each item.
+    buyers = np.full(item_count, -1)
+    later_times = np.zeros(item_count, np.int64)
+    later_occasions = np.zeros(item_count)
+    for user in range(len(offsets) - 1):
+        occasions = 0
+        for event in range(offsets[user + 1] - 1, offsets[user] - 1, -1):
+            item = items[event]
+            if event + 1 < offsets[user + 1] and times[event] < times[event + 1]:
+                occasions += 1
+            if buyers[item] != user:
+                buyers[item] = user
+                later_occasions[item] = 0
+            elif later_times[item] > times[event]:
+                rebuys[item] += 1
+                log_gaps[item] += np.log(later_times[item] - times[event])
+            chances[item] += occasions - later_occasions[item]
+            later_times[item] = times[event]
+            later_occasions[item] = occasions
+    return rebuys, chances, log_gaps
+
+
+@kernel
+def _eligible_events(offsets: Array, items: Array, gate: Gate, depths: Array) -> Array:
+    pairs = np.empty(len(items), np.int64)
+    count = 0
+    for query, depth in enumerate(depths):
+        if depth == 0:
+            continue
+        for item in items[offsets[query] : offsets[query + 1]]:
+            if admits(gate, query, np.int64(item)):
+                pairs[count] = query << 32 | item
+                count += 1
+    return pairs[:count]
+
+
+@kernel
+def _values(
+    rhythms: _Rhythms, offsets: Array, items: Array, times: Array, types: Array, nows: Array,
+    candidate_offsets: Array, candidates: Array,
+) -> Array:  # fmt: skip
+    values = np.zeros((len(candidates), _FIRST_COUNT + rhythms.liked_types * len(_SPEEDS)), np.float32)
+    for query, now in enumerate(nows):
+        events = slice(offsets[query], offsets[query + 1])
+        own_items = distinct(items[events])
+        table = table_of(own_items)
+        places = np.array([table[slot_of(table, own_items, np.int64(item))] for item in items[events]])
+        habits = _habits(rhythms, own_items, places, times[events], types[events], now)
+        for candidate in range(candidate_offsets[query], candidate_offsets[query + 1]):
+            place = table[slot_of(table, own_items, candidates[candidate])]
+            if place >= 0:
+                for column in range(values.shape[1]):
+                    values[candidate, column] = habits[place, column]
+    return values
+
+
+@kernel
+def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, types: Array, now: int) -> Array:
+    """`[own_items, columns]` of one history, whose event `e` is with the item `own_items[places[e]]`."""
+    horizon = rhythms.horizon
+    habits = np.zeros((len(own_items), _FIRST_COUNT + rhythms.liked_types * len(_SPEEDS)))
+    buys = np.zeros(len(own_items))
+    first_occasions = np.zeros(len(own_items))
+    since_first_buy = np.zeros(len(own_items))
+    since_last_buy = np.zeros(len(own_items))
+    since_seen = np.zeros(len(own_items))
+    occasions = 0
+    last_occasion = NO_TIME
+    for event, place in enumerate(places):
+        age = max(now - times[event], 0)
+        since_seen[place] = age
+        if types[event] < rhythms.target_types:
+            if times[event] != last_occasion:
+                occasions += 1
+                last_occasion = times[event]
+            if buys[place] and since_last_buy[place] == age:
+                continue
+            if not buys[place]:
+                since_first_buy[place] = age
+                first_occasions[place] = occasions
+            buys[place] += 1
+            since_last_buy[place] = age
+        for number, speed in enumerate(_SPEEDS):
+            habits[place, _FIRST_COUNT + types[event] * len(_SPEEDS) + number] += np.exp2(-age / (speed * horizon))
+
+    moment = horizon / 100
+    loyalty = np.log((np.maximum(buys - 1, 0).sum() + 1) / (buys.sum() + 5))
+    for place, item in enumerate(own_items):
+        line = habits[place]
+        for column in range(_FIRST_COUNT, len(line)):
+            line[column] = np.log1p(10 * line[column])
+        line[_OWN] = 1
+        line[_OWN_ITEMS] = np.log(len(own_items))
+        line[_OCCASIONS] = np.log1p(occasions)
+        line[_LOYALTY] = loyalty
+        line[_LAST_SEEN] = np.log((since_seen[place] + moment) / horizon)
+        if buys[place]:
+            interval = (since_first_buy[place] - since_last_buy[place] + rhythms.intervals[item]) / buys[place]
+            lateness = np.log((since_last_buy[place] + horizon / 2) / (interval + moment))
+            later_occasions = occasions - first_occasions[place]
+            line[_BOUGHT] = 1
+            line[_BUYS] = np.log(buys[place])
+            line[_EARLY] = min(lateness, 0)
+            line[_OVERDUE] = max(lateness, 0)
+            line[_RATE] = np.log(rhythms.rates[item])
+            line[_OWN_RATE] = np.log((buys[place] - 1 + 2 * rhythms.rates[item]) / (later_occasions + 2))
+    return habits

@@ -1,91 +1,214 @@
-"""Time-decayed popularity, and the signals of a forecast of each item's share of the next events."""
+"""What is popular now: a forecast of each item's share of the next events, from counts that fade with time."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from retrieval.kernels import Gate, decayed_counts, leading, read_only
+from retrieval.kernels import Gate, decayed_counts, read_only
+from retrieval.kernels.proposals import leading_pairs
 from retrieval.model.catalogue import Histories
+from retrieval.model.clock import earliest
+from retrieval.model.plan import Forecast
+from retrieval.signals.protocol import Arrivals, Candidates, Proposal, Signal, Wanted
 
-PSEUDO_COUNT = 0.1
-# The half-lives that are counted, as multiples of the learned one. Together they tell a rise from a fall.
-_SPEEDS, _USUAL = np.array([0.25, 1, 8]), 1
+if TYPE_CHECKING:
+    from retrieval.model.bundle import Bundle
+    from retrieval.pipeline.batch import Batch
+
+INGREDIENTS = ("fast", "usual", "slow", "popularity", "age")
+"""Of the forecast, which is their weighted sum."""
+
+# The half-lives that are counted, as multiples of the forecast's. Together they tell a rise from a fall.
+_SPEEDS = np.array([0.25, 1, 8])
+_USUAL = 1
 # Later events are kept apart from the catalogue's counts, until they are on this many items.
 _MOST_APART = 2048
+# Momentum's half-life is the time in which this share of a log's events, its newest, took place.
+_MOMENTUM_SHARE = 0.15
+
+
+def momentum_forecast(times: np.ndarray, end: int) -> Forecast:
+    """For a log with these event `times` and this `end`, on which no forecast was learned.
+
+    It says how far an item's popularity lies at the end of the log. The network never sees a date, so it cannot know.
+    """
+    half_life = max(end - float(np.quantile(times, 1 - _MOMENTUM_SHARE)), 1.0)
+    return Forecast(half_life, gains={"usual": 1.0, "popularity": -1.0}, pseudo_count=1.0)
 
 
 @dataclass(frozen=True)
-class Trends:
-    """At `now`, the decayed counts `[items, speeds]` are `counts × fading`, plus `added` for the sorted `rows`."""
+class Trends(Signal):
+    """At `now`, the decayed counts `[items, speeds]` are `counts × fading`, plus `added` for the `added_rows`."""
 
+    name = "trends"
+    group = "trending"
+    # Holding out an item's newest events lowers its forecast, which says nothing of later ones.
+    never_negative = ("forecast",)
+
+    forecast: Forecast
     now: int
-    half_life: float
     popularity: np.ndarray
     first_seen: np.ndarray
+    by_popularity: np.ndarray
     counts: np.ndarray
+    by_heat: np.ndarray
+    """The rows by their `counts` at the usual half-life. Where those have faded, popularity orders them."""
     fading: np.ndarray
-    rows: np.ndarray
+    added_rows: np.ndarray
+    """In ascending order."""
     added: np.ndarray
     totals: np.ndarray
-    by_heat: np.ndarray
-    """The items by their `counts` at the learned half-life. Where those have faded, popularity orders them."""
-    by_popularity: np.ndarray
+    """Of all the items' counts, at each speed."""
+    follows_store: bool = False
+
+    @classmethod
+    def count(cls, bundle: Bundle) -> Self | None:
+        forecast = bundle.plan.counting.forecast
+        if forecast is None:
+            return None
+        clock = bundle.counts.clock
+        trends = cls.of(bundle.histories.accepted(), bundle.popularity, clock.first_seen, forecast, clock.end)
+        return replace(trends, follows_store=bundle.plan.trending)
 
     @classmethod
     def of(
-        cls, events: Histories, popularity: np.ndarray, first_seen: np.ndarray, half_life: float, now: int
-    ) -> "Trends":
-        counts = decayed_counts(events.items, events.times, len(popularity), half_life * _SPEEDS, now)
-        return cls._whole(now, half_life, popularity, first_seen, counts.T.copy())
+        cls, events: Histories, popularity: np.ndarray, first_seen: np.ndarray, forecast: Forecast, now: int
+    ) -> Self:
+        """From the `events` up to `now`. `popularity` and `first_seen` have an entry for each item."""
+        half_lives = forecast.half_life * _SPEEDS
+        counts = decayed_counts(events.items, events.times, len(popularity), half_lives, now).T.copy()
+        return cls(
+            forecast=forecast,
+            now=now,
+            popularity=popularity,
+            first_seen=first_seen,
+            by_popularity=_descending(popularity),
+            counts=counts,
+            by_heat=_descending(counts[:, _USUAL] + _faint(popularity) * popularity),
+            fading=np.ones(len(_SPEEDS)),
+            added_rows=np.empty(0, np.int64),
+            added=np.empty((0, len(_SPEEDS))),
+            totals=counts.sum(axis=0, dtype=np.float64),
+        )
 
-    @classmethod
-    def _whole(
-        cls, now: int, half_life: float, fame: np.ndarray, first_seen: np.ndarray, counts: np.ndarray
-    ) -> "Trends":
-        heat = counts[:, _USUAL] + fame * np.float32(1e-6 / max(fame.max(), 1))
-        orders = (read_only(np.argsort(-own, kind="stable")) for own in (heat, fame))
-        none = np.ones(len(_SPEEDS)), np.empty(0, np.int64), np.empty((0, len(_SPEEDS)))
-        return cls(now, half_life, fame, first_seen, counts, *none, counts.sum(axis=0, dtype=np.float64), *orders)
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return ("forecast",)
 
-    def later(self, items: np.ndarray, times: np.ndarray, now: int) -> "Trends":
-        """At a later moment, with events on these items at these times up to it."""
-        half_lives = self.half_life * _SPEEDS
-        fading, new = np.exp2((self.now - now) / half_lives), np.exp2((times[:, None] - now) / half_lives)
-        rows, places = np.unique(np.append(self.rows, items), return_inverse=True)
-        added = np.zeros((len(rows), len(_SPEEDS)))
-        np.add.at(added, places, np.vstack([self.added * fading, new]))
-        totals = self.totals * fading + new.sum(axis=0)
-        moved = replace(self, now=now, fading=self.fading * fading, rows=rows, added=added, totals=totals)
-        if len(rows) <= _MOST_APART:
-            return moved
-        counts = moved._counts(np.arange(len(self.counts))).astype(np.float32)
-        return self._whole(now, self.half_life, self.popularity, self.first_seen, counts)
+    @property
+    def is_live(self) -> bool:
+        return self.follows_store
 
-    def hottest(self, gate: Gate, query: int, count: int) -> np.ndarray:
-        """The `count` items that the query may be given with the largest counts at the learned half-life."""
-        if not len(self.rows):
-            return leading(gate, query, self.by_heat, count)
-        orders = self.by_heat, self._added_by_heat, self.by_popularity
-        return self._by_heat(np.unique(np.concatenate([leading(gate, query, own, count) for own in orders])))[:count]
+    def update(self, arrivals: Arrivals) -> Self:
+        half_lives = self.forecast.half_life * _SPEEDS
+        fading = np.exp2((self.now - arrivals.now) / half_lives)
+        new_counts = np.exp2((arrivals.counted_at[:, None] - arrivals.now) / half_lives)
+        added_rows, places = np.unique(np.append(self.added_rows, arrivals.rows), return_inverse=True)
+        added = np.zeros((len(added_rows), len(_SPEEDS)))
+        np.add.at(added, places, np.vstack([self.added * fading, new_counts]))
+        later = replace(
+            self,
+            now=arrivals.now,
+            first_seen=earliest(self.first_seen, arrivals.rows, arrivals.arrived_at),
+            fading=self.fading * fading,
+            added_rows=added_rows,
+            added=added,
+            totals=self.totals * fading + new_counts.sum(axis=0),
+        )
+        return later if len(added_rows) <= _MOST_APART else later._merged()
 
-    def signals(self, rows: np.ndarray) -> np.ndarray:
-        """`[rows, FORECAST_SIGNALS]`: the logs of the shares at each speed, of all-time popularity, and of the age."""
-        shares = (self._counts(rows) + PSEUDO_COUNT) / (self.totals + 1)
-        ages = (self.now - np.minimum(self.first_seen[rows], self.now)) / self.half_life
-        return np.log(np.column_stack([shares, self.popularity[rows] + 1, ages + 1]))
+    def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
+        """A third of a list of the hottest items. With `--trending` there are more, and the first are the group's."""
+        plan = batch.snapshot.bundle.plan
+        if not plan.trending:
+            return Proposal(self._hottest(wanted.gate, wanted.depths // 3))
+        pairs = self._hottest(wanted.gate, plan.trending_depth * wanted.depths)
+        # The forecast may still think well of an old hit that has cooled.
+        popular = leading_pairs(wanted.gate, self.by_popularity, wanted.depths)
+        return Proposal(np.append(pairs, popular), claimed=_first_of_each(pairs, wanted.depths))
+
+    def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
+        if self.follows_store:
+            return self._forecasts(candidates.rows.values)
+        return self._all_forecasts.take(candidates.rows.values, mode="clip").reshape(-1, 1)
+
+    def ingredients(self, rows: np.ndarray) -> np.ndarray:
+        """`[rows, INGREDIENTS]`: the logs of the shares at each speed, of all-time popularity, and of the age.
+
+        A row past the catalogue's is an item without events.
+        """
+        is_known = rows < len(self.popularity)
+        rows = np.where(is_known, rows, 0)
+        counts = self._counts(rows) * is_known[:, None]
+        ages = (self.now - np.minimum(self.first_seen[rows], self.now)) / self.forecast.half_life
+        shares = (counts + self.forecast.pseudo_count) / (self.totals + 1)
+        return np.log(np.column_stack([shares, self.popularity[rows] * is_known + 1, ages * is_known + 1]))
+
+    def _forecasts(self, rows: np.ndarray) -> np.ndarray:
+        gains = np.array([[self.forecast.gains.get(name, 0.0)] for name in INGREDIENTS])
+        return (self.ingredients(rows) @ gains).astype(np.float32)
+
+    @cached_property
+    def _all_forecasts(self) -> np.ndarray:
+        """For counts that never move. The last is for any row past the catalogue's."""
+        return self._forecasts(np.arange(len(self.popularity) + 1)).ravel()
+
+    def _hottest(self, gate: Gate, counts: np.ndarray) -> np.ndarray:
+        """As pairs, each query's `counts` eligible items with the largest usual counts, hottest first."""
+        pairs = leading_pairs(gate, self.by_heat, counts)
+        if not len(self.added_rows):
+            return pairs
+        risen = leading_pairs(gate, self._added_by_heat, counts)
+        popular = leading_pairs(gate, self.by_popularity, counts)
+        pairs = np.unique(np.concatenate([pairs, risen, popular]))
+        order = np.lexsort((-self._heat(pairs & 0xFFFFFFFF), pairs >> 32))
+        return _first_of_each(pairs[order], counts)
 
     @cached_property
     def _added_by_heat(self) -> np.ndarray:
-        return read_only(self._by_heat(self.rows))
+        return read_only(self.added_rows[_descending(self._heat(self.added_rows))])
 
-    def _by_heat(self, rows: np.ndarray) -> np.ndarray:
-        faint = 1e-6 / max(self.popularity[self.by_popularity[0]], 1)
-        return rows[np.argsort(-self._counts(rows)[:, _USUAL] - self.popularity[rows] * faint, kind="stable")]
+    def _heat(self, rows: np.ndarray) -> np.ndarray:
+        most_popular = self.popularity[self.by_popularity[:1]]
+        return self._counts(rows)[:, _USUAL] + _faint(most_popular) * self.popularity[rows]
 
     def _counts(self, rows: np.ndarray) -> np.ndarray:
+        """`[rows, speeds]`, at `now`."""
         counts = self.counts[rows] * self.fading
-        if len(self.rows):
-            places = self.rows.searchsorted(rows).clip(max=len(self.rows) - 1)
-            counts += self.added[places] * (self.rows[places] == rows)[:, None]
+        if len(self.added_rows):
+            places = self.added_rows.searchsorted(rows).clip(max=len(self.added_rows) - 1)
+            has_added = self.added_rows[places] == rows
+            counts[has_added] += self.added[places[has_added]]
         return counts
+
+    def _merged(self) -> Self:
+        """The same counts, with nothing kept apart."""
+        everything = np.arange(len(self.counts))
+        return replace(
+            self,
+            counts=self._counts(everything).astype(np.float32),
+            by_heat=_descending(self._heat(everything)),
+            fading=np.ones(len(_SPEEDS)),
+            added_rows=self.added_rows[:0],
+            added=self.added[:0],
+        )
+
+
+def _faint(popularity: np.ndarray) -> float:
+    """A weight of popularity that only breaks ties."""
+    return 1e-6 / max(float(popularity.max()), 1)
+
+
+def _descending(values: np.ndarray) -> np.ndarray:
+    return read_only(np.argsort(-values, kind="stable"))
+
+
+def _first_of_each(pairs: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Of pairs that are in the order of their queries, the first `counts[query]` of each."""
+    queries = pairs >> 32
+    ranks = np.arange(len(pairs)) - queries.searchsorted(queries)
+    return pairs[ranks < counts[queries]]

@@ -69,7 +69,7 @@ def test_a_column_in_another_case_is_the_same_attribute(bundle, tmp_path):
     add_items(bundle, file, None, tmp_path / "bundle")
     grown = load_bundle(tmp_path / "bundle")
     assert (grown.catalogue.attribute("category")[-1], "Category" in grown.catalogue.attributes) == ("jazz", False)
-    assert grown.signals.traits.labels[grown.signals.traits.codes[-1, 0]] == "jazz"
+    assert grown.traits.labels[grown.traits.codes[-1, 0]] == "jazz"
 
 
 def test_what_cannot_be_added_is_refused_and_nothing_is_written(made, tmp_path):

@@ -18,7 +18,7 @@ def test_an_installation_in_which_nothing_can_be_cached(tmp_path):
     shutil.copytree(Path(retrieval.__file__).parent, tmp_path / "retrieval", ignore=lambda *_: ["__pycache__"])
     for folder in [tmp_path / "retrieval", *(tmp_path / "retrieval").glob("**/")]:
         (folder / "__pycache__").touch()
-    script = "import numpy; from retrieval import Recommender, kernels; print(kernels.longest(numpy.array([0, 3])))"
+    script = "import numpy; from retrieval import Recommender, kernels; print(kernels.distinct(numpy.array([3, 3]))[0])"
     own = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA", "XDG", "PYTHONPATH"))}
     own["HOME"] = os.devnull
     assert subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, env=own) == b"3\n"

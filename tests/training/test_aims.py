@@ -1,15 +1,16 @@
 """Learning repeats, trends and event types."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
 
 from benchmarks.generated import large_log, news_log
 from retrieval.errors import PolyrecWarning
 from retrieval.kernels import DAY
 from retrieval.model.catalogue import EventTypes, Histories, Ids
+from retrieval.model.plan import NETWORK_ALONE
 from retrieval.query import Query
 from tests import planted, shop
 from tests.commands import refusal, run
@@ -21,8 +22,7 @@ from training.fitting.sampling import Sampler
 from training.recipe import Recipe
 from training.run import Run
 from training.settings import Aims
-from training.signals.choice import learn_choice
-from training.signals.trends import learn_trends
+from training.signals.forecast import learn_forecast
 
 BRIEF = ["steps=40", "check_every=40", "batch=48", "window=16"]
 TYPES = EventTypes(("buy", "view", "hide"), 1, 1)
@@ -35,20 +35,11 @@ def history(items, days, types=None):
     )
 
 
-def test_a_choice_between_two_is_a_logistic_regression():
-    random = np.random.default_rng(0)
-    signals = random.normal(size=(500, 2, 3))
-    first = (signals[:, 0] - signals[:, 1]) @ [1, -2, 0] > random.logistic(size=500)
-    expected = LogisticRegression(C=0.5, fit_intercept=False).fit(signals[:, 0] - signals[:, 1], first).coef_[0]
-    chosen = np.column_stack([first, ~first])
-    assert learn_choice(signals, chosen, np.zeros(3), 2) == pytest.approx(expected, abs=0.01)
-
-
 def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(tmp_path):
     def half_life(log):
         data, reading = load_dataset(Source(log))
         start = last_stretch(data.histories.times)
-        return learn_trends(data.histories, len(data.catalogue), start, Aims())[0] / DAY, reading
+        return learn_forecast(data.histories, len(data.catalogue), start, Aims()).half_life / DAY, reading
 
     days, reading = half_life(news_log(tmp_path / "news.csv", 20_000, days=2))
     assert days < 1 / 12
@@ -59,12 +50,13 @@ def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(tmp_path):
 @pytest.mark.parametrize("personal", [True, False])
 def test_known_users_leave_the_trending_list_only_where_that_pays(files, tmp_path, personal):
     # The planted users keep to two genres. The readers of news on one topic are all alike.
-    recipe = Recipe(trending=True, assignments=["steps=1", "window=4"])
+    # Followers are left out, since even there they help, by telling which articles were read at the same time.
+    recipe = Recipe(trending=True, assignments=["steps=1", "window=4", "neighbours=0"])
     log = files / "log.csv" if personal else news_log(tmp_path / "news.csv", 40_000, days=3, topics=1)
     data = recipe.load(Source(log))[0]
     with nullcontext() if personal else pytest.warns(PolyrecWarning, match="Nothing personal"):
         engine = recipe.fit(data).engine()
-    assert (engine.bundle.plan.ranker.horizon < DAY / 5) != personal  # The last tenth of the news is seven hours.
+    assert (engine.bundle.plan.horizon < DAY / 5) != personal  # The last tenth of the news is seven hours.
     same, histories = [], data.histories
     for user in np.argsort(-histories.lengths())[:20]:
         own = engine.answer(Query(histories.users.take([user])[0]))
@@ -131,9 +123,10 @@ def test_observed_negatives_are_learned_from(tmp_path):
     genres = {user: planted.tastes_of(user)[0] for user in range(300)}
     rows += [(u, f"{genre}-{(2 * u + n) % 60}", 0, "hide") for u, genre in genres.items() for n in range(1, 30, 2)]
     log = planted.write_csv(tmp_path / "log.csv", ["user", "item", "time", "event"], rows)
-    # The network alone: neighbours are counted from purchases, which bring the odd half back to a third of a list.
-    recipe = Recipe(assignments=[*BRIEF, "steps=100", "check_every=100", "learning_rate=0.01", "neighbours=0"])
+    recipe = Recipe(assignments=[*BRIEF, "steps=100", "check_every=100", "learning_rate=0.01"])
     engine = recipe.fit(recipe.load(Source(log, event="event", negative=["hide"]))[0]).engine()
+    # The network alone: the other signals count purchases, which bring the odd half back to over a third of a list.
+    engine = replace(engine, bundle=engine.bundle.with_gains(NETWORK_ALONE))
     found = [own.item for even in planted.ITEMS[::2] for own in engine.answer(Query(history=[even], k=15)).items]
     # Purchases alone would give a half. The odd items are bought as often, and keep about a quarter: 0.25 to 0.28.
     assert np.mean([int(item.partition("-")[2]) % 2 for item in found]) < 0.3
@@ -150,6 +143,20 @@ def test_the_other_models_take_the_same_flags(files, model, preset):
         assert {item.item for item in answer.items[:3]} > {shop.staple_of(user), shop.NEW_HIT}
         assert len({item.item for item in answer.items}) == 30
     assert engine.answer(Query()).items[0].item == shop.NEW_HIT
+
+
+def test_repeats_are_learned_without_times(tmp_path):
+    # Each user has a staple, which is every other purchase, and is no favourite of anyone like them.
+    random = np.random.default_rng(0)
+    staples = random.integers(300, size=200)
+    rows = [(user, staple if n % 2 else random.integers(300)) for user, staple in enumerate(staples) for n in range(10)]
+    recipe = Recipe(repeats=True, assignments=BRIEF)
+    data = recipe.load(Source(planted.write_csv(tmp_path / "log.csv", ["user", "item"], rows)))[0]
+    engine = recipe.fit(data).engine()
+    for user in range(10):
+        answer = engine.answer(Query(str(user)))
+        first = answer.items[0]
+        assert (first.item, answer.interests[first.interest].kind) == (str(staples[user]), "repeat")
 
 
 def test_evaluate_reports_the_rules_and_the_parts(files, tmp_path):

@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 
 from retrieval.kernels import NO_TIME
 from retrieval.model.catalogue import Catalogue, Histories, Ids, Taxonomy, Texts
+from retrieval.model.plan import NETWORK_ALONE
 from retrieval.pipeline.history import History, HistoryBatch
 from retrieval.query import Query
 from tests import planted
@@ -130,6 +132,7 @@ def test_preset_default_starts_as_the_mean_cosine_of_centred_features():
 def test_ranking_by_score_finds_the_true_top_50_of_equation_4(made, kind):
     fitted = Run.load(made(kind).run)
     engine, everything, found = fitted.engine(), np.arange(len(planted.ITEMS)), []
+    engine = replace(engine, bundle=engine.bundle.with_gains(NETWORK_ALONE))
     for user in range(0, 300, 10):
         items, _ = fitted.data.histories[user]
         scores = fitted.model.scores(items[None, -24:], everything[None])[0].detach().numpy()

@@ -69,7 +69,9 @@ def test_a_refit_is_short_keeps_what_was_learned_and_learns_a_new_item(made, fil
     assert np.mean([len(one & other) for one, other in zip(*lists, strict=True)]) > 40  # Every row has moved by one.
     # Those who never had it are shown it sooner if they like jazz, as all did who had it.
     others = [user for user in range(300) if "jazz" not in planted.tastes_of(user)][:10]
-    lists = [[own.item for own in after.answer(Query(user=str(user), k=1000)).items] for user in (*jazz[:10], *others)]
+    # Calibration would favour the items that have a category, which the new one lacks.
+    queries = [Query(user=str(user), k=1000, calibration=0) for user in (*jazz[:10], *others)]
+    lists = [[own.item for own in after.answer(query).items] for query in queries]
     ranks = [own.index("aaa-new") for own in lists]
     assert np.median(ranks[:10]) < np.median(ranks[10:]) / 2
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from retrieval.model.catalogue import Catalogue, Histories
 from retrieval.model.spec import FeatureKind
-from retrieval.signals import Traits
+from retrieval.model.traits import Traits
 from retrieval.tables.behaviors import Impressions
 from retrieval.text import TextEncoder
 from training.data.kept import Kept

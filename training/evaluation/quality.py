@@ -8,8 +8,9 @@ import numpy as np
 
 from retrieval.engine import Engine
 from retrieval.live.snapshot import Snapshot
+from retrieval.pipeline.batch import Batch
 from retrieval.pipeline.history import History, HistoryBatch
-from retrieval.pipeline.select import Batch, select
+from retrieval.pipeline.select import select
 from retrieval.pipeline.weigh import read_interests
 from retrieval.query import Query, Weighting
 from retrieval.support.wire import batched
@@ -36,8 +37,8 @@ def measure_quality(
     lists = {"model": served["learned", k]}
     for name, scorer in baselines.scorers(split.past, data, quick=True):
         lists[name] = baselines.baseline_lists(scorer, split.past, split.users, k, aims.repeats)
-    if held == "time" or aims.repeats:
-        lists |= rule_lists(split, k, aims, ranker.horizon if (ranker := engine.bundle.plan.ranker) else np.inf)
+    if held == "time" or (aims.repeats and split.past.timed):
+        lists |= rule_lists(split, k, aims, engine.bundle.plan.horizon or np.inf)
     by_budget = {
         weights: {
             size: mean_of(hits_of(served[weights, k if size <= k else sizes[-1]][:, :size], split.wanted).recall)

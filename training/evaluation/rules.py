@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from retrieval.kernels import decayed_counts, distinct
+from retrieval.model.clock import end_of
 from retrieval.pipeline.history import History
 from retrieval.query import Query
-from retrieval.signals import end_of
 from training.data.splits import Split, half_lives, last_stretch, split_at
 from training.evaluation.figures import BUY_AGAIN, TRENDING
 from training.evaluation.metrics import hits_of, stack_lists

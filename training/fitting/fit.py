@@ -15,7 +15,7 @@ An interrupted fit runs the same code again. Each step looks at the saved `Progr
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -37,7 +37,7 @@ from training.fitting.validation import Validation, by_user
 from training.models import Model, build_model
 from training.run import RUN, Run
 from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
-from training.signals.counting import count_signals
+from training.signals.counting import count_stored
 
 Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 """Makes an untrained model from its settings, the dataset, and how many users had each item."""
@@ -118,9 +118,8 @@ class _Fit:
             finish, outcome = self._from_earlier(self.refit)
         data = self.data
         model = self.learner.average.eval()
-        signals = count_signals(data.histories, len(data.catalogue), self.settings, finish.plan)
-        signals = replace(signals, traits=data.traits)
-        return Run(model, data, self.settings, outcome, finish.plan, signals)
+        stored = count_stored(model.engine(data.catalogue, data.histories, finish.plan).bundle)
+        return Run(model, data, self.settings, outcome, finish.plan, stored)
 
     def _with_traits(self, data: Dataset) -> Dataset:
         """`data` with the attributes to learn from: the earlier run's, or those that help on validation events."""
@@ -171,6 +170,7 @@ class _Fit:
             full_steps=progress.step,
             steps=progress.step,
             quality=progress.quality,
+            additions=finish.additions,
         )
         return finish, outcome
 

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from retrieval.model.spec import ScoringPlan
+from retrieval.model.plan import ScoringPlan
 from training.evaluation.figures import Quality
 
 
@@ -20,7 +20,8 @@ class Finish(Struct, frozen=True):
 
     figure: float
     plan: ScoringPlan
-    ndcg: float = 0
+    additions: dict[str, float] = {}
+    """As `Outcome.additions`."""
 
 
 class Progress(Struct):
@@ -55,6 +56,16 @@ class Outcome(Struct, frozen=True):
     """None for a fit from scratch."""
     earlier: float | None = None
     """The figure of the model that a refit started from, on the same events."""
+    additions: dict[str, float] = {}
+    """For each signal that the last fit from scratch has tried, the recall that was lost without its terms."""
+
+
+def kept_and_dropped(outcome: Outcome, plan: ScoringPlan) -> tuple[dict[str, float], list[str]]:
+    """What each signal with a gain adds for a known user, the most first, and the others that were tried."""
+    used = {column.partition(".")[0] for column in (*plan.gains.usual, *plan.gains.own)}
+    by_addition = sorted(outcome.additions.items(), key=lambda pair: -pair[1])
+    kept = {name: addition for name, addition in by_addition if name in used}
+    return kept, [name for name in outcome.additions if name not in used]
 
 
 class Watcher:

@@ -14,12 +14,10 @@ from msgspec import structs
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Histories
-from retrieval.query import Query
-from retrieval.signals import Traits
+from retrieval.model.traits import Traits
 from training.data.dataset import Dataset
 from training.data.splits import FEWEST_USERS, reachable, split_at, validation_users
 from training.evaluation.figures import Quality
-from training.evaluation.metrics import served_lists
 from training.fitting.progress import Finish, Outcome
 from training.fitting.validation import Validation
 from training.fitting.warm_start import copy_shared_rows, named_rows, start_near_old_items
@@ -27,7 +25,6 @@ from training.models import Model
 from training.models.mip import ItemTower
 from training.run import Run
 from training.settings import Features, Settings
-from training.signals.counting import count_signals
 
 # However few events are new, a refit takes this share of a full fit's steps.
 _LEAST_STEP_SHARE = 0.05
@@ -205,12 +202,6 @@ class Refit:
 
 class Newest(Validation):
     held = "newest"
-
-    def served(self, model: Model, finish: Finish) -> float:
-        """The figure with the signals that the earlier run has learned to use."""
-        signals = count_signals(self.split.past, len(self._catalogue), self._settings, finish.plan)
-        engine = model.engine(self._catalogue, self.split.past, finish.plan, signals)
-        return self._recall(served_lists(engine, self.split.users, Query(k=self.k)))
 
 
 def _event_roles(data: Dataset) -> tuple[tuple[str, ...], int, int] | None:

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from training.data.splits import Split
-from training.signals.choice import learn_choice
+from training.signals.choice import Choices, learn_choice
 
 _HISTORY_LENGTH = 50
 _DECOYS_PER_USER = 40
@@ -88,16 +88,12 @@ def _log_likelihood(matches: list[np.ndarray], cases: list[_Case]) -> float:
 
     A field whose weight would be negative gets 0.
     """
-    chosen = [case.chosen for case in cases]
-    case_ends = np.cumsum([len(case.candidates) for case in cases])
-    tables = np.split(np.column_stack(matches), case_ends[:-1])  # For each case, [candidates, fields].
-    prior = np.zeros(len(matches))
-    weights = learn_choice(tables, chosen, prior, _SHRINKAGE).clip(0)
-    total = 0.0
-    for case, table in zip(cases, tables, strict=True):
-        logits = table @ weights
-        total += case.chosen @ logits - np.logaddexp.reduce(logits)
-    return total
+    chosen = np.concatenate([case.chosen for case in cases])
+    sizes = np.array([len(case.candidates) for case in cases])
+    choices = Choices.of(np.column_stack(matches), chosen, sizes)
+    weights = learn_choice(choices, np.zeros(len(matches)), _SHRINKAGE).clip(0)
+    surprise, _ = choices.surprise(choices.values @ weights)
+    return -surprise
 
 
 def _matches(codes: np.ndarray, cases: list[_Case]) -> np.ndarray:

@@ -14,7 +14,7 @@ from scipy import stats
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Catalogue
-from retrieval.signals import Traits
+from retrieval.model.traits import Traits
 from retrieval.tables.names import listed, plain
 from retrieval.text import Field, TraitEncoder, find_fields, number_in
 from training.data.splits import Split

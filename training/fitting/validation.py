@@ -1,127 +1,189 @@
-"""The events that a fit holds back, and the figure that decides when it stops."""
+"""The events that a fit holds back, the figure that decides when it stops, and what it then learns from them."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 from msgspec import structs
 
+from retrieval.engine import Engine
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Histories
-from retrieval.model.spec import ScoringPlan
+from retrieval.model.clock import end_of
+from retrieval.model.plan import Counting, ScoringPlan
 from retrieval.query import Query
-from retrieval.signals import Neighbours, Signals
+from retrieval.signals import SIGNALS
+from retrieval.signals.network import Network
+from retrieval.signals.protocol import Signal
+from retrieval.signals.repeats import Repeats
+from retrieval.signals.trends import momentum_forecast
 from training.data.dataset import Dataset
 from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k, validation_users, wanted_events
 from training.evaluation.baselines import popular_lists
 from training.evaluation.figures import Quality
-from training.evaluation.metrics import hits_of, served_lists
+from training.evaluation.metrics import Hits, hits_of, served_lists
 from training.evaluation.quality import measure_quality
 from training.fitting.progress import Finish
 from training.fitting.sampling import Sampler
 from training.models.base import Model
 from training.settings import HieRec, Mip, Settings
-from training.signals.counting import count_signals
-from training.signals.momentum import momentum
-from training.signals.neighbours import count_neighbours, learn_gains
+from training.signals.counting import count_stored
+from training.signals.evidence import Evidence
+from training.signals.gains import learn_gains
 
 _MOST_EVENTS = 0.2
-_STRENGTHS = (0.0, 0.25, 0.5, 1.0)
+_CALIBRATIONS = (0.0, 0.25, 0.5, 1.0)
+# HieRec has no setting for how many followers an item keeps.
+_USUAL_FOLLOWERS = 50
+# `ScoringPlan.fetch` beside other signals. Those propose what lies at the edge of MIP's interests, so it fetches fewer.
+# They may lift an item from below the best of a branch, so HieRec fetches more.
+_FETCH = {"mixture": (4.0, 0.1, 1.5), "hierarchy": (0.0, 2.0, 2.0)}
+# Without times, repeats are learned on about this many events of each user.
+_HORIZON_IN_EVENTS = 10.0
 
 
 def by_user(histories: Histories, settings: Settings, item_count: int) -> Split:
-    """Some users' latest events."""
-    owners, latest = histories.owners(), latest_events(histories)
-    held = np.bincount(owners[latest], minlength=len(histories))
-    wanting = np.bincount(owners[wanted_events(histories, latest, settings.aims)], minlength=len(histories))
-    users = np.random.default_rng(settings.seed).permutation(np.flatnonzero(wanting))
+    """Hold out the latest events of some users, as many as the log and a catalogue of `item_count` can afford."""
+    owners = histories.owners()
+    is_latest = latest_events(histories)
+    held_counts = np.bincount(owners[is_latest], minlength=len(histories))
+    with_targets = np.unique(owners[wanted_events(histories, is_latest, settings.aims)])
+    users = np.random.default_rng(settings.seed).permutation(with_targets)
     if len(users) < FEWEST_USERS:
-        who = (
-            "end on a new target" if histories.event_types or settings.aims.gap else "have two or more different items"
-        )
-        who += ", after the --gap" * bool(settings.aims.gap)
-        raise DataError(
-            f"The log is too small to learn from: {len(users)} users {who}, "
-            f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
-        )
-    affordable = held[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
+        raise _too_small(histories, settings, len(users))
+    affordable = held_counts[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
     # One user at least must be left whole, to train on.
-    chosen = users[: np.clip(affordable, 1, min(validation_users(item_count), len(users) - 1))]
-    return split_at(histories, latest & np.isin(owners, chosen), settings.aims)
+    most = min(validation_users(item_count), len(users) - 1)
+    chosen = users[: np.clip(affordable, 1, most)]
+    return split_at(histories, is_latest & np.isin(owners, chosen), settings.aims)
+
+
+def _too_small(histories: Histories, settings: Settings, user_count: int) -> DataError:
+    if settings.aims.gap:
+        need = "end on a new target, after the --gap"
+    elif histories.event_types:
+        need = "end on a new target"
+    else:
+        need = "have two or more different items"
+    return DataError(
+        f"The log is too small to learn from: {user_count} users {need}, "
+        f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
+    )
+
+
+def has_revisits(histories: Histories, settings: Settings) -> bool:
+    """Whether users are to be offered their own items: all of them, or those that they have viewed and not bought."""
+    return settings.aims.repeats or histories.meanings.has_prospects
 
 
 class Validation:
-    """Held-out events, scored by recall through the serving code."""
+    """The events that a `split` of the `data` holds out, scored by recall through the serving code."""
 
     held: Literal["user", "time", "newest"] = "user"
 
     def __init__(self, data: Dataset, settings: Settings, split: Split) -> None:
-        self._data, self._settings = data, settings
-        self._catalogue, self._histories, self.split = data.catalogue, data.histories, split
-        self._model, self._aims = settings.model, settings.aims
+        self.split = split
         self.k = usual_k(len(data.catalogue))
         self.metric = f"recall@{self.k}"
+        self._data = data
+        self._settings = settings
 
     def fame(self) -> np.ndarray:
         """How many users had each item, before the validation events."""
-        counts = self.split.past.popularity(len(self._catalogue))
+        counts = self.split.past.popularity(len(self._data.catalogue))
         # To HieRec, 0 is an item that training never meets. Here it meets them all, as negatives at least.
-        return counts + 1 if isinstance(self._model, HieRec) else counts
+        return counts + 1 if isinstance(self._settings.model, HieRec) else counts
 
     def sampler(self, *, everything: bool, newest: float = 0) -> Sampler:
-        histories = self._histories if everything else self.split.past
-        whole = self._model.whole_baskets if isinstance(self._model, Mip) else 0
-        sizes = len(self._catalogue), self._model.window, self._model.targets
-        older = self._model.older_events if isinstance(self._model, Mip) else 0
-        return Sampler(histories, *sizes, whole, self._aims, newest, older)
+        """Of training examples from the split's past, or from `everything`. `newest` is as `Sampler` takes it."""
+        model = self._settings.model
+        histories = self._data.histories if everything else self.split.past
+        whole_baskets = model.whole_baskets if isinstance(model, Mip) else 0
+        older_events = model.older_events if isinstance(model, Mip) else 0
+        item_count = len(self._data.catalogue)
+        aims = self._settings.aims
+        return Sampler(histories, item_count, model.window, model.targets, whole_baskets, aims, newest, older_events)
 
     def measure(self, model: Model) -> float:
-        return self._learn(model, model.plan, None).figure
+        """The figure of one check during training."""
+        plan = structs.replace(model.plan, repeats=self._settings.aims.repeats)
+        engine = model.engine(self._data.catalogue, self.split.past, plan)
+        return float(self._hits(engine, Query(k=self.k)).recall.mean())
 
     def finish(self, model: Model, best: float) -> Finish:
-        """What is learned beside the network. Neighbours and momentum are kept only where they help."""
-        alone, past, count = self._learn(model, model.plan, None), self.split.past, len(self._catalogue)
-        if not isinstance(self._model, Mip):
-            return alone
-        counted = count_neighbours(past, count, self._model.neighbours) if self._model.neighbours else None
-        rising = np.zeros(count) if self._aims.trending else momentum(past, count)
-        lifted = self._learn(
-            model, learn_gains(model.engine(self._catalogue, past), counted, rising, self.split), counted
-        )
-        finish, counted = (
-            (lifted, counted) if lifted.figure + lifted.ndcg > alone.figure + alone.ndcg else (alone, None)
-        )
-        return finish if finish.plan.ranker else self._calibrated(model, finish.plan, counted)
+        """What is learned beside the trained `model`: the signals' gains, and then calibration."""
+        kinds = self._kinds_to_try(model)
+        plan = self._first_plan(model)
+        if kinds:
+            plan = structs.replace(plan, fetch=_FETCH.get(plan.combine, plan.fetch))
+        engine = self._engine(model, plan, kinds)
+        additions: dict[str, float] = {}
+        if kinds:
+            evidence = Evidence.gather(engine, self._counted(engine, kinds), self.split)
+            gains, additions = learn_gains(evidence, engine.bundle.plan.gains, self.k)
+            engine = replace(engine, bundle=engine.bundle.with_gains(gains))
+        calibration, hits = self._calibrate(engine)
+        plan = structs.replace(engine.bundle.plan, calibration=calibration)
+        return Finish(float(hits.recall.mean()), plan, additions)
 
-    def _calibrated(self, model: Model, plan: ScoringPlan, neighbours: Neighbours | None) -> Finish:
-        """The strength with the best nDCG. With traits, the highest that is not measurably worse.
+    def quality(self, model: Model, finish: Finish) -> Quality:
+        """The figures for the report."""
+        return measure_quality(self._engine(model, finish.plan), self._data, self.split, self._settings.aims, self.held)
+
+    def served(self, model: Model, finish: Finish) -> float:
+        """The figure of a `model` under a plan that was learned earlier."""
+        return float(self._hits(self._engine(model, finish.plan), Query(k=self.k)).recall.mean())
+
+    def popularity(self) -> float:
+        """The figure of the most popular items."""
+        item_count = len(self._data.catalogue)
+        lists = popular_lists(self.split.past, item_count, self.split.users, self.k, self._settings.aims.repeats)
+        return float(hits_of(lists, self.split.wanted).recall.mean())
+
+    def _first_plan(self, model: Model) -> ScoringPlan:
+        """How the signals are counted, and the gains that stand unless the held-out events speak against them."""
+        histories = self._data.histories
+        settings = self._settings.model
+        counting = Counting(followers=settings.neighbours if isinstance(settings, Mip) else _USUAL_FOLLOWERS)
+        if histories.timed:
+            counting = structs.replace(counting, forecast=momentum_forecast(histories.times, end_of(histories.times)))
+        if has_revisits(histories, self._settings):
+            horizon = _HORIZON_IN_EVENTS if counting.forecast is None else counting.forecast.half_life
+            counting = structs.replace(counting, repeat_horizon=horizon)
+        return structs.replace(model.plan, counting=counting, repeats=self._settings.aims.repeats)
+
+    def _kinds_to_try(self, model: Model) -> list[type[Signal]]:
+        """The presets `paper` are as published, unless repeats are asked of them."""
+        if model.spec.preset != "paper":
+            return [kind for kind in SIGNALS if kind.fixed_gains is None]
+        return [Network, Repeats] if self._settings.aims.repeats else []
+
+    def _engine(self, model: Model, plan: ScoringPlan, kinds: list[type[Signal]] | None = None) -> Engine:
+        """Over the split's past, with these `kinds` of signals counted, or else with those that the `plan` uses."""
+        engine = model.engine(self._data.catalogue, self.split.past, plan)
+        return replace(engine, bundle=replace(engine.bundle, stored=count_stored(engine.bundle, kinds)))
+
+    def _counted(self, engine: Engine, kinds: list[type[Signal]]) -> list[Signal]:
+        signals = [engine.bundle.signal(kind) for kind in kinds]
+        return [signal for signal in signals if signal is not None]
+
+    def _calibrate(self, engine: Engine) -> tuple[float, Hits]:
+        """The strength with the best nDCG, and its hits. With traits, the highest that is not measurably worse.
 
         Recall would miss what a strength costs at the top of the list.
         """
-        engine = model.engine(self._catalogue, self.split.past, plan, Signals(neighbours))
-        lists = (served_lists(engine, self.split.users, Query(k=self.k, calibration=own)) for own in _STRENGTHS)
-        hits = [hits_of(own, self.split.wanted) for own in lists]
-        gains = np.array([own.ndcg for own in hits])
-        chosen = gains.mean(axis=1).argmax()
-        if model.spec.traits:
-            losses = gains[chosen] - gains
-            harmless = losses.mean(axis=1) <= 2 * losses.std(axis=1) / np.sqrt(losses.shape[1])
+        bundle = engine.bundle
+        if bundle.plan.combine != "mixture" or not bundle.plan.gains.of_network:
+            return 0, self._hits(engine, Query(k=self.k))
+        hits = [self._hits(engine, Query(k=self.k, calibration=strength)) for strength in _CALIBRATIONS]
+        ndcgs = np.array([hits_at_strength.ndcg for hits_at_strength in hits])
+        chosen = ndcgs.mean(axis=1).argmax()
+        if bundle.spec.traits:
+            losses = ndcgs[chosen] - ndcgs
+            is_harmless = losses.mean(axis=1) <= 2 * losses.std(axis=1) / np.sqrt(losses.shape[1])
             # Never none, or a light interest would list a heavy one's items under its own name.
-            chosen = max(np.flatnonzero(harmless)[-1], 1)
-        return Finish(float(hits[chosen].recall.mean()), structs.replace(plan, calibration=_STRENGTHS[chosen]))
+            chosen = max(np.flatnonzero(is_harmless)[-1], 1)
+        return _CALIBRATIONS[chosen], hits[chosen]
 
-    def quality(self, model: Model, finish: Finish) -> Quality:
-        signals = count_signals(self.split.past, len(self._catalogue), self._settings, finish.plan)
-        engine = model.engine(self._catalogue, self.split.past, finish.plan, signals)
-        return measure_quality(engine, self._data, self.split, self._aims, self.held)
-
-    def _learn(self, model: Model, plan: ScoringPlan, neighbours: Neighbours | None) -> Finish:
-        engine = model.engine(self._catalogue, self.split.past, plan, Signals(neighbours))
-        hits = hits_of(served_lists(engine, self.split.users, Query(k=self.k)), self.split.wanted)
-        return Finish(float(hits.recall.mean()), plan, float(hits.ndcg.mean()))
-
-    def popularity(self) -> float:
-        lists = popular_lists(self.split.past, len(self._catalogue), self.split.users, self.k, self._aims.repeats)
-        return self._recall(lists)
-
-    def _recall(self, lists: np.ndarray) -> float:
-        return float(hits_of(lists, self.split.wanted).recall.mean())
+    def _hits(self, engine: Engine, query: Query) -> Hits:
+        return hits_of(served_lists(engine, self.split.users, query), self.split.wanted)

@@ -1,6 +1,7 @@
 """What fitting and export need of a model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,12 +14,13 @@ from retrieval.kernels import directions, membership
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Catalogue, Histories
 from retrieval.model.networks import OUTPUTS, Network, Tensors
-from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.model.plan import ScoringPlan
+from retrieval.model.spec import Spec
+from retrieval.model.traits import Traits
 from retrieval.pipeline.cluster import ward_labels
-from retrieval.signals import NO_SIGNALS, Signals, Traits
+from retrieval.signals.protocol import Signal
 from training.models.event_types import TypedEncoder, TypeEmbedding
 from training.models.towers import Tower
-from training.signals.momentum import momentum
 
 # Finite, so that a softmax over nothing but padding is uniform and not NaN.
 MASKED = -1e4
@@ -130,17 +132,27 @@ class Model(nn.Module):
 
     @torch.no_grad()
     def engine(
-        self, catalogue: Catalogue, histories: Histories, plan: ScoringPlan | None = None, signals: Signals = NO_SIGNALS
+        self,
+        catalogue: Catalogue,
+        histories: Histories,
+        plan: ScoringPlan | None = None,
+        stored: Mapping[str, Signal] | None = None,
     ) -> Engine:
         """The serving code over this model as it stands, with exact search."""
         self.eval()
         rows = self.tensor(np.arange(len(catalogue))).split(_ROWS_AT_ONCE)
         vectors = np.concatenate([self.items(some).cpu().numpy() for some in rows])
-        plan, signals = plan or self.plan, replace(signals, traits=self.traits)
-        if plan.momentum:
-            vectors[:, -1] += plan.momentum * momentum(histories, len(catalogue))
         popularity = histories.popularity(len(catalogue))
-        bundle = Bundle(self.spec, plan, catalogue, histories, popularity, ExactIndex(vectors), signals)
+        bundle = Bundle(
+            self.spec,
+            plan or self.plan,
+            catalogue,
+            histories,
+            popularity,
+            ExactIndex(vectors),
+            self.traits,
+            stored or {},
+        )
         return Engine(bundle, TorchNetworks(self))
 
 

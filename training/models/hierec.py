@@ -13,7 +13,8 @@ from torch.nn import functional
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Taxonomy
-from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.model.plan import ScoringPlan
+from retrieval.model.spec import Spec
 from retrieval.pipeline.cluster import SUBTOPIC, TOPIC, USER
 from training.models.base import MASKED, Batch, Model
 from training.models.news import BRISK

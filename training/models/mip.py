@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.errors import DataError
-from retrieval.model.spec import MIXTURE_PLAN, Spec
-from retrieval.signals import Traits
+from retrieval.model.plan import MIXTURE_PLAN
+from retrieval.model.spec import Spec
+from retrieval.model.traits import Traits
 from training.models import losses
 from training.models.base import MASKED, Batch, Model
 from training.models.softmax import Candidates, LogNormaliser

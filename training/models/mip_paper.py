@@ -7,7 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from retrieval.model.spec import ScoringPlan, Spec
+from retrieval.model.plan import ScoringPlan
+from retrieval.model.spec import Spec
 from training.models.base import MASKED, Batch, Model
 from training.models.speed import Dropout
 from training.models.times import AgeBuckets, sinusoid, two_hot

@@ -10,6 +10,7 @@ from plotly.offline import get_plotlyjs
 from retrieval.support.files import writing
 from training.data.source import Advice, in_words
 from training.data.warnings import CROWDS
+from training.fitting.progress import kept_and_dropped
 from training.report.course import course_of
 from training.report.people import sample_people
 from training.report.verdict import headline, losses, margin_of
@@ -26,7 +27,9 @@ def write_report(run: Run, out: Path, *, with_users: bool = True) -> None:
     warnings, quality = reading.warnings if reading else [], outcome.quality
     course = course_of(outcome, run.settings.schedule) if outcome.new_events is None else None
     sample = sample_people(run.engine()) if with_users else None
-    half_life = run.plan.ranker and run.plan.ranker.half_life
+    forecast = run.plan.counting.forecast
+    half_life = forecast.half_life if run.plan.trending and forecast else None
+    kept_signals, dropped_signals = kept_and_dropped(outcome, run.plan)
     # As pairs, since JavaScript would move a key such as "4" in front of "1 to 3".
     by_history = quality and list(quality.by_history.items())
     content = msgspec.json.encode({"outcome": outcome, "course": course, "sample": sample, "by_history": by_history})
@@ -43,6 +46,8 @@ def write_report(run: Run, out: Path, *, with_users: bool = True) -> None:
         model=_MODELS[spec.model],
         spec=spec,
         outcome=outcome,
+        kept_signals=kept_signals,
+        dropped_signals=dropped_signals,
         quality=quality,
         verdict=quality and headline(quality),
         losses=quality and losses(quality),

@@ -1,1 +1,1 @@
-"""Counting neighbours, factors and trends, and learning what each adds to the network."""
+"""Learning the gains of the signals, on events that the network has not learned from."""

@@ -1,59 +1,107 @@
-"""Learning the gains of a few signals, under which the items that were chosen are likeliest."""
+"""The one routine that learns gains: a softmax regression, under which the items that were chosen are likeliest."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import optimize
 
 
-def learn_choice(
-    signals: Sequence[np.ndarray],
-    chosen: Sequence[np.ndarray],
-    prior: np.ndarray,
-    shrinkage: float,
-    *,
-    unused: Sequence[int] = (),
-    never_negative: Sequence[int] = (),
-) -> np.ndarray:
-    """A softmax regression. Each case has `signals` `[candidates, gains]`, and a weight for each chosen candidate.
+@dataclass(frozen=True)
+class Choices:
+    """Some cases, each a set of candidates of which some were chosen. The arrays hold the cases end to end."""
 
-    The gains are shrunk towards `prior`, which matters where cases are few. Those at the places `unused` are 0, and so
-    are those at `never_negative` that would be less.
+    values: np.ndarray
+    """`[candidates, columns]`"""
+    weights: np.ndarray
+    """`[candidates]`: how much each was chosen. Every case has some weight."""
+    sizes: np.ndarray
+    """`[cases]`: how many candidates each has."""
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> "Choices":
+        """From the same arrays, without the cases in which nothing was chosen, since those teach nothing."""
+        cases = np.arange(len(sizes)).repeat(sizes)
+        teaches = np.bincount(cases, weights, len(sizes)) > 0
+        kept = teaches[cases]
+        return cls(values[kept].astype(float), weights[kept].astype(float), sizes[teaches])
+
+    def only(self, cases: np.ndarray) -> "Choices":
+        """Those in this mask."""
+        kept = cases.repeat(self.sizes)
+        return Choices(self.values[kept], self.weights[kept], self.sizes[cases])
+
+    def surprise(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
+        """Minus the log-likelihood under these `scores` of the candidates, and the weight that each then expects."""
+        largest = np.maximum.reduceat(scores, self._starts)
+        odds = np.exp(scores - largest.repeat(self.sizes))
+        sums = np.add.reduceat(odds, self._starts)
+        expected = odds * (self._totals / sums).repeat(self.sizes)
+        return float(self._totals @ (largest + np.log(sums)) - self.weights @ scores), expected
+
+    def curvature(self, expected: np.ndarray) -> np.ndarray:
+        """`[columns, columns]`: the second derivatives of the surprise by the gains, where it has these `expected`."""
+        weighted = self.values * expected[:, None]
+        sums = np.add.reduceat(weighted, self._starts)
+        return weighted.T @ self.values - sums.T @ (sums / self._totals[:, None])
+
+    def ranges(self) -> np.ndarray:
+        """`[columns]`: the most by which each differs between two candidates of one case."""
+        highest = np.maximum.reduceat(self.values, self._starts)
+        lowest = np.minimum.reduceat(self.values, self._starts)
+        return (highest - lowest).max(axis=0)
+
+    @cached_property
+    def _starts(self) -> np.ndarray:
+        return self.sizes.cumsum() - self.sizes
+
+    @cached_property
+    def _totals(self) -> np.ndarray:
+        return np.add.reduceat(self.weights, self._starts)
+
+
+def learn_choice(
+    choices: Choices,
+    prior: np.ndarray,
+    pulls: np.ndarray | float,
+    floors: Mapping[int, float] | None = None,
+    start: np.ndarray | None = None,
+) -> np.ndarray:
+    """The likeliest gains of the columns of `choices`.
+
+    A gain that departs from its `prior` costs its entry in `pulls` times half the square of that, which matters where
+    cases are few. `floors` has the least that some gains may be, by their places. The search begins at `start`.
     """
-    used = ~np.isin(np.arange(len(prior)), unused)
+    if not len(choices.sizes):
+        return prior.astype(float)
+    pulls = np.broadcast_to(pulls, prior.shape)
+    gains = (prior if start is None else start).astype(float)
+    is_free = np.ones(len(prior), bool)
     while True:
-        gains = _likeliest(signals, chosen, used, prior * used, shrinkage) * used
-        if not (negative := [place for place in never_negative if gains[place] < 0]):
+        gains = _likeliest(choices, prior, pulls, is_free, gains)
+        too_low = {place: floor for place, floor in (floors or {}).items() if gains[place] < floor}
+        if not too_low:
             return gains
-        used[negative] = False
+        gains[list(too_low)] = list(too_low.values())
+        is_free[list(too_low)] = False
 
 
 def _likeliest(
-    signals: Sequence[np.ndarray], chosen: Sequence[np.ndarray], used: np.ndarray, prior: np.ndarray, shrinkage: float
+    choices: Choices, prior: np.ndarray, pulls: np.ndarray, is_free: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    cases = [(own, weights) for own, weights in zip(signals, chosen, strict=True) if weights.any()]
-    if not cases:
-        return prior
-    table, weights = (np.concatenate(part, dtype=float) for part in zip(*cases, strict=True))
-    table[:, ~used] = 0
-    sizes = np.array([len(own) for own, _ in cases])
-    starts = sizes.cumsum() - sizes
-    totals, observed = np.add.reduceat(weights, starts), weights @ table
+    """Newton's method. The gains outside the mask `is_free` stay as they `start`."""
 
-    def chances(gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        logits = table @ gains
-        tops = np.maximum.reduceat(logits, starts)
-        odds = np.exp(logits - tops.repeat(sizes))
-        sums = np.add.reduceat(odds, starts)
-        return odds * (totals / sums).repeat(sizes), tops + np.log(sums)
-
-    def surprise(gains: np.ndarray) -> tuple[float, np.ndarray]:
-        (expected, normalisers), pull = chances(gains), shrinkage * (gains - prior)
-        return totals @ normalisers - observed @ gains + pull @ (gains - prior) / 2, expected @ table - observed + pull
+    def cost(gains: np.ndarray) -> tuple[float, np.ndarray]:
+        surprise, expected = choices.surprise(choices.values @ np.where(is_free, gains, start))
+        pull = pulls * (gains - prior)
+        slopes = (expected - choices.weights) @ choices.values
+        return surprise + pull @ (gains - prior) / 2, slopes * is_free + pull
 
     def curvature(gains: np.ndarray) -> np.ndarray:
-        weighted = table * chances(gains)[0][:, None]
-        sums = np.add.reduceat(weighted, starts)
-        return weighted.T @ table - sums.T @ (sums / totals[:, None]) + shrinkage * np.eye(len(gains))
+        _, expected = choices.surprise(choices.values @ np.where(is_free, gains, start))
+        return choices.curvature(expected) * np.outer(is_free, is_free) + np.diag(pulls)
 
-    return optimize.minimize(surprise, prior, jac=True, hess=curvature, method="trust-exact", tol=0.01).x
+    options = {"initial_trust_radius": 10.0}
+    result = optimize.minimize(cost, start, jac=True, hess=curvature, method="trust-exact", tol=0.01, options=options)
+    return np.where(is_free, result.x, start)

@@ -1,15 +1,15 @@
-"""Counting a log's signals, once their gains are known."""
+"""Counting the signals that a run keeps in its files."""
 
-from retrieval.model.catalogue import Histories
-from retrieval.model.spec import ScoringPlan
-from retrieval.signals import Signals
-from training.settings import Mip, Settings
-from training.signals.factors import count_factors
-from training.signals.neighbours import count_neighbours
+from collections.abc import Iterable
+
+from retrieval.model.bundle import Bundle
+from retrieval.signals import SIGNALS
+from retrieval.signals.protocol import Signal
 
 
-def count_signals(histories: Histories, item_count: int, settings: Settings, plan: ScoringPlan) -> Signals:
-    neighbours = None
-    if plan.neighbour_gains and isinstance(settings.model, Mip):
-        neighbours = count_neighbours(histories, item_count, settings.model.neighbours)
-    return Signals(neighbours, count_factors(histories, item_count) if settings.aims.trending else None)
+def count_stored(bundle: Bundle, kinds: Iterable[type[Signal]] | None = None) -> dict[str, Signal]:
+    """By name, those of these `kinds` that are stored, counted from the `bundle`. By default, all that have a gain."""
+    if kinds is None:
+        kinds = [kind for kind in SIGNALS if kind.name in bundle.plan.gains.signals]
+    counted = {kind.name: kind.count(bundle) for kind in kinds if kind.stored_as is not None}
+    return {name: signal for name, signal in counted.items() if signal is not None}

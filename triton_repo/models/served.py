@@ -11,11 +11,12 @@ from retrieval.engine import Engine
 from retrieval.errors import QueryError
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.networks import Tensors
+from retrieval.pipeline.batch import Batch, Results
 from retrieval.pipeline.cluster import cluster
 from retrieval.pipeline.encode import windows
 from retrieval.pipeline.explain import explain
 from retrieval.pipeline.history import History, HistoryBatch
-from retrieval.pipeline.select import Batch, Results, select
+from retrieval.pipeline.select import select
 from retrieval.pipeline.weigh import read_interests
 from retrieval.query import Query, parse_query
 from retrieval.support.wire import ANSWER, QUERY, SUBJECT, refusal, refused, text_column

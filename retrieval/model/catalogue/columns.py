@@ -17,6 +17,8 @@ MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none")
 _BYTES_KEPT = 16 << 20
 _BYTES_OF_ENTRY = 200
 _FEW_TEXTS = 1000
+# A column of this many ids or texts at most is decoded whole, which makes a look-up several times as quick.
+_KEPT_WHOLE = 30_000
 
 
 def is_missing(text: str) -> bool:
@@ -39,7 +41,13 @@ class Ids:
         return len(self.values)
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
+        if len(self.values) <= _KEPT_WHOLE and not isinstance(rows, slice):
+            return self._all[rows].tolist()
         return list(map(bytes.decode, self.values[rows].tolist()))
+
+    @cached_property
+    def _all(self) -> np.ndarray:
+        return np.array(list(map(bytes.decode, self.values.tolist())), object)
 
     def row(self, name: str) -> int:
         """`find` for one id, at a third of the cost."""
@@ -93,8 +101,15 @@ class Texts:
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
         if not len(self.data):
             return [None] * len(self if rows is None else rows)
+        if rows is not None and len(self.offsets) <= _KEPT_WHOLE and len(self.data) <= _BYTES_KEPT:
+            return self._all[rows].tolist() if len(rows) else []
         listed = range(len(self.offsets) - 1) if rows is None else rows.tolist()
         return list(map(self._decoded if len(listed) <= _FEW_TEXTS else self._decoded.__wrapped__, listed))
+
+    @cached_property
+    def _all(self) -> np.ndarray:
+        """With None at the end, for the row -1."""
+        return np.array([*map(self._decoded.__wrapped__, range(len(self.offsets) - 1)), None], object)
 
     @cached_property
     def _decoded(self) -> Any:

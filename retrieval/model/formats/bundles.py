@@ -10,20 +10,24 @@ from retrieval.errors import ArtifactError
 from retrieval.index import Breadth, ExactIndex, GraphIndex, Index
 from retrieval.model.bundle import Bundle
 from retrieval.model.formats.folders import FolderFormat
-from retrieval.model.formats.migrations import bundle_of_format_1
+from retrieval.model.formats.migrations import bundle_of_format_1, bundle_of_format_2
 from retrieval.model.formats.parts import (
     load_arrays,
     load_catalogue,
     load_histories,
     load_signals,
+    load_traits,
     save_arrays,
     save_parts,
 )
 from retrieval.model.networks import OUTPUTS, OnnxNetworks
-from retrieval.model.spec import Intake, ScoringPlan, Spec
+from retrieval.model.plan import ScoringPlan
+from retrieval.model.spec import Intake, Spec
 from retrieval.query import Device
 
-BUNDLE = FolderFormat("bundle", version=2, made_by="retrieval-export", migrations=(bundle_of_format_1,))
+BUNDLE = FolderFormat(
+    "bundle", version=3, made_by="retrieval-export", migrations=(bundle_of_format_1, bundle_of_format_2)
+)
 _GRAPH = "items.hnsw"
 
 
@@ -39,7 +43,7 @@ class Contents(Struct, frozen=True):
 
 def save_bundle(folder: Path, bundle: Bundle, checks: dict[str, float]) -> Contents:
     """Write into a folder that already holds the networks, and seal it."""
-    save_parts(folder, bundle.catalogue, bundle.histories, bundle.signals)
+    save_parts(folder, bundle.catalogue, bundle.histories, bundle.traits, bundle.stored)
     save_arrays(folder, "items", vectors=bundle.index.vectors, popularity=bundle.popularity)
     breadth = None
     if isinstance(bundle.index, GraphIndex):
@@ -57,8 +61,19 @@ def load_bundle(folder: Path, *, searchable: bool = True) -> Bundle:
         index: Index = ExactIndex(vectors)
         if searchable and contents.breadth is not None:
             index = GraphIndex(vectors, load_graph(folder, "ip", vectors.shape[1]), contents.breadth)
-        parts = load_catalogue(folder), load_histories(folder), popularity, index, load_signals(folder)
-        return Bundle(contents.spec, contents.plan, *parts, contents.intake, identity, folder.absolute())
+        return Bundle(
+            spec=contents.spec,
+            plan=contents.plan,
+            catalogue=load_catalogue(folder),
+            histories=load_histories(folder),
+            popularity=popularity,
+            index=index,
+            traits=load_traits(folder),
+            stored=load_signals(folder, contents.plan),
+            intake=contents.intake,
+            id=identity,
+            folder=folder.absolute(),
+        )
 
 
 def load_breadth(folder: Path) -> Breadth | None:

@@ -1,35 +1,110 @@
-"""Reading what earlier releases wrote. Their folders are never changed."""
+"""Reading what earlier releases wrote. Their folders are never changed, and their plans are migrated here alone."""
 
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from retrieval.model.clock import end_of
 from retrieval.model.formats.parts import load_arrays, load_event_types
-from retrieval.model.spec import FORECAST_SIGNALS, NEIGHBOUR_SIGNALS, Ranker
+from retrieval.model.plan import FORECAST, NETWORK, POPULARITY
+from retrieval.signals.repeats import HABITS
+from retrieval.signals.trends import INGREDIENTS, momentum_forecast
+
+_Plan = dict[str, Any]
+
+# Formats 1 and 2 had these signals of an item. Each stood once for a user's own items, and once for the others.
+# They also weighed the item's bias, whose work popularity does as well.
+_ITEM_COLUMNS = {
+    "network": NETWORK,
+    "popularity": POPULARITY,
+    "forecast": FORECAST,
+    "factors": "factors.likeness",
+}
+_NO_RANKER: _Plan = {"gains": {"network": 1.0}, "half_life": None, "revisits": False, "repeats": False, "horizon": None}
 
 
-def plan_of_format_1(folder: Path, combine: str, order: str) -> dict[str, Any]:
-    """The plan that release 0.1's code implied, with the gains that it kept in files of their own."""
+def plan_of_format_1(folder: Path, combine: str, order: str) -> _Plan:
+    """In format 2, the plan that release 0.1's code implied, with the gains that it kept in files of their own."""
     signals = msgspec.json.decode((folder / "signals.json").read_bytes())
-    plan: dict[str, Any] = {"combine": combine, "order": order, "staged": False}
+    plan: _Plan = {"combine": combine, "order": order}
     if combine == "mixture":
         plan |= {"interests_per_root": 1.5, "fetch": (4, 0.2, 2)}
     if signals["neighbours"]:
         (gains,) = load_arrays(folder, "neighbours", "gains")
-        plan["neighbour_gains"] = dict(zip(NEIGHBOUR_SIGNALS, gains.tolist(), strict=True))
-    if (old := signals["blend"]) is not None:
-        known = load_event_types(folder)
-        names = Ranker(0, old["repeats"], old["revisits"]).signals(known.liked if known else 1)
-        plan["ranker"] = old | {
-            "horizon": old["stretch"],
-            "forecast": dict(zip(FORECAST_SIGNALS, old["forecast"], strict=False)),
-            "gains": dict(zip(names, old["gains"], strict=True)),
+        plan["neighbour_gains"] = dict(zip(("recent", "lasting"), gains.tolist(), strict=True))
+    blend = signals["blend"]
+    if blend is not None:
+        names = ["network", "bias", "popularity", "forecast", "factors"]
+        if blend["revisits"]:
+            names += [*(f"own {name}" for name in names), *_repeat_columns(folder)]
+        plan["ranker"] = blend | {
+            "horizon": blend["stretch"],
+            "forecast": dict(zip(INGREDIENTS, blend["forecast"], strict=False)),
+            "gains": dict(zip(names, blend["gains"], strict=True)),
         }
     return plan
 
 
 def bundle_of_format_1(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
-    combine, ef = content["spec"]["scoring"], content["ef"]
-    breadth = {"ef": ef, "by_depth": False, "enough": 0.5, "items_per_result": 50 if combine == "mixture" else 25}
-    return content | {"plan": plan_of_format_1(folder, combine, content["spec"]["order"]), "breadth": ef and breadth}
+    """The manifest's `content` in format 2."""
+    combine = content["spec"]["scoring"]
+    breadth = None if content["ef"] is None else {"ef": content["ef"]}
+    return content | {"plan": plan_of_format_1(folder, combine, content["spec"]["order"]), "breadth": breadth}
+
+
+def bundle_of_format_2(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """The manifest's `content` in format 3. A bundle's item vectors have their momentum in them already."""
+    return content | {"plan": _plan_of_format_2(folder, content["plan"], momentum=0)}
+
+
+def run_of_format_2(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """The manifest's `content` in format 3."""
+    return content | {"plan": _plan_of_format_2(folder, content["plan"], content["plan"].get("momentum", 0))}
+
+
+def _plan_of_format_2(folder: Path, old: _Plan, momentum: float) -> _Plan:
+    """Format 2 added the neighbours to the network's score, and a ranker might then weigh that against the rest."""
+    ranker = old.get("ranker") or _NO_RANKER
+    old_gains = ranker["gains"]
+    trending = ranker["half_life"] is not None
+    neighbour_gains = old.get("neighbour_gains", {})
+    counting: _Plan = {}
+    if neighbour_gains:
+        counting["followers"] = load_arrays(folder, "neighbours", "rows")[0].shape[1]
+    if trending:
+        counting["forecast"] = {"half_life": ranker["half_life"], "gains": ranker["forecast"]}
+    elif momentum:
+        (times,) = load_arrays(folder, "events", "times")
+        counting["forecast"] = msgspec.to_builtins(momentum_forecast(times, end_of(times)))
+
+    def item_gains(prefix: str) -> dict[str, float]:
+        gains = {column: old_gains.get(prefix + name, 0.0) for name, column in _ITEM_COLUMNS.items()}
+        if not trending:
+            gains[FORECAST] = momentum * gains[NETWORK]
+        return gains | {f"followers.{name}": gains[NETWORK] * gain for name, gain in neighbour_gains.items()}
+
+    usual = item_gains("")
+    own = {}
+    if ranker["revisits"]:
+        own = {column: gain - usual[column] for column, gain in item_gains("own ").items()}
+        usual |= {column: old_gains.get(name, 0.0) for name, column in _repeat_columns(folder).items()}
+        counting["repeat_horizon"] = ranker["horizon"]
+    no_history = {FORECAST if trending else POPULARITY: 1.0}
+    return old | {
+        "gains": {"usual": usual, "own": own, "no_history": no_history},
+        "counting": counting,
+        "trending": trending,
+        "repeats": ranker["repeats"],
+        "horizon": ranker["horizon"],
+    }
+
+
+def _repeat_columns(folder: Path) -> dict[str, str]:
+    """The columns of the signal `repeats` by their old names, in the order of format 1."""
+    types = load_event_types(folder)
+    columns = {habit.replace("_", " "): f"repeats.{habit}" for habit in HABITS}
+    for code in range(1 if types is None else types.liked):
+        for speed in ("fast", "usual", "slow"):
+            columns[f"type {code}, {speed}"] = f"repeats.type_{code}_{speed}"
+    return columns

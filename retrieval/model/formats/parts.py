@@ -1,10 +1,13 @@
 """What runs and bundles both hold. Each array is a file of its own, which is mapped into memory."""
 
+from collections.abc import Mapping
+from dataclasses import fields
 from pathlib import Path
 
 import msgspec
 import numpy as np
 
+from retrieval.errors import ArtifactError
 from retrieval.model.catalogue import (
     Catalogue,
     EventTypes,
@@ -16,8 +19,11 @@ from retrieval.model.catalogue import (
     Taxonomy,
     Texts,
 )
+from retrieval.model.plan import ScoringPlan
 from retrieval.model.spec import FeatureKind
-from retrieval.signals import Factors, Neighbours, Signals, Traits
+from retrieval.model.traits import Traits
+from retrieval.signals import SIGNALS
+from retrieval.signals.protocol import Signal
 from retrieval.text import SentenceEncoder, TextEncoder, TraitEncoder, Vocabulary
 
 _CATALOGUE, _EVENT_TYPES, _TEXT, _TRAITS = "catalogue.json", "event_types.json", "text", "traits.json"
@@ -40,7 +46,9 @@ def load_arrays(folder: Path, prefix: str, *names: str) -> list[np.ndarray]:
     return [np.asarray(np.load(folder / f"{prefix}.{name}.npy", mmap_mode="r")) for name in names]
 
 
-def save_parts(folder: Path, catalogue: Catalogue, histories: Histories, signals: Signals) -> None:
+def save_parts(
+    folder: Path, catalogue: Catalogue, histories: Histories, traits: Traits | None, stored: Mapping[str, Signal]
+) -> None:
     for prefix, ids in {"items": catalogue.ids, "users": histories.users}.items():
         save_arrays(folder, prefix, ids=ids.values, order=ids.order)
     # Attributes are named by users, so their files go by number.
@@ -57,13 +65,12 @@ def save_parts(folder: Path, catalogue: Catalogue, histories: Histories, signals
         save_arrays(folder, "purchases", **histories.purchases._asdict())
     if histories.store_read is not None:
         (folder / _STORE_READ).write_bytes(msgspec.json.encode(histories.store_read))
-    if signals.neighbours is not None:
-        save_arrays(folder, "neighbours", rows=signals.neighbours.rows, strengths=signals.neighbours.strengths)
-    if signals.factors is not None:
-        save_arrays(folder, "tastes", vectors=signals.factors.vectors)
-    if signals.traits is not None:
-        save_text_encoder(folder, signals.traits.encoder)
-        save_arrays(folder, "traits", codes=signals.traits.codes, usual=signals.traits.usual)
+    for signal in stored.values():
+        assert signal.stored_as is not None
+        save_arrays(folder, signal.stored_as, **{name: getattr(signal, name) for name in _arrays_of(type(signal))})
+    if traits is not None:
+        save_text_encoder(folder, traits.encoder)
+        save_arrays(folder, "traits", codes=traits.codes, usual=traits.usual)
 
 
 def load_ids(folder: Path, prefix: str) -> Ids:
@@ -96,14 +103,29 @@ def load_histories(folder: Path) -> Histories:
     return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read)
 
 
-def load_signals(folder: Path) -> Signals:
-    names = "neighbours.rows", "tastes.vectors", "traits.codes"
-    neighbours, factors, traits = ((folder / f"{name}.npy").exists() for name in names)
-    return Signals(
-        Neighbours(*load_arrays(folder, "neighbours", "rows", "strengths")) if neighbours else None,
-        Factors(*load_arrays(folder, "tastes", "vectors")) if factors else None,
-        Traits(_load_trait_encoder(folder), *load_arrays(folder, "traits", "codes", "usual")) if traits else None,
-    )
+def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:
+    """By name, those that a fit has counted. A `plan` that needs a signal which this code lacks is refused."""
+    unknown = plan.gains.signals - {kind.name for kind in SIGNALS}
+    if unknown:
+        raise ArtifactError(
+            f"{folder} uses the signal {min(unknown)}, which this Polyrec lacks. Upgrade, or fit again."
+        )
+    stored = {}
+    for kind in SIGNALS:
+        if kind.stored_as is not None and any(folder.glob(f"{kind.stored_as}.*.npy")):
+            stored[kind.name] = kind(*load_arrays(folder, kind.stored_as, *_arrays_of(kind)))
+    return stored
+
+
+def _arrays_of(kind: type[Signal]) -> list[str]:
+    return [field.name for field in fields(kind)]
+
+
+def load_traits(folder: Path) -> Traits | None:
+    if not (folder / "traits.codes.npy").exists():
+        return None
+    codes, usual = load_arrays(folder, "traits", "codes", "usual")
+    return Traits(_load_trait_encoder(folder), codes, usual)
 
 
 def save_text_encoder(folder: Path, encoder: TextEncoder | None) -> None:

@@ -18,7 +18,6 @@ from retrieval.model.catalogue import Catalogue, Ids, Texts
 from retrieval.model.formats import load_bundle
 from retrieval.query import make_query
 from retrieval.recommender import open_engine
-from retrieval.signals import NO_SIGNALS
 from retrieval.store.backend import Field, item_update
 from retrieval.store.changing import MAX_NAMES
 from retrieval.support.progress import unwatched
@@ -66,7 +65,7 @@ def test_filters_follow_any_edits_as_brute_force_does(bundle):
     table["i0"]["size"], columns["size"] = "7", Texts.of(["7", *"1" * 39])
     base = load_bundle(bundle)
     base = replace(base, catalogue=Catalogue(Ids.of(table), Texts.of([None] * 40), columns), popularity=np.ones(40))
-    items = Items.of(replace(base, signals=NO_SIGNALS, index=ExactIndex(base.index.vectors[:40])))
+    items = Items.of(replace(base, traits=None, stored={}, index=ExactIndex(base.index.vectors[:40])))
     filters = [
         ({"size": {">": 2}}, lambda row: row["size"] in ("2.5", "7")),
         ({"stock": {">=": 1}, "size": {"!=": 1}}, lambda row: row["stock"] in ("1", "5") and row["size"] != "1"),
@@ -272,7 +271,7 @@ def test_attribute_names_have_a_limit(backing):
 def test_a_snapshot_never_changes(made, tmp_path, kind):
     def contents(snapshot):
         bundle = snapshot.bundle
-        catalogue, traits, taxonomy = bundle.catalogue, bundle.signals.traits, bundle.catalogue.taxonomy
+        catalogue, traits, taxonomy = bundle.catalogue, bundle.traits, bundle.catalogue.taxonomy
         arrays = [bundle.index.vectors, snapshot.present.bits, snapshot.clock.first_seen]
         arrays += [catalogue.searchable.passing({"category": "baking"}).bits]
         arrays += [traits.codes] if traits else [taxonomy.subtopics, taxonomy.topics]

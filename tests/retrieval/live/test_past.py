@@ -36,8 +36,7 @@ def test_later_events_of_the_log_change_nothing(folder, store):
     engine = open_engine(folder / "artifacts/bundle", store=store)
     whole = engine.bundle.histories
     past = whole.select(whole.times <= now * 1000)
-    signals = replace(engine.bundle.signals, neighbours=None, factors=None)
-    then = replace(engine.bundle, histories=past, popularity=past.popularity(len(sales.ITEMS)), signals=signals)
+    then = replace(engine.bundle, histories=past, popularity=past.popularity(len(sales.ITEMS)), stored={})
     existing = {item for _, item, time, *_ in sales.rows() if time <= now}
     for user in ("u1", "u2", None):
         answer = engine.answer(make_query(user, now=now))

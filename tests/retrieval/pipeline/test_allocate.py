@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from retrieval.kernels import allocate
+from retrieval.kernels.budget import allocate
 from tests.planted import START
 
 
@@ -15,7 +15,8 @@ def filled(lists, weights, k):
     liking = np.array(
         [[-list(own).index(item) if item in own else -999 for own in lists] for item in items], np.float32
     )
-    given = np.array([0, len(items)]), liking.max(axis=1), liking.argmax(axis=1), liking[:, : 2 * shared].copy()
+    leanings = liking - liking.max(axis=1, keepdims=True)
+    given = np.array([0, len(items)]), liking.max(axis=1), liking.argmax(axis=1), leanings[:, : 2 * shared].copy()
     _, places, *_ = allocate(
         *given, np.array([0, 2]), np.array(weights), np.array([k]), np.array([True]), np.array([50]), 1.25
     )
@@ -33,6 +34,17 @@ def test_an_item_is_listed_once_and_costs_the_second_interest_nothing():
 
 def test_a_list_that_ends_leaves_its_share_to_the_others():
     assert filled([[0, -1, -1], [5, 6, 7]], [0.9, 0.1], 4) == [0, 5, 6, 7]
+
+
+def test_a_group_keeps_the_slots_that_its_scores_earn_and_the_interests_split_the_rest():
+    # The second candidate is a group's. The light interest leans towards the last, which scores least.
+    scores, owners = np.array([5, 4, 3, 2, 1], np.float32), np.array([0, 2, 0, 0, 1])
+    leanings = np.array([[0, -9], [0, 0], [0, -9], [0, -9], [-9, 0]], np.float32)
+    sizes = np.array([4]), np.array([True]), np.array([50]), 1.25
+    _, places, takers, _ = allocate(
+        np.array([0, 5]), scores, owners, leanings, np.array([0, 2]), np.array([0.6, 0.4]), *sizes
+    )
+    assert (places.tolist(), takers.tolist()) == ([0, 1, 4, 2], [0, 2, 1, 0])
 
 
 @given(st.floats(0.01, 0.99))

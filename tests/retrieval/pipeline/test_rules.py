@@ -113,11 +113,7 @@ def test_each_part_of_a_cell_counts_and_equal_values_are_one():
 @given(users, st.sampled_from(list(GENRES)), st.sampled_from([1e-6, 0.5, 3, 1e6]))
 def test_a_boost_multiplies_the_odds_of_any_item(served, user, genre, by):
     plain = served.recommend(user, k=1000)
-    popular = plain.interests[0].kind == "popular"
-    odds = {
-        own.item: np.log(own.score + 1e-30) if popular else own.score
-        for own in (plain.items if popular else served.rank(ids(plain), user))
-    }
+    odds = {own.item: own.score for own in (plain.items if plain.fallback else served.rank(ids(plain), user))}
     odds = {item: own + np.log(by) * (genre_of(item) == genre) for item, own in odds.items()}
     found = ids(served.recommend(user, k=10, order="score", boost=[{"filter": {"category": genre}, "by": by}]))
     assert [odds[item] for item in found] == pytest.approx(sorted(odds.values(), reverse=True)[:10], abs=1e-3)

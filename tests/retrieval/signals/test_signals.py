@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
 
-from retrieval.kernels import DAY, decayed_counts
+from retrieval.kernels import DAY, NO_TIME, decayed_counts
 from retrieval.model.catalogue import EventTypes, Histories, Ids
-from retrieval.signals import Repeats, Trends, end_of
+from retrieval.model.clock import end_of
+from retrieval.model.plan import Forecast
+from retrieval.signals.protocol import Arrivals
+from retrieval.signals.repeats import Repeats
+from retrieval.signals.trends import INGREDIENTS, Trends, momentum_forecast
 
 
 @pytest.mark.parametrize("count", [500, 100_000])
@@ -30,12 +34,13 @@ def test_trends_that_took_events_one_by_one_are_those_counted_at_once(count):
 
     def counted(end):
         events = Histories.of(Ids.of("a"), np.zeros(end, int), items[:end], times[:end])
-        return Trends.of(events, fame, np.zeros(count, int), 700.0, end - 1)
+        return Trends.of(events, fame, np.zeros(count, int), Forecast(700.0, {}), end - 1)
 
     trends = counted(1000)
     for end in range(2000, 9001, 1000):
-        trends = trends.later(items[end - 1000 : end], times[end - 1000 : end], end - 1)
-    assert trends.signals(np.arange(count)) == pytest.approx(counted(9000).signals(np.arange(count)), abs=1e-4)
+        new = slice(end - 1000, end)
+        trends = trends.update(Arrivals(items[new], times[new], times[new], end - 1))
+    assert trends.ingredients(np.arange(count)) == pytest.approx(counted(9000).ingredients(np.arange(count)), abs=1e-4)
 
 
 def test_rebuy_rates_and_intervals():
@@ -44,8 +49,26 @@ def test_rebuy_rates_and_intervals():
     days, items = np.tile(np.array(basket).T, 1000)
     histories = Histories.of(Ids.of(map(str, range(1000))), np.arange(len(days)) // len(basket), items, days * DAY)
     repeats = Repeats.of(histories, 3, DAY)
-    assert repeats.rates == pytest.approx([1, 1 / 3, 0], abs=0.005)
-    assert repeats.intervals[:2] / DAY == pytest.approx([1, 3], rel=0.005)
+    assert repeats.rhythms.rates == pytest.approx([1, 1 / 3, 0], abs=0.005)
+    assert repeats.rhythms.intervals[:2] / DAY == pytest.approx([1, 3], rel=0.005)
+
+
+def test_without_times_an_interval_is_counted_in_events():
+    items = np.tile([0, 1, 0, 2, 0, 1], 1000)
+    histories = Histories.of(Ids.of(map(str, range(1000))), np.arange(6000) // 6, items, np.full(6000, NO_TIME))
+    assert Repeats.of(histories, 3, 10).rhythms.intervals[:2] == pytest.approx([2, 4], rel=0.005)
+
+
+def test_momentum_by_hand():
+    # Item 0 has the first half of the events, and item 1 the second. The newest 15% of them span 15 ms.
+    items = np.arange(101) // 51
+    histories = Histories.of(Ids.of(map(str, range(101))), np.arange(101), items, np.arange(101))
+    forecast = momentum_forecast(histories.times, end=100)
+    trends = Trends.of(histories, np.array([51.0, 50.0]), np.array([0, 51]), forecast, now=100)
+    early, late = (sum(2 ** (-age / 15) for age in ages) for ages in (range(50, 101), range(50)))
+    values = trends.ingredients(np.arange(3)) @ [forecast.gains.get(name, 0) for name in INGREDIENTS]
+    # The third row is an item that was added later.
+    assert values[:2] - values[2] == pytest.approx(np.log([(1 + early) / 52, (1 + late) / 51]), abs=1e-5)
 
 
 def test_the_last_event_with_an_item_decides_whether_it_is_rejected():

@@ -289,4 +289,4 @@ def test_only_the_newest_events_count_whenever_a_process_started(made, tmp_path,
     monkeypatch.setattr(SqliteBackend, "events_after", lambda *given: (read.extend(page := after(*given)), page)[1])
     late = open_engine(made("shop").bundle, store=str(tmp_path / "store")).snapshot().recent
     assert (len(read), late.clock.end, late.active_time) == (1100, followed.clock.end, followed.active_time)
-    assert late.trends.totals == pytest.approx(followed.trends.totals)
+    assert late.signals["trends"].totals == pytest.approx(followed.signals["trends"].totals)

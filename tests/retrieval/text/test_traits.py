@@ -9,8 +9,8 @@ from sklearn.metrics import adjusted_rand_score
 
 from retrieval.kernels import directions, favour_kinds, kinds_of, nearest_events, read_only, ward_batch
 from retrieval.model.catalogue import Catalogue, Ids, Texts
+from retrieval.model.traits import Traits
 from retrieval.pipeline.names import names_of
-from retrieval.signals import Traits
 from retrieval.text import TraitEncoder, find_fields
 
 

@@ -2,13 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
 from retrieval.model.catalogue import Histories, ItemSet
 from retrieval.model.catalogue.item_sets import new_serial, remembered
-from retrieval.signals.trends import Trends
 
 NOT_YET = int(np.iinfo(np.int64).max)
 
@@ -57,15 +56,6 @@ class Clock:
         """At a later `end`, by which these items have been seen at these times."""
         first_seen = earliest(self.first_seen, items, times)
         return Clock(end, self._ages if first_seen is self.first_seen else _Ages(first_seen))
-
-
-class Recent(NamedTuple):
-    """A bundle's clock and trends, after the recorded events."""
-
-    clock: Clock
-    active_time: int
-    """The clock, less the stretches in which hardly anything was recorded."""
-    trends: Trends | None
 
 
 def earliest(first_seen: np.ndarray, items: np.ndarray, times: np.ndarray) -> np.ndarray:

@@ -1,13 +1,12 @@
 """The traits of a catalogue's items, and how usual each is in the log."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from retrieval.kernels import read_only, traits_at
-from retrieval.model.catalogue import Catalogue
 from retrieval.text import TraitEncoder
 
 # Words are many and rare, so at their full weight they would drown the attributes.
@@ -27,9 +26,6 @@ class Traits:
         counts = np.repeat(popularity + 1.0, codes.shape[1])
         usual = np.bincount(codes.ravel(), counts, sum(encoder.sizes) + 1) / (popularity + 1.0).sum()
         return cls(encoder, read_only(codes, np.int32), read_only(usual.clip(1e-9, 1), np.float32))
-
-    def followed_by(self, new: Catalogue) -> Self:
-        return replace(self, codes=read_only(np.concatenate([self.codes, self.encoder.encode(new)])))
 
     @cached_property
     def labels(self) -> list[str]:

@@ -1,0 +1,32 @@
+"""The arithmetic of the score. Query `q` owns the candidates `offsets[q]:offsets[q + 1]`."""
+
+import numpy as np
+
+from retrieval.kernels.basics import Array, dot, kernel, slot_of, table_of
+
+USUAL, OWN, NO_HISTORY = range(3)
+"""The cases of a candidate, each of which has its own gains."""
+
+
+@kernel
+def cases_of(event_offsets: Array, events: Array, offsets: Array, candidates: Array, tell_own: bool) -> Array:
+    """The case of each candidate. With `tell_own`, one that is among its query's `events` is OWN."""
+    cases = np.full(len(candidates), USUAL, np.int8)
+    for query in range(len(offsets) - 1):
+        history = events[event_offsets[query] : event_offsets[query + 1]]
+        if len(history) == 0:
+            cases[offsets[query] : offsets[query + 1]] = NO_HISTORY
+        elif tell_own:
+            own_rows = history.astype(np.int64)
+            table = table_of(own_rows)
+            for candidate in range(offsets[query], offsets[query + 1]):
+                if table[slot_of(table, own_rows, candidates[candidate])] >= 0:
+                    cases[candidate] = OWN
+    return cases
+
+
+@kernel
+def add_terms(scores: Array, values: Array, gains: Array, cases: Array) -> None:
+    """Add to each score its `values` `[candidates, columns]` times the `gains` `[cases, columns]` of its case."""
+    for candidate in range(len(scores)):
+        scores[candidate] += dot(values, candidate, gains, cases[candidate])

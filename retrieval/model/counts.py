@@ -1,0 +1,38 @@
+"""What serving counts from a bundle's histories, each when it is first needed."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from retrieval.kernels import read_only
+from retrieval.model.catalogue import Histories
+from retrieval.model.clock import Clock
+from retrieval.signals.protocol import Signal
+
+
+@dataclass(frozen=True)
+class Counts:
+    """None of it depends on the items' texts or vectors, or on the gains, so it outlasts a change to those."""
+
+    histories: Histories
+    popularity: np.ndarray
+    signals: dict[str, Signal | None] = field(default_factory=dict)
+    """By name, those that have been counted so far."""
+
+    @cached_property
+    def by_popularity(self) -> np.ndarray:
+        """The rows, the most popular first."""
+        return read_only(np.argsort(-self.popularity, kind="stable"))
+
+    @cached_property
+    def clock(self) -> Clock:
+        """At the end of the log."""
+        return Clock.of(self.histories, len(self.popularity))
+
+    @cached_property
+    def usual_gap(self) -> float:
+        """The mean time from one event to the next, in the last tenth of the log."""
+        times = self.histories.times[self.histories.times <= self.clock.end]
+        count = max(len(times) // 10, min(len(times), 100))
+        return (self.clock.end - np.partition(times, -count)[-count]) / count

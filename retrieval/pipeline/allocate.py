@@ -1,0 +1,25 @@
+"""Filling each list's slots from its scored candidates, by the budget of each interest or by score alone."""
+
+import numpy as np
+
+from retrieval.kernels import budget
+from retrieval.model.catalogue import Lists
+from retrieval.pipeline.batch import Batch, Results, Scored
+
+
+def allocate(batch: Batch, scored: Scored, lengths: np.ndarray, depths: np.ndarray) -> Results:
+    """Lists of these `lengths` at most, from candidates that were fetched for lists as long as `depths`."""
+    plan = batch.snapshot.bundle.plan
+    offsets, places, owners, affinities = budget.allocate(
+        scored.rows.offsets,
+        scored.scores,
+        scored.owners,
+        scored.leanings,
+        batch.interests.offsets,
+        batch.interests.weights,
+        lengths,
+        batch.histories.options.by_budget(plan.order),
+        depths,
+        plan.shortlist,
+    )
+    return Results(batch, Lists(offsets, scored.rows.values[places]), affinities, owners)

@@ -1,0 +1,91 @@
+"""The step that applies page rules: offsets, pins and caps. Only the queries that have one come here.
+
+A page is made in stages. Each stage is an ordinary list, of the items that the earlier stages have left, and is
+three times as long as the one before. So every `k` and `offset` cut one and the same list.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from retrieval.model.catalogue import Lists
+from retrieval.pipeline.allocate import allocate
+from retrieval.pipeline.batch import Batch, Results, Scored
+from retrieval.pipeline.candidates import find_candidates
+from retrieval.pipeline.eligibility import Filter
+from retrieval.pipeline.rules import Page, Slots
+from retrieval.pipeline.score import score
+
+
+def open_pages(batch: Batch, eligible: Filter) -> dict[int, Page]:
+    """By their places in the batch, empty pages for the queries that have a rule or need more than one stage."""
+    paged = batch.histories.options.paged(batch.snapshot.bundle.plan.depth)
+    return {query: Page(batch.snapshot, batch.histories.each[query], eligible.sets[query]) for query in paged}
+
+
+def stage_sizes(pages: Mapping[int, Page], lengths: np.ndarray, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Copies of a batch's `lengths` and `depths`, in which these pages have those of their next stages."""
+    lengths = lengths.copy()
+    depths = depths.copy()
+    for query, page in pages.items():
+        lengths[query] = page.next_length
+        depths[query] = page.next_depth
+    return lengths, depths
+
+
+def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored, eligible: Filter) -> Results:
+    """The lists of `first_stage`, in which these pages are complete. `scored` and `eligible` are that stage's."""
+    batch = first_stage.batch
+    for query, page in pages.items():
+        page.pin(_pinned_slots(batch, scored, query, page.pinned))
+
+    stage = first_stage
+    unfinished = _take(pages, stage)
+    nothing = np.zeros(len(stage.rows), np.int64)
+    while unfinished:
+        eligible = eligible.without(stage.rows)
+        for query, page in unfinished.items():
+            eligible.sets[query] = page.narrowed(eligible.sets[query])
+        lengths, depths = stage_sizes(unfinished, nothing, nothing)
+        pool = find_candidates(batch, eligible, depths, unfinished)
+        stage = allocate(batch, score(batch, pool, unfinished), lengths, depths)
+        unfinished = _take(unfinished, stage)
+
+    lists = [pages[query].shown() if query in pages else _slots(first_stage, query) for query in range(len(nothing))]
+    return Results(
+        batch,
+        rows=Lists.of([slots.rows for slots in lists]),
+        scores=np.concatenate([slots.scores for slots in lists]),
+        owners=np.concatenate([slots.owners for slots in lists]),
+        notes={query: page.notes for query, page in pages.items()},
+    )
+
+
+def _take(pages: Mapping[int, Page], stage: Results) -> dict[int, Page]:
+    """Offer each page its list of this stage. Returns the pages that need another."""
+    unfinished = {}
+    for query, page in pages.items():
+        offered = _slots(stage, query)
+        none_are_left = len(offered.rows) < page.next_depth
+        page.take(offered)
+        if none_are_left:
+            page.finish()
+        elif not page.is_full:
+            unfinished[query] = page
+    return unfinished
+
+
+def _slots(results: Results, query: int) -> Slots:
+    span = slice(results.rows.offsets[query], results.rows.offsets[query + 1])
+    return Slots(results.rows.values[span], results.scores[span], results.owners[span])
+
+
+def _pinned_slots(batch: Batch, scored: Scored, query: int, rows: np.ndarray) -> Slots:
+    """These candidates of one query, each under its owner."""
+    places = scored.rows.offsets[query] + scored.rows[query].searchsorted(rows)
+    owners = scored.owners[places]
+    affinities = scored.scores[places]
+    interest_count = len(batch.interests.weights[batch.interests.span(query)])
+    leans = owners < min(interest_count, scored.leanings.shape[1])
+    affinities[leans] += scored.leanings[places[leans], owners[leans]]
+    return Slots(rows, affinities, owners)

@@ -1,0 +1,75 @@
+"""The one score: the sum, over every column of every signal, of its value times its gain, plus the log of any boosts.
+
+No item's score depends on another candidate.
+"""
+
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from retrieval.kernels.sums import add_terms, cases_of
+from retrieval.model.catalogue import Lists
+from retrieval.pipeline.batch import GROUPS, Batch, Pool, Scored
+from retrieval.pipeline.calibration import calibrate
+from retrieval.pipeline.rules import Page
+from retrieval.signals.network import opinions_of
+from retrieval.signals.newcomers import Newcomers
+from retrieval.signals.protocol import Candidates, Signal
+
+
+def score(batch: Batch, pool: Pool, pages: Mapping[int, Page]) -> Scored:
+    """Score each query's candidates. `pages` has the rules of the queries that have any."""
+    bundle = batch.snapshot.bundle
+    rows = pool.rows
+    scored = sum_signals(batch, rows, bundle.plain_vectors(rows.values), batch.snapshot.signals)
+    for query, page in pages.items():
+        if page.boosts:
+            scored.scores[rows.offsets[query] : rows.offsets[query + 1]] += page.log_boosts(rows[query])
+    if scored.leanings.shape[1]:
+        np.multiply(scored.leanings, bundle.plan.gains.of_network, out=scored.leanings)
+        calibrate(bundle, batch.histories, batch.interests, rows, scored.leanings)
+    if pool.claims:
+        _give_to_groups(batch, pool, scored.owners)
+    return scored
+
+
+def sum_signals(batch: Batch, rows: Lists, vectors: np.ndarray, signals: Iterable[Signal]) -> Scored:
+    """The sum of these `signals` alone, for each query's `rows`, which have these `vectors`."""
+    bundle = batch.snapshot.bundle
+    events = batch.histories.items
+    opinions = opinions_of(batch, rows, vectors)
+    candidates = Candidates(rows, vectors, opinions.log_probabilities)
+    cases = cases_of(events.offsets, events.values, rows.offsets, rows.values, bool(bundle.plan.gains.own))
+    scores = np.zeros(len(vectors), np.float32)
+    values_by_signal = {}
+    for signal in signals:
+        values = signal.values(batch, candidates)
+        if values is not None:
+            gains = bundle.gain_tables[signal.name]
+            if values.shape != (len(scores), gains.shape[1]):
+                raise ValueError(f"The signal {signal.name} gave {values.shape}, and not [candidates, columns].")
+            add_terms(scores, values, gains, cases)
+            values_by_signal[signal.name] = values
+    return Scored(rows, scores, opinions.owners, opinions.leanings, values_by_signal, cases)
+
+
+def overall_scores(batch: Batch, rows: Lists) -> Lists:
+    """The scores of items that a caller has chosen, so new ones get no lift. An unknown item, at -1, scores least."""
+    bundle = batch.snapshot.bundle
+    vectors = bundle.plain_vectors(rows.values)
+    signals = [signal for signal in batch.snapshot.signals if not isinstance(signal, Newcomers)]
+    scores = sum_signals(batch, rows, vectors, signals).scores
+    if bundle.spec.hierarchical and vectors.shape[1] > bundle.spec.dim and not bundle.plan.trending:
+        # Without a history, the bias is all that is left of HieRec's Eq. 4, and new items have one too.
+        scores = np.where(batch.histories.options.has_history[rows.owners()], scores, vectors[:, -1])
+    return Lists(rows.offsets, np.where(rows.values >= 0, scores, -np.inf))
+
+
+def _give_to_groups(batch: Batch, pool: Pool, owners: np.ndarray) -> None:
+    """Change the `owners` of the claimed candidates. The first of `GROUPS` wins. Without a history there are none."""
+    pairs = pool.rows.owners() << 32 | pool.rows.values
+    interest_counts = np.diff(batch.interests.offsets)
+    for group in sorted(pool.claims, key=GROUPS.index, reverse=True):
+        claimed = pool.claims[group]
+        counts = interest_counts[claimed >> 32]
+        owners[pairs.searchsorted(claimed)] = np.where(counts > 0, counts + GROUPS.index(group), 0)

@@ -1,0 +1,168 @@
+"""How much of a user's history shares an item's author, brand, genre or other attribute."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from retrieval.kernels import read_only
+from retrieval.kernels.basics import Array, inner, kernel
+from retrieval.signals.about import about_rows
+from retrieval.signals.protocol import Candidates, Signal
+
+if TYPE_CHECKING:
+    from retrieval.model.bundle import Bundle
+    from retrieval.pipeline.batch import Batch
+
+_MEMORIES = ("lasting", "recent")
+_EVENTS = 200
+# A history starts as the log's mix, as if from this many events.
+_PRIOR_EVENTS = 2.0
+
+
+@dataclass(frozen=True)
+class Affinity(Signal):
+    """For each attribute, the log of how much more of the history has the item's values than of the whole log.
+
+    In the memory `lasting` the events count alike, and in `recent` each counts `1 / (1 + places back)`.
+
+    An item with no attribute at all counts as a typical one of the history. If the network was trained on it, it
+    counts for no more than the network finds it likelier than the average item. The column `undescribed` has the mean
+    of its values again, by which a fit takes them back where such items are common.
+    """
+
+    name = "affinity"
+    needs_events = False
+
+    attributes: tuple[str, ...]
+    slots: np.ndarray
+    """`[attributes, 2]`: the start and the end of each one's places among an item's traits."""
+    rarities: np.ndarray
+    """By code, one over a value's share of the log. It is 0 for the padding, which therefore needs no branch."""
+    popularity: np.ndarray
+
+    @classmethod
+    def count(cls, bundle: Bundle) -> Self | None:
+        if bundle.traits is None:
+            return None
+        attributes = []
+        slots = []
+        start = 0
+        for field in bundle.traits.encoder.fields:
+            if field.learned and field.form != "words":
+                attributes.append(field.name)
+                slots.append((start, start + field.slots))
+            start += field.slots
+        if not attributes:
+            return None
+        rarities = 1 / bundle.traits.usual[: bundle.traits.first_word]
+        rarities[0] = 0
+        return cls(tuple(attributes), np.array(slots), rarities, read_only(bundle.popularity, np.float32))
+
+    @property
+    def columns(self) -> list[str]:
+        return [*(f"{attribute}.{memory}" for attribute in self.attributes for memory in _MEMORIES), "undescribed"]
+
+    def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
+        bundle = batch.snapshot.bundle
+        traits = bundle.traits
+        assert traits is not None
+        events = batch.histories.items
+        rows = candidates.rows
+        lengths = np.array([_EVENTS] * len(events))
+        if batch.histories.options.about:
+            # On a product's page it is that product's brand that counts. Its items are the newest events.
+            for query, about in about_rows(batch).items():
+                lengths[query] = len(about)
+        lifts = _lifts(
+            traits.codes, self.rarities, self.slots, events.offsets, events.values, lengths, rows.offsets, rows.values,
+            candidates.log_probabilities, self.popularity,
+        )  # fmt: skip
+        return np.log(lifts, out=lifts)
+
+
+@kernel
+def _lifts(
+    codes: Array, rarities: Array, slots: Array, offsets: Array, items: Array, lengths: Array, candidate_offsets: Array,
+    candidates: Array, log_probabilities: Array, popularity: Array,
+) -> Array:  # fmt: skip
+    """`[candidates, columns]`: the history's share of a value over the log's, as a mean of an item's values.
+
+    Each query's history is its newest `lengths` events.
+    """
+    lifts = np.ones((len(candidates), 2 * len(slots) + 1), np.float32)
+    surplus = np.empty((len(rarities), 2), np.float32)
+    for query in range(len(offsets) - 1):
+        events = items[max(offsets[query], offsets[query + 1] - lengths[query]) : offsets[query + 1]]
+        totals = _count_traits(codes, rarities, slots, events, surplus)
+        typical = np.empty(0, np.float32)
+        for candidate in range(candidate_offsets[query], candidate_offsets[query + 1]):
+            row = candidates[candidate]
+            is_described = _fill_lifts(lifts, candidate, codes, row, slots, surplus, totals)
+            if not is_described and len(events):
+                if not len(typical):
+                    typical = _typical_lifts(codes, events, slots, surplus, totals)
+                most = np.inf
+                if 0 <= row < len(popularity) and popularity[row] > 0:
+                    most = np.exp(log_probabilities[candidate]) * len(codes)
+                for column, lift in enumerate(typical):
+                    least = _PRIOR_EVENTS / totals[column % 2]
+                    lifts[candidate, column] = max(min(lift, most), least)
+                    lifts[candidate, -1] *= lifts[candidate, column] ** (1 / len(typical))
+    return lifts
+
+
+@inner
+def _fill_lifts(
+    lifts: Array, line: int, codes: Array, row: int, slots: Array, surplus: Array, totals: tuple[float, float]
+) -> bool:
+    """Set this `line` of `lifts` for the item at `row`. Returns whether the item has any attribute."""
+    if not 0 <= row < len(codes):
+        return False
+    is_described = False
+    for attribute in range(len(slots)):
+        lasting = np.float32(0)
+        recent = np.float32(0)
+        count = 0
+        for slot in range(slots[attribute, 0], slots[attribute, 1]):
+            code = codes[row, slot]
+            lasting += surplus[code, 0]
+            recent += surplus[code, 1]
+            count += min(code, 1)
+        if count:
+            lifts[line, 2 * attribute] = (lasting + count * _PRIOR_EVENTS) / (count * totals[0])
+            lifts[line, 2 * attribute + 1] = (recent + count * _PRIOR_EVENTS) / (count * totals[1])
+            is_described = True
+    return is_described
+
+
+@kernel
+def _typical_lifts(codes: Array, events: Array, slots: Array, surplus: Array, totals: tuple[float, float]) -> Array:
+    """The median lifts of a history's own `events`, for each attribute and memory."""
+    lifts = np.ones((len(events), 2 * len(slots)), np.float32)
+    for line, item in enumerate(events):
+        _fill_lifts(lifts, line, codes, np.int64(item), slots, surplus, totals)
+    typical = np.ones(lifts.shape[1], np.float32)
+    for column in range(len(typical)):
+        typical[column] = np.sort(lifts[:, column])[len(events) // 2]
+    return typical
+
+
+@kernel
+def _count_traits(codes: Array, rarities: Array, slots: Array, events: Array, surplus: Array) -> tuple[float, float]:
+    """Fill `surplus` `[traits, memories]` with each trait's count over its usual share. Returns each memory's total."""
+    surplus[:] = 0
+    recent_total = 0.0
+    for event, item in enumerate(events):
+        recency = np.float32(1 / (len(events) - event))
+        recent_total += recency
+        if item >= len(codes):
+            continue
+        for attribute in range(len(slots)):
+            for slot in range(slots[attribute, 0], slots[attribute, 1]):
+                code = codes[item, slot]
+                surplus[code, 0] += rarities[code]
+                surplus[code, 1] += rarities[code] * recency
+    return len(events) + _PRIOR_EVENTS, recent_total + _PRIOR_EVENTS

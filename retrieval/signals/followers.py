@@ -1,0 +1,230 @@
+"""Which items come after the ones in a user's history."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from retrieval.kernels import NO_TIME, Gate, read_only, top_k
+from retrieval.kernels.basics import Array, inner, kernel
+from retrieval.kernels.caching import compiled
+from retrieval.kernels.search import admits
+from retrieval.model.catalogue import Lists
+from retrieval.signals.protocol import Candidates, Proposal, Signal, Wanted
+
+if TYPE_CHECKING:
+    from retrieval.model.bundle import Bundle
+    from retrieval.pipeline.batch import Batch
+
+# Two events further apart than this in a history are no pair, so counting grows with the log and no faster.
+_REACH = 30
+# What a pair says of the earlier item, as a share of what it says of the later one.
+_BACKWARDS = 0.3
+# A count is divided by this power of the follower's own. At 0.5 it is a cosine, which overrates rare followers.
+_FOLLOWER_POWER = 0.35
+# How many of a history's newest events point at their followers, and how many of those propose them too.
+_POINTING_EVENTS = 200
+_PROPOSING_EVENTS = 4
+# In the column `recent`, an event this many places back counts half, before the plan's `recency_power`.
+_HALF_PLACES = 2.0
+_BUCKETS = 1 << 13
+
+
+@dataclass(frozen=True)
+class Followers(Signal):
+    """Each item's strongest followers, `[items, count]`, strongest first and padded with -1."""
+
+    name = "followers"
+    stored_as = "neighbours"
+
+    rows: np.ndarray
+    strengths: np.ndarray
+
+    @classmethod
+    def count(cls, bundle: Bundle) -> Self | None:
+        kept = bundle.plan.counting.followers
+        if not kept:
+            return None
+        events = bundle.histories.accepted()
+        events = events.select(events.firsts())
+        times = events.times if events.timed else np.arange(len(events.items))
+        by_item = np.argsort(events.items, kind="stable")
+        starts = np.append(0, np.bincount(events.items, minlength=len(bundle.popularity)).cumsum())
+        rows, strengths = _strongest(events.owners(), events.items, times, by_item, starts, kept)
+        return cls(read_only(rows), read_only(strengths))
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """How strongly the last few events point at an item, and how strongly the whole history does."""
+        return "recent", "lasting"
+
+    def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
+        events = batch.histories.items
+        return Proposal(_of_newest_events(self.rows, events.offsets, events.values, wanted.gate, wanted.depths))
+
+    def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
+        bundle = batch.snapshot.bundle
+        histories = batch.histories
+        return self.pointed_at(
+            candidates.rows, histories.items, histories.times, bundle.histories.timed, bundle.plan.recency_power
+        )
+
+    def pointed_at(self, rows: Lists, events: Lists, times: np.ndarray, timed: bool, power: float = 1) -> np.ndarray:
+        """`[candidates, columns]`, for each query's candidate `rows` and its `events`, which have these `times`.
+
+        If the log is `timed`, events that share a time are equally recent. A larger `power` favours the newest more.
+        """
+        return _pointing(
+            self.rows,
+            self.strengths,
+            events.offsets,
+            events.values,
+            times,
+            rows.offsets,
+            rows.values,
+            timed,
+            float(power),
+        )
+
+
+@kernel
+def _of_newest_events(followers: Array, offsets: Array, items: Array, gate: Gate, depths: Array) -> Array:
+    """As pairs. A query's newest events share half its depth, and each names its strongest eligible followers."""
+    pairs = np.empty(depths.sum(), np.int64)
+    count = 0
+    for query, depth in enumerate(depths):
+        newest = items[max(offsets[query], offsets[query + 1] - _PROPOSING_EVENTS) : offsets[query + 1]]
+        for item in newest:
+            if item >= len(followers):
+                continue
+            limit = count + depth // (2 * len(newest))
+            for follower in followers[item]:
+                if follower < 0 or count == limit:
+                    break
+                if admits(gate, query, np.int64(follower)):
+                    pairs[count] = query << 32 | follower
+                    count += 1
+    return pairs[:count]
+
+
+@kernel
+def _pointing(
+    followers: Array, strengths: Array, offsets: Array, items: Array, times: Array, candidate_offsets: Array,
+    candidates: Array, timed: bool, power: float,
+) -> Array:  # fmt: skip
+    values = np.empty((len(candidates), 2), np.float32)
+    heads = np.zeros(_BUCKETS, np.int32)
+    for query in range(len(offsets) - 1):
+        rows = candidates[candidate_offsets[query] : candidate_offsets[query + 1]]
+        events = slice(max(offsets[query], offsets[query + 1] - _POINTING_EVENTS), offsets[query + 1])
+        recencies = _recencies(times[events], timed, power)
+        lines = _lines_of(rows, heads)
+        # A spare first line takes the followers that are no candidates, which spares a branch.
+        totals = np.zeros((len(rows) + 1, 2), np.float32)
+        for event, item in enumerate(items[events]):
+            if item >= len(followers):
+                continue
+            for rank in range(followers.shape[1]):
+                line = _line_of(followers[item, rank], heads, lines)
+                totals[line, 0] += strengths[item, rank] * recencies[event]
+                totals[line, 1] += strengths[item, rank]
+        recent_scale = np.float32(1 / np.sqrt(max((recencies**2).sum(), 1e-30)))
+        lasting_scale = np.float32(1 / np.sqrt(max(len(recencies), 1)))
+        for number, row in enumerate(rows):
+            line = _line_of(row, heads, lines)
+            values[candidate_offsets[query] + number, 0] = np.sqrt(totals[line, 0] * recent_scale)
+            values[candidate_offsets[query] + number, 1] = np.sqrt(totals[line, 1] * lasting_scale)
+        for row in rows:
+            heads[row & (_BUCKETS - 1)] = 0
+    return values
+
+
+@kernel
+def _lines_of(rows: Array, heads: Array) -> Array:
+    """Put these rows into the empty buckets `heads`. Line `n + 1` has `rows[n]`, and the next line in its bucket."""
+    lines = np.zeros((len(rows) + 1, 2), np.int32)
+    for number, row in enumerate(rows):
+        bucket = row & (_BUCKETS - 1)
+        lines[number + 1, 0] = row
+        lines[number + 1, 1] = heads[bucket]
+        heads[bucket] = number + 1
+    return lines
+
+
+@inner
+def _line_of(row: int, heads: Array, lines: Array) -> int:
+    """The row's line, or 0. Buckets are seldom shared, so this hardly ever takes a branch that the CPU misjudges."""
+    line = heads[row & (_BUCKETS - 1)]
+    while lines[line, 1] != 0 and lines[line, 0] != row:
+        line = lines[line, 1]
+    return line if lines[line, 0] == row else 0
+
+
+@kernel
+def _recencies(times: Array, timed: bool, power: float) -> Array:
+    """How much each event of a history counts. Those that share a time count as the middle one of them."""
+    recencies = np.empty(len(times), np.float32)
+    first = 0
+    for end in range(1, len(times) + 1):
+        if end < len(times) and timed and times[end] == times[first] != NO_TIME:
+            continue
+        places_back = len(times) - (first + end + 1) / 2
+        recencies[first:end] = (1 + places_back / _HALF_PLACES) ** -power
+        first = end
+    return recencies
+
+
+@compiled
+def _strongest(
+    users: Array, items: Array, times: Array, by_item: Array, starts: Array, kept: int
+) -> tuple[Array, Array]:
+    """The `kept` strongest followers of each item. Item `i` has the events `by_item[starts[i]:starts[i + 1]]`."""
+    item_count = len(starts) - 1
+    leader_scales, follower_scales = _scales(users, items, times, item_count)
+    rows = np.full((item_count, kept), -1, np.int32)
+    strengths = np.zeros((item_count, kept), np.float32)
+    totals = np.zeros(item_count, np.float32)
+    met = np.empty(item_count + 1, np.int64)
+    for item in range(item_count):
+        met_count = 0
+        for event in by_item[starts[item] : starts[item + 1]]:
+            for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(items))):
+                weight = _weight_of_pair(users, times, event, other)
+                if weight > 0 and totals[items[other]] == 0:
+                    met[met_count] = items[other]
+                    met_count += 1
+                totals[items[other]] += weight
+        followers = met[:met_count]
+        scaled = (totals[followers] / follower_scales[followers] / leader_scales[item]).astype(np.float32)
+        size = min(met_count, kept)
+        best, best_strengths = top_k(scaled.reshape(1, met_count), np.ones(met_count, np.bool_), size)
+        rows[item, :size] = followers[best[0]]
+        strengths[item, :size] = best_strengths[0]
+        totals[followers] = 0
+    return rows, strengths
+
+
+@compiled
+def _scales(users: Array, items: Array, times: Array, item_count: int) -> tuple[Array, Array]:
+    """What a pair's count is divided by, for each item as a leader and as a follower. Rare items are shrunk."""
+    led = np.zeros(item_count)
+    followed = np.zeros(item_count)
+    for event in range(len(items)):
+        for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(items))):
+            weight = _weight_of_pair(users, times, event, other)
+            led[items[event]] += weight
+            followed[items[other]] += weight
+    led += np.median(led)
+    followed += np.median(followed)
+    mean = max(followed.mean(), 1e-30)
+    return np.sqrt(led), np.sqrt(mean) * (followed / mean) ** _FOLLOWER_POWER
+
+
+@inner
+def _weight_of_pair(users: Array, times: Array, event: int, other: int) -> float:
+    if other == event or users[other] != users[event]:
+        return 0.0
+    direction = _BACKWARDS if times[other] < times[event] else 1.0
+    return direction / np.sqrt(abs(other - event))

@@ -1,0 +1,110 @@
+"""The candidates that held-out users would be served, with the values of every signal, and what the users chose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from retrieval.engine import Engine
+from retrieval.kernels.sums import OWN
+from retrieval.live.snapshot import Snapshot
+from retrieval.model.catalogue import ItemSet, Lists
+from retrieval.model.plan import Gains
+from retrieval.pipeline.candidates import find_candidates
+from retrieval.pipeline.eligibility import Filter
+from retrieval.pipeline.history import History
+from retrieval.pipeline.score import score
+from retrieval.query import Query
+from retrieval.signals.protocol import Signal
+from retrieval.signals.repeats import Repeats
+from retrieval.support.wire import batched
+from training.data.splits import Split
+from training.signals.choice import Choices
+
+
+class Column(NamedTuple):
+    signal: Signal
+    name: str
+    """As `Gains` has it."""
+    for_own: bool
+    """Whether it is 0 but for the user's own items, so that its gain is one of `Gains.own`."""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """User `u` has the candidates `offsets[u]:offsets[u + 1]`."""
+
+    columns: list[Column]
+    offsets: np.ndarray
+    values: np.ndarray
+    """`[candidates, columns]`"""
+    weights: np.ndarray
+    """What each candidate adds to its user's recall."""
+
+    @classmethod
+    def gather(cls, engine: Engine, signals: Sequence[Signal], split: Split) -> "Evidence":
+        """For the users of a `split`, from an `engine` over its past, in which these `signals` propose and score."""
+        columns = _columns_of(signals)
+        everything = Gains(
+            usual={column.name: 1 for column in columns},
+            no_history={},
+            own={column.name: 1 for column in columns if column.for_own},
+        )
+        bundle = engine.bundle.with_gains(everything)
+        # The catalogue also has the items whose only events are held out, which would give them away.
+        is_met = np.bincount(split.past.items, minlength=len(bundle.popularity)) > 0
+        snapshot = Snapshot(bundle, ItemSet.of_mask(is_met))
+
+        rows: list[np.ndarray] = []
+        tables = []
+        for histories in batched(History.stored(Query(), split.past, user) for user in split.users):
+            batch = engine.weigh(snapshot, histories)
+            depths = np.where(batch.histories.options.has_history, bundle.plan.depth, 0)
+            pool = find_candidates(batch, Filter.of(snapshot, batch.histories), depths, {})
+            scored = score(batch, pool, {})
+            rows += list(pool.rows)
+            tables.append(_table_of(signals, scored.values, scored.cases == OWN))
+        weights = [np.isin(offered, wanted) / len(wanted) for offered, wanted in zip(rows, split.wanted, strict=True)]
+        return cls(columns, Lists.of(rows).offsets, np.concatenate(tables), np.concatenate(weights))
+
+    def choices(self) -> Choices:
+        """Of the users who chose any of their candidates."""
+        return Choices.of(self.values, self.weights, np.diff(self.offsets))
+
+    def recall(self, gains: np.ndarray, k: int) -> float:
+        """The users' mean recall in their `k` best candidates, under these `gains` of the columns."""
+        scores = Lists(self.offsets, self.values @ gains.astype(np.float32))
+        weights = Lists(self.offsets, self.weights)
+        recalls = [
+            user_weights[np.argsort(-user_scores, kind="stable")[:k]].sum()
+            for user_scores, user_weights in zip(scores, weights, strict=True)
+            if user_weights.any()
+        ]
+        return float(sum(recalls) / len(scores))
+
+
+def _columns_of(signals: Sequence[Signal]) -> list[Column]:
+    """Where users come back to their own items, every other signal may count differently for those."""
+    columns = [Column(signal, f"{signal.name}.{name}", False) for signal in signals for name in signal.columns]
+    if not _have_repeats(signals):
+        return columns
+    return columns + [column._replace(for_own=True) for column in columns if not isinstance(column.signal, Repeats)]
+
+
+def _table_of(signals: Sequence[Signal], values: dict[str, np.ndarray], is_own: np.ndarray) -> np.ndarray:
+    """`[candidates, columns]`, in the order of `_columns_of`."""
+    parts = {}
+    for signal in signals:
+        nothing = np.zeros((len(is_own), len(signal.columns)), np.float32)
+        parts[signal.name] = values.get(signal.name, nothing)
+        if not np.isfinite(parts[signal.name]).all():
+            raise ValueError(f"The signal {signal.name} gave a value that is not finite.")
+    table = list(parts.values())
+    if _have_repeats(signals):
+        table += [part * is_own[:, None] for name, part in parts.items() if name != Repeats.name]
+    return np.hstack(table)
+
+
+def _have_repeats(signals: Sequence[Signal]) -> bool:
+    return any(isinstance(signal, Repeats) for signal in signals)

@@ -1,0 +1,109 @@
+"""Learning the gains of all the signals together, and shrinking each signal by how well its gains hold up."""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+from scipy import optimize
+
+from retrieval.model.plan import NETWORK, Gains
+from training.signals.choice import Choices, learn_choice
+from training.signals.evidence import Evidence
+
+_FOLDS = 3
+# A signal at its full strength must raise the held-out log-likelihood by this much.
+_PRICE = 1.0
+# Before any evidence, a column's whole range may well move a score by this much.
+_USUAL_EFFECT = 10.0
+# A column that varies less than this within a user's candidates is as good as constant.
+_LEAST_RANGE = 0.01
+# Validation events show only part of the network's work. It alone places an item that has no attributes, knows what
+# users reject, and keeps an interest to its own items. So it keeps this share of its gain in the baseline.
+_LEAST_NETWORK_SHARE = 0.5
+
+
+class Learned(NamedTuple):
+    gains: Gains
+    additions: dict[str, float]
+    """For each signal that was tried, the recall that is lost without its terms. It is 0 for one that was dropped."""
+
+
+def likeliest_gains(evidence: Evidence, baseline: Gains) -> np.ndarray:
+    """The gains of the evidence's columns, with no signal shrunk. Where users are few, they stay near `baseline`."""
+    choices = evidence.choices()
+    prior = _as_array(evidence, baseline)
+    if not len(choices.sizes):
+        return prior
+    return learn_choice(choices, prior, _pulls(choices), _floors(evidence, baseline))
+
+
+def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
+    """The gains for serving, and what each signal adds to the recall of `k` items.
+
+    Each signal's gains go from the `baseline` towards the likeliest ones, as far as pays on users whom those were not
+    learned from. So a weak signal is shrunk, and a useless one keeps the baseline's gains, which are mostly 0.
+    """
+    names = list(dict.fromkeys(column.signal.name for column in evidence.columns))
+    # `[columns, signals]`: whether each column is that signal's.
+    belongs = np.array([[column.signal.name == name for name in names] for column in evidence.columns])
+    choices = evidence.choices()
+    gains = prior = _as_array(evidence, baseline)
+    if len(choices.sizes) >= _FOLDS:
+        pulls = _pulls(choices)
+        likeliest = learn_choice(choices, prior, pulls, _floors(evidence, baseline))
+        folds = np.arange(len(choices.sizes)) % _FOLDS
+        departures = np.empty((len(choices.values), len(names)))
+        for fold in range(_FOLDS):
+            taught = learn_choice(choices.only(folds != fold), prior, pulls, _floors(evidence, baseline), likeliest)
+            is_held_out = (folds == fold).repeat(choices.sizes)
+            departures[is_held_out] = choices.values[is_held_out] @ ((taught - prior)[:, None] * belongs)
+        strengths = _strengths(choices, choices.values @ prior, departures)
+        gains = prior + (belongs @ strengths) * (likeliest - prior)
+
+    recall = evidence.recall(gains, k)
+    additions = {
+        name: recall - evidence.recall(np.where(is_its, 0, gains), k)
+        for name, is_its in zip(names, belongs.T, strict=True)
+    }
+    return Learned(_as_gains(evidence, gains, baseline), additions)
+
+
+def _strengths(choices: Choices, baseline_scores: np.ndarray, departures: np.ndarray) -> np.ndarray:
+    """The share, from 0 to 1, of each signal's `departures` `[candidates, signals]` that fits the choices best."""
+
+    def cost(strengths: np.ndarray) -> tuple[float, np.ndarray]:
+        surprise, expected = choices.surprise(baseline_scores + departures @ strengths)
+        return surprise + _PRICE * strengths.sum(), (expected - choices.weights) @ departures + _PRICE
+
+    count = departures.shape[1]
+    return optimize.minimize(cost, np.ones(count), jac=True, method="L-BFGS-B", bounds=[(0, 1)] * count).x
+
+
+def _pulls(choices: Choices) -> np.ndarray:
+    """They go by each column's range, so that one which is seldom other than 0 gets no large gain by chance."""
+    return (choices.ranges().clip(_LEAST_RANGE) / _USUAL_EFFECT) ** 2
+
+
+def _floors(evidence: Evidence, baseline: Gains) -> dict[int, float]:
+    floors = {}
+    for place, column in enumerate(evidence.columns):
+        if column.for_own:
+            continue
+        if column.name == NETWORK:
+            floors[place] = _LEAST_NETWORK_SHARE * baseline.of_network
+        elif column.name.partition(".")[2] in column.signal.never_negative:
+            floors[place] = 0
+    return floors
+
+
+def _as_array(evidence: Evidence, gains: Gains) -> np.ndarray:
+    return np.array([0 if column.for_own else gains.usual.get(column.name, 0) for column in evidence.columns], float)
+
+
+def _as_gains(evidence: Evidence, gains: np.ndarray, baseline: Gains) -> Gains:
+    usual: dict[str, float] = {}
+    own: dict[str, float] = {}
+    for column, gain in zip(evidence.columns, gains.tolist(), strict=True):
+        if gain:
+            (own if column.for_own else usual)[column.name] = gain
+    return structs.replace(baseline, usual=usual, own=own)
