@@ -64,6 +64,14 @@ def add_quantities(table: Table, column: str) -> None:
     word = table.value(f"SELECT min(text) FROM {events} WHERE (abs(units) < {MAX_QUANTITY}) IS NOT TRUE")
     if word is not None:
         raise DataError(f"Column {column} of {table.path} holds {word!r:.40}, which is no quantity. Write it as -1234.")
+    if table.separator == ";":
+        # Spreadsheets save with semicolons where the comma is decimal, and there a point parts the thousands.
+        word = table.value(rf"SELECT min(text) FROM {events} WHERE text ~ '-?[1-9]\d{{0,2}}\.\d{{3}}'")
+        if word is not None:
+            raise DataError(
+                f"Column {column} of {table.path} holds {word!r}, whose point may be decimal or part the thousands. "
+                "Write whole numbers without one, and fractions with a comma."
+            )
     table.db.execute(f"UPDATE judged SET quantity = units FROM ({rows}) AS amounts WHERE amounts.place = judged.place")
 
 

@@ -54,6 +54,8 @@ class Table:
     """Where the first malformed line is, in words."""
     extras: Sequence[str] = ()
     """The last of `columns`: nested fields by their dotted names, and partitions."""
+    separator: str = ""
+    """Between the fields of a text file."""
 
     @cached_property
     def first_rows(self) -> dict[str, list[str]]:
@@ -251,7 +253,7 @@ def _text(path: Path, db: duckdb.DuckDBPyConnection, originals: dict[str, Path],
     if layout is None:
         raise empty(path)
     form = f"fields separated by {SEPARATORS[layout.separator]}" + ("" if layout.header else ", no header")
-    table = Table(path, db, form, layout.columns, "", layout.header, originals)
+    table = Table(path, db, form, layout.columns, "", layout.header, originals, separator=layout.separator)
     layouts = {}
     for copy, file in originals.items():
         own = find_layout(_head(copy), expected) if layout.header or copy == largest else layout

@@ -9,8 +9,9 @@ import pytest
 import polyrec
 from client import AsyncClient, Client
 from retrieval import PolyrecError, Receipt, Recommender, Store
+from retrieval.store.opening import open_backend
 from tests import planted, sales, servers, shop
-from tests.commands import run
+from tests.commands import refusal, run
 from tests.sales import END, history, offered
 from tests.servers import ids
 from tests.stores import stored
@@ -190,3 +191,14 @@ def test_a_client_without_the_bundle_reads_ratings_as_the_fit_did(folder):
         for answer in (client.recommend(history=frame), asyncio.run(ask(servers.address(at)))):
             assert ids(answer) == ids(polyrec.load().recommend(history=frame))
             assert "jazz-2" not in ids(answer)
+
+
+def test_a_quantity_whose_point_may_part_the_thousands_is_refused(tmp_path):
+    store = ["--store", tmp_path / "store"]
+    (tmp_path / "events.csv").write_text("user;item;quantity\na;x;2\na;y;1.200\nb;x;1\n")
+    assert "'1.200', whose point may be decimal" in refusal(
+        "retrieval-client", "record", tmp_path / "events.csv", *store
+    )
+    (tmp_path / "events.csv").write_text("user;item;quantity\na;x;2\na;y;1,5\nb;x;0.250\n")
+    run("retrieval-client", "record", tmp_path / "events.csv", *store)
+    assert [event.quantity for event in open_backend(str(tmp_path / "store")).events_after(0, 9)] == [2, 1.5, 0.25]
