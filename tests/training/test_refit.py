@@ -85,7 +85,9 @@ def test_topics_and_words_are_carried_by_name(made, tmp_path, kind, flags):
     flags = [*flags, "--items", planted.write_items(tmp_path / "items.csv", items), "--set=learning_rate=0"]
     run("retrieval-train", "fit", log, *flags, "--from", made(kind).run, "--out", tmp_path / "run")
     query = Query(history=["jazz-1", "baking-2"], allow=items[::9], order="score")
-    before, after = (Run.load(own).engine().answer(query).items for own in (made(kind).run, tmp_path / "run"))
+    # The other signals are counted anew, from a log that lacks a genre.
+    runs = [replace(fitted, plan=fitted.model.plan) for fitted in map(Run.load, (made(kind).run, tmp_path / "run"))]
+    before, after = (fitted.engine().answer(query).items for fitted in runs)
     assert {own.item: own.score for own in after} == pytest.approx({own.item: own.score for own in before}, abs=0.1)
 
 
