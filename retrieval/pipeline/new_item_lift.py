@@ -19,6 +19,7 @@ from retrieval.signals.protocol import Candidates
 
 # The lift is for a catalogue in which this share of the items are new.
 _NEW_SHARE = 0.1
+# A lift works through the network's gain, and under a smaller one than this it could hardly move a score.
 _LEAST_GAIN = 0.05
 _LARGEST_LIFT = 50.0
 
@@ -49,8 +50,8 @@ def fair_lifts(
         last_scores = np.array([scores.min(initial=np.inf) for scores in listed_scores])
         is_seen = np.array([np.isin(rows, history.items) for history in batch.histories.each])
         for table_margins, table in zip(margins, tables, strict=True):
-            shortfalls = _scores_as_new(batch, rows, table, have_traits) - last_scores[:, None]
-            table_margins.append(np.where(is_seen, -np.inf, shortfalls / bundle.plan.gains.of_network))
+            leads = _scores_as_new(batch, rows, table, have_traits) - last_scores[:, None]
+            table_margins.append(np.where(is_seen, -np.inf, leads / bundle.plan.gains.of_network))
     if not margins[0]:
         return [0.0] * len(tables)
     list_share = len(bundle.catalogue) / len(rows) / batch.histories.queries[0].k

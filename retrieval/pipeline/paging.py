@@ -14,7 +14,7 @@ from retrieval.pipeline.batch import Batch, Results, Scored
 from retrieval.pipeline.candidates import find_candidates
 from retrieval.pipeline.eligibility import Filter
 from retrieval.pipeline.rules import Page, Slots
-from retrieval.pipeline.score import score
+from retrieval.pipeline.score import score, under_owners
 
 
 def open_pages(batch: Batch, eligible: Filter) -> dict[int, Page]:
@@ -41,17 +41,19 @@ def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored,
 
     stage = first_stage
     unfinished = _take(pages, stage)
-    nothing = np.zeros(len(stage.rows), np.int64)
+    query_count = len(stage.rows)
+    # In a later stage, a query whose page is complete asks for no items.
+    zeros = np.zeros(query_count, np.int64)
     while unfinished:
         eligible = eligible.without(stage.rows)
         for query, page in unfinished.items():
             eligible.sets[query] = page.narrowed(eligible.sets[query])
-        lengths, depths = stage_sizes(unfinished, nothing, nothing)
+        lengths, depths = stage_sizes(unfinished, zeros, zeros)
         pool = find_candidates(batch, eligible, depths, unfinished)
         stage = allocate(batch, score(batch, pool, unfinished), lengths, depths)
         unfinished = _take(unfinished, stage)
 
-    lists = [pages[query].shown() if query in pages else _slots(first_stage, query) for query in range(len(nothing))]
+    lists = [pages[query].shown() if query in pages else _slots(first_stage, query) for query in range(query_count)]
     return Results(
         batch,
         rows=Lists.of([slots.rows for slots in lists]),
@@ -84,8 +86,5 @@ def _pinned_slots(batch: Batch, scored: Scored, query: int, rows: np.ndarray) ->
     """These candidates of one query, each under its owner."""
     places = scored.rows.offsets[query] + scored.rows[query].searchsorted(rows)
     owners = scored.owners[places]
-    affinities = scored.scores[places]
-    interest_count = len(batch.interests.weights[batch.interests.span(query)])
-    leans = owners < min(interest_count, scored.leanings.shape[1])
-    affinities[leans] += scored.leanings[places[leans], owners[leans]]
-    return Slots(rows, affinities, owners)
+    leanings = under_owners(batch, query, scored.leanings[places], owners)
+    return Slots(rows, scored.scores[places] + leanings, owners)

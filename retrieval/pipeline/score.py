@@ -65,6 +65,18 @@ def overall_scores(batch: Batch, rows: Lists) -> Lists:
     return Lists(rows.offsets, np.where(rows.values >= 0, scores, -np.inf))
 
 
+def under_owners(batch: Batch, query: int, by_interest: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    """For some items of one `query`, each one's entry in `by_interest` `[items, interests]` for its owner.
+
+    It is 0 where the owner is a group, or where there is no such column.
+    """
+    interest_count = len(batch.interests.weights[batch.interests.span(query)])
+    entries = np.zeros(len(owners), np.float32)
+    (items,) = (owners < min(interest_count, by_interest.shape[1])).nonzero()
+    entries[items] = by_interest[items, owners[items]]
+    return entries
+
+
 def _give_to_groups(batch: Batch, pool: Pool, owners: np.ndarray) -> None:
     """Change the `owners` of the claimed candidates. The first of `GROUPS` wins. Without a history there are none."""
     pairs = pool.rows.owners() << 32 | pool.rows.values

@@ -7,7 +7,7 @@ from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import Results
 from retrieval.pipeline.calibration import calibrate
 from retrieval.pipeline.rules import Page
-from retrieval.pipeline.score import sum_signals
+from retrieval.pipeline.score import sum_signals, under_owners
 
 
 def terms_of(results: Results, query: int) -> list[dict[str, Term]]:
@@ -16,6 +16,7 @@ def terms_of(results: Results, query: int) -> list[dict[str, Term]]:
     snapshot = batch.snapshot
     history = batch.histories.each[query]
     rows = results.rows[query]
+    # Every other query of the batch gets an empty list.
     offsets = np.where(np.arange(len(results.rows) + 1) > query, len(rows), 0)
     scored = sum_signals(batch, Lists(offsets, rows), snapshot.bundle.plain_vectors(rows), snapshot.signals)
 
@@ -35,22 +36,13 @@ def terms_of(results: Results, query: int) -> list[dict[str, Term]]:
         columns["boost"] = np.exp(log_boosts.astype(float)), log_boosts
 
     owners = Lists(results.rows.offsets, results.owners)[query]
-    interest_count = len(batch.interests.weights[batch.interests.span(query)])
-    leanings = _under_owners(scored.leanings, owners, interest_count)
+    leanings = under_owners(batch, query, scored.leanings, owners)
     columns["leaning"] = leanings, leanings * snapshot.bundle.plan.gains.of_network
     by_interest = np.zeros_like(scored.leanings)
     calibrate(snapshot.bundle, batch.histories, batch.interests, scored.rows, by_interest)
-    favours = _under_owners(by_interest, owners, interest_count)
+    favours = under_owners(batch, query, by_interest, owners)
     strength = batch.histories.options.calibration_or(snapshot.bundle.plan.calibration)[query]
     columns["calibration"] = favours / (strength or 1), favours
 
     by_column = [map(Term, values.tolist(), terms.tolist()) for values, terms in columns.values()]
     return [dict(zip(columns, item_terms, strict=True)) for item_terms in zip(*by_column, strict=True)]
-
-
-def _under_owners(by_interest: np.ndarray, owners: np.ndarray, interest_count: int) -> np.ndarray:
-    """Each item's entry in `by_interest` `[items, interests]` for its owner, or 0 if that is no such interest."""
-    entries = np.zeros(len(owners), np.float32)
-    (items,) = (owners < min(interest_count, by_interest.shape[1])).nonzero()
-    entries[items] = by_interest[items, owners[items]]
-    return entries

@@ -37,7 +37,7 @@ class Wanted(NamedTuple):
 
     items: ItemSet
     gate: Gate
-    """The same items for a kernel, without each query's own exclusions."""
+    """What a kernel asks whether a query may have a row: it admits those `items` that the query does not exclude."""
     depths: np.ndarray
     """For each query of the batch, the length of its list, or 0 if it wants nothing now."""
 

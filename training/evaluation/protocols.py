@@ -84,7 +84,8 @@ def scored(
         for name in others
     }
     gaps = [differences[name][f"recall@{k}"] for name in rivals or others]
-    worse, better = any(gap.high < 0 for gap in gaps), all(gap.low > 0 for gap in gaps)
+    worse = any(gap.high < 0 for gap in gaps)
+    better = all(gap.low > 0 for gap in gaps)
     tastes = taste_figures(lists, split, item_kinds(catalogue, split.past))
     return Evaluation(
         protocol=protocol,

@@ -13,7 +13,10 @@ from retrieval.pipeline.history import History
 from retrieval.pipeline.weigh import InterestBatch
 from retrieval.query import Query
 
-_USERS, _EVENTS, _MOMENTS, _TOPICS = 100, 150, 24, 8
+_USERS = 100
+_EVENTS = 150
+_MOMENTS = 24
+_TOPICS = 8
 _FEWEST_TIMES = 4
 
 

@@ -50,11 +50,12 @@ def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
     gains = prior = _as_array(evidence, baseline)
     if len(choices.sizes) >= _FOLDS:
         pulls = _pulls(choices)
-        likeliest = learn_choice(choices, prior, pulls, _floors(evidence, baseline))
+        floors = _floors(evidence, baseline)
+        likeliest = learn_choice(choices, prior, pulls, floors)
         folds = np.arange(len(choices.sizes)) % _FOLDS
         departures = np.empty((len(choices.values), len(names)))
         for fold in range(_FOLDS):
-            taught = learn_choice(choices.only(folds != fold), prior, pulls, _floors(evidence, baseline), likeliest)
+            taught = learn_choice(choices.only(folds != fold), prior, pulls, floors, likeliest)
             is_held_out = (folds == fold).repeat(choices.sizes)
             departures[is_held_out] = choices.values[is_held_out] @ ((taught - prior)[:, None] * belongs)
         strengths = _strengths(choices, choices.values @ prior, departures)
@@ -80,11 +81,15 @@ def _strengths(choices: Choices, baseline_scores: np.ndarray, departures: np.nda
 
 
 def _pulls(choices: Choices) -> np.ndarray:
-    """They go by each column's range, so that one which is seldom other than 0 gets no large gain by chance."""
+    """How strongly each column's gain is drawn towards the baseline's.
+
+    That goes by the column's range, so that one which is seldom other than 0 gets no large gain by chance.
+    """
     return (choices.ranges().clip(_LEAST_RANGE) / _USUAL_EFFECT) ** 2
 
 
 def _floors(evidence: Evidence, baseline: Gains) -> dict[int, float]:
+    """The least that some gains may be, by the places of their columns."""
     floors = {}
     for place, column in enumerate(evidence.columns):
         if column.for_own:
