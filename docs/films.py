@@ -17,7 +17,6 @@ def write_films(folder: Path) -> None:
     titles = films.title.str.replace(r" \(.*", "", regex=True).str.replace(r"^(.*), (The|An?)$", r"\2 \1", regex=True)
     films = films.assign(
         title=titles + " (" + films.year.astype(str) + ")",
-        genres=films.genres.replace("(no genres listed)", ""),
         decade=(films.year // 10 * 10).astype(str) + "s",
     )
     folder.mkdir(parents=True, exist_ok=True)

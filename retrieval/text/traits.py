@@ -1,7 +1,6 @@
 """Items as numbered traits: an attribute's value, a range of a number, a decade, or a word of the title."""
 
 import re
-import unicodedata
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
@@ -11,8 +10,9 @@ from typing import ClassVar, Literal
 import numpy as np
 from msgspec import Struct
 
-from retrieval.model.catalogue import Catalogue, is_missing
+from retrieval.model.catalogue import Catalogue, Texts, is_missing
 from retrieval.support.progress import Advance, unwatched
+from retrieval.text.words import words_of
 
 Form = Literal["values", "flag", "ranges", "decades", "words"]
 
@@ -20,11 +20,8 @@ _MOST_TRAITS, _RANGES = 20_000, 8
 _MOST_SLOTS = {"values": 8, "words": 12}
 # A trait that fewer items have is an id by another name, and one that more of them have sets nothing apart.
 _FEWEST_ITEMS, _LARGEST_SHARE = {"words": 5}, 0.9
-# Chinese and Japanese put no spaces between words, so each of their characters is one.
-_WORD = re.compile(r"[^\W\d_\u3040-\u9fff]{3,}|[\u3040-\u9fff]")
-_FILLERS = re.compile("the|and|for|with|from|that|this|are|was|your?|its|his|her|our|not|but|how|why|what|who|has|into")
 _TITLE_YEAR = re.compile(r"\((1[89]\d\d|20\d\d)\)\s*$")
-_YEAR = re.compile(r"(1[89]\d\d|20\d\d)(\.0+|-\d\d-\d\d.*)?")
+_YEAR = re.compile(r"(1[89]\d\d|20\d\d)(s|\.0+|-\d\d-\d\d.*)?")
 _NUMBER = re.compile(r"[$€£¥]?\s?([-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s?[$€£¥%]?", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r",(?=\d\d?\D*$)")
 # In a column of such a name, a number is a label and no amount.
@@ -58,13 +55,23 @@ class Field(Struct, frozen=True):
     def texts(self, catalogue: Catalogue) -> list[str | None]:
         return catalogue.titles.take() if self.attribute is None else catalogue.attribute(self.attribute)
 
+    def column(self, catalogue: Catalogue) -> Texts:
+        """Its cells in a `catalogue` that has its attribute."""
+        return catalogue.titles if self.attribute is None else catalogue.attributes[self.attribute]
+
+    def value_in(self, label: str) -> str:
+        """What one of its labels says of the attribute: `under 5` for `price under 5`, and `true` for a flag."""
+        if self.form == "flag":
+            return "true"
+        value = label.removeprefix(f"{self.name} ")
+        return value if self.form == "ranges" or number_in(value) is not None else label
+
     def read(self, text: str | None) -> list[str]:
         """The labels of a cell's traits, whether or not they are known."""
         if not (text := _present(text)):
             return []
         if self.form == "words":
-            words = _WORD.findall(unicodedata.normalize("NFKC", text).lower())
-            return [word for word in dict.fromkeys(words) if not _FILLERS.fullmatch(word)]
+            return words_of(text)
         if self.form == "decades":
             year = _TITLE_YEAR.search(text) if self.attribute is None else _YEAR.fullmatch(text)
             return [f"{year[1][:3]}0s"] if year else []
