@@ -24,12 +24,25 @@ class Term(Struct, frozen=True, gc=False):
 _ABSENT = Term(0.0, 0.0)
 
 
+class NamePart(Struct, frozen=True, gc=False):
+    """One thing that a name says, so that a site can word and translate the name itself.
+
+    It is an `attribute` and its `value`, or else an `item` and its `title`. A phrase has the attribute `title`.
+    """
+
+    attribute: str | None = None
+    value: str | None = None
+    item: str | None = None
+    title: str | None = None
+
+
 class Recommendation(Struct, frozen=True, gc=False):
     """One item of an answer.
 
     `rank` is the order to show, from 1. `score` is the item's affinity to its own interest, so it
     need not fall with rank. `interest` is a position in `Answer.interests`. `because` holds the one or two items
-    behind that interest that are most like this one. `attributes` are those that the query's `show` names.
+    behind that interest that did most for the score, and `reason` says why the item is there, in a phrase.
+    `attributes` are those that the query's `show` names.
     With the option `signals`, `signals` has the parts of the score by name, and their terms sum to it.
     """
 
@@ -41,13 +54,14 @@ class Recommendation(Struct, frozen=True, gc=False):
     because: tuple[str, ...] = ()
     attributes: dict[str, str | None] = {}
     signals: dict[str, Term] = {}
+    reason: str = ""
 
 
 class Interest(Struct, frozen=True):
     """One source of items: its share of the user's attention, and how many items it supplied.
 
-    `name` says what sets it apart. `history` holds the items behind it, newest first, and `history_titles` their
-    titles.
+    `name` describes the items that it supplied, and `name_parts` has what that name is made of. `history` holds the
+    items behind it, newest first, and `history_titles` their titles.
     `kind` is `interest` for MIP. For HieRec it is `subtopic`, `topic` or `user`, and `topic` and `subtopic` give its
     place in the tree. The groups `repeat`, `trending` and `popular` have no history.
     """
@@ -60,6 +74,7 @@ class Interest(Struct, frozen=True):
     topic: str | None = None
     subtopic: str | None = None
     name: str = ""
+    name_parts: tuple[NamePart, ...] = ()
 
 
 class Answer(Struct, frozen=True):
@@ -81,21 +96,71 @@ class Answer(Struct, frozen=True):
     def _repr_html_(self) -> str:
         """In a notebook, a row for each item, under its interest."""
         rows: list[list[object]] = []
+        shows_weights = follows_weights(self)
         for place, own in enumerate(self.interests):
             behind = [title or item for item, title in zip(own.history[:3], own.history_titles, strict=False)]
             name = own.name or f"Interest {place}"
-            heading = [name, f"{own.weight:.2f}", "; ".join(behind) + "; …" * (len(own.history) > 3)]
+            heading = [
+                name,
+                f"{own.weight:.2f}" if shows_weights else "",
+                "; ".join(behind) + "; …" * (len(own.history) > 3),
+            ]
             for item in (item for item in self.items if item.interest == place):
                 rows.append([*heading, item.rank, item.item, item.title or "", f"{item.score:.3f}"])
                 heading = ["", "", ""]
         return html_table(["Interest", "Weight", "From", "Rank", "Item", "Title", "Score"], rows, " ".join(self.notes))
 
 
+def follows_weights(answer: Answer) -> bool:
+    """Whether each interest has about its weight's share of the list. Only then does a display show the weights.
+
+    A list that is ordered by score need not, nor one under a cap or a narrow filter.
+    """
+    length = len(answer.items)
+    slack = 1 + length / 20
+    return all(abs(interest.weight * length - interest.budget) <= slack for interest in answer.interests)
+
+
+class Row(Struct, frozen=True):
+    """One row of a home page: a `heading`, and `items` of which it is true. Their ranks count from 1 in each row.
+
+    `kind` is `interest` where the heading names what an interest's items share, and `because` where it names an item
+    of the history. It is `repeat` or `viewed` for the user's own items, and otherwise `trending`, `popular` or
+    `similar`. `name_parts` has the attribute and value, or the item, that the heading names.
+    """
+
+    heading: str
+    kind: str
+    items: list[Recommendation]
+    name_parts: tuple[NamePart, ...] = ()
+
+
+class HomePage(Struct, frozen=True):
+    """The `rows` for one user, from the top down. The other fields are those of an `Answer` with all their items."""
+
+    user: str | None
+    rows: list[Row]
+    interests: list[Interest]
+    fallback: bool
+    notes: list[str]
+    bundle: str
+    degraded: bool
+
+    def _repr_html_(self) -> str:
+        """In a notebook, a line for each item, under its heading."""
+        lines = [
+            [row.heading if item.rank == 1 else "", item.rank, item.item, item.title or "", item.reason]
+            for row in self.rows
+            for item in row.items
+        ]
+        return html_table(["Heading", "Rank", "Item", "Title", "Reason"], lines, " ".join(self.notes))
+
+
 @dataclass(frozen=True)
 class Recommendations:
     """Many users' lists, as the columns `user`, `item`, `rank`, `score`, `interest` and any that were asked for.
 
-    With the option `reasons` they have `interest_name`, and `because`, whose ids are parted by `|`.
+    With the option `reasons` they have `interest_name`, `because`, whose ids are parted by `|`, and `reason`.
     With `signals` they have `value:NAME` and `term:NAME` for each part of the score.
     `fallbacks` counts the users of whom nothing was known. `fault` says why the store could not be read, if so.
     """
@@ -152,7 +217,9 @@ def table_of(
 
 def text_columns(titles: bool, query: Query) -> list[str]:
     """The columns that follow the first five."""
-    own = [*["title"] * titles, *["interest_name", "because"] * query.reasons]
+    own = ["title"] if titles else []
+    if query.reasons:
+        own += ["interest_name", "because", "reason"]
     if taken := {"user", "item", "rank", "score", "interest", *own} & {name.lower() for name in query.show}:
         raise bad_field("show", f"the table has a column {taken.pop()!r} of its own")
     return [*own, *dict.fromkeys(query.show)]
@@ -168,6 +235,7 @@ def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendat
     if query.reasons:
         columns["interest_name"] = [answer.interests[item.interest].name for answer in answers for item in answer.items]
         columns["because"] = ["|".join(item.because) for item in items]
+        columns["reason"] = [item.reason for item in items]
     for name in dict.fromkeys(name for item in items for name in item.signals):
         terms = [item.signals.get(name, _ABSENT) for item in items]
         columns[f"value:{name}"] = np.array([term.value for term in terms], np.float32)

@@ -1,0 +1,190 @@
+"""Which of a catalogue's traits could head a row, in what words, and which items have them."""
+
+import re
+from collections import defaultdict
+from functools import cached_property, lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from retrieval.answer import NamePart
+from retrieval.kernels import read_only
+from retrieval.kernels.basics import Array, kernel
+from retrieval.model.catalogue import Catalogue, Lists
+from retrieval.model.catalogue.edits import EditedTexts
+from retrieval.model.traits import Traits
+from retrieval.text import Field, number_in
+from retrieval.text.phrases import Phrases, is_decade, is_readable, is_telling, phrases_of
+from retrieval.text.words import UNSPACED, words_of
+
+_MEASURES = re.compile(r"size|weight|volume|barcode|(?<![a-z])(pack|package|packaging|units?|sku|ean|upc|url)(?![a-z])")
+# A word's phrases are read from the titles of this many of its most popular items.
+_TITLES_READ = 200
+_WORDS_KEPT = 4096
+_FEWEST_ITEMS = 3
+# A phrase is only a part of a longer one if this share of its titles have that, as `hot water` is.
+_FRAGMENT_SHARE = 0.75
+# An English noun often ends a title, as `wooden` and `lunch` do not. In some catalogues it always comes first.
+_NOUN_ENDS = 0.1
+_NOUN_BEGINS = 0.95
+_UNSPACED = re.compile(f"[{UNSPACED}]")
+
+
+class Label(NamedTuple):
+    """An attribute's value, or a phrase of titles, as a heading."""
+
+    text: str
+    part: NamePart
+    form: Literal["category", "phrase", "decade", "range"]
+    code: int
+    """A trait that all its items have. For a phrase, it is one of the words."""
+    field: Field
+    items: np.ndarray
+    """Catalogue rows that had it at the fit, the most popular first."""
+
+    @property
+    def is_one_word(self) -> bool:
+        """Whether it is a phrase of a single word, in a script that puts spaces between words."""
+        return self.form == "phrase" and " " not in self.text and not _UNSPACED.match(self.text)
+
+    def needs_reading(self, catalogue: Catalogue) -> bool:
+        """Whether an item with the trait `code` may lack this label: a phrase's word, or a value since changed."""
+        texts = self.field.column(catalogue)
+        return self.form == "phrase" or (isinstance(texts, EditedTexts) and len(texts.edits) > 0)
+
+    def is_true_of(self, catalogue: Catalogue, rows: np.ndarray) -> list[bool]:
+        """Whether each item at these `rows` has it, by what the `catalogue` says now."""
+        texts = self.field.column(catalogue).take(rows)
+        if self.form == "phrase":
+            return [self.part.value in phrases_of(text or "").spellings for text in texts]
+        wanted = self.text.casefold()
+        truths = {text: wanted in map(str.casefold, self.field.read(text)) for text in set(texts)}
+        return [truths[text] for text in texts]
+
+
+class Labels:
+    """For the items of a `catalogue` with these `traits`. Each part is worked out when a query first needs it.
+
+    `by_popularity` has the catalogue's rows, the most popular first. Threads can share it.
+    """
+
+    def __init__(self, traits: Traits, catalogue: Catalogue, by_popularity: np.ndarray) -> None:
+        self._traits = traits
+        self._catalogue = catalogue
+        self._by_popularity = by_popularity
+        self._fields = [field for field in traits.encoder.fields for _ in field.labels]
+        self.learns_from_words = any(field.learned and field.form == "words" for field in traits.encoder.fields)
+        self._of_values: dict[int, Label] = {}
+        self._phrases_with = lru_cache(_WORDS_KEPT)(self._find_phrases)
+
+    @cached_property
+    def usual(self) -> np.ndarray:
+        """`Traits.usual`, with 1 for the traits that cannot be in a name, so that those set no interest apart.
+
+        Where items have no titles, an attribute's code is still a better name than an item's.
+        """
+        has_titles = len(self._catalogue.titles.data) > 0
+        return read_only(np.where(self._is_readable | (not has_titles), self._traits.usual, 1), np.float32)
+
+    @cached_property
+    def is_category(self) -> np.ndarray:
+        """By code, whether it is a value that can head a row by itself, and that the model has learned from."""
+        is_value = np.arange(len(self._traits.usual)) < self._traits.first_word
+        is_period = np.array(list(map(is_decade, self._traits.labels)))
+        return self._is_readable & self._traits.calibrating & is_value & ~is_period
+
+    @cached_property
+    def items(self) -> Lists:
+        """By code, the trait's items, the most popular first. Those that came through the store are left out."""
+        in_bundle = self._by_popularity[self._by_popularity < len(self._catalogue.ids.values)]
+        starts, rows = _items_by_trait(self._traits.codes, in_bundle, len(self._traits.usual))
+        return Lists(starts, rows)
+
+    def of_value(self, code: int) -> Label:
+        """The label of the attribute's value that has this `code`."""
+        if code not in self._of_values:
+            field = self._fields[code - 1]
+            text = self._traits.labels[code]
+            form: Literal["category", "decade", "range"] = "decade" if is_decade(text) else "category"
+            if field.form == "ranges":
+                form = "range"
+            part = NamePart(field.name, field.value_in(text))
+            self._of_values[code] = Label(text, part, form, code, field, self.items[code])
+        return self._of_values[code]
+
+    def phrases_with(self, code: int) -> dict[str, Label]:
+        """By their folded texts, the whole phrases that have the word with this `code`, the longest first."""
+        return self._phrases_with(code)
+
+    @cached_property
+    def _is_readable(self) -> np.ndarray:
+        return np.array([False, *map(_can_name, self._fields, self._traits.labels[1:])])
+
+    def _find_phrases(self, code: int) -> dict[str, Label]:
+        word = self._traits.labels[code]
+        rows = self.items[code][:_TITLES_READ]
+        titles = [phrases_of(title or "") for title in self._catalogue.titles.take(rows)]
+        places: dict[str, list[int]] = defaultdict(list)
+        for place, title in enumerate(titles):
+            for phrase in title.spellings:
+                if word in phrase:
+                    places[phrase].append(place)
+        counts = {phrase: len(found) for phrase, found in places.items() if len(found) >= _FEWEST_ITEMS}
+
+        labels = {}
+        for phrase in sorted(counts, key=len, reverse=True):
+            if word not in words_of(phrase) or _is_fragment(phrase, counts):
+                continue
+            if phrase == word and not self._stands_alone(code, titles):
+                continue
+            spelling = titles[places[phrase][0]].spellings[phrase]
+            items = self.items[code] if phrase == word else rows[places[phrase]]
+            text = spelling[:1].upper() + spelling[1:]
+            labels[phrase] = Label(text, NamePart("title", phrase), "phrase", code, self._fields[code - 1], items)
+        return labels
+
+    def _stands_alone(self, code: int, titles: list[Phrases]) -> bool:
+        """Whether a word makes a heading by itself, by the `titles` that have it."""
+        word = self._traits.labels[code]
+        if _UNSPACED.fullmatch(word):  # One character is mostly a part of a word.
+            return False
+        if not word.isascii():
+            return True
+        ends = sum(title.last_word == word for title in titles)
+        begins = sum(title.first_word == word for title in titles)
+        return ends >= _NOUN_ENDS * len(titles) or begins >= _NOUN_BEGINS * len(titles)
+
+
+def _can_name(field: Field, label: str) -> bool:
+    if field.form == "words":
+        return is_telling(label) or _UNSPACED.fullmatch(label) is not None
+    if _MEASURES.search(field.name.lower()):
+        return False
+    if field.form != "values":
+        return True
+    value = field.value_in(label)
+    return number_in(value) is None and is_readable(value)
+
+
+def _is_fragment(phrase: str, counts: dict[str, int]) -> bool:
+    least = _FRAGMENT_SHARE * counts[phrase]
+    return any(count >= least and phrase in longer and phrase != longer for longer, count in counts.items())
+
+
+@kernel
+def _items_by_trait(codes: Array, order: Array, trait_count: int) -> tuple[Array, Array]:
+    """The fields of `Lists`, in which each trait has those rows of `order` that have it, in that order."""
+    starts = np.zeros(trait_count + 1, np.int64)
+    for row in order:
+        for trait in codes[row]:
+            if trait:
+                starts[trait + 1] += 1
+    starts = starts.cumsum()
+    rows = np.empty(starts[-1], np.int32)
+    ends = starts.copy()
+    for row in order:
+        for trait in codes[row]:
+            if trait:
+                rows[ends[trait]] = row
+                ends[trait] += 1
+    return starts, rows
