@@ -12,6 +12,7 @@ from msgspec import structs
 from retrieval.index import Index
 from retrieval.model.catalogue import Catalogue, Histories, ItemSet
 from retrieval.model.counts import Counts
+from retrieval.model.labels import Labels
 from retrieval.model.plan import Gains, ScoringPlan
 from retrieval.model.spec import Intake, Spec
 from retrieval.model.traits import Traits
@@ -52,6 +53,13 @@ class Bundle:
     def counts(self) -> Counts:
         """Of its histories."""
         return Counts(self.histories, self.popularity) if self._counter is self else self._counter.counts
+
+    @cached_property
+    def labels(self) -> Labels | None:
+        """What its traits are called in names and headings, if it has any."""
+        if self._counter is not self:
+            return self._counter.labels
+        return None if self.traits is None else Labels(self.traits, self.catalogue, self.counts.by_popularity)
 
     @cached_property
     def signals(self) -> dict[str, Signal]:
