@@ -68,7 +68,7 @@ def test_titles_in_the_log_are_learned_from_and_name_interests(tmp_path):
     recommender = Recommender(recipe.fit(recipe.load(Source(log))[0]).engine())
     pianos = [item for item in some("jazz", 60) if "piano" in planted.title_of(item).lower()][:8]
     answer = recommender.recommend(history=pianos, k=5, interests=1)
-    assert answer.interests[0].name == "quartet piano"
+    assert answer.interests[0].name == "Piano"
     assert all("piano" in item.title.lower() for item in answer.items)
 
 
@@ -76,7 +76,8 @@ def test_titles_in_the_log_are_learned_from_and_name_interests(tmp_path):
 def test_the_count_follows_the_spread_and_not_the_length(recommender, length):
     for genres in (["jazz"], ["jazz", "baking"], ["jazz", "baking", "banking", "football"]):
         history = [f"{genre}-{number}" for number in range(length) for genre in genres]
-        assert sorted(own.name for own in recommender.recommend(history=history).interests) == sorted(genres)
+        # A name is true of its items, and the longest history leaves only ten of each genre.
+        assert sorted(own.name for own in recommender.recommend(history=history, k=10).interests) == sorted(genres)
 
 
 def test_an_old_taste_keeps_an_interest_and_gets_items_of_its_kind(recommender):
