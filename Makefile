@@ -7,7 +7,7 @@ PORT ?= 8001
 .PHONY: demo serve-demo test lint install programs environments requirements
 
 demo: $(DEMO)/bundle/manifest.json
-	$(BIN)/retrieval-client query --bundle $(DEMO)/bundle --user $(VIEWER) -k 12
+	$(BIN)/retrieval-client rows --bundle $(DEMO)/bundle --user $(VIEWER) --per-row 5
 	@$(MAKE) --no-print-directory --silent $(DEMO)/report.html
 	@echo
 	@echo "The report on this model is $(DEMO)/report.html. To pick films of your own, run"

@@ -7,7 +7,7 @@ from msgspec import structs
 from typer import Argument, Exit, Option
 
 from client.commands import live, updates, upkeep
-from client.commands.flags import DEFAULT_BUNDLE, Place, Wishes, conditions
+from client.commands.flags import DEFAULT_BUNDLE, Place, RowWishes, Wishes, conditions
 from client.commands.serve import serve
 from polyrec_launch.shadowing import exit_if_shadowed
 from retrieval.errors import QueryError
@@ -19,20 +19,23 @@ app = make_app("Get recommendations from a bundle, in process or from a Triton s
 
 BundleFolder = Annotated[Path, Option(metavar="DIR", help="The bundle to read.")]
 Encoding = Annotated[str, Option(metavar="NAME", help="Of text files.")]
+User = Annotated[str | None, Option(metavar="ID", help="A user from the log.")]
+Events = Annotated[
+    list[str] | None, Option(metavar="ID[@TIME[/TYPE]],…", help="Items, oldest first, after the user's own.")
+]
+Signals = Annotated[bool, Option("--signals", help="Show what each signal adds to each item's score.")]
 
 
 @app.command()
 @grouped
 def query(
     *,
-    user: Annotated[str | None, Option(metavar="ID", help="A user from the log.")] = None,
-    history: Annotated[
-        list[str] | None, Option(metavar="ID[@TIME[/TYPE]],…", help="Items, oldest first, after the user's own.")
-    ] = None,
+    user: User = None,
+    history: Events = None,
     wishes: Wishes,
     place: Place,
     as_json: Json = False,
-    signals: Annotated[bool, Option("--signals", help="Show what each signal adds to each item's score.")] = False,
+    signals: Signals = False,
 ) -> None:
     """Recommend items for a user, a history or both, and show the interests behind them."""
     from client.commands.display import show_answer
@@ -44,6 +47,33 @@ def query(
     answer = engine.answer(asked)
     print_json(answer) if as_json else show_answer(answer, engine.where)
     if place.folder is not None and not as_json:
+        say(f"Answered with {describe(place.location)}.", style="dim")
+
+
+@app.command()
+@grouped
+def rows(
+    *,
+    user: User = None,
+    history: Events = None,
+    rows: Annotated[int, Option(help="How many rows, up to 50. One that cannot be filled is left out.")] = 4,
+    per_row: Annotated[int, Option(help="How many items each row has, up to 200.")] = 10,
+    wishes: RowWishes,
+    place: Place,
+    as_json: Json = False,
+    signals: Signals = False,
+) -> None:
+    """Make a home page: rows of items under headings. Without a user or a history, it is a new visitor's."""
+    from client.commands.display import show_rows
+
+    asked = structs.replace(wishes.rows_query(user, history, rows, per_row), signals=signals)
+    engine = place.open()
+    page = engine.rows(asked)
+    if as_json:
+        print_json(page)
+        return
+    show_rows(page, engine.where)
+    if place.folder is not None:
         say(f"Answered with {describe(place.location)}.", style="dim")
 
 

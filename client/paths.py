@@ -8,10 +8,10 @@ import msgspec
 from tritonclient.grpc import InferenceServerClient, InferInput
 
 from client.connection import Endpoint, infer_inputs, time_left
-from retrieval.answer import Answer, Recommendations, tabled
+from retrieval.answer import Answer, HomePage, Recommendations, tabled
 from retrieval.errors import ServerError
 from retrieval.model.networks import OUTPUTS, Network, Tensors
-from retrieval.query import Query
+from retrieval.query import Query, RowsQuery
 from retrieval.store.opening import NO_STORE
 from retrieval.support.wire import ANSWER, ENSEMBLE, EVENT_TYPES, QUERY, in_parts, refused, step_model, text_column
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from retrieval.model.catalogue import EventTypes
 
 _ANSWER = msgspec.json.Decoder(Answer)
+_HOME_PAGE = msgspec.json.Decoder(HomePage)
 
 
 def pack(queries: Sequence[Query]) -> list[InferInput]:
@@ -28,12 +29,22 @@ def pack(queries: Sequence[Query]) -> list[InferInput]:
 
 def unpack(result: Any) -> list[Answer]:
     """The answers in Triton's `result`. If a row was refused, its error is raised."""
+    return list(map(_ANSWER.decode, _texts_in(result)))
+
+
+def unpack_page(result: Any) -> HomePage:
+    """The same for one query of rows."""
+    (text,) = _texts_in(result)
+    return _HOME_PAGE.decode(text)
+
+
+def _texts_in(result: Any) -> Iterable[bytes]:
     texts = result.as_numpy(ANSWER)[:, 0]
     for text in texts:
         error = refused(text)
         if error is not None:
             raise error
-    return list(map(_ANSWER.decode, texts))
+    return texts
 
 
 def event_types_in(config: Any) -> "EventTypes | None":
@@ -58,6 +69,9 @@ class Ensemble:
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
         return self.answers([query])[0]
 
+    def rows(self, query: RowsQuery) -> HomePage:
+        return unpack_page(self._infer([query]))
+
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
         return in_parts(users, template, titles, lambda some: tabled(self.answers(some), template, titles))
 
@@ -73,8 +87,11 @@ class Ensemble:
 
     def answers(self, queries: Sequence[Query]) -> list[Answer]:
         """Up to `MAX_BATCH`."""
+        return unpack(self._infer(queries))
+
+    def _infer(self, queries: Sequence[Query]) -> Any:
         with self.endpoint.explaining():
-            return unpack(self.triton.infer(ENSEMBLE, pack(queries), client_timeout=self.endpoint.timeout))
+            return self.triton.infer(ENSEMBLE, pack(queries), client_timeout=self.endpoint.timeout)
 
 
 class Steps:
@@ -98,6 +115,9 @@ class Steps:
 
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
         return self.engine().answer(query, done)
+
+    def rows(self, query: RowsQuery) -> HomePage:
+        return self.engine().rows(query)
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
         return in_parts(users, template, titles, lambda some: self.engine().tabulate(some, titles))

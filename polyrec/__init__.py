@@ -20,7 +20,7 @@ warn_if_shadowed("export", "triton_repo", "client")
 import training
 from polyrec.keywords import takes
 from polyrec.progress import listener
-from retrieval import Recommender, Store
+from retrieval import HomePage, Recommender, Row, Store
 from retrieval.errors import PolyrecError, PolyrecWarning
 from retrieval.query import Device
 from retrieval.tables import Place
@@ -29,7 +29,18 @@ from training.data.source import Reading
 from training.evaluation.figures import Evaluation
 from training.triton_name import check_triton_name
 
-__all__ = ["PolyrecError", "PolyrecWarning", "Recommender", "Store", "evaluate", "fit", "inspect", "load"]
+__all__ = [
+    "HomePage",
+    "PolyrecError",
+    "PolyrecWarning",
+    "Recommender",
+    "Row",
+    "Store",
+    "evaluate",
+    "fit",
+    "inspect",
+    "load",
+]
 
 
 @dataclass(frozen=True, kw_only=True)

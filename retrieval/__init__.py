@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from retrieval.answer import Answer, Interest, Recommendation, Recommendations
+from retrieval.answer import Answer, HomePage, Interest, NamePart, Recommendation, Recommendations, Row
 from retrieval.errors import PolyrecError
 from retrieval.store.recording import Receipt
 from retrieval.store.verbs import Store
@@ -10,7 +10,19 @@ from retrieval.store.verbs import Store
 if TYPE_CHECKING:
     from retrieval.recommender import Recommender
 
-__all__ = ["Answer", "Interest", "PolyrecError", "Receipt", "Recommendation", "Recommendations", "Recommender", "Store"]
+__all__ = [
+    "Answer",
+    "HomePage",
+    "Interest",
+    "NamePart",
+    "PolyrecError",
+    "Receipt",
+    "Recommendation",
+    "Recommendations",
+    "Recommender",
+    "Row",
+    "Store",
+]
 
 
 def __getattr__(name: str) -> object:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from retrieval.answer import Answer, Recommendations
+from retrieval.answer import Answer, HomePage, Recommendations
 from retrieval.errors import QueryError
 from retrieval.live import Live, Look
 from retrieval.live.past import LATER_FIT, bundle_until, is_within_log, present_at
@@ -23,11 +23,12 @@ from retrieval.pipeline.cluster import cluster
 from retrieval.pipeline.encode import windows
 from retrieval.pipeline.explain import explain, tabulate
 from retrieval.pipeline.history import History, HistoryBatch, resolve
+from retrieval.pipeline.home_page import home_page
 from retrieval.pipeline.new_item_lift import fair_lifts, for_survey
 from retrieval.pipeline.score import overall_scores
 from retrieval.pipeline.select import select
 from retrieval.pipeline.weigh import read_interests
-from retrieval.query import Query, plain_id
+from retrieval.query import Query, RowsQuery, plain_id
 from retrieval.support.wire import batched, in_parts
 
 StepDone = Callable[[str], None]
@@ -131,9 +132,14 @@ class Engine:
     def answer(self, query: Query, done: StepDone | None = None) -> Answer:
         """One query is a batch of one. `done` is as `run` takes it."""
         done = done or _unobserved
-        answer = explain(self.run([query], done), 0)
+        (answer,) = explain(self.run([query], done))
         done("retrieve")
         return answer
+
+    def rows(self, query: RowsQuery) -> HomePage:
+        """One user's home page."""
+        snapshot, histories = self.look_up([query])
+        return home_page(self.weigh(snapshot, histories))
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations:
         """The lists of any number of `users`, who all ask the query `template`, with a column of `titles` or not."""
@@ -174,7 +180,9 @@ class Engine:
         """Queries that between them load each kernel and library that a query can need."""
         some: list[Any] = self.bundle.catalogue.ids.take(slice(8))
         rare = Query(history=some, include_seen=True, clustering="kmeans", interests=2, allow=some)
-        return {"usual": Query(history=some, include_seen=True), "rare": rare, "stranger": Query()}
+        # It asks for more rows than so short a history can fill, so that every kind of row is tried.
+        rows = RowsQuery(history=some[:2], include_seen=True, rows=12, per_row=1)
+        return {"usual": Query(history=some, include_seen=True), "rare": rare, "stranger": Query(), "rows": rows}
 
     @property
     def where(self) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
-from typing import Annotated, Any, Literal, TypeAlias, TypedDict
+from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -19,6 +19,8 @@ MAX_VALUES = 10_000
 MAX_ID_BYTES = 256
 MAX_TEXT = 10_000
 MAX_RULES = 10
+MAX_ROWS = 50
+MAX_PER_ROW = 200
 MAX_NAMED = 1000
 MAX_QUANTITY = 1e12
 
@@ -46,15 +48,13 @@ _WHOLE = re.compile(r"-?[0-9]+\.0+")
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(s|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)")
 
 
-class Options(TypedDict, total=False):
-    """The keyword arguments of `recommend`; `Query` holds their defaults and limits."""
+class RowOptions(TypedDict, total=False):
+    """The keyword arguments of `rows`; `Query` holds their defaults and limits."""
 
     interests: int | None
     clustering: Clustering
     weights: Weighting
-    order: Order | None
     calibration: float | None
-    reasons: bool
     signals: bool
     exclude: Iterable[str | int]
     allow: Iterable[str | int] | None
@@ -62,13 +62,20 @@ class Options(TypedDict, total=False):
     filter: Mapping[str, Any]
     max_age: str | timedelta | None
     now: Time
-    offset: int | None
     about: Iterable[str | int]
     boost: Iterable[Mapping[str, Any]]
     max_per: Mapping[str, int]
-    pin: Mapping[Any, int]
     max_repeats: float | None
     show: Iterable[str]
+
+
+class Options(RowOptions, total=False):
+    """The keyword arguments of `recommend`."""
+
+    order: Order | None
+    reasons: bool
+    offset: int | None
+    pin: Mapping[Any, int]
 
 
 class Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
@@ -111,7 +118,7 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     show: Annotated[list[_Id], Meta(max_length=100)] = []
     calibration: Annotated[float, Meta(ge=0, le=10)] | None = None
     reasons: bool = False
-    """Whether a table has the columns `interest_name` and `because`. An answer always has names and reasons."""
+    """Whether a table has the columns `interest_name`, `because` and `reason`. An answer always has them."""
     signals: bool = False
     """Whether each item has the terms of its score."""
 
@@ -138,8 +145,29 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
         return _time("now", self.now)
 
 
+class RowsQuery(Query, frozen=True, omit_defaults=False):
+    """A request for a home page of `rows` rows, each of `per_row` items. It takes most of a query's options."""
+
+    rows: Annotated[int, Meta(ge=1, le=MAX_ROWS)] = 4
+    per_row: Annotated[int, Meta(ge=1, le=MAX_PER_ROW)] = 10
+
+
+LISTS_ONLY = ("k", "order", "offset", "pin", "reasons")
+"""The fields of a query that mean nothing for rows."""
+_Kind = TypeVar("_Kind", bound=Query)
+
+
 def make_query(user: str | int | None = None, history: History = (), **options: Any) -> Query:
     """Validate a Python caller's arguments. Whole numbers are accepted as ids."""
+    return _made(Query, user, history, options)
+
+
+def make_rows_query(user: str | int | None = None, history: History = (), **options: Any) -> RowsQuery:
+    """The same for a home page."""
+    return _made(RowsQuery, user, history, options)
+
+
+def _made(kind: type[_Kind], user: str | int | None, history: History, options: Mapping[str, Any]) -> _Kind:
     fields = {
         "user": _as_text(user),
         "history": [_event(event) for event in _listed("history", history)],
@@ -160,7 +188,7 @@ def make_query(user: str | int | None = None, history: History = (), **options: 
         if isinstance(given := options.get(name), Mapping):
             fields[name] = {_as_text(key) if name == "pin" else key: _plain(own) for key, own in given.items()}
     try:
-        return _checked(msgspec.convert(fields, Query))
+        return _checked(msgspec.convert(fields, kind))
     except msgspec.ValidationError as error:
         raise _refusal(error) from None
 
@@ -190,13 +218,25 @@ def id_list(name: str, values: Iterable[str | int]) -> list[str]:
 
 def parse_query(text: bytes) -> Query:
     """Validate a query that arrived as JSON. Whole numbers are accepted as ids, by a slower way."""
+    return _parsed(Query, text)
+
+
+def parse_rows_query(text: bytes) -> RowsQuery:
+    """The same for a home page."""
+    return _parsed(RowsQuery, text)
+
+
+def _parsed(kind: type[_Kind], text: bytes) -> _Kind:
     try:
         try:
-            return _checked(msgspec.json.decode(text, type=Query))
+            return _checked(msgspec.json.decode(text, type=kind))
         except msgspec.ValidationError as error:
             if not re.match(r"Expected `str.*got `int`", str(error)):
                 raise
-        return make_query(**msgspec.json.decode(text, type=dict[str, Any]))
+        fields = msgspec.json.decode(text, type=dict[str, Any])
+        user = fields.pop("user", None)
+        history = fields.pop("history", ())
+        return _made(kind, user, history, fields)
     except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
         raise _refusal(error) from None
 
@@ -207,7 +247,9 @@ def comparisons(condition: Condition) -> list[tuple[str, list[Value]]]:
     return [(sign, values if isinstance(values, list) else [values]) for sign, values in signed]
 
 
-def _checked(query: Query) -> Query:
+def _checked(query: _Kind) -> _Kind:
+    if isinstance(query, RowsQuery):
+        _check_rows(query)
     query.events(), query.moment()
     if query.max_age is not None and duration(query.max_age) is None:
         raise bad_field("max_age", f"{query.max_age!r:.40} is not a duration such as 90m, 6h or 7d")
@@ -225,6 +267,13 @@ def _checked(query: Query) -> Query:
     except UnicodeError:
         raise QueryError("Bad query: an id or a value is not valid Unicode text.") from None
     return query
+
+
+def _check_rows(query: RowsQuery) -> None:
+    plain = Query()
+    for name in LISTS_ONLY:
+        if getattr(query, name) != getattr(plain, name):
+            raise bad_field(name, "it is for a list. A page of rows has `rows` and `per_row`")
 
 
 def _check_rules(query: Query) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self, Unpack
 
 import numpy as np
 
-from retrieval.answer import Answer, Recommendation, Recommendations
+from retrieval.answer import Answer, HomePage, Recommendation, Recommendations
 from retrieval.engine import Engine
 from retrieval.errors import QueryError
 from retrieval.index import by_direction
@@ -19,7 +19,7 @@ from retrieval.pipeline.eligibility import Filter, shared_set
 from retrieval.pipeline.explain import recommendations
 from retrieval.pipeline.history import HistoryBatch
 from retrieval.pipeline.score import overall_scores
-from retrieval.query import Device, History, Options, id_list, make_query, plain_id
+from retrieval.query import Device, History, Options, RowOptions, id_list, make_query, make_rows_query, plain_id
 from retrieval.store.opening import NO_STORE, Location, locate
 from retrieval.store.verbs import Store
 from retrieval.tables import Frame, history_of, items_of
@@ -70,6 +70,30 @@ class Recommender:
             The items in the order to show them, and the interests that they came from.
         """
         return self._engine.answer(make_query(user, self._events(history), k=k, **options))
+
+    def rows(
+        self,
+        user: str | int | None = None,
+        rows: int = 4,
+        per_row: int = 10,
+        *,
+        history: History | Frame = (),
+        **options: Unpack[RowOptions],
+    ) -> HomePage:
+        """A home page: rows of items, each under a heading that is true of them all.
+
+        Args:
+            user: As `recommend` takes it. Without one and without a history, the rows are of popular items.
+            rows: How many rows, at most. One that cannot be filled is left out.
+            per_row: How many items each row has.
+            history: As `recommend` takes it.
+            options: Those of `recommend`, but for `order`, `offset` and `pin`. Caps hold for the whole page.
+
+        Returns:
+            The rows from the top down. No item is in two of them.
+        """
+        query = make_rows_query(user, self._events(history), rows=rows, per_row=per_row, **options)
+        return self._engine.rows(query)
 
     def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]

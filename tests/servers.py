@@ -56,6 +56,10 @@ def ids(answer):
     return [item.item for item in answer.items]
 
 
+def layout(page):
+    return [(row.heading, row.kind, row.name_parts, ids(row)) for row in page.rows]
+
+
 def port_flags():
     ports = free_ports(3)
     return ports[0], [f"--{name}-port={port}" for name, port in zip(("grpc", "http", "metrics"), ports, strict=True)]

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from retrieval import PolyrecError, Recommender
 from tests import planted
 from tests.planted import ITEMS, genre_of
-from tests.servers import PATHS, ids, path_to
+from tests.servers import PATHS, ids, layout, path_to
 
 KINDS = ["default", "paper", "default-vectors", "paper-vectors", "hierec", "hierec-paper"]
 SEEN = {item for user, item, _ in planted.events(users=8) if user == "7"}
@@ -51,9 +51,16 @@ def test_every_path_gives_the_answer_of_a_new_recommender(served, made, kind, qu
     ]
     assert [i.score for i in actual.items] == pytest.approx([i.score for i in expected.items], abs=1e-4)
     assert [i.weight for i in actual.interests] == pytest.approx([i.weight for i in expected.interests], abs=1e-4)
-    for field in ("kind", "topic", "subtopic", "history", "name"):
+    for field in ("kind", "topic", "subtopic", "history", "name", "name_parts"):
         assert [getattr(i, field) for i in actual.interests] == [getattr(i, field) for i in expected.interests]
     assert (actual.notes, actual.bundle) == (expected.notes, expected.bundle)
+
+
+@pytest.mark.parametrize("query", [{}, {"rows": 5, "per_row": 6, "history": ["jazz-3"], "max_per": {"category": 14}}])
+def test_every_path_gives_the_rows_of_a_new_recommender(served, made, kind, query):
+    actual, expected = (own.rows(user=7, **query) for own in (served, Recommender.load(made(kind).bundle)))
+    assert layout(actual) == layout(expected)
+    assert len(actual.rows) >= 4
 
 
 def test_an_answer_is_consistent_with_itself(served):
@@ -185,5 +192,6 @@ def test_many_users_get_the_lists_that_each_gets_alone(served):
     answer, columns = served.recommend(7, k=6), served.recommend_many([7], k=6, reasons=True).columns
     assert list(columns["interest_name"]) == [answer.interests[own.interest].name for own in answer.items]
     assert list(columns["because"]) == ["|".join(own.because) for own in answer.items]
+    assert list(columns["reason"]) == [own.reason for own in answer.items]
     asked = {"titles": True, "reasons": True, "show": ["category"]}
     assert list(served.recommend_many([], **asked).columns) == list(served.recommend_many([7], **asked).columns)

@@ -97,6 +97,7 @@ def test_the_readmes_curl_lines(site, path, tmp_path):
         assert [own["rank"] for own in page["items"]] == [6, 7, 8, 9, 10] and not page["fallback"]
         assert all(own["item"] == "new-1" or int(own["item"]) >= 1300 for own in page["items"])
         assert service.post("recommend", user="ada")["fallback"]
+        assert [len(row["items"]) for row in service.post("rows", user=42, rows=2, per_row=3)["rows"]] == [3, 3]
         new = service.post("recommend", history=["1301"], allow=["new-1"])["items"]
         assert [own["title"] for own in new] == ["Bebop piano"]
         assert service.ask("/readyz").json == {"status": "ready", "bundle": service.post("recommend")["bundle"]}

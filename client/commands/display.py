@@ -1,12 +1,12 @@
 """Answers, for a terminal."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from rich.table import Table
 from rich.text import Text
 
-from retrieval.answer import Answer, Interest, Recommendation
+from retrieval.answer import Answer, HomePage, Interest, Recommendation, follows_weights
 from retrieval.support.console import console, counted, print_table, printable, say
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
@@ -20,17 +20,35 @@ def show_answer(answer: Answer, where: str) -> None:
     for note in answer.notes:
         say(note, style="yellow")
     for number, interest in enumerate(answer.interests):
-        if interest.kind in _GROUPS or (interest.kind == "interest" and interest.weight):
+        if interest.budget and (interest.kind in _GROUPS or interest.kind == "interest"):
             say()
             _show_interest(answer, number, interest.name or f"Interest {number}", _colour(number))
     _show_tree(answer)
-    if any(item.signals for item in answer.items):
+    idle = [interest.name for interest in answer.interests if interest.kind == "interest" and not interest.budget]
+    if idle:
         say()
-        _show_signals(answer.items)
+        say(f"No place in this list: {'; '.join(idle)}", style="dim")
+    _show_signals(answer.items)
+
+
+def show_rows(page: HomePage, where: str) -> None:
+    """Each row's heading and items. `where` says where the query ran."""
+    whom = f"user {page.user}" if page.user is not None else "a new visitor" if page.fallback else "this history"
+    say(f"{counted(len(page.rows), 'row')} for {whom} ({where})", style="bold")
+    for note in page.notes:
+        say(note, style="yellow")
+    for number, row in enumerate(page.rows):
+        say()
+        say(row.heading, style=f"bold {_colour(number)}")
+        show_items(row.items)
+    _show_signals([item for row in page.rows for item in row.items])
 
 
 def _show_signals(items: Sequence[Recommendation]) -> None:
-    """What each signal adds to each item's score. The JSON has every column's value and term."""
+    """What each signal adds to each item's score, if that was asked for. The JSON has every value and term."""
+    if not any(item.signals for item in items):
+        return
+    say()
     totals = []
     for item in items:
         by_signal: dict[str, float] = defaultdict(float)
@@ -44,19 +62,19 @@ def _show_signals(items: Sequence[Recommendation]) -> None:
     print_table(["Item", "Score", *totals[0]], rows)
 
 
-def show_items(items: Sequence[Recommendation], indent: int = 0, behind: Mapping[str, str] | None = None) -> None:
-    """`behind` has the titles of the items that may be given as a reason."""
+def show_items(items: Sequence[Recommendation], indent: int = 0) -> None:
+    """A line for each item, with its reason and any attributes that were asked for."""
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", min_width=4 + indent)
     table.add_column(overflow="fold")
     table.add_column(style="dim", overflow="fold")
     table.add_column(style="dim", justify="right")
-    table.add_column(style="dim", no_wrap=True, max_width=console().width // 3)
+    table.add_column(style="dim", no_wrap=True, max_width=console().width * 3 // 7)
     for item in items:
         label, code = (item.title, item.item) if item.title else (item.item, "")
         shown = (printable(f"{name} {text}") if text else "" for name, text in item.attributes.items())
-        reason = "".join(f"like {behind[own]}" for own in item.because[:1] if behind and own in behind)
-        table.add_row(str(item.rank), printable(label), printable(code), f"{item.score:.3f}", printable(reason), *shown)
+        reason = printable(item.reason)
+        table.add_row(str(item.rank), printable(label), printable(code), f"{item.score:.3f}", reason, *shown)
     if items:
         console().print(table)
 
@@ -77,7 +95,7 @@ def _show_tree(answer: Answer) -> None:
         if len(branches) == 1:
             _show_interest(answer, topics[topic][0], heading, _colour(place))
             continue
-        say(f"{heading}: weight {weights[topic]:.2f}, budget {budget}", style=f"bold {_colour(place)}")
+        say(f"{heading}: {_share(answer, weights[topic], budget)}", style=f"bold {_colour(place)}")
         for number, interest in sorted(branches.items(), key=lambda pair: pair[1].kind == "topic"):
             if interest.budget:
                 name = "Other subtopics" if interest.kind == "topic" else interest.subtopic or "No subtopic"
@@ -91,12 +109,15 @@ def _show_tree(answer: Answer) -> None:
 def _show_interest(answer: Answer, number: int, heading: str, colour: str, indent: int = 0) -> None:
     interest, margin = answer.interests[number], " " * indent
     style = colour if indent else f"bold {colour}"
-    say(f"{margin}{heading}: weight {interest.weight:.2f}, budget {interest.budget}", style=style)
+    say(f"{margin}{heading}: {_share(answer, interest.weight, interest.budget)}", style=style)
     if interest.history:
         behind = Text(printable(f"{margin}  from {_behind(interest)}"), style="dim")
         console().print(behind, no_wrap=True, overflow="ellipsis")
-    titles = {item: title or item for item, title in zip(interest.history, interest.history_titles, strict=True)}
-    show_items([item for item in answer.items if item.interest == number], indent, titles)
+    show_items([item for item in answer.items if item.interest == number], indent)
+
+
+def _share(answer: Answer, weight: float, budget: int) -> str:
+    return f"weight {weight:.2f}, budget {budget}" if follows_weights(answer) else f"budget {budget}"
 
 
 def _colour(number: int) -> str:

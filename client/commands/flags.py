@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Protocol
 
 from typer import Option
 
-from retrieval.answer import Answer, Recommendations
+from retrieval.answer import Answer, HomePage, Recommendations
 from retrieval.errors import QueryError, ServerError
-from retrieval.query import Clustering, Device, Order, Query, Weighting, make_query
+from retrieval.query import Clustering, Device, Order, Query, RowsQuery, Weighting, make_query, make_rows_query
 from retrieval.store.opening import NO_STORE, USUAL_STORE, locate
 from retrieval.support.console import split_list
 
@@ -32,6 +32,8 @@ class Responder(Protocol):
         """Every user's id, where the bundle is at hand."""
 
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer: ...
+
+    def rows(self, query: RowsQuery) -> HomePage: ...
 
     def table(self, users: Iterable[str | int], template: Query, titles: bool = False) -> Recommendations: ...
 
@@ -106,14 +108,12 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Wishes:
-    k: Annotated[int, Option("-k", help="How many items, up to 10,000.")] = 50
+class RowWishes:
+    """The options that hold for a list and for a page of rows alike."""
+
     interests: Annotated[int | None, _option("How many interests to look for.", show_default="automatic")] = None
     clustering: Annotated[Clustering, _option("How events are grouped into interests.")] = "ward"
     weights: Annotated[Weighting, _option("How interests are weighted.")] = "learned"
-    order: Annotated[
-        Order | None, _option("Split a `budget` by weight, or rank by overall `score`.", show_default="the model's")
-    ] = None
     calibration: Annotated[
         float | None, _option("How strongly interests keep to their kind, from 0 to 10.", show_default="as learned")
     ] = None
@@ -131,7 +131,6 @@ class Wishes:
     now: Annotated[
         str | None, _option("For trends, repeats and ages.", metavar="TIME", show_default="the end of the log")
     ] = None
-    offset: Annotated[int | None, _rule("Skip this many items of the list, for a later page.")] = None
     about: Annotated[list[str] | None, _rule("Items that go with these: a product, or a basket.", metavar="ID,…")] = (
         None
     )
@@ -140,16 +139,34 @@ class Wishes:
         _rule("Make some items likelier, or less so: 2:brand=acme. May be repeated.", metavar="BY:CONDITION"),
     ] = None
     max_per: Annotated[list[str] | None, _rule("At most so many for each value: brand=2.", metavar="NAME=N,…")] = None
-    pin: Annotated[list[str] | None, _rule("These items at these ranks.", metavar="ID=RANK,…")] = None
     max_repeats: Annotated[float | None, _rule("The largest share of the user's own items.", metavar="SHARE")] = None
     show: Annotated[list[str] | None, _rule("Attributes to give with each item.", metavar="NAME,…")] = None
 
-    def query(self, user: str | None = None, history: list[str] | None = None) -> Query:
+    def rows_query(self, user: str | None, history: list[str] | None, rows: int, per_row: int) -> RowsQuery:
+        return make_rows_query(user, _events(history), rows=rows, per_row=per_row, **self._options())
+
+    def _options(self) -> dict[str, Any]:
+        """As Python's keywords."""
         given: dict[str, Any] = {name: split_list(getattr(self, name)) for name in ("exclude", "about", "show")}
         given |= {"allow": None if self.allow is None else split_list(self.allow), "filter": conditions(self.filter)}
-        given |= {"boost": list(map(_boost, self.boost or [])), "pin": _numbered("--pin", self.pin)}
-        given |= {"max_per": _numbered("--max-per", self.max_per)}
-        return make_query(user, [_event(text) for text in split_list(history)], **(vars(self) | given))
+        given |= {"boost": list(map(_boost, self.boost or [])), "max_per": _numbered("--max-per", self.max_per)}
+        return vars(self) | given
+
+
+@dataclass(frozen=True)
+class Wishes(RowWishes):
+    """The options of a list."""
+
+    k: Annotated[int, Option("-k", help="How many items, up to 10,000.")] = 50
+    order: Annotated[
+        Order | None, _option("Split a `budget` by weight, or rank by overall `score`.", show_default="the model's")
+    ] = None
+    offset: Annotated[int | None, _rule("Skip this many items of the list, for a later page.")] = None
+    pin: Annotated[list[str] | None, _rule("These items at these ranks.", metavar="ID=RANK,…")] = None
+
+    def query(self, user: str | None = None, history: list[str] | None = None) -> Query:
+        options = self._options() | {"pin": _numbered("--pin", self.pin)}
+        return make_query(user, _events(history), **options)
 
 
 def _boost(text: str) -> dict[str, Any]:
@@ -177,6 +194,10 @@ def conditions(texts: list[str] | None, flag: str = "--filter") -> dict[str, dic
             raise QueryError(f"{flag} has {match[1]}{sign} twice. Give it once; = and != take a list, as in a,b.")
         own[sign] = split_list([match[3]]) if sign in ("=", "!=") else match[3]
     return found
+
+
+def _events(texts: list[str] | None) -> list[str | tuple[str, str | None, str | None]]:
+    return [_event(text) for text in split_list(texts)]
 
 
 def _event(text: str) -> str | tuple[str, str | None, str | None]:

@@ -6,9 +6,21 @@ from typing import Annotated, TypeAlias, TypeVar, cast
 import msgspec
 from msgspec import Meta, Struct
 
-from retrieval.answer import Answer, Recommendation
+from retrieval.answer import Answer, HomePage, Recommendation
 from retrieval.errors import DataError
-from retrieval.query import MAX_FILTER, MAX_HISTORY, MAX_K, Conditions, Event, Query, Value, located, parse_query
+from retrieval.query import (
+    MAX_FILTER,
+    MAX_HISTORY,
+    MAX_K,
+    Conditions,
+    Event,
+    Query,
+    RowsQuery,
+    Value,
+    located,
+    parse_query,
+    parse_rows_query,
+)
 
 MAX_BODY = 4 << 20
 MAX_ROWS = 10_000
@@ -87,6 +99,12 @@ class Recommended(Answer, frozen=True, kw_only=True):
     id: str
 
 
+class Shelved(HomePage, frozen=True, kw_only=True):
+    """The rows of one user's home page, from the top down. An event may quote the `id`."""
+
+    id: str
+
+
 class Listed(Struct, frozen=True):
     """Items, best first. An event may quote the `id`."""
 
@@ -129,6 +147,8 @@ def parse(text: bytes | bytearray, kind: type[_Body]) -> _Body:
     """The JSON in `text` as a body of this `kind`. A bad one raises an error with its field and row."""
     if kind is Query:
         return cast(_Body, parse_query(bytes(text)))
+    if kind is RowsQuery:
+        return cast(_Body, parse_rows_query(bytes(text)))
     try:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeError) as error:

@@ -7,6 +7,7 @@ import msgspec
 
 from client.service.bodies import MAX_BODY, PLACEMENT, Problem
 from client.service.routes import ROUTES, Route
+from retrieval.query import LISTS_ONLY
 
 _REFUSALS = {
     400: "The request is malformed or past a limit.",
@@ -39,6 +40,8 @@ def document() -> dict[str, Any]:
     references, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
     schemas = dict(zip(kinds, references, strict=True))
     components["Recommendation"]["properties"]["score"]["type"] = ["number", "null"]  # JSON has no −inf.
+    for name in LISTS_ONLY:
+        del components["RowsQuery"]["properties"][name]
     paths = {path: {"post": _operation(path, route, schemas)} for path, route in ROUTES.items()}
     for path, (summary, media_type) in _PROBES.items():
         replies = {

@@ -10,7 +10,7 @@ from client.service.access import Right
 from client.service.replies import Reply, refusal
 from client.service.sources import Sources
 from retrieval.answer import Recommendation
-from retrieval.query import Query
+from retrieval.query import Query, RowsQuery
 from retrieval.store.recording import Receipt, receipt_for
 from retrieval.store.verbs import record_each
 
@@ -36,7 +36,7 @@ class Route(NamedTuple):
     @property
     def takes_placement(self) -> bool:
         """Whether its replies have an id, and are counted by placement."""
-        return self.gives in (bodies.Recommended, bodies.Listed)
+        return self.gives in (bodies.Recommended, bodies.Shelved, bodies.Listed)
 
 
 def respond(sources: Sources, request: Request) -> Reply:
@@ -56,6 +56,13 @@ def _recommend(sources: Sources, query: Query, placement: str) -> bodies.Recomme
     answer = sources.answer(query)
     answer_id = sources.metrics.answered(answer.bundle, placement, fallback=answer.fallback, degraded=answer.degraded)
     return bodies.Recommended(**msgspec.structs.asdict(answer), id=answer_id)
+
+
+def _rows(sources: Sources, query: RowsQuery, placement: str) -> bodies.Shelved:
+    """Make a home page: rows of items under headings, for a user, a history or both."""
+    page = sources.rows(query)
+    answer_id = sources.metrics.answered(page.bundle, placement, fallback=page.fallback, degraded=page.degraded)
+    return bodies.Shelved(**msgspec.structs.asdict(page), id=answer_id)
 
 
 def _similar(sources: Sources, body: bodies.Similar, placement: str) -> bodies.Listed:
@@ -114,6 +121,7 @@ def _forget(sources: Sources, body: bodies.User) -> bodies.Erased:
 
 ROUTES = {
     "/v1/recommend": Route(_recommend, "read", Query, bodies.Recommended, example={"user": "42", "k": 10}),
+    "/v1/rows": Route(_rows, "read", RowsQuery, bodies.Shelved, example={"user": "42", "rows": 4, "per_row": 10}),
     "/v1/similar": Route(_similar, "read", bodies.Similar, bodies.Listed, example={"item": "1001", "k": 10}),
     "/v1/rank": Route(
         _rank, "read", bodies.Rank, bodies.Listed, example={"candidates": ["1001", "1002", "1003"], "user": "42"}

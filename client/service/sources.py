@@ -10,9 +10,9 @@ from starlette.exceptions import HTTPException
 from client.service.metrics import Metrics
 from client.service.search import TitleSearch
 from client.service.settings import Settings
-from retrieval.answer import Answer
+from retrieval.answer import Answer, HomePage
 from retrieval.engine import Engine
-from retrieval.query import Query
+from retrieval.query import Query, RowsQuery
 from retrieval.recommender import Recommender, open_engine
 from retrieval.store.verbs import Store
 
@@ -57,6 +57,12 @@ class Sources:
             return self.triton.answer(query)
         return self.bundle.engine.answer(query)
 
+    def rows(self, query: RowsQuery) -> HomePage:
+        """The same for a home page."""
+        if self.triton is not None:
+            return self.triton.rows(query)
+        return self.bundle.engine.rows(query)
+
     def catch_up(self) -> None:
         """Take in a large write of another process's, so that its caller's next query here sees it."""
         if self._bundle is not None:
@@ -68,7 +74,10 @@ class Sources:
             return
         engine, recommender, _ = self._bundle
         for query in engine.warm_ups().values():
-            engine.answer(query if for_heavy_requests else replace(query, clustering="ward"))
+            if isinstance(query, RowsQuery):
+                engine.rows(query)
+            else:
+                engine.answer(query if for_heavy_requests else replace(query, clustering="ward"))
         engine.warm()
         items = engine.bundle.catalogue.ids.take(slice(2))
         recommender.rank(items, history=items)

@@ -31,6 +31,8 @@ class _Sizes(Struct):
     """The fields that make a short body costly. The others are skipped, and `Raw` values are only counted."""
 
     k: int = 10
+    rows: int = 4
+    per_row: int = 10
     offset: int | None = None
     interests: int | None = None
     clustering: str = "ward"
@@ -54,6 +56,8 @@ def weigh(path: str, body: bytes | bytearray) -> float:
         return HEAVY
     try:
         sizes = _DECODER.decode(body)
+        if path == "/v1/rows":  # A page costs up to twice as much as a list of as many items.
+            sizes.k = 2 * sizes.rows * sizes.per_row
         weight += _weight_of_options(sizes)
     except (msgspec.DecodeError, OverflowError, RecursionError, UnicodeError):
         return HEAVY

@@ -29,7 +29,6 @@ from retrieval.kernels.window import (
     UNKNOWN_AGE,
     at_events,
     fill_windows,
-    nearest_events,
     reweigh,
     window_events,
 )
@@ -38,7 +37,7 @@ __all__ = [
     "DAY", "DECAY", "EMPTY", "EQUAL", "KEPT", "LANES", "LEARNED", "NO_TIME", "UNKNOWN_AGE", "Crowd", "Found", "Gate",
     "admit_events", "at_events", "branch_membership", "by_query", "count_admitted", "decayed_counts", "directions",
     "distinct", "empty_crowd", "favour_kinds", "fill_windows", "first_events", "gate_of", "heaps_for", "heaviest_first",
-    "held_events", "keep_admitted", "kinds_of", "leading", "membership", "nearest_events", "pooled", "read_only",
+    "held_events", "keep_admitted", "kinds_of", "leading", "membership", "pooled", "read_only",
     "renumber", "rescore", "reweigh", "scan", "search_rows", "search_scopes", "table_of", "top_k", "traits_at",
     "ward_batch", "ward_stops", "window_events",
 ]  # fmt: skip

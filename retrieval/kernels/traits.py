@@ -175,15 +175,13 @@ def _make_room(kinds: Array, strengths: Array, shares: Array, interest: int, fir
 
 @kernel
 def favour_kinds(
-    codes: Array, counted: Array, kinds: Array, strengths: Array, gains: Array, interest_offsets: Array,
-    offsets: Array, rows: Array, affinities: Array,
+    codes: Array, kinds: Array, kind_bonuses: Array, interest_offsets: Array, offsets: Array, rows: Array,
+    affinities: Array,
 ) -> None:  # fmt: skip
-    """Raise each candidate's affinity to an interest by the strengths of the interest's kinds that the item has.
+    """Raise each candidate's affinity to an interest by the bonuses of the interest's kinds that the item has.
 
     Args:
-        counted: By code, whether the trait counts here.
-        kinds, strengths: `[interests, 2 × KEPT]`, as `kinds_of` gives them.
-        gains: `[batch]`, what each query multiplies the strengths by.
+        kinds, kind_bonuses: `[interests, 2 × KEPT]`, the traits that `kinds_of` gives, and what each adds.
         interest_offsets: Query `q` has the interests `interest_offsets[q]:interest_offsets[q + 1]`.
         offsets, rows: Query `q` has the candidates `rows[offsets[q]:offsets[q + 1]]`.
         affinities: `[candidates, most interests of a query]`, which is changed in place.
@@ -197,10 +195,9 @@ def favour_kinds(
         table = table_of(query_kinds)
         bonuses = np.zeros((len(query_kinds), interest_count), np.float32)
         for place, trait in enumerate(query_kinds):
-            if counted[trait]:
-                interest, rank = divmod(place, kinds.shape[1])
-                kind = table[slot_of(table, query_kinds, trait)]
-                bonuses[kind, interest] += strengths[first_interest + interest, rank] * gains[query]
+            interest, rank = divmod(place, kinds.shape[1])
+            kind = table[slot_of(table, query_kinds, trait)]
+            bonuses[kind, interest] += kind_bonuses[first_interest + interest, rank]
 
         for candidate in range(offsets[query], offsets[query + 1]):
             row = rows[candidate]

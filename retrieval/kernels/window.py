@@ -6,16 +6,12 @@ Its *window* is the events that the encoder reads, padded on the left.
 
 import numpy as np
 
-from retrieval.kernels.basics import NO_TIME, Array, distinct, dot, inner, kernel
-from retrieval.kernels.ward import units_of
+from retrieval.kernels.basics import NO_TIME, Array, distinct, inner, kernel
 
 DAY = 86_400_000
 UNKNOWN_AGE = -1.0
 LEARNED, EQUAL, DECAY = range(3)
 """The ways to weigh a query's interests."""
-
-# Two items are equally typical of their interest, and rounding should not choose between them.
-_TIE = 1e-4
 
 
 @kernel
@@ -149,90 +145,3 @@ def _weigh_by_recency(membership: Array, events: Array, times: Array, decay_rate
                 age = newest_time - times[events[place]]
                 total += np.exp(-decay_rate * age)
         weights[interest] = total
-
-
-@kernel
-def nearest_events(
-    vectors: Array, dim: int, window: Array, membership: Array, rows: Array, owners: Array
-) -> tuple[Array, Array]:
-    """The events of one window that best explain its interests, and the items that were chosen for them.
-
-    Args:
-        vectors: `[catalogue, width]`. Nearness is the cosine of their first `dim` columns.
-        window: `[window]`, the rows of the events' items.
-        membership: `[interests, window]`.
-        rows: The chosen items.
-        owners: `[rows]`. An item looks only among the events of this interest.
-
-    Returns:
-        `typical` `[interests]`: the place in the window of each interest's most typical event.
-        `nearest` `[rows, 2]`: the places of the two events nearest to each item, or -1 where there are too few.
-    """
-    event_units = units_of(vectors, window, dim)
-    item_units = units_of(vectors, rows, dim)
-    typical = np.zeros(len(membership), np.int64)
-    nearest = np.full((len(rows), 2), -1)
-    for interest in range(len(membership)):
-        events = _newest_of_each_item(window, membership[interest])
-        typical[interest] = _most_typical(event_units, membership[interest], events)
-        for item in range(len(rows)):
-            if owners[item] == interest:
-                first, second = _nearest_two(event_units, events, item_units, item)
-                nearest[item, 0] = first
-                nearest[item, 1] = second
-    return typical, nearest
-
-
-@kernel
-def _newest_of_each_item(window: Array, members: Array) -> Array:
-    """The places of an interest's events, newest first, without the earlier events of an item that comes again."""
-    events = np.empty(len(window), np.int64)
-    count = 0
-    for event in range(len(window) - 1, -1, -1):
-        if members[event] > 0:
-            is_new = True
-            for other in range(count):
-                is_new &= window[events[other]] != window[event]
-            if is_new:
-                events[count] = event
-                count += 1
-    return events[:count]
-
-
-@kernel
-def _most_typical(event_units: Array, members: Array, events: Array) -> int:
-    """Of `events`, the one nearest to the centre of all the interest's `members`."""
-    centre = np.zeros((1, event_units.shape[1]), np.float32)
-    for event in range(len(members) - 1, -1, -1):
-        if members[event] > 0:
-            for column in range(event_units.shape[1]):
-                centre[0, column] += event_units[event, column]
-    typical = 0
-    best = -np.inf
-    for event in events:
-        nearness = dot(event_units, event, centre, 0)
-        if nearness > best + _TIE:
-            typical = event
-            best = nearness
-    return typical
-
-
-@inner
-def _nearest_two(event_units: Array, events: Array, item_units: Array, item: int) -> tuple[int, int]:
-    """The two of `events` that are nearest to an item, or -1. The second must have a cosine above 0."""
-    first = -1
-    first_cosine = -np.inf
-    second = -1
-    second_cosine = 0.0
-    for event in events:
-        cosine = dot(event_units, event, item_units, item)
-        if cosine > first_cosine:
-            if first_cosine > 0:
-                second = first
-                second_cosine = first_cosine
-            first = event
-            first_cosine = cosine
-        elif cosine > second_cosine:
-            second = event
-            second_cosine = cosine
-    return first, second

@@ -47,7 +47,7 @@ def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored,
     while unfinished:
         eligible = eligible.without(stage.rows)
         for query, page in unfinished.items():
-            eligible.sets[query] = page.narrowed(eligible.sets[query])
+            eligible.sets[query] = page.caps.narrowed(eligible.sets[query])
         lengths, depths = stage_sizes(unfinished, zeros, zeros)
         pool = find_candidates(batch, eligible, depths, unfinished)
         stage = allocate(batch, score(batch, pool, unfinished), lengths, depths)

@@ -1,8 +1,7 @@
 """One query's page, as it grows under its pins and caps from the items in the model's order."""
 
 import math
-import operator
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple, TypeAlias
 
@@ -11,6 +10,7 @@ import numpy as np
 from retrieval.errors import bad_field
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import ItemSet
+from retrieval.pipeline.caps import Caps, Values
 from retrieval.pipeline.eligibility import known_rows
 from retrieval.pipeline.history import History
 
@@ -19,9 +19,7 @@ _GROWTH = 3
 # Caps pass over items, so a page that has any is offered this many times as many of the same candidates.
 _SPARE = 3
 
-_Value: TypeAlias = tuple[str, str]
-"""An attribute's name, and one of its values."""
-_Entry: TypeAlias = tuple[int, float, int, tuple[_Value, ...]]
+_Entry: TypeAlias = tuple[int, float, int, Values]
 """An item's row, score and owner, and its values of the attributes that `max_per` names."""
 
 
@@ -52,7 +50,7 @@ class Page:
         self._entries: list[_Entry] = []
         self._end = (query.offset or 0) + query.k
         self._pins_to_place: dict[int, _Entry] = {}
-        self._value_counts = Counter[_Value]()
+        self.caps = Caps(self._attributes, query.max_per)
         self._own_rows = set() if query.max_repeats is None else set(history.items.tolist())
         self._waiting_repeats = deque[_Entry]()
         self._repeat_count = 0
@@ -91,10 +89,10 @@ class Page:
         for entry in self._entries_of(slots):
             row, _, _, values = entry
             self._pins_to_place[self._pin_ranks[row]] = entry
-            self._value_counts.update(values)
+            self.caps.count(values)
             if row in self._own_rows:
                 self._repeat_count += 1
-        for (name, value), count in self._value_counts.items():
+        for (name, value), count in self.caps.counts.items():
             if count > self._query.max_per[name]:
                 raise bad_field("pin", f"it has more items whose {name} is {value!r:.40} than `max_per` allows")
 
@@ -119,16 +117,6 @@ class Page:
         for rank in sorted(self._pins_to_place):
             self._entries.append(self._pins_to_place.pop(rank))
 
-    def narrowed(self, eligible: ItemSet) -> ItemSet:
-        """The `eligible` items, without those of a value that has had its share."""
-        full_values: dict[str, list] = {}
-        for (name, value), count in sorted(self._value_counts.items()):
-            if count >= self._query.max_per[name]:
-                full_values.setdefault(name, []).append(value)
-        if not full_values:
-            return eligible
-        return eligible & self._attributes.passing({name: {"!=": values} for name, values in full_values.items()})
-
     def shown(self) -> Slots:
         """The part of the list that the query has asked for."""
         entries = self._entries[self._query.offset or 0 : self._end]
@@ -152,19 +140,13 @@ class Page:
 
     def _place(self, entry: _Entry) -> bool:
         """Add an item, unless a cap forbids it. Returns whether it was added."""
-        values = entry[-1]
-        for value in values:
-            if self._value_counts.get(value, 0) >= self._query.max_per[value[0]]:
-                return False
-        for value in values:
-            self._value_counts[value] = self._value_counts.get(value, 0) + 1
+        if not self.caps.admit(entry[-1]):
+            return False
         self._entries.append(entry)
         return True
 
     def _entries_of(self, slots: Slots) -> Iterable[_Entry]:
-        values: Iterable[tuple[_Value, ...]] = [()] * len(slots.rows)
-        for name in self._query.max_per:
-            values = map(operator.add, values, self._attributes.parts(name, slots.rows))
+        values = self.caps.values_of(slots.rows)
         return zip(slots.rows.tolist(), slots.scores.tolist(), slots.owners.tolist(), values, strict=True)
 
     def _usable_pins(self, snapshot: Snapshot, history: History, eligible: ItemSet) -> dict[int, int]:

@@ -11,6 +11,7 @@ from retrieval.model.catalogue import Taxonomy
 from retrieval.model.networks import Tensors
 from retrieval.pipeline.cluster import SUBTOPIC, TOPIC, USER
 from retrieval.pipeline.history import HistoryBatch
+from retrieval.pipeline.kinds import Kinds
 
 
 class Tree(NamedTuple):
@@ -42,6 +43,8 @@ class InterestBatch(NamedTuple):
     """Only HieRec has one."""
     windows: np.ndarray
     """`[queries, window]`: the events' catalogue rows, padded on the left with -1."""
+    kinds: Kinds | None = None
+    """Only a mixture of interests has them, where items have traits."""
 
     def span(self, query: int) -> slice:
         """The places of one query's interests."""
@@ -67,7 +70,10 @@ def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) ->
     if spec.hierarchical and taxonomy is not None:
         tree = _tree(taxonomy, tensors, places, membership)
     windows = at_events(histories.items.values, events)
-    return InterestBatch(offsets, vectors, shifts, shares, membership, tree, windows)
+    kinds = None
+    if bundle.traits is not None and bundle.plan.combine == "mixture":
+        kinds = Kinds.of(bundle.traits, bundle.traits.usual, offsets, membership, windows)
+    return InterestBatch(offsets, vectors, shifts, shares, membership, tree, windows, kinds)
 
 
 def _weights_as_asked(

@@ -10,7 +10,7 @@ import msgspec
 
 from retrieval.answer import Recommendations, joined
 from retrieval.errors import QueryError
-from retrieval.query import Query, for_each
+from retrieval.query import Query, RowsQuery, for_each
 
 if TYPE_CHECKING:
     import numpy as np
@@ -87,7 +87,8 @@ def work_of(query: Query) -> int:
     """About what a query costs, in items of a plain list."""
     lists = len(query.history) + len(query.exclude) + len(query.allow or ()) + 50 * len(query.about)
     searches = max((query.interests or 0) // 8, 1) * (1 + len(query.boost) + len(query.max_per))
-    return max((query.offset or 0) + query.k, 50) * searches + lists // 4 + 1000 * (query.clustering != "ward")
+    length = 2 * query.rows * query.per_row if isinstance(query, RowsQuery) else (query.offset or 0) + query.k
+    return max(length, 50) * searches + lists // 4 + 1000 * (query.clustering != "ward")
 
 
 def batched(values: Iterable[_T]) -> Iterator[list[_T]]:

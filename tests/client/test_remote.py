@@ -22,6 +22,7 @@ def test_the_asyncio_twin(at, bundle, recommender, steps):
         async with AsyncClient(at, bundle=bundle if steps else None, timeout=60) as client:
             with pytest.raises(PolyrecError, match="`k`"):
                 await client.recommend(1, k=0)
+            assert servers.layout(await client.rows(7, rows=3)) == servers.layout(recommender.rows(7, rows=3))
             return await asyncio.gather(*(client.recommend(user, k=5) for user in range(20)))
 
     expected = [[item.item for item in recommender.recommend(user, k=5).items] for user in range(20)]

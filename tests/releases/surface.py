@@ -12,8 +12,8 @@ from client.commands.bench import Bench
 from client.commands.doctor import Finding
 from client.service.access import READ_KEY, WRITE_KEY
 from client.service.routes import ROUTES
-from retrieval import Answer, Receipt
-from retrieval.query import Options, Query
+from retrieval import Answer, HomePage, Receipt
+from retrieval.query import LISTS_ONLY, Options, Query, RowsQuery
 from retrieval.store.opening import VARIABLE
 from retrieval.support import wire
 from retrieval.tables.flags import RecordFlags
@@ -73,7 +73,8 @@ def python_names():
                         known = (
                             Options.__annotations__ if parameter.name == "options" else RecordFlags.__dataclass_fields__
                         )
-                        yield from (f"{call}({option}=)" for option in known)
+                        refused = LISTS_ONLY if call.endswith(".rows") else ()
+                        yield from (f"{call}({option}=)" for option in known if option not in refused)
                     else:
                         yield f"{call}({f'{place}: ' * (parameter.kind != parameter.KEYWORD_ONLY)}{parameter.name}=)"
 
@@ -92,13 +93,15 @@ def routes():
     for path, route in ROUTES.items():
         yield f"POST {path} with the {route.right} key"
         for side, kind in {"body": route.takes, "reply": route.gives}.items():
-            if kind is not Query:
+            if kind is RowsQuery:
+                yield from (f"POST {path} body.{name}" for name in ("rows", "per_row"))
+            elif kind is not Query:
                 yield from fields(f"POST {path} {side}", msgspec.inspect.type_info(kind))
 
 
 def surface():
     outputs = {"query": Query, "answer": Answer, "inspect": Reading, "evaluate": Evaluation, "bench": Bench}
-    outputs |= {"doctor.findings": Finding, "record": Receipt}
+    outputs |= {"doctor.findings": Finding, "record": Receipt, "rows": HomePage}
     lines = {line for name, kind in outputs.items() for line in fields(f"json {name}", msgspec.inspect.type_info(kind))}
     settings = (line.split(".") for line in fields("", msgspec.inspect.type_info(Settings)))
     lines |= {f"--set {parts[2]}" for parts in settings if len(parts) == 3 and parts[1] in ("model", "schedule")}

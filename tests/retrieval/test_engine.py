@@ -26,11 +26,8 @@ def test_a_query_is_answered_in_a_batch_as_it_is_alone(made, kind):
         {},
     ]
     queries = [make_query(**own) for own in options]
-    together = engine.run(queries)
-    for number, query in enumerate(queries):
-        lists = [
-            [(own.item, own.interest) for own in a.items] for a in (explain(together, number), engine.answer(query))
-        ]
+    for together, query in zip(explain(engine.run(queries)), queries, strict=True):
+        lists = [[(own.item, own.interest, own.reason) for own in a.items] for a in (together, engine.answer(query))]
         assert lists[0] == lists[1], query
 
 

@@ -10,6 +10,7 @@ from msgspec import structs
 from playwright.sync_api import sync_playwright
 
 from retrieval import Recommender
+from retrieval.answer import follows_weights
 from tests import planted
 from tests.commands import refusal, run
 from training.data.source import Advice
@@ -114,9 +115,12 @@ def test_the_chart_and_the_list_show_what_is_served(made, opened, report_of, kin
                 if own.kind not in ("repeat", "trending"):
                     key = own.topic if kind == "hierec" else number
                     weights[key] = weights.get(key, 0) + own.weight
-            listed = [int(found) / 100 for found in re.findall(r"weight (\d+)%", " ".join(headings))]
             assert column_width > 8
-            assert drawn == pytest.approx(listed, abs=0.006)
+            cards = [re.search(r"(?:weight (\d+)%, )?(\d+) items?$", heading).groups() for heading in headings]
+            assert sum(int(count) for _, count in cards) == len(served.items)
+            for weight, count in cards:
+                assert (weight is not None) == follows_weights(served) and int(count) > 0
+                assert weight is None or int(weight) / 100 == pytest.approx(int(count) / len(served.items), abs=0.08)
             if total := sum(weights.values()):
                 assert sorted(drawn) == pytest.approx(sorted(own / total for own in weights.values()), abs=0.002)
         shown = page.eval_on_selector_all(
@@ -127,7 +131,9 @@ def test_the_chart_and_the_list_show_what_is_served(made, opened, report_of, kin
         for own in served.items:
             interest = served.interests[own.interest]
             name = (interest.topic or "Other topics") if kind == "hierec" else interest.name
-            reasons = f"\nbecause of {'; '.join(map(planted.title_of, own.because))}" * bool(own.because)
+            reasons = f"\nbecause of {'; '.join(map(planted.title_of, own.because))}"
+            if interest.kind in ("repeat", "trending"):
+                reasons = f"\n{own.reason}"
             assert any(card.startswith(f"{name} ") and own.title + reasons in card for card in cards)
         if kind == "hierec":
             leaves = [own for own in served.interests if own.kind == "subtopic"]

@@ -11,14 +11,15 @@ from retrieval.engine import Engine
 from retrieval.errors import QueryError
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.networks import Tensors
-from retrieval.pipeline.batch import Batch, Results
+from retrieval.pipeline.batch import Batch
 from retrieval.pipeline.cluster import cluster
 from retrieval.pipeline.encode import windows
 from retrieval.pipeline.explain import explain
 from retrieval.pipeline.history import History, HistoryBatch
+from retrieval.pipeline.home_page import home_page
 from retrieval.pipeline.select import select
 from retrieval.pipeline.weigh import read_interests
-from retrieval.query import Query, parse_query
+from retrieval.query import Query, RowsQuery, parse_query, parse_rows_query
 from retrieval.support.wire import ANSWER, QUERY, SUBJECT, refusal, refused, text_column
 
 _T = TypeVar("_T")
@@ -36,6 +37,8 @@ class _Subject(msgspec.Struct, array_like=True):
     """What is to stand in place of the answer, if lookup has refused the query."""
     new_items: dict[str, int] = {}
     """The rows that lookup gave the history's items that came through the store."""
+    rows_query: RowsQuery | None = None
+    """It stands in the place of `query`, which would be decoded without the fields that this one adds."""
 
     @classmethod
     def of(cls, history: History, snapshot: Snapshot, trained: int) -> Self:
@@ -45,7 +48,14 @@ class _Subject(msgspec.Struct, array_like=True):
         new_items = dict(zip(snapshot.bundle.catalogue.ids.take(rows), rows.tolist(), strict=True))
         arrays = [history.items, history.times, history.types, history.rejected]
         packed = [array.astype(kind).tobytes() for array, kind in zip(arrays, _TYPES, strict=True)]
+        if isinstance(history.query, RowsQuery):
+            return cls(Query(), packed, history.notes, snapshot.fault, new_items=new_items, rows_query=history.query)
         return cls(history.query, packed, history.notes, snapshot.fault, new_items=new_items)
+
+    @property
+    def asked(self) -> Query:
+        """The query, of either kind."""
+        return self.rows_query or self.query
 
     def fits(self, snapshot: Snapshot) -> bool:
         """Whether another process's snapshot has the same items at the history's rows."""
@@ -53,7 +63,7 @@ class _Subject(msgspec.Struct, array_like=True):
 
     def history(self) -> History:
         items, times, types, rejected = map(np.frombuffer, self.arrays, _TYPES)
-        return History(self.query, items, times, types, rejected, self.notes)
+        return History(self.asked, items, times, types, rejected, self.notes)
 
 
 _SUBJECT = msgspec.msgpack.Decoder(_Subject)
@@ -69,7 +79,7 @@ class Served:
         texts = tensors[QUERY][:, 0]
 
         def answer(rows: slice) -> list[bytes]:
-            return _encoded(self.core.run(_parsed(texts[rows])))
+            return self._answers(_parsed(texts[rows]))
 
         return {ANSWER: text_column(_by_row(len(texts), answer, refusal))}
 
@@ -102,31 +112,57 @@ class Served:
             snapshot = self.core.snapshot(histories.queries)
             if not all(subject.fits(snapshot) for subject in subjects[rows]):
                 # Lookup has taken in a new item that this process has not, so it answers from what it has.
-                return _encoded(self.core.run(histories.queries))
+                return self._answers(histories.queries)
             faults = [subject.fault for subject in subjects[rows] if subject.fault]
             if faults:
                 snapshot = replace(snapshot, fault=faults[0])
             row_tensors = {name: array[rows] for name, array in tensors.items()}
-            interests = read_interests(snapshot.bundle, histories, row_tensors)
-            return _encoded(select(Batch(snapshot, histories, interests)))
+            return _encoded(snapshot, histories, row_tensors)
 
         return {ANSWER: text_column(_by_row(len(subjects), answer, refusal))}
+
+    def _answers(self, queries: Sequence[Query]) -> list[bytes]:
+        snapshot, each = self.core.look_up(queries)
+        histories = HistoryBatch.of(each)
+        return _encoded(snapshot, histories, self.core.tensors(histories, bundle=snapshot.bundle))
 
 
 def queries_of(tensors: Tensors) -> list[Query]:
     """Of any Python step's input. One that cannot be read stands as the default query."""
     if SUBJECT in tensors:
-        return [_SUBJECT.decode(packed).query for packed in tensors[SUBJECT][:, 0]]
+        return [_SUBJECT.decode(packed).asked for packed in tensors[SUBJECT][:, 0]]
     texts = tensors[QUERY][:, 0]
     return _by_row(len(texts), lambda rows: _parsed(texts[rows]), lambda _: Query())
 
 
 def _parsed(texts: np.ndarray) -> list[Query]:
-    return [parse_query(text) for text in texts]
+    return list(map(_either_kind, texts))
 
 
-def _encoded(results: Results) -> list[bytes]:
-    return [msgspec.json.encode(explain(results, number)) for number in range(len(results.rows))]
+def _either_kind(text: bytes) -> Query:
+    """A request that has `rows` or `per_row` is for a home page."""
+    try:
+        return parse_query(text)
+    except QueryError as error:
+        if error.field not in ("rows", "per_row"):
+            raise
+    return parse_rows_query(text)
+
+
+def _encoded(snapshot: Snapshot, histories: HistoryBatch, tensors: Tensors) -> list[bytes]:
+    """Each query's answer, once the networks have run. The lists are made together, and each home page by itself."""
+
+    def batch_of(places: list[int]) -> Batch:
+        if len(places) == len(histories.each):
+            return Batch(snapshot, histories, read_interests(snapshot.bundle, histories, tensors))
+        some = HistoryBatch.of([histories.each[place] for place in places])
+        their_tensors = {name: array[places] for name, array in tensors.items()}
+        return Batch(snapshot, some, read_interests(snapshot.bundle, some, their_tensors))
+
+    lists = [place for place, query in enumerate(histories.queries) if not isinstance(query, RowsQuery)]
+    answers = dict(zip(lists, explain(select(batch_of(lists))), strict=True)) if lists else {}
+    places = range(len(histories.each))
+    return [msgspec.json.encode(answers.get(place) or home_page(batch_of([place]))) for place in places]
 
 
 def _by_row(

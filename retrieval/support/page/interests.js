@@ -13,26 +13,40 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-// A part is what one card shows: { name, colour, weight, behind, items }. `behind` holds titles, and so does an item's `reasons`.
-function partsOf({ interests, items }) {
+// Whether each interest has about its weight's share of the list, as `follows_weights` has it in Python.
+// A list that is ordered by score need not, and then no weight is shown beside its items.
+function followsWeights({ interests, items }) {
+  return interests.every(({ weight, budget }) => Math.abs(weight * items.length - budget) <= 1 + items.length / 20);
+}
+
+// A part is what one card shows: { name, colour, weight, behind, items }. `behind` holds titles.
+function partsOf(answer) {
+  const { interests, items } = answer;
   const titles = new Map(interests.flatMap((own) => own.history.map((item, place) => [item, own.history_titles[place] ?? item])));
-  const reasoned = items.map((item) => ({ ...item, reasons: (item.because ?? []).map((own) => titles.get(own) ?? own) }));
+  // `reason` names one item of the history, and a card has room for both.
+  const why = ({ because, reason, interest }) =>
+    because.length && !(interests[interest].kind in GROUPS) ? `because of ${because.map((own) => titles.get(own) ?? own).join("; ")}` : reason;
+  const showsWeights = followsWeights(answer);
   return interests.map(({ kind, name, topic, subtopic, weight, history }, number) => ({
     name: GROUPS[kind]?.[0] ?? (name || subtopic || topic || `Interest ${number + 1}`),
     colour: GROUPS[kind]?.[1] ?? COLOURS[number % COLOURS.length],
-    weight,
+    weight: showsWeights ? weight : undefined,
     behind: history.map((item) => titles.get(item)),
-    items: reasoned.filter((item) => item.interest === number),
+    items: items.filter((item) => item.interest === number).map((item) => ({ ...item, why: why(item) })),
   }));
 }
 
-// A bar of the parts' shares of the list, and a card for each. `extra` may give a node to end an item's line with.
+// A bar of the parts' shares of the list, and a card for each that has items.
+// `extra` may give a node to end an item's line with.
 function drawInterests(node, parts, extra = () => "") {
-  const shares = parts.filter((part) => part.items.length).map(({ name, colour, items }) =>
+  const listed = parts.filter((part) => part.items.length);
+  const idle = parts.filter((part) => !part.items.length).map((part) => part.name);
+  const shares = listed.map(({ name, colour, items }) =>
     element("span", { title: `${name}: ${items.length}`, style: `flex: ${items.length}; background: ${colour}` }));
   node.replaceChildren(
     element("div", { className: "budget", ariaHidden: "true" }, ...shares),
-    element("div", { className: "interests" }, ...parts.map((part) => interestCard(part, extra))),
+    element("div", { className: "interests" }, ...listed.map((part) => interestCard(part, extra))),
+    idle.length ? element("p", { className: "idle" }, `No place in this list: ${idle.join("; ")}`) : "",
   );
 }
 
@@ -43,7 +57,7 @@ function interestCard({ name, colour, weight, behind, items }, extra) {
     { value: item.rank },
     element("span", { className: "title", title: item.item }, item.title ?? item.item),
     extra(item),
-    item.reasons?.length ? element("small", {}, `because of ${item.reasons.join("; ")}`) : "",
+    element("small", {}, item.why),
   );
   const history = element(
     "details",

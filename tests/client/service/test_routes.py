@@ -48,6 +48,12 @@ def test_replies_are_the_librarys(service, bundle, store):
         reply = service.post("recommend", **query)
         assert reply.pop("id").startswith(reply["bundle"])
         assert reply == plain(own.recommend(**query))
+    for query in {"user": 7, "rows": 3, "per_row": 4, "history": history, "max_per": {"category": 9}}, {}:
+        reply = service.post("rows", **query)
+        assert reply.pop("id").startswith(reply["bundle"])
+        assert reply == plain(own.rows(**query))
+    assert service.ask("/v1/rows", {"k": 5}).json["field"] == "k"
+    assert service.ask("/v1/recommend", {"rows": 5}).json["field"] == "rows"
     for asked in {}, {"k": 3, "filter": {"category": "baking"}, "exclude": ["baking-1"]}:
         assert service.post("similar", item="jazz-1", **asked)["items"] == plain(own.similar("jazz-1", **asked))
     asked = {"candidates": ["unheard-of", "baking-1", "jazz-9"], "user": 7, "history": history, "exclude": ["jazz-9"]}

@@ -7,10 +7,9 @@ from hypothesis import strategies as st
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
-from retrieval.kernels import directions, favour_kinds, kinds_of, nearest_events, read_only, ward_batch
+from retrieval.kernels import directions, favour_kinds, kinds_of, read_only, ward_batch
 from retrieval.model.catalogue import Catalogue, Ids, Texts
 from retrieval.model.traits import Traits
-from retrieval.pipeline.names import names_of
 from retrieval.text import TraitEncoder, find_fields
 
 
@@ -61,6 +60,24 @@ def test_years_flags_codes_and_words():
     assert labels_of(catalogue(made=["1994-03-01", "1999", "2001.0", "2002"]))[1:3] == [["1990s"], ["2000s"]]
 
 
+def test_a_column_of_decades_stands_for_the_years_of_titles():
+    films = catalogue([f"No. {n} (19{n % 2 + 6}1)" for n in range(4)], decade=["1960s", "1970s"] * 2)
+    assert [(field.name, field.form) for field in find_fields(films)] == [("decade", "decades")]
+
+
+@pytest.mark.parametrize(
+    ("title", "words"),
+    [
+        ("हिन्दी किताबें", ["हिन्दी", "किताबें"]),
+        ("책 가방", ["책", "가방"]),
+        ("A TV of the 4K kind, B07X", ["tv", "kind"]),
+        ("Cafe\u0301 钢琴", ["café", "钢", "琴"]),
+    ],
+)
+def test_words_are_taken_whole_from_any_script(title, words):
+    assert labels_of(catalogue([title] * 5 + ["lamp"] * 5))[0] == words
+
+
 def test_numbered_categories_are_no_amounts():
     assert labels_of(catalogue(Brand=[str(1990 + n // 2) for n in range(40)]))[2] == ["Brand 1991"]
 
@@ -92,39 +109,5 @@ def test_kinds_and_their_gains_by_hand():
     assert shares[0, [0, 1, 3]] == pytest.approx([1, 2 / 3, 2 / 3])
     one, two, word = (2 * s**3 * np.log(s / p) for s, p in [(3.1 / 4, 0.1), (2.2 / 4, 0.2), (2.05 / 4, 0.05)])
     affinities = np.zeros((4, 1), np.float32)
-    given = codes, np.arange(5) > 0, kinds, strengths, np.ones(1)
-    favour_kinds(*given, np.arange(2), np.array([0, 4]), np.array([0, 2, 3, 9]), affinities)
+    favour_kinds(codes, kinds, strengths, np.arange(2), np.array([0, 4]), np.array([0, 2, 3, 9]), affinities)
     assert affinities[:, 0] == pytest.approx([one + two + word, one, two, 0], abs=1e-5)
-
-
-def test_a_name_comes_from_attributes_or_else_words_or_else_an_item():
-    titles = ["cake tin", "cake stand"] * 5 + ["odd"] + ["lamp"] * 29
-    traits = traits_of(catalogue(titles, room=["Kitchen"] * 5 + [None] * 6 + ["Hall"] * 29))
-    groups = [[0, 1], [2, 4], [6, 8], [10], [9]]
-    members = np.array([np.isin(np.arange(11), own) for own in groups], np.float32)
-    names = names_of(traits, members, np.arange(11), list("abcde"), [[titles[row] for row in own] for own in groups])
-    assert names == ["Kitchen", "Kitchen: cake tin", "cake tin", "d", "e"]
-
-
-@pytest.mark.parametrize(
-    ("title", "name"),
-    [("METAL SIGN", "metal sign"), ("Sci-Fi set", "sci, set"), ("钢琴", "钢琴"), ("pop-art", "pop-art")],
-)
-def test_a_names_words_stand_together_where_the_titles_have_them_so(title, name):
-    traits = traits_of(catalogue([title] * 5 + ["lamp"] * 35))
-    (found,) = names_of(traits, np.ones((1, 2), np.float32), np.arange(2), ["a"], [[title]])
-    assert sorted(found.split(", ")) == name.split(", ")
-
-
-def test_two_names_differ_in_more_than_their_order():
-    traits = traits_of(catalogue(tags=["a|b"] * 6 + ["a", "b"] + ["c"] * 32))
-    members = np.array([np.isin(np.arange(8), own) for own in ([0, 1, 2, 6], [3, 4, 5, 7])], np.float32)
-    assert names_of(traits, members, np.arange(8), ["x", "y"], [[], []]) == ["a, b", "b, a: y"]
-
-
-def test_an_item_is_explained_by_the_nearest_events_of_its_own_interest():
-    angles = np.radians([0, 10, 10, 50, 12, 15, 105, 200, 0])
-    units = np.column_stack([np.cos(angles), np.sin(angles)]).astype(np.float32)
-    members, window = np.array([[1, 1, 1, 1, 0], [0, 0, 0, 0, 1]], np.float32), np.array([0, 1, 1, 3, 4])
-    typical, nearest = nearest_events(read_only(3 * units), 2, window, members, np.arange(5, 9), np.array([0, 0, 0, 2]))
-    assert (typical.tolist(), nearest.tolist()) == ([2, 4], [[2, 0], [3, -1], [3, -1], [-1, -1]])

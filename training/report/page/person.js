@@ -69,19 +69,19 @@ function offerMoments(person, columns) {
   pick(columns.length - 1);
 }
 
-// A card for each strand, with the weight of the chart's last column, and then one for each group.
+// A card for each strand, with its interests' weight in the answer, and then one for each group.
 function drawList({ strands, answer }, colour) {
   const parts = partsOf(answer);
   const kindOf = (number) => answer.interests[number].kind;
-  const cards = strands.map(({ name, interests, weights }, strand) => ({
+  const cards = strands.map(({ name, interests }, strand) => ({
     name,
     colour: colour(strand),
-    weight: weights.at(-1),
+    weight: followsWeights(answer) ? interests.reduce((sum, number) => sum + parts[number].weight, 0) : undefined,
     // A topic's history holds its subtopics'.
     behind: interests.filter((number) => ["interest", "topic"].includes(kindOf(number))).flatMap((number) => parts[number].behind),
     items: interests.flatMap((number) => parts[number].items).sort((one, other) => one.rank - other.rank),
   }));
-  const groups = parts.filter((_, number) => kindOf(number) in GROUPS).map((part) => ({ ...part, weight: undefined }));
+  const groups = parts.filter((_, number) => kindOf(number) in GROUPS);
   byId("list-name").textContent = `The list of ${counted(answer.items.length, "item")}`;
   drawInterests(byId("list"), [...cards, ...groups]);
 }

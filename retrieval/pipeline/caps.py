@@ -1,0 +1,52 @@
+"""The option `max_per`: how many items of each value a page has so far, and whether it may have another."""
+
+import operator
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from retrieval.model.catalogue import ItemSet
+from retrieval.model.catalogue.attributes import Attributes
+
+Values: TypeAlias = tuple[tuple[str, str], ...]
+"""An item's values of the capped attributes, each after its attribute's name."""
+
+
+class Caps:
+    """A page may have `max_per[name]` items with each value of the attribute `name`, which `attributes` has."""
+
+    def __init__(self, attributes: Attributes, max_per: Mapping[str, int]) -> None:
+        self._attributes = attributes
+        self._max_per = max_per
+        self.counts: dict[tuple[str, str], int] = {}
+
+    def values_of(self, rows: np.ndarray) -> Iterable[Values]:
+        """Of each of the items at these `rows`."""
+        values: Iterable[Values] = [()] * len(rows)
+        for name in self._max_per:
+            values = map(operator.add, values, self._attributes.parts(name, rows))
+        return values
+
+    def count(self, values: Values) -> None:
+        """Count an item with these `values`, whether or not there is room for it."""
+        for value in values:
+            self.counts[value] = self.counts.get(value, 0) + 1
+
+    def admit(self, values: Values) -> bool:
+        """Count an item with these `values`, unless a cap forbids it. Returns whether it was counted."""
+        for value in values:
+            if self.counts.get(value, 0) >= self._max_per[value[0]]:
+                return False
+        self.count(values)
+        return True
+
+    def narrowed(self, eligible: ItemSet) -> ItemSet:
+        """The `eligible` items, without those of a value that has had its share."""
+        full_values: dict[str, list] = {}
+        for (name, value), count in sorted(self.counts.items()):
+            if count >= self._max_per[name]:
+                full_values.setdefault(name, []).append(value)
+        if not full_values:
+            return eligible
+        return eligible & self._attributes.passing({name: {"!=": values} for name, values in full_values.items()})
