@@ -8,6 +8,7 @@ from retrieval import kernels
 from retrieval.index import Index, Search
 from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import Batch, Pool
+from retrieval.pipeline.calibration import of_their_categories
 from retrieval.pipeline.eligibility import Filter
 from retrieval.pipeline.rules import Page
 from retrieval.signals.protocol import NO_PAIRS, Wanted
@@ -21,6 +22,7 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
     pairs = [NO_PAIRS]
     claims: dict[str, np.ndarray] = {}
     for wanted in _by_item_set(eligible, depths):
+        pairs.append(of_their_categories(batch, wanted))
         for signal in batch.snapshot.signals:
             proposal = signal.propose(batch, wanted)
             pairs.append(proposal.pairs)
