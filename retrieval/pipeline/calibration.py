@@ -20,8 +20,8 @@ from retrieval.signals.protocol import NO_PAIRS, Wanted
 
 # From the calibration `_FIRM_FROM` on, a category adds at least `_FIRMNESS` times its strength, up to `_MOST_FIRM`.
 _FIRM_FROM = 0.25
-_FIRMNESS = 1.75
-_MOST_FIRM = 2.5
+_FIRMNESS = 1.5
+_MOST_FIRM = 2.0
 # A weaker category is a common one, of which the other signals propose enough.
 _PROPOSING_STRENGTH = 0.5
 _PROPOSED_SHARE = 0.2

@@ -19,7 +19,7 @@ from retrieval.text.phrases import is_readable, phrases_of
 # A name holds for this share of the items that are listed under it, at least.
 _TRUE_SHARE = 0.75
 # Each of its traits is on this share of the interest's history, and of this strength, at least.
-_LEAST_SHARE = 0.4
+_LEAST_SHARE = 0.3
 _LEAST_STRENGTH = 0.03
 # Any word is true of one or two titles, so a phrase needs this many, from the history and the list together.
 _FEWEST_TITLES = 3

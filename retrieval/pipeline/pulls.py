@@ -11,7 +11,7 @@ from retrieval.model.bundle import Bundle
 from retrieval.signals.followers import Followers
 
 # What a pull of 1 adds to an affinity, at a calibration of 1 and for an interest of no weight.
-_GAIN = 20.0
+_GAIN = 14.0
 # An event this many places back counts half.
 _HALF_PLACES = 2.0
 
