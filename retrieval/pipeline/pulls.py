@@ -11,7 +11,7 @@ from retrieval.model.bundle import Bundle
 from retrieval.signals.followers import Followers
 
 # What a pull of 1 adds to an affinity, at a calibration of 1 and for an interest of no weight.
-_GAIN = 14.0
+_GAIN = 20.0
 # An event this many places back counts half.
 _HALF_PLACES = 2.0
 
@@ -87,7 +87,7 @@ def pulls_by_event(
 @inner
 def _gain(calibration: float, weight: float) -> float:
     """The heavier an interest, the more of its pull is in the signal already. A sole interest's is all there."""
-    return _GAIN * calibration * (1 - weight)
+    return _GAIN * calibration * (1 - weight) ** 2
 
 
 @kernel
