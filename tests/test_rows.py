@@ -75,6 +75,18 @@ def test_interests_come_in_order_of_weight_and_then_rows_for_single_items(recomm
     assert not set(items_of(page)) & set(history)
 
 
+def test_no_heading_names_a_withdrawn_item(bundle, tmp_path):
+    recommender = Recommender.load(bundle, store=tmp_path / "store.sqlite")
+
+    def anchors():
+        page = recommender.rows(history=["jazz-1", "jazz-2"], interests=1, per_row=5)
+        return {row.name_parts[0].item for row in page.rows if row.kind == "because"}
+
+    assert anchors() == {"jazz-1", "jazz-2"}
+    recommender.store.withdraw(["jazz-2"])
+    assert anchors() == {"jazz-1"}
+
+
 def test_an_items_score_is_the_one_that_it_has_in_a_list(recommender):
     (row,) = recommender.rows(history=["jazz-1", "jazz-2"], rows=1, signals=True).rows
     listed = recommender.recommend(history=["jazz-1", "jazz-2"], k=10)

@@ -40,7 +40,7 @@ def show_rows(page: HomePage, where: str) -> None:
     for number, row in enumerate(page.rows):
         say()
         say(row.heading, style=f"bold {_colour(number)}")
-        show_items(row.items)
+        show_items(row.items, with_scores=False)
     _show_signals([item for row in page.rows for item in row.items])
 
 
@@ -62,19 +62,20 @@ def _show_signals(items: Sequence[Recommendation]) -> None:
     print_table(["Item", "Score", *totals[0]], rows)
 
 
-def show_items(items: Sequence[Recommendation], indent: int = 0) -> None:
+def show_items(items: Sequence[Recommendation], indent: int = 0, with_scores: bool = True) -> None:
     """A line for each item, with its reason and any attributes that were asked for."""
     table = Table.grid(padding=(0, 2))
     table.add_column(justify="right", min_width=4 + indent)
     table.add_column(overflow="fold")
     table.add_column(style="dim", overflow="fold")
-    table.add_column(style="dim", justify="right")
+    if with_scores:
+        table.add_column(style="dim", justify="right")
     table.add_column(style="dim", no_wrap=True, max_width=console().width * 3 // 7)
     for item in items:
         label, code = (item.title, item.item) if item.title else (item.item, "")
         shown = (printable(f"{name} {text}") if text else "" for name, text in item.attributes.items())
-        reason = printable(item.reason)
-        table.add_row(str(item.rank), printable(label), printable(code), f"{item.score:.3f}", reason, *shown)
+        score = [f"{item.score:.3f}"] if with_scores else []
+        table.add_row(str(item.rank), printable(label), printable(code), *score, printable(item.reason), *shown)
     if items:
         console().print(table)
 

@@ -49,14 +49,16 @@ def again_shelf(bundle: Bundle) -> Shelf:
 def interest_shelves(batch: Batch, window: Window, per_row: int) -> Iterator[list[Shelf]]:
     """For each interest of the `batch`'s one query, heaviest first, the shelves that could stand for it, best first.
 
-    Those that name a trait come before the one that names the interest's most typical item.
+    Those that name a category or a phrase come before the one for the interest's most typical item, and a decade last.
     """
     bundle = batch.snapshot.bundle
     branches = branches_of(batch, 0)
     kinds = None if branches is not None else nameable_kinds(bundle, window.rows[None], window.membership)
     tree = batch.interests.tree
+    is_present = _present_events(batch, window)
     for interest in range(len(window.membership)):
         shelves: list[Shelf] = []
+        decades: list[Shelf] = []
         if branches is not None and tree is not None:
             branch = branches[interest]
             name = branch_name(bundle.catalogue, branch.topic, branch.subtopic)
@@ -64,15 +66,22 @@ def interest_shelves(batch: Batch, window: Window, per_row: int) -> Iterator[lis
                 subtopic = tree.subtopics.item(interest) if name.parts[0].value == branch.subtopic else None
                 shelves.append(BranchShelf("interest", name, interest, tree.topics.item(interest), subtopic))
         elif kinds is not None and bundle.labels is not None:
-            labels = _labels_of(bundle.labels, kinds, window, interest)
-            fillable = [label for label in labels if len(label.items) >= per_row]
-            shelves += [TraitShelf("interest", Name.of(label), interest, label) for label in fillable]
-        yield [*shelves, _because_shelf(batch, window, window.example(interest), interest)]
+            for label in _labels_of(bundle.labels, kinds, window, interest):
+                if len(label.items) >= per_row:
+                    shelf = TraitShelf("interest", Name.of(label), interest, label)
+                    (decades if label.form == "decade" else shelves).append(shelf)
+        event = window.example(interest)
+        if not is_present[event]:
+            (others,) = (is_present & (window.membership[interest] > 0)).nonzero()
+            event = others.item(-1) if len(others) else -1
+        if event >= 0:
+            shelves.append(_because_shelf(batch, window, event, interest))
+        yield shelves + decades
 
 
 def recent_shelves(batch: Batch, window: Window, count: int) -> list[Shelf]:
     """A shelf such as "Because you watched …" for each of the newest `count` events."""
-    (events,) = (window.rows >= 0).nonzero()
+    (events,) = _present_events(batch, window).nonzero()
     interests = window.membership.argmax(axis=0).tolist()
     newest = [event for event in events[::-1].tolist() if window.membership[interests[event], event] > 0]
     return [_because_shelf(batch, window, event, interests[event]) for event in newest[:count]]
@@ -96,8 +105,13 @@ def general_shelves(bundle: Bundle, leaders: np.ndarray, count: int, per_row: in
     return shelves + [AnchorShelf("similar", Name.after("Like", item, title), None, row) for row, item, title in items]
 
 
+def _present_events(batch: Batch, window: Window) -> np.ndarray:
+    """A mask of the events whose items a heading may name: those that have not been withdrawn."""
+    return (window.rows >= 0) & batch.snapshot.present.holds(window.rows.clip(0))
+
+
 def _labels_of(labels: Labels, kinds: Kinds, window: Window, interest: int) -> list[Label]:
-    """Those that describe an interest's history: its categories, then its phrases, and then its decade."""
+    """Those that describe an interest's history: its attributes' values, and then its phrases."""
     size = kinds.sizes.item(interest)
     values = []
     phrases = []
@@ -121,8 +135,7 @@ def _labels_of(labels: Labels, kinds: Kinds, window: Window, interest: int) -> l
             shared = shared_phrases(labels, code, window.behind[interest].values(), fewest)
             word_suffices = share >= _WORD_SHARE and round(share * size) >= _FEWEST_WITH_WORD
             phrases += [label for label in shared if word_suffices or not label.is_one_word]
-    categories = [label for label in values if label.form == "category"]
-    return categories + phrases + [label for label in values if label.form == "decade"]
+    return values + phrases
 
 
 def _because_shelf(batch: Batch, window: Window, event: int, interest: int) -> Shelf:

@@ -218,7 +218,7 @@ def _fill_from_history(page: _Shelving, batch: Batch) -> None:
         if query.rows >= _FEWEST_WITH_TRENDING:
             due.append((query.rows - 1, headings.TRENDING))
     # Each interest's other shelves take turns, those named for an item first.
-    for turn in zip_longest(*(shelves[-1:] + shelves[:-1] for shelves in heaviest)):
+    for turn in zip_longest(*(sorted(shelves, key=_names_a_trait) for shelves in heaviest)):
         fillers += filter(None, turn)
 
     for choices in chain(heaviest, by_interest, ([shelf] for shelf in fillers + recent)):
@@ -241,6 +241,10 @@ def _fill_without_history(page: _Shelving, batch: Batch) -> None:
         page.add(headings.TRENDING)
     for shelf in [headings.POPULAR, *general]:
         page.add(shelf)
+
+
+def _names_a_trait(shelf: Shelf) -> bool:
+    return shelf.kind == "interest"
 
 
 def _shelves_before_repeats(query: RowsQuery) -> float:
