@@ -14,7 +14,7 @@ from benchmarks.timing import in_turns
 from client.commands.bench import sample_queries, under_load
 from client.connection import Endpoint
 from client.paths import Ensemble
-from retrieval.query import Query
+from retrieval.query import Query, RowsQuery
 from retrieval.recommender import open_engine
 from retrieval.support.console import make_app, run_app
 from tests.servers import started
@@ -46,6 +46,33 @@ def _local(bundle: Path) -> list[str]:
     query = single["query"].p50
     ward = single["ward"].p50
     return [str(bundle), f"{query:.2f}", f"{query / ward:.1f}", f"{many:.2f}", f"{many / ward:.1f}"]
+
+
+@app.command()
+def rows(bundles: list[Path]) -> None:
+    """For each bundle, a page of four rows of ten against a list of 40, for its users and for a stranger."""
+    lines = [_rows(bundle, strangers) for bundle in bundles for strangers in (False, True)]
+    print_markdown(["Bundle", "For", "A list, ms", "A page, ms", "Times the list"], lines)
+
+
+def _rows(bundle: Path, strangers: bool) -> list[str]:
+    engine = open_engine(bundle)
+    users = [None] if strangers else engine.users()[:_USERS_AT_ONCE]
+    timings = in_turns(
+        {
+            "list": lambda turn: engine.answer(Query(users[turn % len(users)], k=40)),
+            "page": lambda turn: engine.rows(RowsQuery(users[turn % len(users)], rows=4, per_row=10)),
+        }
+    )
+    plain = timings["list"].p50
+    page = timings["page"].p50
+    return [
+        str(bundle),
+        "A stranger" if strangers else "Its users",
+        f"{plain:.2f}",
+        f"{page:.2f}",
+        f"{page / plain:.1f}",
+    ]
 
 
 @app.command()
