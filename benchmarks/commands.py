@@ -31,7 +31,7 @@ def command(name: str | Path, *arguments: object, environment: dict[str, str] | 
 
 
 def fit_and_export(folder: Path, *arguments: object) -> tuple[Path, Cost]:
-    """The bundle, and what the fit cost."""
-    cost = command("retrieval-train", "fit", *arguments, "--out", folder / "run")
+    """The bundle, and what the fit cost. The logs that come here are split by user, and have no common present."""
+    cost = command("retrieval-train", "fit", *arguments, "--holdout", "user", "--out", folder / "run")
     command("retrieval-export", "--run", folder / "run", "--out", folder / "bundle")
     return folder / "bundle", cost

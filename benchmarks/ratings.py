@@ -38,7 +38,9 @@ def recalls(rows: pd.DataFrame, way: str, cut: int, steps: int) -> list[dict[str
     past, held = cut_back(rows, cut + 1)
     seen, found = past.groupby("userId").movieId.apply(list), dict.fromkeys(rows.userId.unique())
     with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
-        model = polyrec.fit(past, out=out, seed=cut, settings={"steps": steps}, store="none", **WAYS[way])
+        model = polyrec.fit(
+            past, out=out, holdout="user", seed=cut, settings={"steps": steps}, store="none", **WAYS[way]
+        )
         for user, wanted in held[held.rating >= 4].groupby("userId").movieId:
             listed = [int(own.item) for own in model.recommend(user, exclude=seen[user]).items]
             found[user] = round(wanted.isin(listed).mean(), 3)

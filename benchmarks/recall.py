@@ -50,7 +50,7 @@ def popular_rows(log: Log) -> Iterator[Row]:
 def own_rows(log: Log, seed: int, again: bool) -> Iterator[Row]:
     """The commands as a user runs them, and then the bundle as it is served."""
     folder, items = log.folder(f"{POLYREC}, seed {seed}"), ["--items", log.items] if log.items else []
-    fit = ["fit", log.train, *items, "--seed", seed, "--out", folder / "run"]
+    fit = ["fit", log.train, *items, "--holdout", "user", "--seed", seed, "--out", folder / "run"]
     cost = folder / "seconds"
     if again or not cost.exists():
         cost.write_text(f"{command('retrieval-train', *fit, environment=ONE_THREAD).core_seconds:.1f}")

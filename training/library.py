@@ -70,7 +70,10 @@ def evaluate(
         data, reading = load_dataset(source)
         listener.read(structs.replace(reading, suggestions=[]))
         return existing.compare(data, trial, recipe.repeats, source.encoding, listener)
-    (data, reading), held = recipe.load(source), None
+    if trial.protocol != "time":
+        recipe = replace(recipe, holdout=recipe.holdout or (None if recipe.trending else "user"))
+    data, reading = recipe.load(source)
+    held = None
     if trial.test is not None:
         data, labelled = with_test_set(data, source, Path(trial.test))
         held = labelled.impressions

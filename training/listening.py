@@ -8,7 +8,7 @@ from retrieval.errors import PolyrecWarning
 from retrieval.model.plan import FORECAST, POPULARITY, ScoringPlan
 from retrieval.support.progress import Advance, unwatched
 from training.data.source import Reading, in_words
-from training.evaluation.figures import BUY_AGAIN, TRENDING
+from training.evaluation.figures import BUY_AGAIN, RULES, SEE_AGAIN
 from training.fitting.progress import Outcome, Progress, Watcher, kept_and_dropped
 
 _log = logging.getLogger("polyrec")
@@ -33,14 +33,15 @@ class Listener:
             self.tell("Try", advice.in_python())
 
     def fitted(self, outcome: Outcome, plan: ScoringPlan) -> None:
+        if plan.horizon is not None and outcome.new_events is None:
+            self.tell("Validated", f"on the last {in_words(plan.horizon)} of the log", result=True)
         if plan.trending and plan.counting.forecast is not None:
             self.tell("Trends", f"have a half-life of {in_words(plan.counting.forecast.half_life)}", result=True)
         if outcome.new_events is None:
             self._tell_signals(outcome, plan)
         measured = outcome.quality.figures if outcome.quality else {}
         rivals = {"popularity": outcome.popularity}
-        rules = [TRENDING, BUY_AGAIN] if plan.trending else [BUY_AGAIN]
-        rivals |= {name: next(iter(measured[name].values())).value for name in rules if name in measured}
+        rivals |= {name: next(iter(measured[name].values())).value for name in RULES if name in measured}
         figure, others = f"{outcome.metric} {outcome.model:.3f}", "; ".join(f"{n}: {v:.3f}" for n, v in rivals.items())
         if outcome.new_events is None:
             self.tell("Fitted", f"{outcome.steps:,} steps, {figure} on validation events ({others})", result=True)
@@ -50,13 +51,14 @@ class Listener:
                 return self.tell("", "They cannot give a figure. `evaluate --bundle` on a later log can.", result=True)
             others = f"the earlier run: {outcome.earlier:.3f}; {others}"
             self.tell("", f"{figure} on the newest of them, before it learned from those ({others})", result=True)
+        best_rule = max((BUY_AGAIN, SEE_AGAIN), key=lambda name: rivals.get(name, 0))
         if outcome.model <= outcome.popularity:
             self.warn(
                 "The model is no better than popularity. The log may be too short, or hold nothing personal. "
                 "Check the columns."
             )
-        elif outcome.model <= rivals.get(BUY_AGAIN, 0):
-            self.warn(f'The model is no better than the rule "{BUY_AGAIN}", which would serve this log as well.')
+        elif outcome.model <= rivals.get(best_rule, 0):
+            self.warn(f'The model is no better than the rule "{best_rule}", which would serve this log as well.')
         elif plan.trending and plan.gains.usual.keys() <= {FORECAST, POPULARITY}:
             self.warn("Nothing personal beat the trending list on validation events, so known users get that list too.")
 

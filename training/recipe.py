@@ -12,7 +12,7 @@ from retrieval.query import Device, duration
 from retrieval.tables import Place, is_frame
 from training.data.source import Reading, Source
 from training.listening import LOGGED, Listener
-from training.settings import Aims, Features, ModelName, Preset, Settings, choose_settings, override
+from training.settings import Aims, Features, Holdout, ModelName, Preset, Settings, choose_settings, override
 
 if TYPE_CHECKING:
     from training.data.dataset import Dataset
@@ -38,7 +38,16 @@ class Recipe:
     model: Annotated[ModelName, Option(help="`hierec` needs each item's title and topic.")] = "mip"
     preset: Annotated[Preset, Option(help="`paper` is the model as published.")] = "default"
     repeats: Annotated[bool, Option("--repeats", help="Recommend users' own items too, when they are due.")] = False
-    trending: Annotated[bool, Option("--trending", help="Follow what is popular now.")] = False
+    trending: Annotated[
+        bool, Option("--trending", help="Follow what is popular now, whether or not it seems to pay.")
+    ] = False
+    holdout: Annotated[
+        Holdout | None,
+        Option(
+            help="Validate on the log's last stretch of `time`, or on each `user`'s last events.",
+            show_default="time, if enough users come back",
+        ),
+    ] = None
     gap: Annotated[
         str | None, Option(metavar="DURATION", help="The least time between a history and its targets, such as 1d.")
     ] = None
@@ -77,13 +86,13 @@ class Recipe:
         data, reading = load_dataset(
             source, topics=self.model == "hierec", by_text=self.text_model is not None, earlier=earlier or NO_EARLIER
         )
-        taken = {"--repeats": self.repeats, "--trending": self.trending}
-        reading.suggestions = [advice for advice in reading.suggestions if not taken[advice.flags]]
+        if self.repeats:
+            reading.suggestions = [advice for advice in reading.suggestions if advice.flags != "--repeats"]
         return data, reading
 
     @property
     def aims(self) -> Aims:
-        return Aims(self.repeats, self.trending, duration(self.gap or "") or 0)
+        return Aims(self.repeats, self.trending, duration(self.gap or "") or 0, self.holdout)
 
     def with_features(
         self, data: "Dataset", source: Source, listener: Listener = LOGGED, earlier: "Dataset | None" = None
@@ -132,7 +141,15 @@ class Recipe:
         return (self.model, self.preset) == ("hierec", "paper")
 
     def _settings(self, data: "Dataset", refit: "Refit | None" = None) -> Settings:
-        settings = choose_settings(self.model, self.preset, data.profile(), self.seed, self.aims)
+        from training.data.holdout import decide
+
+        if refit is None:
+            is_free = self.preset == "default" and data.impressions is None
+            aims = decide(data.histories, len(data.catalogue), self.aims, is_free)
+        else:
+            aims = refit.aims(self.aims)
+        profile = data.profile(by_time=aims.holdout == "time")
+        settings = choose_settings(self.model, self.preset, profile, self.seed, aims)
         only = None if self.features is None else tuple(name for name in _names(self.features) if name != "none")
         settings = structs.replace(settings, features=Features(only, _names(self.ignore_features)))
         settings = settings if refit is None else refit.settings(settings)
@@ -141,6 +158,8 @@ class Recipe:
     def _check(self, source: Source) -> None:
         if self.gap is not None and duration(self.gap) is None:
             raise DataError(f"--gap {self.gap} is not a duration such as 90m, 6h or 1d.")
+        if self.trending and self.holdout == "user":
+            raise DataError("--holdout user shows the model the future's trends. Leave out that or --trending.")
         features = self.text_model is not None, source.item_vectors is not None
         if all(features):
             raise DataError("--text-model and --item-vectors each give the items' features. Choose one.")

@@ -13,6 +13,7 @@ from retrieval.query import MAX_INTERESTS
 ModelName = Literal["mip", "hierec"]
 Preset = Literal["default", "paper"]
 Protocol = Literal["time", "user", "paper"]
+Holdout = Literal["time", "user"]
 
 _Count = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 _Size = Annotated[int, Meta(ge=1, le=1024)]
@@ -62,6 +63,8 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     """How many draws stand for the catalogue in each step's softmax. A smaller catalogue is taken whole."""
     dense_items: _Count = 20_000
     """The vectors of a larger catalogue are updated only where a step has touched them."""
+    item_length: _Amount = 0.0
+    """Above 0, every item's vector has this length. A rare item's otherwise stays too short to be found."""
     neighbours: Annotated[int, Meta(ge=0, le=1000)] = 50
     """How many followers of each item are kept, to lift the network's candidates."""
     with_ids: bool = False
@@ -131,6 +134,8 @@ class Aims(Struct, frozen=True):
     trending: bool = False
     gap: int = 0
     """The least time between a history and its targets, in milliseconds."""
+    holdout: Holdout | None = None
+    """Which events validate the fit. `holdout.decide` sets it to `time` where it can, and None then is by user."""
 
 
 class Features(Struct, frozen=True):
@@ -153,7 +158,7 @@ class Profile(Struct, frozen=True):
     """All that a preset may know of a log."""
 
     typical_history: float
-    """The median number of distinct items among the users who have any."""
+    """The median number of distinct items among the users who are to be served."""
     items: int
     examples: int
     """Clicks in impressions, or else events."""
@@ -162,40 +167,58 @@ class Profile(Struct, frozen=True):
     """Of the given vectors of `words` and of `entities`."""
 
 
-_LARGE = 100_000
+_ITEMS_PER_100_STEPS = 40_000
+# After a hold-out in time the last pass is twice as long, up to this many steps.
+_LONG_LAST_PASS = 1250
+# Up to this many events the weights decay at the full rate. Beyond, they halve once in the same share of an epoch.
+_FULL_DECAY_EVENTS = 200_000
 _SHORT_HISTORIES = {
     "window": 12,
     "interests": 6,
     "feed_forward": True,
     "dropout": 0.3,
-    "event_dropout": 0.2,
     "whole_baskets": 0.0,
     "targets": 10,
 }
 
 
 def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0, aims: Aims = Aims()) -> Settings:
-    settings = (_hierec if model == "hierec" else _mip)(preset, log, seed)
+    """The settings of a `model`'s `preset` for this `log`. The `aims` are as `holdout.decide` has left them."""
+    settings = _hierec(preset, log, seed) if model == "hierec" else _mip(preset, log, seed, aims)
     schedule = settings.schedule
-    if aims.repeats or aims.trending:
+    if aims.holdout == "time" or aims.trending:
         # The last pass alone meets the log's last stretch, so it is longer, and the average follows it sooner.
-        schedule = structs.replace(schedule, last_pass=2 * schedule.last_pass, average=min(schedule.average, 0.99))
+        longer_pass = min(2 * schedule.last_pass, round(_LONG_LAST_PASS / schedule.steps, 2))
+        last_pass = max(schedule.last_pass, longer_pass)
+        schedule = structs.replace(schedule, last_pass=last_pass, average=min(schedule.average, 0.99))
     return structs.replace(settings, schedule=schedule, aims=aims)
 
 
-def _mip(preset: Preset, log: Profile, seed: int) -> Settings:
+def _mip(preset: Preset, log: Profile, seed: int, aims: Aims) -> Settings:
     if preset == "paper":
         schedule = Schedule(steps=2000, learning_rate=0.01, weight_decay=0, average=0)
         return Settings(PaperMip(), schedule, seed)
-    mip = Mip(negatives=2048 if log.items <= Mip().dense_items else 4096)
-    schedule = Schedule(steps=min(max(log.examples // 125, 2000), 8000), average=0.998, tie=0.01)
-    if log.items > _LARGE:  # A check scores every item, and saves them all.
-        schedule = structs.replace(schedule, check_every=min(100 * log.items // _LARGE, 1000))
-    if log.typical_history < 12:
-        mip = structs.replace(mip, **_SHORT_HISTORIES)
-        schedule = structs.replace(schedule, batch=256)
+    is_short = log.typical_history < 12
+    scarcity = _scarcity(log.examples)
+    if is_short:
+        mip = structs.replace(Mip(), **_SHORT_HISTORIES, event_dropout=0.2 if scarcity else 0.1)
     else:
-        mip = structs.replace(mip, event_dropout=round(mip.event_dropout * _scarcity(log.examples), 2))
+        mip = Mip(dropout=0.2 if scarcity else 0.1, event_dropout=round(0.3 * scarcity, 2))
+    if log.items > mip.dense_items:
+        # With trends, a target's contemporaries are its hard negatives, so fewer others will do.
+        mip = structs.replace(mip, item_length=1.5, negatives=1024 if aims.trending else mip.negatives)
+
+    # A step on long histories has more targets, and takes longer.
+    steps = min(max(log.examples // 125, 2000), 8000 if is_short else 5000)
+    schedule = Schedule(
+        steps=steps,
+        batch=256 if is_short else 128,
+        weight_decay=round(min(_FULL_DECAY_EVENTS / log.examples, 1), 3),
+        # A check scores every item, and saves them all.
+        check_every=max(steps // 20, 100 * min(log.items // _ITEMS_PER_100_STEPS, 10)),
+        average=0.998,
+        tie=0.01,
+    )
     return Settings(mip, schedule, seed)
 
 

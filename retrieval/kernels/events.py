@@ -9,24 +9,27 @@ _FORGOTTEN = 40
 _SECOND = 1000
 
 
-def decayed_counts(items: Array, times: Array, item_count: int, half_lives: Array, now: int) -> Array:
+def decayed_counts(
+    items: Array, times: Array, item_count: int, half_lives: Array, now: int, weights: Array | None = None
+) -> Array:
     """`[half_lives, item_count]`: the counts of events with these `items` and `times`.
 
-    An event at `now` counts 1, and a later one nothing.
+    An event at `now` counts 1, or its entry in `weights`, and a later one nothing.
     """
     items = read_only(items, np.int32)
     times = read_only(times, np.int64)
-    return _decayed(items, times, item_count, np.array(half_lives, float), int(now)).astype(np.float32)
+    weights = np.ones(len(items), np.float32) if weights is None else weights.astype(np.float32)
+    return _decayed(items, times, weights, item_count, np.array(half_lives, float), int(now)).astype(np.float32)
 
 
 @kernel
-def _decayed(items: Array, times: Array, item_count: int, half_lives: Array, now: int) -> Array:
+def _decayed(items: Array, times: Array, weights: Array, item_count: int, half_lives: Array, now: int) -> Array:
     counts = np.zeros((len(half_lives), item_count))
     for line, half_life in enumerate(half_lives):
         for event, item in enumerate(items):
             age = now - times[event]
             if 0 <= age < _FORGOTTEN * half_life:
-                counts[line, item] += np.exp2(-age / half_life)
+                counts[line, item] += weights[event] * np.exp2(-age / half_life)
     return counts
 
 

@@ -45,6 +45,8 @@ class Forecast(Struct, frozen=True):
     """Of the `INGREDIENTS` in `signals.trends`."""
     pseudo_count: float = 0.1
     """What is added to each count before its log is taken."""
+    busy_power: float = 0
+    """In the log, an event counts for less by this power of how many recent events its user has."""
 
 
 class Counting(Struct, frozen=True, kw_only=True):
@@ -54,7 +56,7 @@ class Counting(Struct, frozen=True, kw_only=True):
     """How many each item keeps."""
     forecast: Forecast | None = None
     repeat_horizon: float | None = None
-    """The time on which the gains of repeats were learned, in milliseconds, or in events if the log has no times.
+    """The time on which the gains of repeats were learned: in milliseconds after a hold-out in time, else in events.
 
     It is None unless users come back to their own items, or view some that they have yet to buy.
     """

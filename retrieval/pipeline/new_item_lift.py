@@ -27,9 +27,9 @@ _LARGEST_LIFT = 50.0
 def for_survey(bundle: Bundle) -> Bundle:
     """The bundle under whose score the lift is measured.
 
-    A live signal raises an item once it has events, so what it says of one without any would make the lift too large.
+    Trends raise an item once it has events, so what they say of one without any would make the lift too large.
     """
-    if bundle.is_live or bundle.plan.gains.of_network < _LEAST_GAIN:
+    if bundle.plan.trending or bundle.plan.repeats or bundle.plan.gains.of_network < _LEAST_GAIN:
         return bundle.with_gains(NETWORK_ALONE, repeats=False)
     return bundle
 

@@ -15,6 +15,8 @@ _NAMES = [
     "about.About",
     "newcomers.Newcomers",
     "affinity.Affinity",
+    "favourites.Favourites",
+    "novelty.Novelty",
 ]
 
 SIGNALS: list[type[Signal]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES]

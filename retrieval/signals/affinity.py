@@ -14,6 +14,7 @@ from retrieval.signals.protocol import Candidates, Signal
 
 if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
+    from retrieval.model.traits import Traits
     from retrieval.pipeline.batch import Batch
 
 _MEMORIES = ("lasting", "recent")
@@ -27,6 +28,8 @@ class Affinity(Signal):
     """For each attribute, the log of how much more of the history has the item's values than of the whole log.
 
     In the memory `lasting` the events count alike, and in `recent` each counts `1 / (1 + places back)`.
+
+    With trends, the column `by_age` is `lasting` times the log of the item's age. Taste may matter more for a new item.
 
     An item with no attribute at all counts as a typical one of the history. If the network was trained on it, it
     counts for no more than the network finds it likelier than the average item. The column `undescribed` has the mean
@@ -42,28 +45,27 @@ class Affinity(Signal):
     rarities: np.ndarray
     """By code, one over a value's share of the log. It is 0 for the padding, which therefore needs no branch."""
     popularity: np.ndarray
+    age_unit: float | None
+    """The half-life of the trends, if the model follows them."""
 
     @classmethod
     def count(cls, bundle: Bundle) -> Self | None:
         if bundle.traits is None:
             return None
-        attributes = []
-        slots = []
-        start = 0
-        for field in bundle.traits.encoder.fields:
-            if field.learned and field.form != "words":
-                attributes.append(field.name)
-                slots.append((start, start + field.slots))
-            start += field.slots
+        attributes, slots = learned_attributes(bundle.traits)
         if not attributes:
             return None
         rarities = 1 / bundle.traits.usual[: bundle.traits.first_word]
         rarities[0] = 0
-        return cls(tuple(attributes), np.array(slots), rarities, read_only(bundle.popularity, np.float32))
+        forecast = bundle.plan.counting.forecast
+        age_unit = forecast.half_life if bundle.plan.trending and forecast is not None else None
+        return cls(attributes, slots, rarities, read_only(bundle.popularity, np.float32), age_unit)
 
     @property
     def columns(self) -> list[str]:
-        return [*(f"{attribute}.{memory}" for attribute in self.attributes for memory in _MEMORIES), "undescribed"]
+        lifts = [f"{attribute}.{memory}" for attribute in self.attributes for memory in _MEMORIES]
+        by_age = [] if self.age_unit is None else [f"{attribute}.by_age" for attribute in self.attributes]
+        return [*lifts, "undescribed", *by_age]
 
     def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
         bundle = batch.snapshot.bundle
@@ -80,7 +82,35 @@ class Affinity(Signal):
             traits.codes, self.rarities, self.slots, events.offsets, events.values, lengths, rows.offsets, rows.values,
             candidates.log_probabilities, self.popularity,
         )  # fmt: skip
-        return np.log(lifts, out=lifts)
+        log_lifts = np.log(lifts, out=lifts)
+        if self.age_unit is None:
+            return log_lifts
+        clock = batch.snapshot.clock
+        lasting = log_lifts[:, : -1 : len(_MEMORIES)]
+        return np.hstack([log_lifts, lasting * _log_ages(clock.first_seen, clock.end, self.age_unit, rows.values)])
+
+
+def learned_attributes(traits: Traits) -> tuple[tuple[str, ...], np.ndarray]:
+    """The attributes that the model has learned from, and `[attributes, 2]`: where their slots start and end."""
+    attributes = []
+    slots = []
+    start = 0
+    for field in traits.encoder.fields:
+        if field.learned and field.form != "words":
+            attributes.append(field.name)
+            slots.append((start, start + field.slots))
+        start += field.slots
+    return tuple(attributes), np.array(slots)
+
+
+@kernel
+def _log_ages(first_seen: Array, now: int, unit: float, rows: Array) -> Array:
+    """`[rows, 1]`. An item without events is as new as can be."""
+    log_ages = np.zeros((len(rows), 1), np.float32)
+    for place, row in enumerate(rows):
+        if 0 <= row < len(first_seen) and first_seen[row] < now:
+            log_ages[place, 0] = np.log1p((now - first_seen[row]) / unit)
+    return log_ages
 
 
 @kernel

@@ -29,6 +29,7 @@ _PRIOR_PAIRS = 200
 class Factors(Signal):
     name = "factors"
     stored_as = "tastes"
+    never_negative = ("likeness",)
 
     vectors: np.ndarray
     """`[items + 1, factors]`. The last line is 0, and stands for the items that were added since."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
@@ -21,15 +21,30 @@ if TYPE_CHECKING:
 # Two events further apart than this in a history are no pair, so counting grows with the log and no faster.
 _REACH = 30
 # What a pair says of the earlier item, as a share of what it says of the later one.
-_BACKWARDS = 0.3
-# A count is divided by this power of the follower's own. At 0.5 it is a cosine, which overrates rare followers.
+_BACKWARDS = 0.6
+# A pair's count is divided by these powers of its items' own. At 0.5 each, a cosine, it overrates rare followers.
+_LEADER_POWER = 0.75
 _FOLLOWER_POWER = 0.35
+# With trends, a pair fades with a half-life of this many times theirs.
+_SLOWER_THAN_TRENDS = 16
+# An item leads and follows as if it had at least this many more events, so that a lone pair says little.
+_PRIOR_EVENTS = 3
 # How many of a history's newest events point at their followers, and how many of those propose them too.
 _POINTING_EVENTS = 200
 _PROPOSING_EVENTS = 4
 # In the column `recent`, an event this many places back counts half, before the plan's `recency_power`.
 _HALF_PLACES = 2.0
 _BUCKETS = 1 << 13
+
+
+class _Log(NamedTuple):
+    """Each user's first event with each item, in order."""
+
+    users: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    freshness: np.ndarray
+    """How much the pairs that an event leads still count."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +67,8 @@ class Followers(Signal):
         times = events.times if events.timed else np.arange(len(events.items))
         by_item = np.argsort(events.items, kind="stable")
         starts = np.append(0, np.bincount(events.items, minlength=len(bundle.popularity)).cumsum())
-        rows, strengths = _strongest(events.owners(), events.items, times, by_item, starts, kept)
+        log = _Log(events.owners(), events.items, times, _freshness(bundle, events.times))
+        rows, strengths = _strongest(log, by_item, starts, kept)
         return cls(read_only(rows), read_only(strengths))
 
     @property
@@ -89,9 +105,18 @@ class Followers(Signal):
         )
 
 
+def _freshness(bundle: Bundle, times: np.ndarray) -> np.ndarray:
+    forecast = bundle.plan.counting.forecast
+    if not bundle.plan.trending or forecast is None:
+        return np.ones(len(times), np.float32)
+    half_lives_ago = (bundle.counts.clock.end - times) / (_SLOWER_THAN_TRENDS * forecast.half_life)
+    # However old it is, a pair is better than none.
+    return np.exp2(-half_lives_ago.clip(0, 20), dtype=np.float32)
+
+
 @kernel
 def _of_newest_events(followers: Array, offsets: Array, items: Array, gate: Gate, depths: Array) -> Array:
-    """As pairs. A query's newest events share half its depth, and each names its strongest eligible followers."""
+    """As pairs. A query's newest events share its depth, and each names its strongest eligible followers."""
     pairs = np.empty(depths.sum(), np.int64)
     count = 0
     for query, depth in enumerate(depths):
@@ -99,7 +124,7 @@ def _of_newest_events(followers: Array, offsets: Array, items: Array, gate: Gate
         for item in newest:
             if item >= len(followers):
                 continue
-            limit = count + depth // (2 * len(newest))
+            limit = count + depth // len(newest)
             for follower in followers[item]:
                 if follower < 0 or count == limit:
                     break
@@ -177,12 +202,10 @@ def _recencies(times: Array, timed: bool, power: float) -> Array:
 
 
 @compiled
-def _strongest(
-    users: Array, items: Array, times: Array, by_item: Array, starts: Array, kept: int
-) -> tuple[Array, Array]:
+def _strongest(log: _Log, by_item: Array, starts: Array, kept: int) -> tuple[Array, Array]:
     """The `kept` strongest followers of each item. Item `i` has the events `by_item[starts[i]:starts[i + 1]]`."""
     item_count = len(starts) - 1
-    leader_scales, follower_scales = _scales(users, items, times, item_count)
+    leader_scales, follower_scales = _scales(log, item_count)
     rows = np.full((item_count, kept), -1, np.int32)
     strengths = np.zeros((item_count, kept), np.float32)
     totals = np.zeros(item_count, np.float32)
@@ -190,12 +213,13 @@ def _strongest(
     for item in range(item_count):
         met_count = 0
         for event in by_item[starts[item] : starts[item + 1]]:
-            for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(items))):
-                weight = _weight_of_pair(users, times, event, other)
-                if weight > 0 and totals[items[other]] == 0:
-                    met[met_count] = items[other]
+            for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(log.items))):
+                weight = _weight_of_pair(log, event, other)
+                follower = log.items[other]
+                if weight > 0 and totals[follower] == 0:
+                    met[met_count] = follower
                     met_count += 1
-                totals[items[other]] += weight
+                totals[follower] += weight
         followers = met[:met_count]
         scaled = (totals[followers] / follower_scales[followers] / leader_scales[item]).astype(np.float32)
         size = min(met_count, kept)
@@ -207,24 +231,24 @@ def _strongest(
 
 
 @compiled
-def _scales(users: Array, items: Array, times: Array, item_count: int) -> tuple[Array, Array]:
+def _scales(log: _Log, item_count: int) -> tuple[Array, Array]:
     """What a pair's count is divided by, for each item as a leader and as a follower. Rare items are shrunk."""
     led = np.zeros(item_count)
     followed = np.zeros(item_count)
-    for event in range(len(items)):
-        for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(items))):
-            weight = _weight_of_pair(users, times, event, other)
-            led[items[event]] += weight
-            followed[items[other]] += weight
-    led += np.median(led)
-    followed += np.median(followed)
-    mean = max(followed.mean(), 1e-30)
-    return np.sqrt(led), np.sqrt(mean) * (followed / mean) ** _FOLLOWER_POWER
+    for event, item in enumerate(log.items):
+        for other in range(max(event - _REACH, 0), min(event + _REACH + 1, len(log.items))):
+            weight = _weight_of_pair(log, event, other)
+            led[item] += weight
+            followed[log.items[other]] += weight
+    least_prior = max(_PRIOR_EVENTS * led.sum() / max(log.freshness.sum(), 1e-30), 1e-30)
+    led += max(np.median(led), least_prior)
+    followed += max(np.median(followed), least_prior)
+    return led.mean() * (led / led.mean()) ** _LEADER_POWER, (followed / followed.mean()) ** _FOLLOWER_POWER
 
 
 @inner
-def _weight_of_pair(users: Array, times: Array, event: int, other: int) -> float:
-    if other == event or users[other] != users[event]:
+def _weight_of_pair(log: _Log, event: int, other: int) -> float:
+    if other == event or log.users[other] != log.users[event]:
         return 0.0
-    direction = _BACKWARDS if times[other] < times[event] else 1.0
-    return direction / np.sqrt(abs(other - event))
+    direction = _BACKWARDS if log.times[other] < log.times[event] else 1.0
+    return direction * log.freshness[event] / np.sqrt(abs(other - event))

@@ -1,7 +1,7 @@
 """What says that a user will come back to an item of their own.
 
-An *occasion* is a time at which the user had a target event. In a log without times, each event is one step later
-than the one before it.
+An *occasion* is a time at which the user had a target event. Unless the gains were learned on a hold-out in time,
+only the order counts, and each event is one step later than the one before it.
 """
 
 from __future__ import annotations
@@ -23,8 +23,10 @@ if TYPE_CHECKING:
 
 HABITS = (
     "own", "own_items", "occasions", "loyalty", "last_seen", "bought", "buys", "early", "overdue", "rate", "own_rate",
+    "newest",
 )  # fmt: skip
 _OWN, _OWN_ITEMS, _OCCASIONS, _LOYALTY, _LAST_SEEN, _BOUGHT, _BUYS, _EARLY, _OVERDUE, _RATE, _OWN_RATE = range(11)
+_NEWEST = HABITS.index("newest")
 _FIRST_COUNT = len(HABITS)
 # Each type of event is counted at these half-lives, as multiples of the horizon that the gains are learned on.
 _SPEED_NAMES = ("fast", "usual", "slow")
@@ -59,14 +61,17 @@ class Repeats(Signal):
     @classmethod
     def count(cls, bundle: Bundle) -> Self | None:
         horizon = bundle.plan.counting.repeat_horizon
-        return None if horizon is None else cls.of(bundle.histories, len(bundle.popularity), horizon)
+        if horizon is None:
+            return None
+        timed = bundle.histories.timed and bundle.plan.horizon is not None
+        return cls.of(bundle.histories, len(bundle.popularity), horizon, timed)
 
     @classmethod
-    def of(cls, events: Histories, item_count: int, horizon: float) -> Self:
-        """From these `events`. The `horizon` is the time, or the number of steps, that the gains are learned on."""
+    def of(cls, events: Histories, item_count: int, horizon: float, timed: bool) -> Self:
+        """From these `events`. The gains are learned on a `horizon` in milliseconds if `timed`, and else in steps."""
         is_target = events.is_target()
         bought = events.select(is_target)
-        times = bought.times if events.timed else np.flatnonzero(is_target)
+        times = bought.times if timed else np.flatnonzero(is_target)
         rebuys, chances, log_gaps = _count_rebuys(bought.offsets, bought.items, times, item_count)
         usual_rate = (rebuys.sum() + 1) / (chances.sum() + 2)
         usual_log_gap = (log_gaps.sum() + np.log(horizon)) / (rebuys.sum() + 1)
@@ -77,7 +82,7 @@ class Repeats(Signal):
             liked_types=events.meanings.liked,
             target_types=events.meanings.targets,
         )
-        return cls(rhythms, events.timed)
+        return cls(rhythms, timed)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -214,6 +219,7 @@ def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, ty
         line[_OCCASIONS] = np.log1p(occasions)
         line[_LOYALTY] = loyalty
         line[_LAST_SEEN] = np.log((since_seen[place] + moment) / horizon)
+        line[_NEWEST] = since_seen[place] == since_seen[places[-1]]
         if buys[place]:
             interval = (since_first_buy[place] - since_last_buy[place] + rhythms.intervals[item]) / buys[place]
             lateness = np.log((since_last_buy[place] + horizon / 2) / (interval + moment))

@@ -19,12 +19,14 @@ if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
     from retrieval.pipeline.batch import Batch
 
-INGREDIENTS = ("fast", "usual", "slow", "popularity", "age")
-"""Of the forecast, which is their weighted sum."""
+INGREDIENTS = ("fast", "usual", "slow", "popularity", "age", "fast_if_young", "slow_if_old")
+"""Of the forecast, which is their weighted sum. A new item's burst says more than an old one's, and its past less."""
 
 # The half-lives that are counted, as multiples of the forecast's. Together they tell a rise from a fall.
 _SPEEDS = np.array([0.25, 1, 8])
-_USUAL = 1
+_FAST, _USUAL, _SLOW = range(3)
+# An item is wholly old after this many half-lives.
+_OLD_AGE = 400
 # Later events are kept apart from the catalogue's counts, until they are on this many items.
 _MOST_APART = 2048
 # Momentum's half-life is the time in which this share of a log's events, its newest, took place.
@@ -80,7 +82,8 @@ class Trends(Signal):
     ) -> Self:
         """From the `events` up to `now`. `popularity` and `first_seen` have an entry for each item."""
         half_lives = forecast.half_life * _SPEEDS
-        counts = decayed_counts(events.items, events.times, len(popularity), half_lives, now).T.copy()
+        weights = _weights_of(events, forecast, now) if forecast.busy_power else None
+        counts = decayed_counts(events.items, events.times, len(popularity), half_lives, now, weights).T.copy()
         return cls(
             forecast=forecast,
             now=now,
@@ -136,8 +139,14 @@ class Trends(Signal):
             return self._forecasts(candidates.rows.values)
         return self._all_forecasts.take(candidates.rows.values, mode="clip").reshape(-1, 1)
 
+    def shares(self) -> np.ndarray:
+        """`[items]`: each item's foreseen share of the next events."""
+        forecasts = self._forecasts(np.arange(len(self.popularity))).ravel()
+        odds = np.exp(forecasts - forecasts.max(), dtype=float)
+        return odds / odds.sum()
+
     def ingredients(self, rows: np.ndarray) -> np.ndarray:
-        """`[rows, INGREDIENTS]`: the logs of the shares at each speed, of all-time popularity, and of the age.
+        """`[rows, INGREDIENTS]`: the logs of the shares at each speed, of popularity and of the age, and two products.
 
         A row past the catalogue's is an item without events.
         """
@@ -145,8 +154,13 @@ class Trends(Signal):
         rows = np.where(is_known, rows, 0)
         counts = self._counts(rows) * is_known[:, None]
         ages = (self.now - np.minimum(self.first_seen[rows], self.now)) / self.forecast.half_life
-        shares = (counts + self.forecast.pseudo_count) / (self.totals + 1)
-        return np.log(np.column_stack([shares, self.popularity[rows] * is_known + 1, ages * is_known + 1]))
+        log_shares = np.log((counts + self.forecast.pseudo_count) / (self.totals + 1))
+        log_users = np.log1p(self.popularity[rows] * is_known)
+        log_ages = np.log1p(ages * is_known)
+        oldness = np.minimum(log_ages / np.log1p(_OLD_AGE), 1)
+        fast_if_young = log_shares[:, _FAST] * (1 - oldness)
+        slow_if_old = log_shares[:, _SLOW] * oldness
+        return np.column_stack([log_shares, log_users, log_ages, fast_if_young, slow_if_old])
 
     def _forecasts(self, rows: np.ndarray) -> np.ndarray:
         gains = np.array([[self.forecast.gains.get(name, 0.0)] for name in INGREDIENTS])
@@ -196,6 +210,19 @@ class Trends(Signal):
             added_rows=self.added_rows[:0],
             added=self.added[:0],
         )
+
+
+def _weights_of(events: Histories, forecast: Forecast, now: int) -> np.ndarray:
+    """`[events]`: how much each counts. A list serves every user alike, so the busy ones must not decide what is in it.
+
+    The recent events count 1 on average, as each recorded event does.
+    """
+    owners = events.owners()
+    half_lives = forecast.half_life * _SPEEDS[[_USUAL, _SLOW]]
+    usual_counts, slow_counts = decayed_counts(owners, events.times, len(events), half_lives, now)
+    by_user = (1 + slow_counts) ** -forecast.busy_power
+    mean_weight = np.average(by_user, weights=usual_counts) if usual_counts.any() else 1
+    return (by_user / mean_weight)[owners]
 
 
 def _faint(popularity: np.ndarray) -> float:

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.generated import large_log, news_log
 from retrieval.errors import PolyrecWarning
-from retrieval.kernels import DAY
+from retrieval.kernels import DAY, NO_TIME
 from retrieval.model.catalogue import EventTypes, Histories, Ids
 from retrieval.model.plan import NETWORK_ALONE
 from retrieval.query import Query
@@ -17,7 +17,7 @@ from tests.commands import refusal, run
 from training.data.loading import load_dataset
 from training.data.source import Source
 from training.data.splits import Split, last_stretch, split_at
-from training.evaluation.rules import Rule
+from training.evaluation.rules import Rule, nearby_lists, rule_lists
 from training.fitting.sampling import Sampler
 from training.recipe import Recipe
 from training.run import Run
@@ -43,8 +43,10 @@ def test_news_fades_in_minutes_or_hours_and_a_steady_log_does_not(tmp_path):
 
     days, reading = half_life(news_log(tmp_path / "news.csv", 20_000, days=2))
     assert days < 1 / 12
-    assert [advice.flags for advice in reading.suggestions] == ["--trending"]
-    assert half_life(large_log(tmp_path / "steady.csv", 1000, 20_000))[0] > 14
+    assert reading.half_life_seconds < 6 * 3600
+    days, reading = half_life(large_log(tmp_path / "steady.csv", 1000, 20_000))
+    assert days > 14
+    assert reading.half_life_seconds is None
 
 
 @pytest.mark.parametrize("personal", [True, False])
@@ -117,6 +119,17 @@ def test_buy_again_then_trending_by_hand():
     assert Rule(100 * DAY, DAY, 1 / 3).lists(split, 3, True).tolist() == [[1, 2, 0]]
 
 
+def test_the_rule_for_visits_by_hand():
+    # Item 2 was chosen next to item 1, and item 3 two events from it. Item 4 is popular, and near neither.
+    visits = [[0, 1], [1, 2, 3], [4], [4], [5]]
+    owners = np.arange(5).repeat([len(visit) for visit in visits])
+    log = Histories.of(Ids.of("abcde"), owners, np.concatenate(visits), np.full(len(owners), NO_TIME))
+    split = Split(log, np.array([0]), [])
+    assert nearby_lists(split, 4, repeats=False).tolist() == [[2, 3, 4, 5]]
+    assert nearby_lists(split, 4, repeats=True).tolist() == [[1, 0, 2, 3]]
+    assert list(rule_lists(split, 4, Aims(repeats=True))) == ["see again, then nearby"]
+
+
 def test_observed_negatives_are_learned_from(tmp_path):
     # Both halves of a genre are bought alike, but those who go on to hide items hide only the odd half.
     rows = [(*row, "buy") for row in planted.events(length=10)]
@@ -178,7 +191,7 @@ def test_evaluate_reports_the_rules_and_the_parts(files, tmp_path):
         (["fit", "--gap=1d", "--time-column=none"], "have none"),
         (["fit", "--gap=1"], "not a duration"),
         (["fit", "--gap=99w"], "--gap"),
-        (["evaluate", "--repeats", "--protocol=user"], "--protocol time"),
+        (["evaluate", "--trending", "--protocol=user"], "--protocol time"),
     ],
 )
 def test_aims_that_a_log_cannot_meet(files, arguments, cause, tmp_path, monkeypatch):

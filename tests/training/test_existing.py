@@ -48,6 +48,13 @@ def test_the_figures_are_those_of_the_served_lists_and_the_interval_is_paired(re
     assert (gap.low, gap.high) == pytest.approx(tuple(stats.ttest_rel(own, other).confidence_interval()))
 
 
+def test_a_bundle_is_shown_beside_the_rules_that_apply(recommender, later):
+    rules = [
+        list(polyrec.evaluate(later, bundle=recommender, repeats=repeats).figures)[3:] for repeats in (False, True)
+    ]
+    assert rules == [["trending"], ["trending", "buy again, then trending"]]
+
+
 def test_what_a_bundle_has_learned_from_is_not_scored_and_what_it_lacks_is_history(recommender, later):
     whole = pd.concat([pd.DataFrame(planted.events(), columns=later.columns).astype({"user": int}), later])
     assert polyrec.evaluate(whole, bundle=recommender).events == len(later)

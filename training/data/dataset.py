@@ -11,6 +11,7 @@ from retrieval.tables.behaviors import Impressions
 from retrieval.text import TextEncoder
 from training.data.kept import Kept
 from training.data.source import Reading
+from training.data.splits import last_stretch
 from training.data.token_vectors import TokenVectors
 from training.settings import Profile
 
@@ -41,8 +42,17 @@ class Dataset:
             return replace(self, traits=traits)
         return replace(self, traits=traits, features=traits.codes, text=traits.encoder)
 
-    def profile(self) -> Profile:
-        counts = np.bincount(self.histories.owners()[self.histories.firsts()])
+    def profile(self, by_time: bool = False) -> Profile:
+        """What the settings go by. For a hold-out `by_time`, the typical history is that of the users who come back."""
+        histories = self.histories
+        owners = histories.owners()
+        is_counted = histories.firsts()
+        start = last_stretch(histories.times) if by_time else None
+        if start is not None:
+            is_returning = np.bincount(owners[histories.times >= start], minlength=len(histories)) > 0
+            is_of_past = is_counted & is_returning[owners] & (histories.times < start)
+            is_counted = is_of_past if is_of_past.any() else is_counted
+        counts = np.bincount(owners[is_counted])
         clicks = None if self.impressions is None else self.impressions.clicks
         return Profile(
             typical_history=float(np.median(counts[counts > 0])),

@@ -97,7 +97,9 @@ class Reading(Struct, kw_only=True):
             "History": f"{self.median_history:g} different items for the median user",
             "Times": times if self.first_time else "none, so events are in the order of the rows",
             "Repeats": "" if self.repeat_rate is None else f"{self.repeat_rate:.0%} of the latest items chosen",
-            "Turnover": "" if self.repeat_rate is None else _turnover(self.half_life_seconds),
+            "Turnover": ""
+            if self.repeat_rate is None or self.first_time == self.last_time
+            else _turnover(self.half_life_seconds),
             "Titles": f"for {self.titles:,} items" if self.titles else "",
             "Topics": f"{self.topics:,}, with {self.subtopics or 'no'} subtopics" if self.topics else "",
             "Attributes": ", ".join(self.attributes),

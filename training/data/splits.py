@@ -25,6 +25,12 @@ class Split:
     def only(self, places: np.ndarray) -> "Split":
         return Split(self.past, self.users[places], [self.wanted[place] for place in places])
 
+    def held_out_of(self, histories: Histories) -> np.ndarray:
+        """`[events]`: whether its past lacks each of the events of the whole `histories`."""
+        owners = histories.owners()
+        places = np.arange(len(owners)) - histories.offsets[owners]
+        return places >= self.past.lengths()[owners]
+
     def sample(self, count: int, seed: int = 0) -> "Split":
         return self.only(np.sort(np.random.default_rng(seed).permutation(len(self.users))[:count]))
 
@@ -55,11 +61,6 @@ def reachable(split: Split) -> Split:
     return Split(split.past, split.users, wanted).only(places)
 
 
-def validation_users(item_count: int) -> int:
-    """The most. Each is scored against the whole catalogue, so a very large one takes fewer."""
-    return int(np.clip(200_000_000 // item_count, 200, 2000))
-
-
 def usual_k(item_count: int) -> int:
     """Fifty, but for a tiny catalogue, in which fifty items would find everything."""
     return int(np.clip(item_count // 10, 1, 50))
@@ -77,13 +78,15 @@ def half_lives(times: np.ndarray, end: int, step: int = 2) -> np.ndarray:
     return _MINUTE * float(step) ** np.arange(np.log(span / _MINUTE) / np.log(step) + 1)
 
 
-def latest_events(histories: Histories) -> np.ndarray:
+def latest_events(histories: Histories, repeats: bool = False) -> np.ndarray:
     """A mask of each user's events from the last fifth of their items on: one item at least, ten at most.
+
+    With `repeats`, an item counts each time that it is chosen, so the first event in the mask may be a repeat.
 
     Events that share a time stay together, since the rest of a basket is far easier to guess than the next
     one. Only a log in which hardly anyone has two times is cut by the order of its rows.
     """
-    firsts = np.flatnonzero(histories.firsts())
+    firsts = np.arange(len(histories.items)) if repeats else np.flatnonzero(histories.firsts())
     owners = histories.owners()
     distinct = np.bincount(owners[firsts], minlength=len(histories))
     users = np.flatnonzero(distinct >= 2)

@@ -25,6 +25,7 @@ from training.evaluation import baselines
 from training.evaluation.figures import Evaluation
 from training.evaluation.metrics import served_lists
 from training.evaluation.protocols import chosen_cut, scored
+from training.evaluation.rules import rule_lists
 from training.listening import Listener
 from training.settings import Aims
 from training.trial import Trial
@@ -73,6 +74,7 @@ def compare(data: Dataset, trial: Trial, repeats: bool, encoding: str, listener:
     if len(split.past.items):
         for name, scorer in baselines.scorers(split.past, everything, quick=True):
             lists[name] = baselines.baseline_lists(scorer, split.past, split.users, trial.k, aims.repeats)
+        lists |= rule_lists(split, trial.k, aims)
     existing = np.unique(split.past.items) if engines else np.arange(len(items))
     moment = None if cut is None else iso_time(cut)
     return scored("time", lists, split, existing, moment, rivals, len(items), everything.catalogue)

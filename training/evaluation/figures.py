@@ -6,7 +6,12 @@ from msgspec import Struct
 
 from retrieval.support.notebook import html_table
 
-TRENDING, BUY_AGAIN = "trending", "buy again, then trending"
+# The simple rules.
+TRENDING = "trending"
+BUY_AGAIN = "buy again, then trending"
+NEARBY = "chosen nearby"
+SEE_AGAIN = "see again, then nearby"
+RULES = (TRENDING, BUY_AGAIN, NEARBY, SEE_AGAIN)
 _COLUMNS = 4
 
 

@@ -42,15 +42,17 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
         raise DataError(f"--cut has no meaning with --protocol {plan.protocol}. Leave one of them out.")
     if plan.test is not None and (plan.cut is not None or plan.protocol != "time"):
         raise DataError("--test gives the held-out impressions, so --cut and --protocol have no meaning with it.")
-    if (plan.aims.repeats or plan.aims.trending) and plan.protocol != "time":
+    if plan.aims.trending and plan.protocol != "time":
         raise DataError(f"--protocol {plan.protocol} shows the model the future's trends. Use --protocol time.")
+    if plan.aims.repeats and plan.protocol == "paper":
+        raise DataError("--protocol paper has no repeats. Use --protocol time or user.")
     if data.impressions is not None and plan.protocol == "time":
         return _impressions(data, plan, train)
     data = replace(data, impressions=None)
     if plan.protocol == "paper":
         return _paper(data, plan, train)
     cut = chosen_cut(data.histories.times, plan.cut, "Use --protocol user.") if plan.protocol == "time" else None
-    future = latest_events(data.histories) if cut is None else data.histories.times >= cut
+    future = latest_events(data.histories, plan.aims.repeats) if cut is None else data.histories.times >= cut
     split = split_at(data.histories, future, plan.aims)
     if not len(split.users):
         raise DataError("No held-out event is a target new to its user. Give a longer log, or an earlier --cut.")
@@ -59,8 +61,7 @@ def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     lists = {"model": np.append(rows, -1)[served_lists(engine, split.users, Query(k=plan.k))]}
     for name, scorer in baselines.scorers(split.past, data):
         lists[name] = baselines.baseline_lists(scorer, split.past, split.users, plan.k, plan.aims.repeats)
-    if cut is not None:
-        lists |= rule_lists(split, plan.k, plan.aims)
+    lists |= rule_lists(split, plan.k, plan.aims)
     return scored(
         plan.protocol, lists, split, rows, None if cut is None else iso_time(cut), [], len(rows), data.catalogue
     )

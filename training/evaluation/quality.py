@@ -17,13 +17,16 @@ from retrieval.support.wire import batched
 from training.data.dataset import Dataset
 from training.data.splits import Split, usual_k
 from training.evaluation import baselines
-from training.evaluation.figures import Part, Quality
-from training.evaluation.metrics import hits_of, list_figures, mean_of, paired, part_of, stack_lists
+from training.evaluation.figures import Estimate, Part, Quality
+from training.evaluation.metrics import hits_of, list_figures, mean_of, paired, part_of, served_lists, stack_lists
 from training.evaluation.rules import rule_lists
 from training.settings import Aims
 
 # The budgets that recall is given for, as multiples of the usual k.
 _BUDGETS = (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 4)
+# Those take six searches for each user, so a large catalogue has them for fewer users.
+_MOST_SCORES = 200_000_000
+_FEWEST_USERS = 200
 _POPULARITY = {"the top 1%": 0.01, "the next 9%": 0.1, "the next 40%": 0.5, "the rarer half": 1}
 
 
@@ -32,20 +35,10 @@ def measure_quality(
 ) -> Quality:
     count = len(data.catalogue)
     k = usual_k(count)
-    sizes = sorted({max(int(k * share), 1) for share in _BUDGETS})
-    served = _served(engine, split, (k, sizes[-1]))
-    lists = {"model": served["learned", k]}
+    lists = {"model": served_lists(engine, split.users, Query(k=k))}
     for name, scorer in baselines.scorers(split.past, data, quick=True):
         lists[name] = baselines.baseline_lists(scorer, split.past, split.users, k, aims.repeats)
-    if held == "time" or (aims.repeats and split.past.timed):
-        lists |= rule_lists(split, k, aims, engine.bundle.plan.horizon or np.inf)
-    by_budget = {
-        weights: {
-            size: mean_of(hits_of(served[weights, k if size <= k else sizes[-1]][:, :size], split.wanted).recall)
-            for size in sizes
-        }
-        for weights in get_args(Weighting)
-    }
+    lists |= rule_lists(split, k, aims, engine.bundle.plan.horizon or np.inf)
     recalls = {name: hits_of(own, split.wanted).recall for name, own in lists.items()}
     return Quality(
         held=held,
@@ -54,9 +47,21 @@ def measure_quality(
         figures={name: list_figures(own, split.wanted, count) for name, own in lists.items()},
         by_history=_parts(lists, split, _by_history(split)),
         by_popularity=_parts(lists, split, _by_popularity(split, count)),
-        by_budget=by_budget,
+        by_budget=_by_budget(engine, split.sample(max(_MOST_SCORES // count, _FEWEST_USERS)), k),
         leads={name: paired(recalls["model"] - own) for name, own in recalls.items() if name != "model"},
     )
+
+
+def _by_budget(engine: Engine, split: Split, k: int) -> dict[str, dict[int, Estimate]]:
+    """Recall, by weighting and then by the length of the list."""
+    sizes = sorted({max(int(k * share), 1) for share in _BUDGETS})
+    served = _served(engine, split, (k, sizes[-1]))
+
+    def recall(weights: str, size: int) -> Estimate:
+        lists = served[weights, k if size <= k else sizes[-1]]
+        return mean_of(hits_of(lists[:, :size], split.wanted).recall)
+
+    return {weights: {size: recall(weights, size) for size in sizes} for weights in get_args(Weighting)}
 
 
 def _served(engine: Engine, split: Split, budgets: tuple[int, int]) -> dict[tuple[str, int], np.ndarray]:

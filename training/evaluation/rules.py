@@ -1,21 +1,26 @@
-"""The one-line rules that shops and publishers run: "trending", and "buy again, then trending"."""
+"""The simple rules that sites run without a model. A model is worth having only if it beats the best that applies."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import numpy as np
+from scipy import sparse
 
 from retrieval.kernels import decayed_counts, distinct
+from retrieval.model.catalogue import Histories
 from retrieval.model.clock import end_of
 from retrieval.pipeline.history import History
 from retrieval.query import Query
+from training.data.holdout import has_revisits
 from training.data.splits import Split, half_lives, last_stretch, split_at
-from training.evaluation.figures import BUY_AGAIN, TRENDING
+from training.evaluation.figures import BUY_AGAIN, NEARBY, SEE_AGAIN, TRENDING
 from training.evaluation.metrics import hits_of, stack_lists
 from training.settings import Aims
 
 _TUNING_USERS = 2000
 _OWN_SHARES = (1.0, 0.9, 0.8, 0.6, 0.4, 0.2)
+# Two items are chosen nearby if at most this many events apart, and a history's last so many events count.
+_NEARBY_EVENTS = 5
+_LAST_EVENTS = 10
 
 
 @dataclass(frozen=True)
@@ -27,51 +32,111 @@ class Rule:
     own_share: float = 0
 
     def lists(self, split: Split, k: int, repeats: bool) -> np.ndarray:
-        events, end = split.past.accepted(), end_of(split.past.times)
+        """`[users, k]`, for the users of the `split`. With `repeats`, their own targets are eligible."""
+        return self.lists_for(split.past, _histories(split, repeats), k)
+
+    def lists_for(self, past: Histories, histories: list[tuple[History, np.ndarray]], k: int) -> np.ndarray:
+        """The same for these `histories` in the `past`, each with the rows that it may not be given."""
+        events = past.accepted()
+        end = end_of(past.times)
         fame = np.bincount(events.items)
         (heat,) = decayed_counts(events.items, events.times, len(fame), np.array([self.half_life]), end)
         order = np.lexsort((-fame, -heat))[: np.count_nonzero(fame)]
 
-        def best(history: History) -> np.ndarray:
-            barred = history.barred(events.meanings, repeats)
-            own, places = np.unique(history.items, return_inverse=True)
+        def own_items(history: History, barred: np.ndarray) -> np.ndarray:
+            items, places = np.unique(history.items, return_inverse=True)
             counts = np.bincount(places, np.exp2((history.times - end).clip(max=0) / self.own_half_life))
-            own = own[np.lexsort((-heat[own], -counts))]
-            own = own[~np.isin(own, barred)][: round(self.own_share * k)]
-            others = order[: k + len(barred)]
-            return distinct(np.append(own, others[~np.isin(others, barred)]))[:k]
+            items = items[np.lexsort((-heat[items], -counts))]
+            return _first_eligible([items], barred, round(self.own_share * k))
 
-        histories = (History.stored(Query(), split.past, user) for user in split.users)
-        return stack_lists(map(best, histories), len(split.users), k)
+        def best(history: History, barred: np.ndarray) -> np.ndarray:
+            hottest = order[: k + len(barred)]
+            return _first_eligible([own_items(history, barred), hottest] if self.own_share else [hottest], barred, k)
+
+        return stack_lists((best(history, barred) for history, barred in histories), len(histories), k)
 
 
 def tuned_rules(split: Split, k: int, aims: Aims) -> dict[str, Rule]:
     """The rules with the best recall on this split. Buying again is one only where own items are eligible."""
-
-    def best(rule: Rule, **options: np.ndarray | tuple[float, ...]) -> Rule:
-        for name, values in options.items():
-            rule = max(map(partial(_changed, rule, name), values), key=recall)
-        return rule
+    histories = _histories(split, aims.repeats)
 
     def recall(rule: Rule) -> float:
-        return hits_of(rule.lists(split, k, aims.repeats), split.wanted).recall.mean() if len(split.users) else 0.0
+        return hits_of(rule.lists_for(split.past, histories, k), split.wanted).recall.mean() if histories else 0.0
 
-    spans = half_lives(split.past.times, end_of(split.past.times))[::-1]
-    rules = {TRENDING: best(Rule(spans[0]), half_life=spans)}
-    if aims.repeats or (split.past.event_types is not None and split.past.event_types.has_prospects):
-        own = best(replace(rules[TRENDING], own_share=1), own_half_life=spans, own_share=_OWN_SHARES)
-        rules[BUY_AGAIN] = best(own, half_life=spans)
-    return rules
+    spans = half_lives(split.past.times, end_of(split.past.times))[::-1].tolist()
+    trending = max((Rule(span) for span in spans), key=recall)
+    if not has_revisits(split.past, aims):
+        return {TRENDING: trending}
+    again = max((replace(trending, own_share=1, own_half_life=span) for span in spans), key=recall)
+    again = max((replace(again, own_share=share) for share in _OWN_SHARES), key=recall)
+    again = max((replace(again, half_life=span) for span in spans), key=recall)
+    return {TRENDING: trending, BUY_AGAIN: again}
+
+
+def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
+    """`[users, k]`: each user's eligible own items, newest first, then those chosen nearby, then the popular ones."""
+    histories = _histories(split, repeats)
+    events = split.past.accepted()
+    fame = np.bincount(events.items)
+    by_fame = np.argsort(-fame, kind="stable")[: np.count_nonzero(fame)]
+    is_asked = np.zeros(len(fame), bool)
+    for history, _ in histories:
+        is_asked[history.items[-_LAST_EVENTS:]] = True
+    nearby = _nearby_shares(events, is_asked)
+
+    def best(history: History, barred: np.ndarray) -> np.ndarray:
+        newest_first = history.items[::-1]
+        spans = [slice(*nearby.indptr[item : item + 2]) for item in newest_first[:_LAST_EVENTS]]
+        votes = [nearby.data[span] / (1 + places_back) for places_back, span in enumerate(spans)]
+        voted = np.concatenate([by_fame[:0], *(nearby.indices[span] for span in spans)])
+        items, places = np.unique(voted, return_inverse=True)
+        totals = np.bincount(places, np.concatenate([np.empty(0), *votes]))
+        neighbours = items[np.argsort(-totals, kind="stable")[: k + len(history.items)]]
+        return _first_eligible([newest_first, neighbours, by_fame[: k + len(barred)]], barred, k)
+
+    return stack_lists((best(history, barred) for history, barred in histories), len(histories), k)
 
 
 def rule_lists(split: Split, k: int, aims: Aims, horizon: float = np.inf) -> dict[str, np.ndarray]:
-    """Each rule is tuned on the last stretch of the past, as the model is, or on its last `horizon` if that is less."""
+    """By name, the lists of the rules that apply to the `split`.
+
+    Trends need times. They are tuned on the last stretch of the past, as the model is, or on its last `horizon` if
+    that is less. Visits are better served by what is chosen nearby: those are histories without times, or short ones.
+    """
     past = split.past
-    start = max(last_stretch(past.times) or past.times.max() + 1, end_of(past.times) - horizon)
-    earlier = split_at(past, past.times >= start, aims)
-    rules = tuned_rules(earlier.sample(_TUNING_USERS), k, aims)
-    return {name: rule.lists(split, k, aims.repeats) for name, rule in rules.items()}
+    start = last_stretch(past.times)
+    lists = {}
+    if start is not None:
+        earlier = split_at(past, past.times >= max(start, end_of(past.times) - horizon), aims)
+        rules = tuned_rules(earlier.sample(_TUNING_USERS), k, aims)
+        lists = {name: rule.lists(split, k, aims.repeats) for name, rule in rules.items()}
+    if start is None or np.median(past.lengths()[split.users]) <= _LAST_EVENTS:
+        lists[SEE_AGAIN if has_revisits(past, aims) else NEARBY] = nearby_lists(split, k, aims.repeats)
+    return lists
 
 
-def _changed(rule: Rule, name: str, value: float) -> Rule:
-    return replace(rule, **{name: value})
+def _histories(split: Split, repeats: bool) -> list[tuple[History, np.ndarray]]:
+    histories = [History.stored(Query(), split.past, user) for user in split.users]
+    return [(history, history.barred(split.past.meanings, repeats)) for history in histories]
+
+
+def _first_eligible(parts: list[np.ndarray], barred: np.ndarray, count: int) -> np.ndarray:
+    """The first `count` distinct rows of the `parts`, end to end, that are not `barred`."""
+    barred = distinct(barred.astype(np.int64))
+    return distinct(np.concatenate([barred, *parts]))[len(barred) :][:count]
+
+
+def _nearby_shares(events: Histories, is_asked: np.ndarray) -> sparse.csr_array:
+    """`[items, items]`: for each item that `is_asked`, every other's share of what is chosen near it."""
+    owners = events.owners()
+    shape = (len(is_asked), len(is_asked))
+    counts = sparse.csr_array(shape, dtype=np.float32)
+    for distance in range(1, _NEARBY_EVENTS + 1):
+        is_pair = owners[:-distance] == owners[distance:]
+        earlier = events.items[:-distance][is_pair]
+        later = events.items[distance:][is_pair]
+        for items, others in ((earlier, later), (later, earlier)):
+            is_kept = is_asked[items]
+            weights = np.full(np.count_nonzero(is_kept), 1 / distance, np.float32)
+            counts += sparse.csr_array((weights, (items[is_kept], others[is_kept])), shape)
+    return sparse.csr_array(counts / (counts.sum(axis=1)[:, None] + 1))

@@ -23,6 +23,7 @@ import numpy as np
 from retrieval.errors import DataError
 from retrieval.query import Device
 from training.data.dataset import Dataset
+from training.data.holdout import by_user
 from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.distributed import ALONE, Team
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
@@ -33,7 +34,7 @@ from training.fitting.sampling import Sampler
 from training.fitting.seeding import reproducible
 from training.fitting.time_holdout import TimeHoldout
 from training.fitting.traits import choose_traits
-from training.fitting.validation import Validation, by_user
+from training.fitting.validation import Validation
 from training.models import Model, build_model
 from training.run import RUN, Run
 from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
@@ -189,7 +190,7 @@ class _Fit:
             self._begin_stage()
 
     def _finish(self) -> Finish:
-        """Learn the rest of the score and measure the result, before the network sees the validation events."""
+        """Learn the rest of the score and measure the result, and then prepare for the validation events."""
         progress = self.progress
         if progress.finish is not None:
             return progress.finish
@@ -198,6 +199,11 @@ class _Fit:
         progress.finish = finish
         if self.checkpoint is not None:  # Only a run that is saved has a report.
             progress.quality = self.team.agreed(lambda: self.validation.quality(model, finish))
+        if isinstance(self.validation, TimeHoldout):
+            # The last pass is too short to raise the bias of an item that first appeared among the held-out events.
+            popularity = self.data.histories.popularity(len(self.data.catalogue))
+            for copy in (self.learner.model, model):
+                copy.items.follow_popularity(self.validation.fame(), popularity)
         return finish
 
     def _from_earlier(self, refit: Refit) -> tuple[Finish, Outcome]:
@@ -304,13 +310,12 @@ def _check_same_inputs(team: Team, checkpoint: Checkpoint) -> None:
 
 
 def _choose_validation(data: Dataset, settings: Settings) -> Validation | ImpressionValidation:
-    """Hold out the end of the log where that applies, or HieRec's newest impressions, or some users' last events."""
+    """Hold out the end of the log if the aims say so, or HieRec's newest impressions, or some users' last events."""
     if settings.aims.gap and not data.histories.timed:
         raise DataError("--gap is a time, and the log's events have none. Leave it out.")
-    by_time = TimeHoldout.of(data, settings)
-    if by_time is not None:
-        return by_time
+    if settings.aims.holdout == "time" or settings.aims.trending:
+        return TimeHoldout(data, settings)
     if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):
         return ImpressionValidation(data, settings.model)
-    split = by_user(data.histories, settings, len(data.catalogue))
+    split = by_user(data.histories, len(data.catalogue), settings.aims, settings.seed)
     return Validation(data, settings, split)

@@ -9,13 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from training.fitting.rows import RowOptimiser
 from training.models.base import Batch, Model
 from training.models.speed import quick_products
 from training.settings import Schedule
 
 _WARM_UP_STEPS = 50
 # Averaging touches every parameter, so a large table is averaged less often and in larger strides.
-_PARAMETERS_AVERAGED_PER_STEP = 5_000_000
+_PARAMETERS_AVERAGED_PER_STEP = 2_000_000
 
 
 class Learner:
@@ -42,8 +43,8 @@ class Learner:
         self._shared = shared
         self._loss_of: nn.Module = model
         parameter_count = sum(parameter.numel() for parameter in model.parameters())
-        self._stride = 1 + parameter_count // _PARAMETERS_AVERAGED_PER_STEP
         self._sparse_tables = _sparse_tables(model)
+        self._stride = 1 + parameter_count // _PARAMETERS_AVERAGED_PER_STEP
         self._optimisers = _optimisers(model, self._sparse_tables, schedule.weight_decay)
 
     def step(self, number: int, batch: Batch, random: np.random.Generator) -> float:
@@ -118,10 +119,14 @@ class Learner:
             optimiser.zero_grad()
 
     def _decay_sparse_tables(self, learning_rate: float) -> None:
-        """Apply a stride's weight decay. SparseAdam has none, and without any a table overfits at once."""
+        """Apply a stride's weight decay. Without any, a table overfits at once.
+
+        A large item table keeps its biases, since a rare item's is seldom touched and would drift up to the average.
+        """
         factor = math.exp(-self._stride * learning_rate * self._schedule.weight_decay)
         for table in self._sparse_tables:
-            table.data.mul_(factor)
+            decaying = table.data[:, :-1] if table is self.model.large_table else table.data
+            decaying.mul_(factor)
 
     @torch.no_grad()
     def _update_average(self, step_number: int) -> None:
@@ -157,7 +162,7 @@ def _sparse_tables(model: Model) -> list[Tensor]:
 
 
 def _optimisers(model: Model, sparse_tables: list[Tensor], weight_decay: float) -> list[torch.optim.Optimizer]:
-    """AdamW for the dense parameters, of which only the matrices decay, and SparseAdam for any sparse tables."""
+    """AdamW for the dense parameters, of which only the matrices decay, and another for any sparse tables."""
     sparse_ids = {id(table) for table in sparse_tables}
     dense = [parameter for parameter in model.parameters() if id(parameter) not in sparse_ids]
     matrices = [parameter for parameter in dense if parameter.ndim > 1]
@@ -167,6 +172,8 @@ def _optimisers(model: Model, sparse_tables: list[Tensor], weight_decay: float) 
         {"params": vectors_and_scalars, "weight_decay": 0},
     ]
     optimisers: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, fused=True)]
-    if sparse_tables:
+    if model.large_table is not None:
+        optimisers.append(RowOptimiser([model.large_table]))
+    elif sparse_tables:
         optimisers.append(torch.optim.SparseAdam(sparse_tables))
     return optimisers

@@ -16,7 +16,8 @@ from retrieval.errors import DataError
 from retrieval.model.catalogue import Histories
 from retrieval.model.traits import Traits
 from training.data.dataset import Dataset
-from training.data.splits import FEWEST_USERS, reachable, split_at, validation_users
+from training.data.holdout import enough_of
+from training.data.splits import FEWEST_USERS, reachable, split_at
 from training.evaluation.figures import Quality
 from training.fitting.progress import Finish, Outcome
 from training.fitting.validation import Validation
@@ -24,7 +25,7 @@ from training.fitting.warm_start import copy_shared_rows, named_rows, start_near
 from training.models import Model
 from training.models.mip import ItemTower
 from training.run import Run
-from training.settings import Features, Settings
+from training.settings import Aims, Features, Holdout, Settings
 
 # However few events are new, a refit takes this share of a full fit's steps.
 _LEAST_STEP_SHARE = 0.05
@@ -53,6 +54,15 @@ class Refit:
         users = earlier_user_rows[histories.owners()]
         items = self._earlier_item_rows()[histories.items]
         return ~earlier_histories.holds(users, items, histories.times, histories.types)
+
+    def aims(self, asked: Aims) -> Aims:
+        """The earlier run's, with what it has found out of its log. Raises a `DataError` if those `asked` differ."""
+        earlier = self.earlier.settings.aims
+        holdout: Holdout = "user" if self.earlier.plan.horizon is None else "time"
+        _check_same("--repeats or --gap", (earlier.repeats, earlier.gap), (asked.repeats, asked.gap))
+        _check_same("--trending", earlier.trending, asked.trending or earlier.trending)
+        _check_same("--holdout", holdout, asked.holdout or holdout)
+        return structs.replace(earlier, holdout=holdout)
 
     def settings(self, usual: Settings) -> Settings:
         """The settings of the refit. Raises a `DataError` if today's flags contradict the earlier run's.
@@ -158,8 +168,7 @@ class Refit:
             is_held_back = self.new & (moments >= start)
             split = reachable(split_at(histories, is_held_back, settings.aims))
             if len(split.users) >= FEWEST_USERS:
-                user_count = validation_users(len(self.data.catalogue))
-                return Newest(self.data, settings, split.sample(user_count))
+                return Newest(self.data, settings, enough_of(split, len(self.data.catalogue)))
         return None
 
     def outcome(self, steps: int, quality: Quality | None, earlier: float) -> Outcome:
@@ -193,7 +202,6 @@ class Refit:
         earlier = self.earlier
         feature_kind = self.data.with_traits(earlier.data.traits).feature_kind
         _check_same("--model or --preset", type(earlier.settings.model), type(usual.model))
-        _check_same("--repeats, --trending or --gap", earlier.settings.aims, usual.aims)
         _check_same("event types", _event_roles(earlier.data), _event_roles(self.data))
         _check_same("item features", earlier.data.feature_kind, feature_kind)
         if usual.features != Features():  # Without these flags, the earlier run's choice holds.

@@ -1,14 +1,13 @@
 """The events that a fit holds back, the figure that decides when it stops, and what it then learns from them."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
 from msgspec import structs
 
 from retrieval.engine import Engine
-from retrieval.errors import DataError
-from retrieval.model.catalogue import Histories
 from retrieval.model.clock import end_of
 from retrieval.model.plan import Counting, ScoringPlan
 from retrieval.query import Query
@@ -18,7 +17,8 @@ from retrieval.signals.protocol import Signal
 from retrieval.signals.repeats import Repeats
 from retrieval.signals.trends import momentum_forecast
 from training.data.dataset import Dataset
-from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k, validation_users, wanted_events
+from training.data.holdout import has_revisits
+from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k
 from training.evaluation.baselines import popular_lists
 from training.evaluation.figures import Quality
 from training.evaluation.metrics import Hits, hits_of, served_lists
@@ -29,51 +29,16 @@ from training.models.base import Model
 from training.settings import HieRec, Mip, Settings
 from training.signals.counting import count_stored
 from training.signals.evidence import Evidence
-from training.signals.gains import learn_gains
+from training.signals.gains import Learned, learn_gains, learn_untaught
 
-_MOST_EVENTS = 0.2
 _CALIBRATIONS = (0.0, 0.25, 0.5, 1.0)
 # HieRec has no setting for how many followers an item keeps.
 _USUAL_FOLLOWERS = 50
 # `ScoringPlan.fetch` beside other signals. Those propose what lies at the edge of MIP's interests, so it fetches fewer.
 # They may lift an item from below the best of a branch, so HieRec fetches more.
 _FETCH = {"mixture": (4.0, 0.1, 1.5), "hierarchy": (0.0, 2.0, 2.0)}
-# Without times, repeats are learned on about this many events of each user.
+# In a hold-out by user, repeats are learned on about this many events of each user.
 _HORIZON_IN_EVENTS = 10.0
-
-
-def by_user(histories: Histories, settings: Settings, item_count: int) -> Split:
-    """Hold out the latest events of some users, as many as the log and a catalogue of `item_count` can afford."""
-    owners = histories.owners()
-    is_latest = latest_events(histories)
-    held_counts = np.bincount(owners[is_latest], minlength=len(histories))
-    with_targets = np.unique(owners[wanted_events(histories, is_latest, settings.aims)])
-    users = np.random.default_rng(settings.seed).permutation(with_targets)
-    if len(users) < FEWEST_USERS:
-        raise _too_small(histories, settings, len(users))
-    affordable = held_counts[users].cumsum().searchsorted(_MOST_EVENTS * histories.lengths()[users].sum())
-    # One user at least must be left whole, to train on.
-    most = min(validation_users(item_count), len(users) - 1)
-    chosen = users[: np.clip(affordable, 1, most)]
-    return split_at(histories, is_latest & np.isin(owners, chosen), settings.aims)
-
-
-def _too_small(histories: Histories, settings: Settings, user_count: int) -> DataError:
-    if settings.aims.gap:
-        need = "end on a new target, after the --gap"
-    elif histories.event_types:
-        need = "end on a new target"
-    else:
-        need = "have two or more different items"
-    return DataError(
-        f"The log is too small to learn from: {user_count} users {need}, "
-        f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
-    )
-
-
-def has_revisits(histories: Histories, settings: Settings) -> bool:
-    """Whether users are to be offered their own items: all of them, or those that they have viewed and not bought."""
-    return settings.aims.repeats or histories.meanings.has_prospects
 
 
 class Validation:
@@ -87,6 +52,7 @@ class Validation:
         self.metric = f"recall@{self.k}"
         self._data = data
         self._settings = settings
+        self._stored: dict[str, Signal] = {}
 
     def fame(self) -> np.ndarray:
         """How many users had each item, before the validation events."""
@@ -105,9 +71,8 @@ class Validation:
         return Sampler(histories, item_count, model.window, model.targets, whole_baskets, aims, newest, older_events)
 
     def measure(self, model: Model) -> float:
-        """The figure of one check during training."""
-        plan = structs.replace(model.plan, repeats=self._settings.aims.repeats)
-        engine = model.engine(self._data.catalogue, self.split.past, plan)
+        """The figure of one check during training. The network alone finds only items that are new to their user."""
+        engine = model.engine(self._data.catalogue, self.split.past)
         return float(self._hits(engine, Query(k=self.k)).recall.mean())
 
     def finish(self, model: Model, best: float) -> Finish:
@@ -119,8 +84,7 @@ class Validation:
         engine = self._engine(model, plan, kinds)
         additions: dict[str, float] = {}
         if kinds:
-            evidence = Evidence.gather(engine, self._counted(engine, kinds), self.split)
-            gains, additions = learn_gains(evidence, engine.bundle.plan.gains, self.k)
+            gains, additions = self._learn_gains(engine, kinds)
             engine = replace(engine, bundle=engine.bundle.with_gains(gains))
         calibration, hits = self._calibrate(engine)
         plan = structs.replace(engine.bundle.plan, calibration=calibration)
@@ -140,6 +104,31 @@ class Validation:
         lists = popular_lists(self.split.past, item_count, self.split.users, self.k, self._settings.aims.repeats)
         return float(hits_of(lists, self.split.wanted).recall.mean())
 
+    def _learn_gains(self, engine: Engine, kinds: list[type[Signal]]) -> Learned:
+        """Those of the usual lists, and then those that only the option `include_seen` needs."""
+        evidence = Evidence.gather(engine, kinds, self.split)
+        learned = learn_gains(evidence, engine.bundle.plan.gains, self.k)
+        if self._split_with_repeats is None:
+            return learned
+        with_repeats = Evidence.gather(engine, kinds, self._split_with_repeats, Query(include_seen=True))
+        return learned._replace(gains=learn_untaught(learned.gains, evidence, with_repeats))
+
+    @cached_property
+    def _split_with_repeats(self) -> Split | None:
+        """The same users, who want their own items too. None if they do already, or if hardly any has a repeat."""
+        aims = self._settings.aims
+        if aims.repeats:
+            return None
+        histories = self._data.histories
+        is_future = self.split.held_out_of(histories)
+        if self.held == "user":  # That cut lies just before a new item, which would make a repeat seem rare there.
+            is_future &= latest_events(histories, repeats=True)
+        split = split_at(histories, is_future, structs.replace(aims, repeats=True))
+        split = split.only(np.flatnonzero(np.isin(split.users, self.split.users)))
+        pasts = (split.past[user][0] for user in split.users)
+        repeating_count = sum(np.isin(wanted, past).any() for wanted, past in zip(split.wanted, pasts, strict=True))
+        return split if repeating_count >= FEWEST_USERS else None
+
     def _first_plan(self, model: Model) -> ScoringPlan:
         """How the signals are counted, and the gains that stand unless the held-out events speak against them."""
         histories = self._data.histories
@@ -147,9 +136,8 @@ class Validation:
         counting = Counting(followers=settings.neighbours if isinstance(settings, Mip) else _USUAL_FOLLOWERS)
         if histories.timed:
             counting = structs.replace(counting, forecast=momentum_forecast(histories.times, end_of(histories.times)))
-        if has_revisits(histories, self._settings):
-            horizon = _HORIZON_IN_EVENTS if counting.forecast is None else counting.forecast.half_life
-            counting = structs.replace(counting, repeat_horizon=horizon)
+        if has_revisits(histories, self._settings.aims) or self._split_with_repeats is not None:
+            counting = structs.replace(counting, repeat_horizon=_HORIZON_IN_EVENTS)
         return structs.replace(model.plan, counting=counting, repeats=self._settings.aims.repeats)
 
     def _kinds_to_try(self, model: Model) -> list[type[Signal]]:
@@ -161,11 +149,11 @@ class Validation:
     def _engine(self, model: Model, plan: ScoringPlan, kinds: list[type[Signal]] | None = None) -> Engine:
         """Over the split's past, with these `kinds` of signals counted, or else with those that the `plan` uses."""
         engine = model.engine(self._data.catalogue, self.split.past, plan)
-        return replace(engine, bundle=replace(engine.bundle, stored=count_stored(engine.bundle, kinds)))
-
-    def _counted(self, engine: Engine, kinds: list[type[Signal]]) -> list[Signal]:
-        signals = [engine.bundle.signal(kind) for kind in kinds]
-        return [signal for signal in signals if signal is not None]
+        if kinds is None:
+            kinds = [kind for kind in SIGNALS if kind.name in plan.gains.signals]
+        # The past never changes, so each signal is counted once.
+        self._stored |= count_stored(engine.bundle, [kind for kind in kinds if kind.name not in self._stored])
+        return replace(engine, bundle=replace(engine.bundle, stored=dict(self._stored)))
 
     def _calibrate(self, engine: Engine) -> tuple[float, Hits]:
         """The strength with the best nDCG, and its hits. With traits, the highest that is not measurably worse.

@@ -68,7 +68,9 @@ class Batch:
     def owns(self, drawn: np.ndarray) -> np.ndarray:
         """Which of the items `[batch, n]` are the user's own, and so no negatives."""
         starts = np.arange(len(drawn))[:, None] << 32
-        return np.isin(starts + drawn, np.append((self.seen_owners() << 32) + self.seen, starts + self.targets))
+        own_pairs = np.sort(np.append((self.seen_owners() << 32) + self.seen, starts + self.targets))
+        drawn_pairs = starts + drawn
+        return own_pairs.take(own_pairs.searchsorted(drawn_pairs), mode="clip") == drawn_pairs
 
 
 class Model(nn.Module):
@@ -90,6 +92,11 @@ class Model(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.register_module("typing", None)
+
+    @property
+    def large_table(self) -> Tensor | None:
+        """The model's only sparse table, if that holds `[vector; bias]` of so many items that Adam is too slow."""
+        return None
 
     def take_types(self, count: int) -> None:
         self.typing, self.spec = TypeEmbedding(count, self.spec.dim), structs.replace(self.spec, typed=True)

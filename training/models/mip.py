@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.errors import DataError
+from retrieval.model.catalogue import Lists
 from retrieval.model.plan import MIXTURE_PLAN
 from retrieval.model.spec import Spec
 from retrieval.model.traits import Traits
@@ -33,6 +34,10 @@ _OUT_OF_BLOCK = 0.5
 # with it. This share of the loss asks the interest whose events are most like the target.
 _OWN_CLUSTER = 0.3
 _INTEREST_DROPOUT = 0.2
+# A step's time goes by the rows that it touches, so about this many items stand for a longer history's summary.
+_SUMMARISED_ITEMS = 48
+# Added to a vector's squared length, so that an item of which nothing is known stays at 0.
+_TINY_SQUARE = 1e-4
 # The cost of splitting one taste by chance grows about this fast with its events, and that of two tastes linearly.
 _MERGE_POWER = 0.4
 
@@ -44,6 +49,7 @@ class ItemTower(Tower):
         self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None, traits: Traits | None
     ) -> None:
         super().__init__(features)
+        self._length = settings.item_length
         self.ids, by_traits = None, features is not None and features.dtype.kind == "i"
         self.project: nn.Module
         if traits is not None and by_traits:
@@ -59,14 +65,27 @@ class ItemTower(Tower):
                 self.ids.weight[:, -1] = bias - bias.mean()
 
     def describe(self, features: Tensor) -> Tensor:
-        return self.project(features)
+        return self._at_length(self.project(features))
 
     def forward(self, rows: Tensor) -> Tensor:
         if self.ids is None:
             return self.describe(self.features[rows])
         if not len(self.features):
-            return self.ids(rows)
-        return self.describe(self.features[rows]) + self.forget(self.ids(rows))
+            return self._at_length(self.ids(rows))
+        return self._at_length(self.project(self.features[rows]) + self.forget(self.ids(rows)))
+
+    @torch.no_grad()
+    def follow_popularity(self, before: np.ndarray, now: np.ndarray) -> None:
+        if self.ids is not None:
+            self.ids.weight[:, -1] += self.ids.weight.new_tensor(np.log1p(now) - np.log1p(before))
+
+    def _at_length(self, items: Tensor) -> Tensor:
+        """`[items, dim + 1]`, with each vector at the set length, if there is one. The biases stay as they are."""
+        if not self._length:
+            return items
+        vectors, biases = items.split([items.shape[1] - 1, 1], dim=1)
+        scales = self._length * (vectors.square().sum(1, keepdim=True) + _TINY_SQUARE).rsqrt()
+        return torch.cat([vectors * scales, biases], 1)
 
 
 class Encoder(nn.Module):
@@ -174,14 +193,22 @@ class MipModel(Model):
         self._candidates = Candidates(popularity, settings.negatives if len(popularity) > settings.negatives else None)
         self._kept = 1 - settings.event_dropout
 
+    @property
+    def large_table(self) -> Tensor | None:
+        ids = self.items.ids
+        return ids.weight if isinstance(ids, nn.Embedding) and ids.sparse else None
+
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         candidates, log_chances = self._candidates.draw(random)
         against = candidates[:0] if batch.against is None else np.where(batch.owns(batch.against), -1, batch.against)
+        summarised, shares = self._summarised(batch, random)
         table, (window, seen, targets, columns, rivals) = self.gather(
-            batch.window, batch.seen, batch.targets, candidates, against
+            batch.window, summarised.values, batch.targets, candidates, against
         )
         vectors, liked = functional.embedding(window, table), functional.embedding(targets, table)
-        membership, interests, weights, offsets = self._interests(batch, vectors, table, seen, random)
+        starts = self.tensor(summarised.offsets[:-1])
+        summary = functional.embedding_bag(seen, table, starts, mode="sum", per_sample_weights=self.tensor(shares))
+        membership, interests, weights, offsets = self._interests(batch, vectors, summary, random)
 
         # A history's own targets enter its softmax exactly, whether or not they were sampled.
         wanted = self.tensor(batch.targets >= 0)
@@ -203,17 +230,22 @@ class MipModel(Model):
             surprise = surprise + losses.contrast(joint, liked, interests, priors, theirs, self.tensor(against >= 0))
         return (losses.over_targets(surprise, wanted) + losses.offset_error(offsets, normalisers, weights)).mean()
 
+    def _summarised(self, batch: Batch, random: np.random.Generator) -> tuple[Lists, np.ndarray]:
+        """A sample of each history's items, with shares under which their sum stands for the history's summary."""
+        counts = np.diff(batch.seen_offsets)
+        chances = np.minimum(self._kept, _SUMMARISED_ITEMS / counts)
+        is_drawn = random.random(len(batch.seen)) < chances.repeat(counts)
+        shares = (1 / chances / np.sqrt(counts)).astype(np.float32)
+        return Lists(batch.seen_offsets, batch.seen).where(is_drawn), shares.repeat(counts)[is_drawn]
+
     def _interests(
-        self, batch: Batch, vectors: Tensor, table: Tensor, seen: Tensor, random: np.random.Generator
+        self, batch: Batch, vectors: Tensor, summary: Tensor, random: np.random.Generator
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The membership and the weigher's outputs, as in serving but for dropout. `seen` are places in `table`."""
+        """The membership and the weigher's outputs, as in serving but for dropout."""
         valid = (batch.window >= 0) & (random.random(batch.window.shape) < self._kept)
         valid[:, -1] = True
-        ages, starts = self.tensor(batch.ages), self.tensor(batch.seen_offsets)
+        ages = self.tensor(batch.ages)
         split = None if batch.split is None else self.tensor(batch.split)[:, None, None]
-        shares = self.tensor((random.random(len(seen)) < self._kept) / np.float32(self._kept))
-        summary = functional.embedding_bag(seen, table, starts[:-1], mode="sum", per_sample_weights=shares)
-        summary = summary / starts.diff().sqrt()[:, None]
         contexts = self.encoder(self.typed(vectors, batch.types), ages, self.tensor(valid), summary, split)
         codes = self.traits.of_rows(batch.window) if self.traits is not None and self.spec.traits else None
         _, membership = self.cluster(vectors, valid, codes)

@@ -21,6 +21,9 @@ class Tower(nn.Module):
         """The vectors of items that are known by these features alone, as new ones are."""
         raise NotImplementedError
 
+    def follow_popularity(self, before: np.ndarray, now: np.ndarray) -> None:
+        """Where biases started from how many users each item had `before`, move them to how many it has `now`."""
+
 
 class Standardiser(nn.Module):
     """Centres features and brings them to a typical length of 1. Text vectors share one large direction."""

@@ -67,17 +67,22 @@ def learn_choice(
     pulls: np.ndarray | float,
     floors: Mapping[int, float] | None = None,
     start: np.ndarray | None = None,
+    fixed: Mapping[int, float] | None = None,
 ) -> np.ndarray:
     """The likeliest gains of the columns of `choices`.
 
     A gain that departs from its `prior` costs its entry in `pulls` times half the square of that, which matters where
-    cases are few. `floors` has the least that some gains may be, by their places. The search begins at `start`.
+    cases are few. `floors` has the least that some gains may be, by their places, and `fixed` has those that
+    are given. The search begins at `start`.
     """
     if not len(choices.sizes):
         return prior.astype(float)
     pulls = np.broadcast_to(pulls, prior.shape)
     gains = (prior if start is None else start).astype(float)
     is_free = np.ones(len(prior), bool)
+    for place, gain in (fixed or {}).items():
+        gains[place] = gain
+        is_free[place] = False
     while True:
         gains = _likeliest(choices, prior, pulls, is_free, gains)
         too_low = {place: floor for place, floor in (floors or {}).items() if gains[place] < floor}

@@ -22,6 +22,8 @@ from retrieval.support.wire import batched
 from training.data.splits import Split
 from training.signals.choice import Choices
 
+_PLAIN = Query()
+
 
 class Column(NamedTuple):
     signal: Signal
@@ -43,8 +45,13 @@ class Evidence:
     """What each candidate adds to its user's recall."""
 
     @classmethod
-    def gather(cls, engine: Engine, signals: Sequence[Signal], split: Split) -> "Evidence":
-        """For the users of a `split`, from an `engine` over its past, in which these `signals` propose and score."""
+    def gather(cls, engine: Engine, kinds: Sequence[type[Signal]], split: Split, query: Query = _PLAIN) -> "Evidence":
+        """For the users of a `split`, who each ask this `query` of an `engine` over its past.
+
+        Those of the `kinds` of signals that have anything to say of the log propose the candidates, and score them.
+        """
+        counted = [engine.bundle.signal(kind) for kind in kinds]
+        signals = [signal for signal in counted if signal is not None]
         columns = _columns_of(signals)
         everything = Gains(
             usual={column.name: 1 for column in columns},
@@ -58,7 +65,7 @@ class Evidence:
 
         rows: list[np.ndarray] = []
         tables = []
-        for histories in batched(History.stored(Query(), split.past, user) for user in split.users):
+        for histories in batched(History.stored(query, split.past, user) for user in split.users):
             batch = engine.weigh(snapshot, histories)
             depths = np.where(batch.histories.options.has_history, bundle.plan.depth, 0)
             pool = find_candidates(batch, Filter.of(snapshot, batch.histories), depths, {})

@@ -19,7 +19,7 @@ _USUAL_EFFECT = 10.0
 _LEAST_RANGE = 0.01
 # Validation events show only part of the network's work. It alone places an item that has no attributes, knows what
 # users reject, and keeps an interest to its own items. So it keeps this share of its gain in the baseline.
-_LEAST_NETWORK_SHARE = 0.5
+_LEAST_NETWORK_SHARE = 0.25
 
 
 class Learned(NamedTuple):
@@ -69,6 +69,23 @@ def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
     return Learned(_as_gains(evidence, gains, baseline), additions)
 
 
+def learn_untaught(gains: Gains, taught_by: Evidence, evidence: Evidence) -> Gains:
+    """Add to the `gains` those of the columns that were always 0 in the evidence that they were `taught_by`.
+
+    The new ones are learned on other `evidence` with the same columns, beside the score that the old ones give.
+    """
+    is_untaught = ~taught_by.values.any(axis=0)
+    array = _as_array(evidence, gains)
+    array[is_untaught] = 0
+    values = np.column_stack([evidence.values @ array.astype(np.float32), evidence.values[:, is_untaught]])
+    choices = Choices.of(values, evidence.weights, np.diff(evidence.offsets))
+    if not len(choices.sizes):
+        return gains
+    prior = np.zeros(values.shape[1])
+    array[is_untaught] = learn_choice(choices, prior, _pulls(choices), fixed={0: 1.0})[1:]
+    return _as_gains(evidence, array, gains)
+
+
 def _strengths(choices: Choices, baseline_scores: np.ndarray, departures: np.ndarray) -> np.ndarray:
     """The share, from 0 to 1, of each signal's `departures` `[candidates, signals]` that fits the choices best."""
 
@@ -102,7 +119,8 @@ def _floors(evidence: Evidence, baseline: Gains) -> dict[int, float]:
 
 
 def _as_array(evidence: Evidence, gains: Gains) -> np.ndarray:
-    return np.array([0 if column.for_own else gains.usual.get(column.name, 0) for column in evidence.columns], float)
+    tables = [gains.own if column.for_own else gains.usual for column in evidence.columns]
+    return np.array([table.get(column.name, 0) for table, column in zip(tables, evidence.columns, strict=True)], float)
 
 
 def _as_gains(evidence: Evidence, gains: np.ndarray, baseline: Gains) -> Gains:

@@ -8,7 +8,6 @@ import msgspec
 from retrieval.model.clock import end_of
 from retrieval.model.formats.parts import load_arrays, load_event_types
 from retrieval.model.plan import FORECAST, NETWORK, POPULARITY
-from retrieval.signals.repeats import HABITS
 from retrieval.signals.trends import INGREDIENTS, momentum_forecast
 
 _Plan = dict[str, Any]
@@ -21,6 +20,9 @@ _ITEM_COLUMNS = {
     "forecast": FORECAST,
     "factors": "factors.likeness",
 }
+_HABITS = (
+    "own", "own_items", "occasions", "loyalty", "last_seen", "bought", "buys", "early", "overdue", "rate", "own_rate",
+)  # fmt: skip
 _NO_RANKER: _Plan = {"gains": {"network": 1.0}, "half_life": None, "revisits": False, "repeats": False, "horizon": None}
 
 
@@ -103,7 +105,7 @@ def _plan_of_format_2(folder: Path, old: _Plan, momentum: float) -> _Plan:
 def _repeat_columns(folder: Path) -> dict[str, str]:
     """The columns of the signal `repeats` by their old names, in the order of format 1."""
     types = load_event_types(folder)
-    columns = {habit.replace("_", " "): f"repeats.{habit}" for habit in HABITS}
+    columns = {habit.replace("_", " "): f"repeats.{habit}" for habit in _HABITS}
     for code in range(1 if types is None else types.liked):
         for speed in ("fast", "usual", "slow"):
             columns[f"type {code}, {speed}"] = f"repeats.type_{code}_{speed}"

@@ -5,10 +5,10 @@ import pytest
 from msgspec import structs
 
 from retrieval import Recommender
-from retrieval.kernels import NO_TIME
+from retrieval.kernels import DAY, NO_TIME
 from retrieval.model.catalogue import Histories, Ids, Lists
 from retrieval.model.formats import load_bundle
-from retrieval.model.plan import NETWORK, Counting, Gains
+from retrieval.model.plan import NETWORK, Counting, Forecast, Gains
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from retrieval.signals.followers import Followers
@@ -62,9 +62,9 @@ def test_strengths_agree_with_a_dense_count(bundle, timed):
         for a, (item, time) in enumerate(first.items()):
             for b, (other, other_time) in enumerate(first.items()):
                 if 0 < abs(a - b) <= 30:
-                    pairs[item, other] += (0.3 if other_time < time else 1) / abs(a - b) ** 0.5
+                    pairs[item, other] += (0.6 if other_time < time else 1) / abs(a - b) ** 0.5
     given, taken = (sums + np.median(sums) for sums in (pairs.sum(axis=1), pairs.sum(axis=0)))
-    cosines = pairs / given[:, None] ** 0.5 / taken**0.35 / taken.mean() ** 0.15
+    cosines = pairs / given[:, None] ** 0.75 / given.mean() ** 0.25 / (taken / taken.mean()) ** 0.35
 
     loaded = load_bundle(bundle)
     plan = structs.replace(loaded.plan, counting=Counting(followers=5))
@@ -73,6 +73,21 @@ def test_strengths_agree_with_a_dense_count(bundle, timed):
     np.testing.assert_allclose(found.strengths, -np.sort(-cosines)[:, :5], rtol=1e-5)
     np.testing.assert_allclose(np.take_along_axis(cosines, found.rows, 1), found.strengths, rtol=1e-5)
     assert (found.rows[70:] == -1).all()
+
+
+def test_with_trends_an_old_pair_fades(bundle):
+    # Item 1 followed item 0 three times, 32 days before item 2 did once.
+    days = np.array([0, 0, 0, 32]).repeat(2) * DAY + np.arange(8)
+    histories = Histories.of(Ids.of("abcd"), np.arange(8) // 2, np.array([0, 1, 0, 1, 0, 1, 0, 2]), days)
+    loaded = load_bundle(bundle)
+    counting = Counting(followers=1, forecast=Forecast(DAY / 2, {}))
+    firsts = []
+    for trending in (False, True):
+        plan = structs.replace(loaded.plan, counting=counting, trending=trending)
+        firsts.append(
+            Followers.count(replace(loaded, plan=plan, histories=histories, popularity=np.zeros(3))).rows[0, 0]
+        )
+    assert firsts == [1, 2]
 
 
 def test_a_fit_keeps_followers_that_find_what_the_network_misses(tmp_path):

@@ -43,12 +43,19 @@ def test_trends_that_took_events_one_by_one_are_those_counted_at_once(count):
     assert trends.ingredients(np.arange(count)) == pytest.approx(counted(9000).ingredients(np.arange(count)), abs=1e-4)
 
 
+def test_a_busy_user_counts_for_less_in_the_logs_trends():
+    # One user has items 0 to 6, and another item 7. They count 1/8 and 1/2 before the mean is brought to 1.
+    events = Histories.of(Ids.of("ab"), np.arange(8) // 7, np.arange(8), np.zeros(8))
+    trends = Trends.of(events, np.ones(8), np.zeros(8, int), Forecast(1.0, {}, busy_power=1), now=0)
+    assert trends.counts[6:, 1] == pytest.approx([8 / 11, 32 / 11])
+
+
 def test_rebuy_rates_and_intervals():
     # Each user has item 0 on all ten days, item 1 on every third, and item 2 on the first alone, twice.
     basket = sorted([*((d, 0) for d in range(10)), *((d, 1) for d in range(0, 10, 3)), (0, 2), (0, 2)])
     days, items = np.tile(np.array(basket).T, 1000)
     histories = Histories.of(Ids.of(map(str, range(1000))), np.arange(len(days)) // len(basket), items, days * DAY)
-    repeats = Repeats.of(histories, 3, DAY)
+    repeats = Repeats.of(histories, 3, DAY, timed=True)
     assert repeats.rhythms.rates == pytest.approx([1, 1 / 3, 0], abs=0.005)
     assert repeats.rhythms.intervals[:2] / DAY == pytest.approx([1, 3], rel=0.005)
 
@@ -56,7 +63,7 @@ def test_rebuy_rates_and_intervals():
 def test_without_times_an_interval_is_counted_in_events():
     items = np.tile([0, 1, 0, 2, 0, 1], 1000)
     histories = Histories.of(Ids.of(map(str, range(1000))), np.arange(6000) // 6, items, np.full(6000, NO_TIME))
-    assert Repeats.of(histories, 3, 10).rhythms.intervals[:2] == pytest.approx([2, 4], rel=0.005)
+    assert Repeats.of(histories, 3, 10, timed=False).rhythms.intervals[:2] == pytest.approx([2, 4], rel=0.005)
 
 
 def test_momentum_by_hand():

@@ -1,0 +1,164 @@
+"""Which events validate a fit: the last stretch of the log, or the latest events of some users.
+
+A model serves what comes after one moment, and only the first shows that. The second needs nobody to come back.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import structs
+
+from retrieval.errors import DataError
+from retrieval.kernels import DAY
+from retrieval.model.catalogue import Histories
+from retrieval.model.clock import end_of
+from training.data.source import iso_time
+from training.data.splits import (
+    FEWEST_USERS,
+    Split,
+    last_stretch,
+    latest_events,
+    reachable,
+    split_at,
+    wanted_events,
+)
+from training.data.turnover import horizon_of, turnover
+from training.settings import Aims
+
+# Unasked, a fit holds out the last stretch if this many users come back in it, and they are this share of its users.
+_RETURNING_USERS = 500
+_RETURNING_SHARE = 0.1
+# The stretch is lengthened until this many users come back, and shortened while this many still do.
+_FEW_USERS = 150
+_MANY_USERS = 10_000
+
+# The usual number of validation users. More are taken while they have few targets, as visits do.
+_USUAL_USERS = 2000
+_ENOUGH_TARGETS = 8000
+_MOST_TARGETS_OF_A_USER = 4
+# Each check scores every item for every user, so a very large catalogue takes fewer.
+_MOST_SCORES = 1_200_000_000
+_LEAST_AFFORDABLE_USERS = 500
+# A hold-out by user takes at most this share of the events, and the smaller share for more than the usual users.
+_MOST_EVENTS = 0.2
+_SPARE_EVENTS = 0.01
+
+
+class Stretch(NamedTuple):
+    """Everything from the instant `start` on is held out. The `split` has every known user who comes back."""
+
+    start: int
+    split: Split
+
+
+def decide(histories: Histories, item_count: int, aims: Aims, is_free: bool = True) -> Aims:
+    """The `aims`, with `holdout` set to `time` and with `trending` where the log calls for those.
+
+    Unless the fit `is_free` to choose, as a published preset is not, only repeats and prospects lead to a hold-out in
+    time, and only the flag to trends.
+    """
+    if aims.trending or aims.holdout == "user":
+        return structs.replace(aims, holdout=aims.holdout or "time")
+    if aims.holdout is None and not _do_users_come_back(histories, aims, is_free):
+        return aims
+    trending = is_free and turnover(histories, item_count) is not None
+    return structs.replace(aims, holdout="time", trending=trending)
+
+
+def has_revisits(histories: Histories, aims: Aims) -> bool:
+    """Whether users are to be offered their own items: all of them, or those that they have viewed and not bought."""
+    return aims.repeats or histories.meanings.has_prospects
+
+
+def by_time(histories: Histories, item_count: int, aims: Aims) -> Stretch:
+    """Hold out the last tenth of the events, or less if popularity turns over quickly or users are many."""
+    earliest = last_stretch(histories.times)
+    if earliest is None:
+        raise _cannot_hold_out("times that differ, and the log has none")
+    end = end_of(histories.times)
+
+    def last(length: int) -> Stretch:
+        start = max(end - length, earliest)
+        return Stretch(start, reachable(split_at(histories, histories.times >= start, aims)))
+
+    length = horizon_of(histories, item_count, earliest) if aims.trending else max(end - earliest, 1)
+    stretch = last(length)
+    while len(stretch.split.users) < _FEW_USERS and stretch.start > earliest:
+        length *= 2
+        stretch = last(length)
+    # The shorter it is, the more it is like the time until the next fit. Less than a day would miss most users' hours.
+    while len(stretch.split.users) > _MANY_USERS and length >= 2 * DAY:
+        length //= 2
+        shorter = last(length)
+        if len(shorter.split.users) < _MANY_USERS:
+            break
+        stretch = shorter
+    user_count = len(stretch.split.users)
+    if user_count < FEWEST_USERS:
+        where = f"the last tenth of the log, from {iso_time(earliest)} on"
+        raise _cannot_hold_out(f"{FEWEST_USERS} users who come back in {where}, and it has {user_count}")
+    return stretch
+
+
+def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Split:
+    """Hold out the latest events of some users: random ones if `aims` asks for this hold-out, and else the newest."""
+    owners = histories.owners()
+    is_latest = latest_events(histories, aims.repeats)
+    target_counts = np.bincount(owners[wanted_events(histories, is_latest, aims)], minlength=len(histories))
+    users = np.random.default_rng(seed).permutation(np.flatnonzero(target_counts))
+    if len(users) < FEWEST_USERS:
+        raise _too_small(histories, aims, len(users))
+    if aims.holdout is None and len(users) > _USUAL_USERS:
+        last_times = histories.times[histories.offsets[users + 1] - 1]
+        users = users[np.argsort(-last_times.astype(float), kind="stable")]
+
+    held_so_far = np.bincount(owners[is_latest], minlength=len(histories))[users].cumsum()
+    event_count = histories.lengths()[users].sum()
+    spare_users = max(held_so_far.searchsorted(_SPARE_EVENTS * event_count), _USUAL_USERS)
+    affordable_users = min(held_so_far.searchsorted(_MOST_EVENTS * event_count), spare_users)
+    # One user at least must be left whole, to train on.
+    most = min(_enough_users(target_counts[users], item_count), len(users) - 1)
+    chosen = users[: np.clip(affordable_users, 1, most)]
+    return split_at(histories, is_latest & np.isin(owners, chosen), aims)
+
+
+def enough_of(split: Split, item_count: int, seed: int = 0) -> Split:
+    """A random sample of the `split`'s users, large enough that noise does not decide between two models."""
+    target_counts = np.array([len(wanted) for wanted in split.wanted])
+    return split.sample(_enough_users(target_counts, item_count), seed)
+
+
+def _enough_users(target_counts: np.ndarray, item_count: int) -> int:
+    """How many users validation needs, of those who have these numbers of targets."""
+    needed = _ENOUGH_TARGETS / target_counts.clip(max=_MOST_TARGETS_OF_A_USER).mean()
+    affordable = max(_MOST_SCORES // item_count, _LEAST_AFFORDABLE_USERS)
+    return int(min(max(needed, _USUAL_USERS), affordable))
+
+
+def _do_users_come_back(histories: Histories, aims: Aims, is_free: bool) -> bool:
+    """What is due can be learned only in time, so with revisits a few users are enough."""
+    start = last_stretch(histories.times)
+    revisits = has_revisits(histories, aims)
+    if start is None or not (is_free or revisits):
+        return False
+    split = split_at(histories, histories.times >= start, aims)
+    returning_count = len(reachable(split).users)
+    fewest = FEWEST_USERS if revisits else _RETURNING_USERS
+    return returning_count >= max(fewest, _RETURNING_SHARE * len(split.users))
+
+
+def _cannot_hold_out(need: str) -> DataError:
+    return DataError(f"--trending and --holdout time take {need}. Give another log, or leave those out.")
+
+
+def _too_small(histories: Histories, aims: Aims, user_count: int) -> DataError:
+    if aims.gap:
+        need = "end on a new target, after the --gap"
+    elif histories.event_types:
+        need = "end on a new target"
+    else:
+        need = "have two or more different items"
+    return DataError(
+        f"The log is too small to learn from: {user_count} users {need}, "
+        f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."
+    )

@@ -1,0 +1,110 @@
+"""How fast popularity turns over, going by what would have been listed at several cuts in the last stretch of a log."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from retrieval.kernels import decayed_counts
+from retrieval.model.catalogue import Histories
+from retrieval.model.clock import Clock
+from training.data.splits import half_lives, last_stretch, usual_k, wanted_events
+from training.settings import Aims
+
+_MINUTE = 60_000
+# Trends pay if a fading count lists this many times as much as the all-time count, at this many cuts together.
+_WORTHWHILE = 1.15
+_CUTS = 4
+
+
+class Cut(NamedTuple):
+    time: int
+    existing: np.ndarray
+    """`[items]`: whether each had been seen by then. Another could not be foreseen."""
+    future: np.ndarray
+    """`[items]`: each one's share of the targets within the horizon. Every user counts alike, as in recall."""
+
+    def caught(self, rows: np.ndarray, scores: np.ndarray, k: int) -> float:
+        """The share of the targets that the `k` best of these `rows` have, by their `scores`."""
+        best = np.argpartition(-scores, k)[:k] if k < len(rows) else slice(None)
+        return float(self.future[rows[best]].sum())
+
+
+class Backtest(NamedTuple):
+    """Some cuts, at which to try a way of foreseeing popularity."""
+
+    events: Histories
+    clock: Clock
+    cuts: list[Cut]
+    sample_size: float
+    """How many independent targets would be as informative as all the cuts together."""
+
+    @classmethod
+    def of(cls, histories: Histories, item_count: int, start: int, horizon: int, aims: Aims, count: int) -> "Backtest":
+        """With `count` cuts from `start` on. Each has the targets, as `aims` defines them, within the `horizon`."""
+        events = histories.accepted()
+        clock = Clock.of(histories, item_count)
+        owners = events.owners()
+        in_stretch = (events.times >= start) & (events.times <= clock.end)
+        times = (
+            np.quantile(events.times[in_stretch], np.arange(count) / count, method="lower") if in_stretch.any() else []
+        )
+        cuts = []
+        weights = np.zeros(len(events.times), np.float32)
+        for time in np.unique(times).tolist():
+            existing = clock.first_seen < time
+            is_soon = in_stretch & (events.times <= time + horizon)
+            (targets,) = (wanted_events(events, events.times >= time, aims) & is_soon).nonzero()
+            targets = targets[existing[events.items[targets]]]
+            users = owners[targets]
+            weights[targets] = 1 / np.bincount(users)[users]
+            future = np.bincount(events.items[targets], weights[targets], item_count)
+            cuts.append(Cut(time, existing, future / max(future.sum(), 1)))
+        sample_size = float(weights.sum()) ** 2 / max(float(weights @ weights), 1e-30)
+        return cls(events, clock, cuts, max(sample_size, 1))
+
+    def try_counts(self, options: np.ndarray, pseudo_count: float = 1) -> tuple[np.ndarray, np.ndarray]:
+        """For a plain count at each half-life in `options`, the mean share of targets listed, and the likelihood."""
+        caught = np.zeros(len(options))
+        likelihoods = np.zeros(len(options))
+        item_count = len(self.clock.first_seen)
+        for cut in self.cuts:
+            (rows,) = cut.existing.nonzero()
+            counts = decayed_counts(self.events.items, self.events.times, item_count, options, cut.time - 1)[:, rows]
+            caught += [cut.caught(rows, counts_at_option, usual_k(item_count)) for counts_at_option in counts]
+            counts += pseudo_count
+            likelihoods += np.log(counts / counts.sum(axis=1, keepdims=True)) @ cut.future[rows]
+        return caught / max(len(self.cuts), 1), likelihoods
+
+    def error_of(self, caught: float) -> float:
+        """The standard error of a share of the targets."""
+        return float(np.sqrt(caught / self.sample_size))
+
+
+def horizon_of(histories: Histories, item_count: int, start: int) -> int:
+    """How far ahead a list is worth judging: half the median age of what is chosen from `start` on.
+
+    That is an hour or so for news, and for a shop the whole stretch.
+    """
+    events = histories.accepted()
+    clock = Clock.of(histories, item_count)
+    stretch = max(clock.end - start, 1)
+    ages = (events.times - clock.first_seen[events.items])[events.times >= start]
+    if not len(ages):
+        return stretch
+    return int(min(max(np.median(ages) / 2, _MINUTE), stretch))
+
+
+def turnover(histories: Histories, item_count: int) -> float | None:
+    """The half-life of popularity in milliseconds, roughly. None if trends foresee little that popularity does not."""
+    start = last_stretch(histories.times)
+    if start is None:
+        return None
+    horizon = horizon_of(histories, item_count, start)
+    backtest = Backtest.of(histories, item_count, start, horizon, Aims(repeats=True), _CUTS)
+    options = half_lives(histories.times, backtest.clock.end, step=4)
+    caught, _ = backtest.try_counts(np.append(options, np.inf))
+    best = caught[:-1].max()
+    # The best of several lists wins a little by chance alone.
+    if best > _WORTHWHILE * caught[-1] + 3 * backtest.error_of(best):
+        return float(options[caught[:-1].argmax()])
+    return None
