@@ -123,4 +123,5 @@ def test_an_item_that_has_changed_its_category_leaves_the_name_and_the_row(bundl
     recommender.store.update_items([{"item": item, "category": "baking"} for item in moved])
     (row,) = recommender.rows(history=HISTORY, rows=1, show=["category"]).rows
     assert (row.heading, [item.attributes["category"] for item in row.items]) == ("jazz", ["jazz"] * 10)
-    assert interest_of(recommender, moved).name.startswith("Like ")
+    assert NamePart("category", "jazz") not in interest_of(recommender, moved).name_parts
+    assert NamePart("category", "jazz") in interest_of(recommender, [item.item for item in row.items]).name_parts
