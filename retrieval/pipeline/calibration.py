@@ -4,6 +4,8 @@ An interest's *category* is its strongest trait that could head a row. It counts
 interest proposes items that have it, so that three westerns bring westerns even where few users watch those.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from retrieval import kernels
@@ -51,21 +53,35 @@ def calibrate(
     traits = bundle.traits
     if kinds is not None and traits is not None:
         bonuses = bonuses_of(bundle, interests, calibrations)
-        kernels.favour_kinds(
-            traits.codes, kinds.traits, bonuses, interests.offsets, rows.offsets, rows.values, leanings
+        offsets = interests.offsets
+        kernels.favour_kinds(traits.codes, kinds.traits, bonuses.by_kind, offsets, rows.offsets, rows.values, leanings)
+        _top_up_undescribed(
+            traits.codes, traits.first_word, bonuses.top_ups, offsets, rows.offsets, rows.values, leanings
         )
 
 
-def bonuses_of(bundle: Bundle, interests: InterestBatch, calibrations: np.ndarray) -> np.ndarray:
-    """`[interests, 2 × KEPT]`: what each of the interests' `kinds` adds to the affinity of an item that has it."""
+class Bonuses(NamedTuple):
+    """What traits add to an item's affinity to each interest."""
+
+    by_kind: np.ndarray
+    """`[interests, 2 × KEPT]`: for an item that has each of the interests' `kinds`."""
+    top_ups: np.ndarray
+    """`[interests]`: the part of that which a kind gets for being the category.
+
+    An item without any attribute gets it too, since it may well be of the category.
+    """
+
+
+def bonuses_of(bundle: Bundle, interests: InterestBatch, calibrations: np.ndarray) -> Bonuses:
+    """Of these `interests`, which must have `kinds`, at their queries' `calibrations`."""
     kinds = interests.kinds
     assert kinds is not None and bundle.traits is not None
     if bundle.labels is None or np.count_nonzero(calibrations) == 0:
-        return np.zeros_like(kinds.strengths)
+        return Bonuses(np.zeros_like(kinds.strengths), np.zeros(len(kinds.strengths), np.float32))
+    counted = bundle.traits.calibrating
     is_category = bundle.labels.is_category
-    return _bonuses(
-        kinds.traits, kinds.strengths, bundle.traits.calibrating, is_category, interests.offsets, calibrations
-    )
+    by_kind, top_ups = _bonuses(kinds.traits, kinds.strengths, counted, is_category, interests.offsets, calibrations)
+    return Bonuses(by_kind, top_ups)
 
 
 def calibrations_of(bundle: Bundle, histories: HistoryBatch) -> np.ndarray:
@@ -121,8 +137,9 @@ def _category_place(kinds: Array, is_category: Array, interest: int) -> int:
 @kernel
 def _bonuses(
     kinds: Array, strengths: Array, counted: Array, is_category: Array, offsets: Array, calibrations: Array
-) -> Array:
+) -> tuple[Array, Array]:
     bonuses = np.zeros_like(strengths)
+    top_ups = np.zeros(len(strengths), np.float32)
     for query, calibration in enumerate(calibrations):
         for interest in range(offsets[query], offsets[query + 1]):
             for place in range(kinds.shape[1]):
@@ -131,8 +148,31 @@ def _bonuses(
             place = _category_place(kinds, is_category, interest)
             if place >= 0:
                 least = min(_FIRMNESS * strengths[interest, place], _MOST_FIRM) * min(calibration / _FIRM_FROM, 1)
-                bonuses[interest, place] = max(bonuses[interest, place], least)
-    return bonuses
+                top_ups[interest] = max(least - bonuses[interest, place], 0)
+                bonuses[interest, place] += top_ups[interest]
+    return bonuses, top_ups
+
+
+@kernel
+def _top_up_undescribed(
+    codes: Array, first_word: int, top_ups: Array, interest_offsets: Array, offsets: Array, rows: Array, leanings: Array
+) -> None:
+    """Add each interest's top-up to the `leanings` of the candidates that have no attribute."""
+    for query in range(len(offsets) - 1):
+        first = interest_offsets[query]
+        for candidate in range(offsets[query], offsets[query + 1]):
+            if not _has_attribute(codes, first_word, rows[candidate]):
+                for interest in range(first, interest_offsets[query + 1]):
+                    leanings[candidate, interest - first] += top_ups[interest]
+
+
+@inner
+def _has_attribute(codes: Array, first_word: int, row: int) -> bool:
+    if 0 <= row < len(codes):
+        for slot in range(codes.shape[1]):
+            if 0 < codes[row, slot] < first_word:
+                return True
+    return False
 
 
 @kernel

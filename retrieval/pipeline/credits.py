@@ -70,7 +70,7 @@ def most_credited(
         bonuses = _NO_BONUSES
         if interests.kinds is not None:
             kinds = interests.kinds.traits[span]
-            bonuses = bonuses_of(bundle, interests, calibrations)[span]
+            bonuses = bonuses_of(bundle, interests, calibrations).by_kind[span]
         _add_for_traits(
             traits.codes, traits.weights, kinds, bonuses, window.rows, window.membership, rows, owners, likeness
         )
