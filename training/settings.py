@@ -179,6 +179,7 @@ _SHORT_HISTORIES = {
     "dropout": 0.3,
     "whole_baskets": 0.0,
     "targets": 10,
+    "neighbours": 100,
 }
 
 

@@ -40,7 +40,7 @@ class Forecast(Struct, frozen=True):
     """How an item's share of the next events is foreseen."""
 
     half_life: float
-    """In milliseconds."""
+    """In milliseconds, or in users if the log has no times."""
     gains: dict[str, float]
     """Of the `INGREDIENTS` in `signals.trends`."""
     pseudo_count: float = 0.1

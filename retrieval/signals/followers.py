@@ -29,6 +29,8 @@ _FOLLOWER_POWER = 0.35
 _SLOWER_THAN_TRENDS = 16
 # An item leads and follows as if it had at least this many more events, so that a lone pair says little.
 _PRIOR_EVENTS = 3
+# This many of an item's strongest followers pass their strength on to as many of their own.
+_PASSING_ON = 20
 # How many of a history's newest events point at their followers, and how many of those propose them too.
 _POINTING_EVENTS = 200
 _PROPOSING_EVENTS = 4
@@ -69,6 +71,7 @@ class Followers(Signal):
         starts = np.append(0, np.bincount(events.items, minlength=len(bundle.popularity)).cumsum())
         log = _Log(events.owners(), events.items, times, _freshness(bundle, events.times))
         rows, strengths = _strongest(log, by_item, starts, kept)
+        rows, strengths = _with_second_hand(rows, strengths)
         return cls(read_only(rows), read_only(strengths))
 
     @property
@@ -222,12 +225,57 @@ def _strongest(log: _Log, by_item: Array, starts: Array, kept: int) -> tuple[Arr
                 totals[follower] += weight
         followers = met[:met_count]
         scaled = (totals[followers] / follower_scales[followers] / leader_scales[item]).astype(np.float32)
-        size = min(met_count, kept)
-        best, best_strengths = top_k(scaled.reshape(1, met_count), np.ones(met_count, np.bool_), size)
-        rows[item, :size] = followers[best[0]]
-        strengths[item, :size] = best_strengths[0]
+        _keep_strongest(rows[item], strengths[item], followers, scaled)
         totals[followers] = 0
     return rows, strengths
+
+
+@compiled
+def _with_second_hand(direct_rows: Array, direct_strengths: Array) -> tuple[Array, Array]:
+    """Tables of the same shape, in which an item also has its followers' followers. A rare item has few of its own."""
+    item_count, kept = direct_rows.shape
+    rows = np.full_like(direct_rows, -1)
+    strengths = np.zeros_like(direct_strengths)
+    passed_totals = direct_strengths[:, :_PASSING_ON].sum(axis=1)
+    totals = np.zeros(item_count, np.float32)
+    met = np.empty(kept + _PASSING_ON**2, np.int64)
+    for item in range(item_count):
+        met_count = 0
+        for rank, follower in enumerate(direct_rows[item]):
+            strength = direct_strengths[item, rank]
+            met_count = _add_strength(totals, met, met_count, follower, strength)
+            if rank >= _PASSING_ON or follower < 0 or passed_totals[follower] == 0:
+                continue
+            for second_rank, second in enumerate(direct_rows[follower, :_PASSING_ON]):
+                if second != item:
+                    share = direct_strengths[follower, second_rank] / passed_totals[follower]
+                    met_count = _add_strength(totals, met, met_count, second, np.float32(strength * share))
+        followers = met[:met_count]
+        _keep_strongest(rows[item], strengths[item], followers, totals[followers])
+        totals[followers] = 0
+    return rows, strengths
+
+
+@inner
+def _add_strength(totals: Array, met: Array, met_count: int, follower: int, strength: float) -> int:
+    """Add to a follower's total, and list it in `met` if it is new. Returns how many `met` then has."""
+    if strength <= 0:
+        return met_count
+    is_new = totals[follower] == 0
+    totals[follower] += strength
+    if not is_new:
+        return met_count
+    met[met_count] = follower
+    return met_count + 1
+
+
+@compiled
+def _keep_strongest(rows: Array, strengths: Array, followers: Array, their_strengths: Array) -> None:
+    """Fill one item's `rows` and `strengths` with the strongest of these `followers`."""
+    size = min(len(followers), len(rows))
+    best, best_strengths = top_k(their_strengths.reshape(1, len(followers)), np.ones(len(followers), np.bool_), size)
+    rows[:size] = followers[best[0]]
+    strengths[:size] = best_strengths[0]
 
 
 @compiled

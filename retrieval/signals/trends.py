@@ -11,7 +11,7 @@ import numpy as np
 from retrieval.kernels import Gate, decayed_counts, read_only
 from retrieval.kernels.proposals import leading_pairs
 from retrieval.model.catalogue import Histories
-from retrieval.model.clock import earliest
+from retrieval.model.clock import Clock, earliest
 from retrieval.model.plan import Forecast
 from retrieval.signals.protocol import Arrivals, Candidates, Proposal, Signal, Wanted
 
@@ -31,6 +31,14 @@ _OLD_AGE = 400
 _MOST_APART = 2048
 # Momentum's half-life is the time in which this share of a log's events, its newest, took place.
 _MOMENTUM_SHARE = 0.15
+
+
+def on_a_timeline(histories: Histories) -> Histories:
+    """The `histories` themselves if they have times. Otherwise each user comes one step after the one before.
+
+    A fit numbers such users in the order of the log's rows. Where that order means nothing, trends earn no gain.
+    """
+    return histories if histories.timed else replace(histories, times=histories.owners().astype(np.int64))
 
 
 def momentum_forecast(times: np.ndarray, end: int) -> Forecast:
@@ -72,8 +80,9 @@ class Trends(Signal):
         forecast = bundle.plan.counting.forecast
         if forecast is None:
             return None
-        clock = bundle.counts.clock
-        trends = cls.of(bundle.histories.accepted(), bundle.popularity, clock.first_seen, forecast, clock.end)
+        events = on_a_timeline(bundle.histories)
+        clock = bundle.counts.clock if bundle.histories.timed else Clock.of(events, len(bundle.popularity))
+        trends = cls.of(events.accepted(), bundle.popularity, clock.first_seen, forecast, clock.end)
         return replace(trends, follows_store=bundle.plan.trending)
 
     @classmethod

@@ -113,6 +113,18 @@ def test_with_no_flag_a_fit_follows_trends_and_a_refit_goes_on_doing_so(tmp_path
         Recipe(holdout="user", assignments=BRIEF).fit(data, earlier=run)
 
 
+@pytest.mark.parametrize("in_order", [True, False])
+def test_without_times_the_order_of_the_visits_tells_what_is_popular_now(tmp_path, in_order):
+    log = log_of(3000, 4, turning=True, visits=True)
+    days = log.times[log.offsets[:-1]] / DAY
+    visits = np.argsort(days) if in_order else np.arange(len(days))
+    rows = [(visit, item) for visit in visits for item in log[visit][0]]
+    recipe = Recipe(assignments=[*BRIEF, "learning_rate=0", "neighbours=0"])
+    with warnings.catch_warnings(action="ignore", category=PolyrecWarning):  # The network learns nothing here.
+        run = recipe.fit(recipe.load(Source(planted.write_csv(tmp_path / "log.csv", ["user", "item"], rows)))[0])
+    assert (run.plan.gains.usual.get("trends.forecast", 0) > 0.1) == in_order
+
+
 @pytest.mark.parametrize("repeats", [True, False])
 @pytest.mark.parametrize("timed", [True, False])
 def test_a_visit_that_goes_back_and_forth_is_offered_its_own_items(tmp_path, repeats, timed):

@@ -110,7 +110,8 @@ def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Spl
         raise _too_small(histories, aims, len(users))
     if aims.holdout is None and len(users) > _USUAL_USERS:
         last_times = histories.times[histories.offsets[users + 1] - 1]
-        users = users[np.argsort(-last_times.astype(float), kind="stable")]
+        # Without times, users are numbered in the order in which they came.
+        users = users[np.lexsort((users, last_times))[::-1]]
 
     held_so_far = np.bincount(owners[is_latest], minlength=len(histories))[users].cumsum()
     event_count = histories.lengths()[users].sum()

@@ -53,7 +53,9 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
             take_back_rejected(table, known or UNTYPED)
         skipped = left_out(table)
         codes = f"list_position([{', '.join(map(literal, known.names))}], type) - 1" if known else "0"
-        users, items = _number(table, "user"), _number(table, "item")
+        # Without times, the order in which users came is all that tells the log's end from its start.
+        users = _number(table, "user", order="id" if times is not None else "max(place), id")
+        items = _number(table, "item", order="id")
         events = table.db.execute(
             f"""SELECT users.number AS owner, items.number AS item, coalesce(time, ({NO_TIME})::BIGINT) AS time,
                        ({codes})::TINYINT AS code
@@ -150,10 +152,11 @@ def _event_types(table: Table, columns: Columns, source: Source) -> EventTypes |
     return structs.replace(known, neutral=source.neutral, dislike=source.dislike, quantity=columns.quantity)
 
 
-def _number(table: Table, role: str) -> Ids:
+def _number(table: Table, role: str, order: str) -> Ids:
+    """Number the users or the items from 0, in an `order` that SQL gives for each one's rows."""
     table.db.execute(
-        f"""CREATE TABLE {role}s AS SELECT id, (row_number() OVER (ORDER BY id) - 1)::INT AS number
-            FROM (SELECT DISTINCT "{role}" AS id FROM judged WHERE fault ISNULL)"""
+        f"""CREATE TABLE {role}s AS SELECT id, (row_number() OVER (ORDER BY {order}) - 1)::INT AS number
+            FROM (SELECT "{role}" AS id, place FROM judged WHERE fault ISNULL) GROUP BY id"""
     )
     return Ids.of(table.db.execute(f"SELECT id FROM {role}s ORDER BY number").fetchnumpy()["id"])
 

@@ -15,7 +15,7 @@ from retrieval.signals import SIGNALS
 from retrieval.signals.network import Network
 from retrieval.signals.protocol import Signal
 from retrieval.signals.repeats import Repeats
-from retrieval.signals.trends import momentum_forecast
+from retrieval.signals.trends import momentum_forecast, on_a_timeline
 from training.data.dataset import Dataset
 from training.data.holdout import has_revisits
 from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k
@@ -134,8 +134,8 @@ class Validation:
         histories = self._data.histories
         settings = self._settings.model
         counting = Counting(followers=settings.neighbours if isinstance(settings, Mip) else _USUAL_FOLLOWERS)
-        if histories.timed:
-            counting = structs.replace(counting, forecast=momentum_forecast(histories.times, end_of(histories.times)))
+        times = on_a_timeline(histories).times
+        counting = structs.replace(counting, forecast=momentum_forecast(times, end_of(times)))
         if has_revisits(histories, self._settings.aims) or self._split_with_repeats is not None:
             counting = structs.replace(counting, repeat_horizon=_HORIZON_IN_EVENTS)
         return structs.replace(model.plan, counting=counting, repeats=self._settings.aims.repeats)

@@ -65,6 +65,9 @@ def test_strengths_agree_with_a_dense_count(bundle, timed):
                     pairs[item, other] += (0.6 if other_time < time else 1) / abs(a - b) ** 0.5
     given, taken = (sums + np.median(sums) for sums in (pairs.sum(axis=1), pairs.sum(axis=0)))
     cosines = pairs / given[:, None] ** 0.75 / given.mean() ** 0.25 / (taken / taken.mean()) ** 0.35
+    direct = np.where(cosines >= np.sort(cosines)[:, [-5]], cosines, 0)
+    cosines = direct + direct @ (direct / direct.sum(axis=1, keepdims=True).clip(1e-9))
+    np.fill_diagonal(cosines, 0)
 
     loaded = load_bundle(bundle)
     plan = structs.replace(loaded.plan, counting=Counting(followers=5))
