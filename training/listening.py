@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 
 from retrieval.errors import PolyrecWarning
 from retrieval.model.plan import FORECAST, POPULARITY, ScoringPlan
+from retrieval.signals.repeats import Repeats
 from retrieval.support.progress import Advance, unwatched
 from training.data.source import Reading, in_words
 from training.evaluation.figures import BUY_AGAIN, RULES, SEE_AGAIN
@@ -59,7 +60,7 @@ class Listener:
             )
         elif outcome.model <= rivals.get(best_rule, 0):
             self.warn(f'The model is no better than the rule "{best_rule}", which would serve this log as well.')
-        elif plan.trending and plan.gains.usual.keys() <= {FORECAST, POPULARITY}:
+        elif plan.trending and not _is_personal(plan):
             self.warn("Nothing personal beat the trending list on validation events, so known users get that list too.")
 
     def _tell_signals(self, outcome: Outcome, plan: ScoringPlan) -> None:
@@ -75,6 +76,14 @@ class Listener:
 
     def watching(self) -> AbstractContextManager[Watcher]:
         return nullcontext(Lines(self))
+
+
+def _is_personal(plan: ScoringPlan) -> bool:
+    """Whether two users' usual lists can differ by more than the items that they have had."""
+    columns = plan.gains.usual.keys() - {FORECAST, POPULARITY}
+    if plan.repeats or plan.gains.own:
+        return bool(columns)
+    return any(not column.startswith(f"{Repeats.name}.") for column in columns)
 
 
 class Lines(Watcher):

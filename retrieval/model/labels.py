@@ -54,7 +54,10 @@ class Label(NamedTuple):
 
     def is_true_of(self, catalogue: Catalogue, rows: np.ndarray) -> list[bool]:
         """Whether each item at these `rows` has it, by what the `catalogue` says now."""
-        texts = self.field.column(catalogue).take(rows)
+        column = self.field.column(catalogue)
+        if column is None:
+            return np.isin(rows, self.items).tolist()
+        texts = column.take(rows)
         if self.form == "phrase":
             return [self.part.value in phrases_of(text or "").spellings for text in texts]
         wanted = self.text.casefold()

@@ -100,7 +100,7 @@ class Favourites(Signal):
         order = np.lexsort((-item_demands, values))
         starts = np.append(0, np.bincount(values, minlength=len(demands)).cumsum())
         claims = item_demands / demands[values] ** _DEMAND_POWER
-        shelves = _Shelves(starts, rows[order].astype(np.int32), claims[order].astype(np.float32))
+        shelves = _Shelves(starts, rows[order], claims[order].astype(np.float32))
         return cls(attributes, slots, log_demands.astype(np.float32), shelves, active_rows=np.empty(0, np.int64))
 
     @property
@@ -259,7 +259,7 @@ def _take_from_shelves(pairs: Array, shelves: _Shelves, values: Array, taste: _T
         places[shelf], bids[shelf] = _next_bid(shelves, value, places[shelf], taste, gate, query)
     count = 0
     while count < len(pairs) and len(values):
-        shelf = bids.argmax()
+        shelf = int(bids.argmax())
         if bids[shelf] < 0:
             break
         pairs[count] = query << 32 | shelves.rows[places[shelf]]
@@ -272,9 +272,9 @@ def _take_from_shelves(pairs: Array, shelves: _Shelves, values: Array, taste: _T
 def _next_bid(shelves: _Shelves, value: int, start: int, taste: _Taste, gate: Gate, query: int) -> tuple[int, float]:
     """The place of a value's first eligible item from `start` on, and its bid. That is -1 if there is none."""
     for place in range(start, shelves.starts[value + 1]):
-        if admits(gate, query, np.int64(shelves.rows[place])):
-            return place, np.float32(taste.weights[value] * shelves.claims[place])
-    return start, np.float32(-1)
+        if admits(gate, query, shelves.rows[place]):
+            return place, float(taste.weights[value] * shelves.claims[place])
+    return start, -1.0
 
 
 @kernel

@@ -55,9 +55,9 @@ class Field(Struct, frozen=True):
     def texts(self, catalogue: Catalogue) -> list[str | None]:
         return catalogue.titles.take() if self.attribute is None else catalogue.attribute(self.attribute)
 
-    def column(self, catalogue: Catalogue) -> Texts:
-        """Its cells in a `catalogue` that has its attribute."""
-        return catalogue.titles if self.attribute is None else catalogue.attributes[self.attribute]
+    def column(self, catalogue: Catalogue) -> Texts | None:
+        """Its cells. A refit without the items file keeps the traits, and its `catalogue` has no such column."""
+        return catalogue.titles if self.attribute is None else catalogue.attributes.get(self.attribute)
 
     def value_in(self, label: str) -> str:
         """What one of its labels says of the attribute: `under 5` for `price under 5`, and `true` for a flag."""

@@ -11,7 +11,7 @@ from retrieval.model.catalogue import Histories, Ids
 from retrieval.query import Query
 from tests import planted
 from tests.commands import refusal
-from training.data.holdout import by_time, by_user, decide
+from training.data.holdout import are_strangers, by_time, by_user, decide
 from training.data.source import Source
 from training.data.splits import latest_events
 from training.recipe import Recipe
@@ -72,6 +72,18 @@ def test_of_visits_the_newest_are_held_out_unless_any_are_asked_for():
 
     assert first_day(Aims()) > 75
     assert first_day(Aims(holdout="user")) < 1
+
+
+def test_visits_are_cut_at_any_click_and_are_strangers_to_training():
+    log = log_of(30_000, 4, visits=True)
+    aims = Aims(repeats=True)
+    split = by_user(log, ITEMS, aims, seed=0)
+    lengths = split.past.lengths()[split.users]
+    assert np.bincount(lengths) / len(lengths) == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=0.04)
+    next_items = log.items[log.offsets[split.users] + lengths]
+    assert np.concatenate(split.wanted).tolist() == next_items.tolist()
+    assert are_strangers(split, aims)
+    assert not are_strangers(split, Aims(repeats=True, holdout="user"))
 
 
 def test_more_users_validate_where_each_has_one_target():

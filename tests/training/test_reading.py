@@ -259,7 +259,7 @@ def test_rows_left_out_are_counted(log):
 
 def test_ids_that_pandas_wrote_as_floats(log):
     events, reading = read(log("user,item\n17850.0,a\n,b\nNA,b\n12.0,c\n"))
-    assert [user for user, _, _ in events] == ["12", "17850"]
+    assert [user for user, _, _ in events] == ["17850", "12"]
     assert reading.left_out == {"no user": 2}
 
 

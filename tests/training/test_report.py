@@ -227,7 +227,7 @@ def test_a_refit_without_its_users(odd, opened, report_of, tmp_path):
 
 def test_a_suggestion_is_told_from_a_warning_and_a_refit_may_have_no_figures(odd, opened, tmp_path):
     own = Run.load(odd)
-    own.data.reading.suggestions.append(Advice("trends", "Popularity turns over.", "--trending"))
+    own.data.reading.suggestions[:] = [Advice("trends", "Popularity turns over.", "--trending")]
     unmeasured = replace(own, outcome=structs.replace(own.outcome, quality=None, new_events=3))
     write_report(unmeasured, tmp_path / "report.html", with_users=False)
     with opened(tmp_path / "report.html") as page:

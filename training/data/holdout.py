@@ -42,6 +42,10 @@ _LEAST_AFFORDABLE_USERS = 500
 # A hold-out by user takes at most this share of the events, and the smaller share for more than the usual users.
 _MOST_EVENTS = 0.2
 _SPARE_EVENTS = 0.01
+# The share of the users who can be left out of training whole, as visits are.
+_MOST_STRANGERS = 0.1
+_LAST_CLICKS = 10
+_FEW_TIES = 0.1
 
 
 class Stretch(NamedTuple):
@@ -120,7 +124,36 @@ def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Spl
     # One user at least must be left whole, to train on.
     most = min(_enough_users(target_counts[users], item_count), len(users) - 1)
     chosen = users[: np.clip(affordable_users, 1, most)]
-    return split_at(histories, is_latest & np.isin(owners, chosen), aims)
+    split = split_at(histories, is_latest & np.isin(owners, chosen), aims)
+    if aims.repeats and not aims.gap and are_strangers(split, aims):
+        return _at_any_click(histories, split, aims, seed)
+    return split
+
+
+def _at_any_click(histories: Histories, split: Split, aims: Aims, seed: int) -> Split:
+    """The same users, each with as many held-out events, which now follow a random one of their last ten.
+
+    A visit's last click is unlike the others. It more often goes back to an item.
+    """
+    lengths = histories.lengths()
+    held_counts = lengths - split.past.lengths()
+    if histories.timed and (np.diff(histories.times) == 0).mean() > _FEW_TIES:  # Such a cut would split baskets.
+        return split
+    most_dropped = np.where(held_counts > 0, np.minimum(lengths - held_counts - 1, _LAST_CLICKS), 0)
+    ends = lengths - np.random.default_rng(seed).integers(most_dropped + 1)
+    owners = histories.owners()
+    places = np.arange(len(owners)) - histories.offsets[owners]
+    is_kept = places < ends[owners]
+    is_future = places >= (ends - held_counts)[owners]
+    return split_at(histories.select(is_kept), is_future[is_kept], aims)
+
+
+def are_strangers(split: Split, aims: Aims) -> bool:
+    """Whether the users of a hold-out by user stand for visits, of which a model will never have seen any event.
+
+    They do where nobody has asked for that hold-out, and the log can spare them whole.
+    """
+    return aims.holdout is None and len(split.users) <= _MOST_STRANGERS * len(split.past)
 
 
 def enough_of(split: Split, item_count: int, seed: int = 0) -> Split:

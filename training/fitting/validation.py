@@ -8,6 +8,7 @@ import numpy as np
 from msgspec import structs
 
 from retrieval.engine import Engine
+from retrieval.model.catalogue import Histories
 from retrieval.model.clock import end_of
 from retrieval.model.plan import Counting, ScoringPlan
 from retrieval.query import Query
@@ -17,7 +18,7 @@ from retrieval.signals.protocol import Signal
 from retrieval.signals.repeats import Repeats
 from retrieval.signals.trends import momentum_forecast, on_a_timeline
 from training.data.dataset import Dataset
-from training.data.holdout import has_revisits
+from training.data.holdout import are_strangers, has_revisits
 from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k
 from training.evaluation.baselines import popular_lists
 from training.evaluation.figures import Quality
@@ -54,6 +55,14 @@ class Validation:
         self._settings = settings
         self._stored: dict[str, Signal] = {}
 
+    @cached_property
+    def _learned(self) -> Histories:
+        """What the network and the stored signals learn from, until the last pass."""
+        past = self.split.past
+        if self.held != "user" or not are_strangers(self.split, self._settings.aims):
+            return past
+        return past.select(~np.isin(past.owners(), self.split.users))
+
     def fame(self) -> np.ndarray:
         """How many users had each item, before the validation events."""
         counts = self.split.past.popularity(len(self._data.catalogue))
@@ -63,7 +72,7 @@ class Validation:
     def sampler(self, *, everything: bool, newest: float = 0) -> Sampler:
         """Of training examples from the split's past, or from `everything`. `newest` is as `Sampler` takes it."""
         model = self._settings.model
-        histories = self._data.histories if everything else self.split.past
+        histories = self._data.histories if everything else self._learned
         whole_baskets = model.whole_baskets if isinstance(model, Mip) else 0
         older_events = model.older_events if isinstance(model, Mip) else 0
         item_count = len(self._data.catalogue)
@@ -152,7 +161,8 @@ class Validation:
         if kinds is None:
             kinds = [kind for kind in SIGNALS if kind.name in plan.gains.signals]
         # The past never changes, so each signal is counted once.
-        self._stored |= count_stored(engine.bundle, [kind for kind in kinds if kind.name not in self._stored])
+        uncounted = [kind for kind in kinds if kind.name not in self._stored]
+        self._stored |= count_stored(replace(engine.bundle, histories=self._learned), uncounted)
         return replace(engine, bundle=replace(engine.bundle, stored=dict(self._stored)))
 
     def _calibrate(self, engine: Engine) -> tuple[float, Hits]:

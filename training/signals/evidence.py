@@ -79,9 +79,19 @@ class Evidence:
         """Of the users who chose any of their candidates."""
         return Choices.of(self.values, self.weights, np.diff(self.offsets))
 
-    def recall(self, gains: np.ndarray, k: int) -> float:
-        """The users' mean recall in their `k` best candidates, under these `gains` of the columns."""
-        scores = Lists(self.offsets, self.values @ gains.astype(np.float32))
+    def recall(self, gains: np.ndarray, k: int, without: np.ndarray | None = None) -> float:
+        """The users' mean recall in their `k` best candidates, under these `gains` of the columns.
+
+        The columns in the mask `without` count only by their mean terms, for users' own items and for the others.
+        Those set the balance between the two, and taking them away too would overstate what the columns know.
+        """
+        totals = self.values @ gains.astype(np.float32)
+        if without is not None:
+            terms = self.values @ (gains * without).astype(np.float32)
+            is_own = self.values[:, [column.for_own for column in self.columns]].any(axis=1)
+            for case in filter(np.any, (is_own, ~is_own)):
+                totals[case] += terms[case].mean() - terms[case]
+        scores = Lists(self.offsets, totals)
         weights = Lists(self.offsets, self.weights)
         recalls = [
             user_weights[np.argsort(-user_scores, kind="stable")[:k]].sum()

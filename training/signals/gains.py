@@ -19,7 +19,7 @@ _USUAL_EFFECT = 10.0
 _LEAST_RANGE = 0.01
 # Validation events show only part of the network's work. It alone places an item that has no attributes, knows what
 # users reject, and keeps an interest to its own items. So it keeps this share of its gain in the baseline.
-_LEAST_NETWORK_SHARE = 0.25
+_LEAST_NETWORK_SHARE = 0.2
 
 
 class Learned(NamedTuple):
@@ -63,8 +63,7 @@ def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
 
     recall = evidence.recall(gains, k)
     additions = {
-        name: recall - evidence.recall(np.where(is_its, 0, gains), k)
-        for name, is_its in zip(names, belongs.T, strict=True)
+        name: recall - evidence.recall(gains, k, without=is_its) for name, is_its in zip(names, belongs.T, strict=True)
     }
     return Learned(_as_gains(evidence, gains, baseline), additions)
 
@@ -74,7 +73,8 @@ def learn_untaught(gains: Gains, taught_by: Evidence, evidence: Evidence) -> Gai
 
     The new ones are learned on other `evidence` with the same columns, beside the score that the old ones give.
     """
-    is_untaught = ~taught_by.values.any(axis=0)
+    # The network and the counts have learned from these users' own items, so their values for those would mislead.
+    is_untaught = ~taught_by.values.any(axis=0) & ~np.array([column.for_own for column in evidence.columns])
     array = _as_array(evidence, gains)
     array[is_untaught] = 0
     values = np.column_stack([evidence.values @ array.astype(np.float32), evidence.values[:, is_untaught]])
