@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 from retrieval.errors import PolyrecWarning
 from retrieval.model.plan import FORECAST, POPULARITY, ScoringPlan
-from retrieval.signals.repeats import Repeats
 from retrieval.support.progress import Advance, unwatched
 from training.data.source import Reading, in_words
 from training.evaluation.figures import BUY_AGAIN, RULES, SEE_AGAIN
@@ -83,7 +82,7 @@ def _is_personal(plan: ScoringPlan) -> bool:
     columns = plan.gains.usual.keys() - {FORECAST, POPULARITY}
     if plan.repeats or plan.gains.own:
         return bool(columns)
-    return any(not column.startswith(f"{Repeats.name}.") for column in columns)
+    return any(not column.startswith("repeats.") for column in columns)
 
 
 class Lines(Watcher):

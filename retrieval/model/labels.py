@@ -99,7 +99,8 @@ class Labels:
     @cached_property
     def items(self) -> Lists:
         """By code, the trait's items, the most popular first. Those that came through the store are left out."""
-        in_bundle = self._by_popularity[self._by_popularity < len(self._catalogue.ids.values)]
+        row_count = min(len(self._catalogue.ids.values), len(self._traits.codes))
+        in_bundle = self._by_popularity[self._by_popularity < row_count]
         starts, rows = _items_by_trait(self._traits.codes, in_bundle, len(self._traits.usual))
         return Lists(starts, rows)
 

@@ -63,7 +63,7 @@ def test_the_readmes_example_needs_only_the_frames_own_library(library, tmp_path
     ]
     done = python("\n".join(script), tmp_path, executable, clean_variables())
     assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 10
+    assert len(done.stdout.splitlines()) == 10 + 4  # A list of ten, and a page of four rows.
     assert (tmp_path / "artifacts/triton/Dockerfile").is_file()
 
 

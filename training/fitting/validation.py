@@ -10,7 +10,7 @@ from msgspec import structs
 from retrieval.engine import Engine
 from retrieval.model.catalogue import Histories
 from retrieval.model.clock import end_of
-from retrieval.model.plan import Counting, ScoringPlan
+from retrieval.model.plan import FORECAST, POPULARITY, Counting, ScoringPlan
 from retrieval.query import Query
 from retrieval.signals import SIGNALS
 from retrieval.signals.network import Network
@@ -117,6 +117,10 @@ class Validation:
         """Those of the usual lists, and then those that only the option `include_seen` needs."""
         evidence = Evidence.gather(engine, kinds, self.split)
         learned = learn_gains(evidence, engine.bundle.plan.gains, self.k)
+        usual = learned.gains.usual
+        if engine.bundle.plan.trending and FORECAST in usual and usual.keys() <= {FORECAST, POPULARITY}:
+            # Nothing personal has helped, so what suits the known users is the best list for everyone.
+            learned = learned._replace(gains=structs.replace(learned.gains, no_history=usual))
         if self._split_with_repeats is None:
             return learned
         with_repeats = Evidence.gather(engine, kinds, self._split_with_repeats, Query(include_seen=True))
