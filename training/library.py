@@ -70,8 +70,8 @@ def evaluate(
         data, reading = load_dataset(source)
         listener.read(structs.replace(reading, suggestions=[]))
         return existing.compare(data, trial, recipe.repeats, source.encoding, listener)
-    if trial.protocol != "time":
-        recipe = replace(recipe, holdout=recipe.holdout or (None if recipe.trending else "user"))
+    if trial.protocol != "time" and recipe.holdout is None and not recipe.trending:
+        recipe = replace(recipe, holdout="user")  # The past of such a protocol has no common present.
     data, reading = recipe.load(source)
     held = None
     if trial.test is not None:

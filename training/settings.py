@@ -167,6 +167,7 @@ class Profile(Struct, frozen=True):
     """Of the given vectors of `words` and of `entities`."""
 
 
+# For each this many items of the catalogue, a hundred steps pass between two checks.
 _ITEMS_PER_100_STEPS = 40_000
 # After a hold-out in time the last pass is twice as long, up to this many steps.
 _LONG_LAST_PASS = 1250

@@ -44,7 +44,9 @@ _MOST_EVENTS = 0.2
 _SPARE_EVENTS = 0.01
 # The share of the users who can be left out of training whole, as visits are.
 _MOST_STRANGERS = 0.1
+# A visit's cut moves back by this many clicks at most.
 _LAST_CLICKS = 10
+# Where more than this share of the events have the time of the one before, they are baskets and not clicks.
 _FEW_TIES = 0.1
 
 
@@ -137,12 +139,13 @@ def _at_any_click(histories: Histories, split: Split, aims: Aims, seed: int) -> 
     """
     lengths = histories.lengths()
     held_counts = lengths - split.past.lengths()
-    if histories.timed and (np.diff(histories.times) == 0).mean() > _FEW_TIES:  # Such a cut would split baskets.
+    has_baskets = histories.timed and (np.diff(histories.times) == 0).mean() > _FEW_TIES
+    if has_baskets:  # Such a cut would split them.
         return split
     most_dropped = np.where(held_counts > 0, np.minimum(lengths - held_counts - 1, _LAST_CLICKS), 0)
     ends = lengths - np.random.default_rng(seed).integers(most_dropped + 1)
     owners = histories.owners()
-    places = np.arange(len(owners)) - histories.offsets[owners]
+    places = histories.places()
     is_kept = places < ends[owners]
     is_future = places >= (ends - held_counts)[owners]
     return split_at(histories.select(is_kept), is_future[is_kept], aims)

@@ -27,9 +27,7 @@ class Split:
 
     def held_out_of(self, histories: Histories) -> np.ndarray:
         """`[events]`: whether its past lacks each of the events of the whole `histories`."""
-        owners = histories.owners()
-        places = np.arange(len(owners)) - histories.offsets[owners]
-        return places >= self.past.lengths()[owners]
+        return histories.places() >= self.past.lengths()[histories.owners()]
 
     def sample(self, count: int, seed: int = 0) -> "Split":
         return self.only(np.sort(np.random.default_rng(seed).permutation(len(self.users))[:count]))

@@ -96,6 +96,10 @@ class Histories:
         """The user of each event."""
         return np.repeat(np.arange(len(self), dtype=np.int32), self.lengths())
 
+    def places(self) -> np.ndarray:
+        """Each event's place in its user's history, from 0."""
+        return np.arange(len(self.items)) - self.offsets[self.owners()]
+
     def pairs(self) -> np.ndarray:
         """One number for each event's user and item."""
         return self.owners().astype(np.int64) << 32 | self.items
