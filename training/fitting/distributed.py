@@ -1,14 +1,14 @@
 """The workers that `torchrun` starts. Each takes a share of every batch. The first validates, and writes the run."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed, nn
 
 from retrieval.errors import DeviceError
 from retrieval.query import Device
@@ -48,6 +48,30 @@ class Team:
             distributed.broadcast_object_list(message)
         return message[0]
 
+    def copy_leaders(self, model: nn.Module) -> None:
+        """Give this worker's `model` the first worker's parameters. Every worker must reach this call."""
+        if self.size > 1:
+            for parameter in model.parameters():
+                distributed.broadcast(parameter.data, src=0)
+
+    def average_gradients(self, parameters: Iterable[Tensor]) -> None:
+        """Replace each gradient by its mean over the workers, which must all reach this call.
+
+        DistributedDataParallel would do this in a thread during the backward pass, where a sparse gradient shares its
+        memory with tensors that are still in use. It would also have to be made anew for each stage of training.
+        """
+        if self.size == 1:
+            return
+        trained = [parameter for parameter in parameters if parameter.requires_grad]
+        own = [None if parameter.grad is None else _for_sending(parameter.grad) for parameter in trained]
+        by_worker: list[Any] = [None] * self.size
+        distributed.all_gather_object(by_worker, own)
+        for parameter, *gradients in zip(trained, *by_worker, strict=True):
+            present = [gradient for gradient in gradients if gradient is not None]
+            if present:
+                total = sum(present[1:], start=present[0])
+                parameter.grad = total.to(parameter.device) / self.size
+
     def device(self, asked: Device) -> str:
         """PyTorch's name for the device that this worker trains on, where `asked` is `cpu`, `cuda` or `auto`."""
         if asked == "cpu":
@@ -64,13 +88,18 @@ class Team:
 ALONE = Team()
 
 
+def _for_sending(gradient: Tensor) -> Tensor:
+    """On the CPU, and with each row once if it is sparse."""
+    return (gradient.coalesce() if gradient.is_sparse else gradient).cpu()
+
+
 @contextmanager
 def joined() -> Iterator[Team]:
     """Connect to the other workers for the length of the block, and yield the team. Without torchrun it is `ALONE`."""
     if not distributed.is_available() or not distributed.is_torchelastic_launched():
         yield ALONE
         return
-    distributed.init_process_group("gloo", timeout=_TIMEOUT)  # NCCL does not take an item table's sparse gradients.
+    distributed.init_process_group("gloo", timeout=_TIMEOUT)
     try:
         yield Team(
             rank=distributed.get_rank(),

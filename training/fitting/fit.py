@@ -105,7 +105,7 @@ class _Fit:
         else:
             model = self._model_from_earlier(self.refit, means.build)
             self.progress = Progress(stage=len(model.stages))  # The earlier run has been through the stages.
-        self.learner = Learner(model.to(device), settings.schedule, shared=self.team.size > 1)
+        self.learner = Learner(model.to(device), settings.schedule, self.team)
         self._resume()
         hardware = device if self.team.size == 1 else f"{device}, with {self.team.size} workers"
         self.watcher.began(hardware, self.validation.metric, self.progress.step)

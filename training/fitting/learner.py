@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.parallel import DistributedDataParallel
 
+from training.fitting.distributed import ALONE, Team
 from training.fitting.rows import RowOptimiser
 from training.models.base import Batch, Model
 from training.models.speed import quick_products
@@ -28,20 +28,19 @@ class Learner:
         best: `average` as it was at the last call of `keep`.
     """
 
-    def __init__(self, model: Model, schedule: Schedule, shared: bool = False) -> None:
+    def __init__(self, model: Model, schedule: Schedule, team: Team = ALONE) -> None:
         """Copy the model, and make its optimisers.
 
         Args:
             model: The model to train, already on its device.
             schedule: The learning rate, the weight decay and the length of the moving average.
-            shared: Whether gradients are averaged with those of other workers.
+            team: The workers whose gradients are averaged.
         """
         self.model = model
         self.average = _copy_of(model)
         self.best = _copy_of(model)
         self._schedule = schedule
-        self._shared = shared
-        self._loss_of: nn.Module = model
+        self._team = team
         parameter_count = sum(parameter.numel() for parameter in model.parameters())
         self._sparse_tables = _sparse_tables(model)
         self._stride = 1 + parameter_count // _PARAMETERS_AVERAGED_PER_STEP
@@ -61,8 +60,9 @@ class Learner:
         torch.manual_seed(int(random.integers(2**63)))
         self.model.train()
         with quick_products():
-            loss = self._loss_of(batch, random)
+            loss = self.model.loss(batch, random)
             loss.backward()
+        self._team.average_gradients(self.model.parameters())
         learning_rate = self._schedule.learning_rate * min(number / _WARM_UP_STEPS, 1)
         self._apply_gradients(learning_rate)
         ends_stride = number % self._stride == 0
@@ -86,10 +86,7 @@ class Learner:
         """Start the model's stage number `stage`, from 0. A stage chooses which parameters train."""
         self.model.begin(stage)
         self.average.begin(stage)
-        if self._shared:
-            # A wrapper knows only the parameters that trained when it was made. The last one is let go first.
-            self._loss_of = self.model
-            self._loss_of = DistributedDataParallel(self.model, broadcast_buffers=False, find_unused_parameters=True)
+        self._team.copy_leaders(self.model)
 
     def state(self) -> dict[str, Tensor]:
         """Every tensor that `restore` needs, by name.

@@ -111,10 +111,6 @@ class Model(nn.Module):
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         raise NotImplementedError
 
-    def forward(self, batch: Batch, random: np.random.Generator) -> Tensor:
-        """DistributedDataParallel knows a step by this name."""
-        return self.loss(batch, random)
-
     def network(self, name: Network) -> nn.Module:
         if name == "weights":
             return self.weigher
