@@ -1,6 +1,7 @@
 """Standard clients, and callers who stall."""
 
 import json
+import selectors
 import shutil
 import socket
 import subprocess
@@ -82,6 +83,13 @@ def read_to_end(caller):
     return received
 
 
+def closed_by_the_service(callers):
+    with selectors.DefaultSelector() as selector:
+        for caller in callers:
+            selector.register(caller, selectors.EVENT_READ)
+        return [key.fileobj for key, _ in selector.select(timeout=0)]
+
+
 @pytest.mark.parametrize("offer", [[], [OFFER], [b"Connection: upgrade\r\nUpgrade: websocket"]])
 @pytest.mark.parametrize(("framing", "body"), [(LENGTH, QUERY), (CHUNKED, CHUNKS)], ids=["whole", "chunked"])
 def test_a_body_is_read_however_it_comes_and_the_connection_stays_open(connect, offer, framing, body):
@@ -154,7 +162,10 @@ def test_pipelined_requests_are_answered_up_to_a_limit(connect):
 def test_more_stalled_callers_than_there_is_room_for_keep_no_one_out(service, connect, first_bytes):
     stalled = [connect(first_bytes) for _ in range(450)]
     assert_is_the_answer(service.post("recommend", user="7", k=3))
-    assert read_to_end(stalled[0])[:12] in (b"", b"HTTP/1.1 503")
+    # A wait begins anew when first bytes are read, which need not be in the order of connecting.
+    evicted = closed_by_the_service(stalled)
+    assert len(evicted) >= 50
+    assert all(read_to_end(caller)[:12] in (b"", b"HTTP/1.1 503") for caller in evicted)
     stalled[-1].sendall((head(LENGTH) + QUERY).removeprefix(first_bytes))
     assert_is_the_answer(reply_on(stalled[-1])[1])
 
