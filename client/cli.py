@@ -1,5 +1,7 @@
 """`retrieval-client`. Heavy imports wait inside the commands, so that `--help` is quick."""
 
+import atexit
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +16,8 @@ from retrieval.errors import QueryError
 from retrieval.query import Device
 from retrieval.store.opening import USUAL_STORE, describe
 from retrieval.support.console import Json, advancing, grouped, make_app, print_json, run_app, say, split_list
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = make_app("Get recommendations from a bundle, in process or from a Triton server.")
 
@@ -220,6 +224,9 @@ app.add_typer(upkeep.app, name="store", rich_help_panel="Write to the store")
 
 
 def main() -> None:
+    # Python's collector would go over the libraries' objects many times as they load, and once more at the end.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     run_app(app)
 
 

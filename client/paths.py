@@ -10,7 +10,7 @@ from tritonclient.grpc import InferenceServerClient, InferInput
 from client.connection import Endpoint, infer_inputs, time_left
 from retrieval.answer import Answer, HomePage, Recommendations, tabled
 from retrieval.errors import ServerError
-from retrieval.model.networks import OUTPUTS, Network, Tensors
+from retrieval.model.networks import OUTPUTS, Network, Networks, Tensors
 from retrieval.query import Query, RowsQuery
 from retrieval.store.opening import NO_STORE
 from retrieval.support.wire import ANSWER, ENSEMBLE, EVENT_TYPES, QUERY, in_parts, refused, step_model, text_column
@@ -145,13 +145,15 @@ class Steps:
         return Engine(self.bundle, _TritonNetworks(self, self._ensemble.endpoint.deadline()), self._live)
 
 
-class _TritonNetworks:
+class _TritonNetworks(Networks):
     """Both calls of a query share one deadline."""
-
-    device = "triton"
 
     def __init__(self, steps: Steps, deadline: float) -> None:
         self._steps, self._deadline = steps, deadline
+
+    @property
+    def device(self) -> str:
+        return "triton"
 
     def run(self, network: Network, tensors: Tensors) -> Tensors:
         return self._steps.infer(network, tensors, self._deadline)

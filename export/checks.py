@@ -6,7 +6,7 @@ import numpy as np
 
 from retrieval.engine import Engine
 from retrieval.errors import ArtifactError
-from retrieval.model.networks import OUTPUTS, Networks
+from retrieval.model.networks import JOINED, OUTPUTS, Networks, Tensors
 from retrieval.pipeline.history import History, HistoryBatch
 from retrieval.query import Query
 from retrieval.support.wire import batched
@@ -24,11 +24,20 @@ def check_networks(reference: Engine, exported: Networks, histories: Sequence[Hi
     ]
     worst = 0.0
     for batch in [histories[:1], unusual, *batched(histories)]:
-        expected = reference.tensors(HistoryBatch.of(batch))
-        for network in OUTPUTS:
-            for name, actual in exported.run(network, expected).items():
-                worst = max(worst, difference(f"{network}.onnx", name, actual, expected[name]))
+        expected = all_tensors(reference, batch)
+        by_graph = {network: exported.run(network, expected) for network in OUTPUTS} | {
+            JOINED: exported.run_both(expected)
+        }
+        for graph, outputs in by_graph.items():
+            for name, actual in outputs.items():
+                worst = max(worst, difference(f"{graph}.onnx", name, actual, expected[name]))
     return worst
+
+
+def all_tensors(engine: Engine, histories: Sequence[History]) -> Tensors:
+    """What each of the `engine`'s networks takes and gives for these `histories`."""
+    tensors = engine.tensors(HistoryBatch.of(histories))
+    return tensors | engine.networks.run("encoder", tensors)
 
 
 def difference(graph: str, output: str, actual: np.ndarray, expected: np.ndarray) -> float:

@@ -5,11 +5,12 @@ import warnings
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import onnx
 import torch
 from torch import nn
 
 from retrieval.model.formats import network_file
-from retrieval.model.networks import OUTPUTS, Tensors
+from retrieval.model.networks import JOINED, OUTPUTS, Tensors
 from training.models import Model
 from triton_repo.configs import BY_INTEREST
 
@@ -22,6 +23,27 @@ def write_networks(model: Model, example: Tensors, folder: Path) -> None:
     for name, outputs in OUTPUTS.items():
         inputs = {key: example[key] for key in model.spec.inputs(name)}
         write_graph(model.network(name), inputs, outputs, network_file(folder, name), by_interest=BY_INTEREST)
+    if model.spec.clusters_first:
+        _write_joined(folder)
+
+
+def _write_joined(folder: Path) -> None:
+    """Write the two networks in `folder` as one graph, which spares a query one of its calls to ONNX Runtime."""
+    encoder = onnx.load(network_file(folder, "encoder"))
+    weigher = onnx.load(network_file(folder, "weights"))
+    weigher = onnx.compose.add_prefix(weigher, "weights.", rename_inputs=False, rename_outputs=False)
+    inputs = {port.name: port for port in [*encoder.graph.input, *weigher.graph.input]}
+    for port in encoder.graph.output:
+        del inputs[port.name]
+    graph = onnx.helper.make_graph(
+        nodes=[*encoder.graph.node, *weigher.graph.node],
+        name=JOINED,
+        inputs=list(inputs.values()),
+        outputs=weigher.graph.output,
+        initializer=[*encoder.graph.initializer, *weigher.graph.initializer],
+    )
+    model = onnx.helper.make_model(graph, opset_imports=encoder.opset_import, ir_version=encoder.ir_version)
+    onnx.save(model, network_file(folder, JOINED))
 
 
 def write_graph(

@@ -115,12 +115,15 @@ class Engine:
         return Batch(snapshot, histories, interests)
 
     def tensors(self, histories: HistoryBatch, done: StepDone = _unobserved, bundle: Bundle | None = None) -> Tensors:
-        """What the networks take and give for these `histories`.
+        """What the networks take for these `histories`, and what the weight network gives.
 
         `bundle` is a snapshot's, where the histories may have items that this engine's own lacks.
         """
         tensors = windows(bundle or self.bundle, histories)
         done("lookup")
+        if self.bundle.spec.clusters_first and done is _unobserved:  # To time the networks, they must run apart.
+            tensors |= cluster(self.bundle, histories.options, tensors)
+            return tensors | self.networks.run_both(tensors)
         tensors |= self.networks.run("encoder", tensors)
         done("encoder")
         tensors |= cluster(self.bundle, histories.options, tensors)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
-from itertools import chain, islice
+from itertools import islice
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar
 
 import msgspec
@@ -168,29 +168,34 @@ def make_rows_query(user: str | int | None = None, history: History = (), **opti
 
 
 def _made(kind: type[_Kind], user: str | int | None, history: History, options: Mapping[str, Any]) -> _Kind:
-    fields = {
-        "user": _as_text(user),
-        "history": [_event(event) for event in _listed("history", history)],
-        **{name: _plain(value) for name, value in options.items()},
-    }
-    for name in ("exclude", "allow", "about", "show"):
-        if options.get(name) is not None:
-            fields[name] = [_as_text(item) for item in _listed(name, options[name])]
-    if "now" in options:
-        fields["now"] = plain_time(options["now"])
-    if isinstance(age := options.get("max_age"), timedelta):
-        fields["max_age"] = f"{age.total_seconds():f}s"
-    if "filter" in options:
-        fields["filter"] = {} if options["filter"] is None else _plain_values(options["filter"])
-    if options.get("boost") is not None:
-        fields["boost"] = [_plain_values(boost) for boost in _listed("boost", options["boost"])]
-    for name in ("pin", "max_per"):
-        if isinstance(given := options.get(name), Mapping):
-            fields[name] = {_as_text(key) if name == "pin" else key: _plain(own) for key, own in given.items()}
+    fields = {"user": _as_text(user), "history": [_event(event) for event in _listed("history", history)]}
+    for name, value in options.items():
+        fields[name] = _plain_option(name, value)
     try:
         return _checked(msgspec.convert(fields, kind))
     except msgspec.ValidationError as error:
         raise _refusal(error) from None
+
+
+def _plain_option(name: str, value: Any) -> Any:
+    """The `value` of the option with this `name`, as JSON would have it."""
+    if value is None:
+        return {} if name == "filter" else None
+    if name in ("exclude", "allow", "about", "show"):
+        return [_as_text(item) for item in _listed(name, value)]
+    if name == "now":
+        return plain_time(value)
+    if name == "max_age" and isinstance(value, timedelta):
+        return f"{value.total_seconds():f}s"
+    if name == "filter":
+        return _plain_values(value)
+    if name == "boost":
+        return [_plain_values(boost) for boost in _listed(name, value)]
+    if name == "pin" and isinstance(value, Mapping):
+        return {_as_text(item): _plain(rank) for item, rank in value.items()}
+    if name == "max_per" and isinstance(value, Mapping):
+        return {attribute: _plain(most) for attribute, most in value.items()}
+    return _plain(value)
 
 
 def for_each(users: Iterable[str | int], template: Query) -> list[Query]:
@@ -255,18 +260,24 @@ def _checked(query: _Kind) -> _Kind:
         raise bad_field("max_age", f"{query.max_age!r:.40} is not a duration such as 90m, 6h or 7d")
     if query.has_rules:
         _check_rules(query)
-    for name, condition in chain(query.filter.items(), *(boost.filter.items() for boost in query.boost)):
-        for sign, values in comparisons(condition):
-            if len(values) != 1 and sign not in ("=", "!="):
-                raise bad_field("filter", f"{name:.40} {sign} takes one value")
-            if not all(len(own) <= MAX_TEXT if isinstance(own, str) else abs(own) < 1e300 for own in values):
-                problem = f"a number that is not finite, or text of over {MAX_TEXT:,} characters"
-                raise bad_field("filter", f"{name:.40} has {problem}")
+    _check_conditions(query.filter)
+    for boost in query.boost:
+        _check_conditions(boost.filter)
     try:
         msgspec.json.encode(query)
     except UnicodeError:
         raise QueryError("Bad query: an id or a value is not valid Unicode text.") from None
     return query
+
+
+def _check_conditions(conditions: Mapping[str, Condition]) -> None:
+    for name, condition in conditions.items():
+        for sign, values in comparisons(condition):
+            if len(values) != 1 and sign not in ("=", "!="):
+                raise bad_field("filter", f"{name:.40} {sign} takes one value")
+            if not all(len(value) <= MAX_TEXT if isinstance(value, str) else abs(value) < 1e300 for value in values):
+                problem = f"a number that is not finite, or text of over {MAX_TEXT:,} characters"
+                raise bad_field("filter", f"{name:.40} has {problem}")
 
 
 def _check_rows(query: RowsQuery) -> None:
@@ -314,6 +325,8 @@ def _refusal(error: Exception, field: str | None = None) -> QueryError:
 
 
 def _listed(name: str, values: Any) -> Iterable[Any]:
+    if type(values) in (list, tuple):
+        return values
     if hasattr(type(values), "columns"):
         raise QueryError(f"Bad query: field `{name}` takes ids, not a frame. Give one of its columns.", field=name)
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
@@ -323,6 +336,8 @@ def _listed(name: str, values: Any) -> Iterable[Any]:
 
 def _plain(value: Any) -> Any:
     """A numpy or Arrow scalar as the Python value that it holds."""
+    if type(value) in (int, str, float, bool):
+        return value
     if hasattr(value, "as_py"):
         return value.as_py()
     return value.item() if getattr(value, "shape", None) == () else value
@@ -350,6 +365,8 @@ def plain_time(time: Any) -> Any:
 
 
 def _plain_values(value: Any, depth: int = 2) -> Any:
+    if type(value) in (int, str, float, bool):
+        return value
     if isinstance(value, Mapping) and depth:
         return {name: _plain_values(own, depth - 1) for name, own in value.items()}
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)

@@ -183,7 +183,7 @@ class Recommender:
         rows = np.sort(nearest(index, index.vectors[row], others, 0, query.k))
         scores = index.vectors[rows] @ index.vectors[row]
         order = np.argsort(-scores, kind="stable")
-        return recommendations(snapshot.bundle.catalogue, rows[order], scores[order], np.zeros_like(rows))
+        return recommendations(snapshot.bundle.catalogue, rows[order], scores[order])
 
     def item_vectors(self) -> tuple[list[str], np.ndarray]:
         """The items' ids, and their vectors `[items, width]`."""

@@ -15,7 +15,8 @@ from torch.nn import functional
 from benchmarks.paper.rivals import GlobalQuery
 from benchmarks.results import Kept, Row
 from benchmarks.tables import print_markdown
-from retrieval.kernels import membership, ward_batch
+from retrieval.kernels import membership
+from retrieval.kernels.ward import squared_distances, ward
 from retrieval.support.console import grouped, make_app, run_app
 from training.evaluation.sequences import HALF, sampled_figures
 from training.models.mip_paper import Encoder
@@ -90,7 +91,8 @@ def study(dim: int, heads: int) -> list[Row]:
     history, items = world.draw(_USERS + torch.arange(_HELD))
     valid = np.ones((_HELD, HALF), bool)
     interests = {name: trained(make(dim, heads), world)(history, torch.tensor(valid)) for name, make in MODELS.items()}
-    clusters = membership(ward_batch(history.numpy(), valid, np.full(_HELD, heads)), heads)
+    labels = [ward(squared_distances(points), heads, 0.0) for points in history.numpy()]
+    clusters = membership(np.array(labels), heads)
     interests[NO_MODEL] = torch.tensor(clusters) @ history
     found = {name: sampled_figures(scores(own, items).detach().numpy()) for name, own in interests.items()}
     return [{name: round(figures["auc"].value, 4) for name, figures in found.items()}]

@@ -5,7 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from itertools import cycle, islice
+from functools import partial
+from itertools import chain, cycle, islice
 from time import perf_counter
 
 import numpy as np
@@ -76,36 +77,31 @@ def measure(engines: dict[str, Responder], queries: Sequence[Query], count: int,
     from sklearn.cluster import AgglomerativeClustering
 
     points = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
-    timed: dict[str, Callable[[Query, Callable[[str], None]], object]] = {n: e.answer for n, e in engines.items()}
-    timed[WARD] = lambda query, done: AgglomerativeClustering(n_clusters=5).fit(points)
-    seconds: dict[str, dict[str, list[float]]] = {name: defaultdict(list) for name in timed}
+    timed: dict[str, Callable[[Query], object]] = {name: engine.answer for name, engine in engines.items()}
+    timed[WARD] = lambda _: AgglomerativeClustering(n_clusters=5).fit(points)
+    seconds: dict[str, list[float]] = {name: [] for name in timed}
     chosen = list(islice(cycle(queries), count))
     for work in timed.values():
         for query in islice(cycle(queries), _WARM_UP):
-            work(query, lambda step: None)
+            work(query)
     for turn in range(_ROUNDS):
         for name, work in timed.items():
-            for query in chosen[turn::_ROUNDS]:
-                _time_one(work, query, seconds[name])
+            seconds[name] += _seconds_each(work, chosen[turn::_ROUNDS])
     paths = {}
     for name, engine in engines.items():
-        steps = {step: latency(values) for step, values in seconds[name].items()}
-        whole = steps.pop("whole")
-        paths[name] = PathFigures(steps, whole, [under_load(engine, chosen, level) for level in concurrencies])
-    return Bench(count, paths, latency(seconds[WARD]["whole"]))
+        loads = [under_load(engine, chosen, level) for level in concurrencies]
+        paths[name] = PathFigures(_by_step(engine, chosen), latency(seconds[name]), loads)
+    return Bench(count, paths, latency(seconds[WARD]))
 
 
 def under_load(engine: Responder, queries: Sequence[Query], concurrency: int) -> Load:
-    seconds: dict[str, list[float]] = {"whole": []}
-
-    def work(share: Sequence[Query]) -> None:
-        for query in share:
-            _time_one(lambda query, done: engine.answer(query), query, seconds)
-
+    """What an `engine` does with these `queries` from `concurrency` callers, each of whom waits for every answer."""
+    shares = [queries[caller::concurrency] for caller in range(concurrency)]
     with ThreadPoolExecutor(concurrency) as pool:
         start = perf_counter()
-        list(pool.map(work, [queries[n::concurrency] for n in range(concurrency)]))
-        return Load(concurrency, len(queries) / (perf_counter() - start), latency(seconds["whole"]).p99)
+        by_caller = list(pool.map(partial(_seconds_each, engine.answer), shares))
+        per_second = len(queries) / (perf_counter() - start)
+    return Load(concurrency, per_second, latency(list(chain(*by_caller))).p99)
 
 
 def latency(seconds: Sequence[float]) -> Latency:
@@ -130,13 +126,26 @@ def show_bench(bench: Bench) -> None:
     )
 
 
-def _time_one(
-    work: Callable[[Query, Callable[[str], None]], object], query: Query, seconds: dict[str, list[float]]
-) -> None:
-    marks: list[tuple[str, float]] = []
-    last = start = perf_counter()
-    work(query, lambda step: marks.append((step, perf_counter())))
-    seconds["whole"].append(perf_counter() - start)
-    for step, moment in marks:
-        seconds[step].append(moment - last)
-        last = moment
+def _seconds_each(work: Callable[[Query], object], queries: Sequence[Query]) -> list[float]:
+    seconds = []
+    for query in queries:
+        start = perf_counter()
+        work(query)
+        seconds.append(perf_counter() - start)
+    return seconds
+
+
+def _by_step(engine: Responder, queries: Sequence[Query]) -> dict[str, Latency]:
+    """The steps are timed in a pass of their own, since the two networks must then run apart."""
+    seconds: dict[str, list[float]] = defaultdict(list)
+    last = 0.0
+
+    def done(step: str) -> None:
+        nonlocal last
+        seconds[step].append(perf_counter() - last)
+        last = perf_counter()
+
+    for query in queries:
+        last = perf_counter()
+        engine.answer(query, done)
+    return {step: latency(values) for step, values in seconds.items()}

@@ -1,5 +1,6 @@
 """Searching hnswlib's graph, for as long as that is quicker than an exact search."""
 
+from math import ceil
 from typing import Any
 
 import numpy as np
@@ -43,40 +44,39 @@ class GraphIndex:
 
     def search(self, search: Search, probes: np.ndarray) -> None:
         """Fill the heaps of these probes: from the graph, or exactly where too few of its results are eligible."""
-        heaps = search.found
-        item_count = len(self.vectors)
-
-        # Each of these has one entry for every probe of the batch.
-        heap_sizes = heaps.starts[1:] - heaps.starts[:-1]
-        depths = search.depths[heaps.queries]
-        eligible_counts = self._eligible_counts(search)
-        unfiltered_widths = (heap_sizes + 0.3 * depths) * (self.breadth.ef / 100)
-        widths = np.ceil(unfiltered_widths * item_count / np.maximum(eligible_counts, 1)).astype(int)
-        needs = np.maximum(np.minimum(heap_sizes, depths), self.breadth.enough * unfiltered_widths)
-        can_scan = search.scopes is None
-        exact_costs = np.minimum(eligible_counts, _SCAN_COST * item_count if can_scan else item_count)
-
+        starts = search.found.starts.tolist()
+        depths = search.depths[search.found.queries].tolist()
+        eligible_counts = self._eligible_counts(search).tolist()
         aims = search.aims.copy()
         aims[:, -1] *= self.breadth.bias_unit
         unfilled = []
         for probe in probes.tolist():
-            filled = self._fill(
-                search, probe, aims[probe], widths.item(probe), needs.item(probe), exact_costs.item(probe)
-            )
-            if not filled:
+            heap_size = starts[probe + 1] - starts[probe]
+            if not self._fill(search, probe, aims[probe], heap_size, depths[probe], eligible_counts[probe]):
                 unfilled.append(probe)
         if unfilled:
             self._exact.search(search, np.array(unfilled))
 
-    def _fill(self, search: Search, probe: int, aim: np.ndarray, width: int, need: float, exact_cost: float) -> bool:
+    def _fill(
+        self, search: Search, probe: int, aim: np.ndarray, heap_size: int, depth: int, eligible_count: float
+    ) -> bool:
         """Search the graph ever more widely for one probe, and say whether that filled its heap.
+
+        The graph is given up before it costs as much as an exact search.
 
         Args:
             aim: `[dim]`, in the graph's units.
-            width: How many results to ask for at first.
-            need: How many of the results must be eligible.
-            exact_cost: What an exact search costs, in items scored. The graph is given up before it costs as much.
+            heap_size: How many items the probe wants.
+            depth: The length of its query's list.
+            eligible_count: How many items it can find.
         """
+        item_count = len(self.vectors)
+        unfiltered_width = (heap_size + 0.3 * depth) * (self.breadth.ef / 100)
+        width = ceil(unfiltered_width * item_count / max(eligible_count, 1))
+        # This many of the results must be eligible.
+        need = float(max(min(heap_size, depth), self.breadth.enough * unfiltered_width))
+        can_scan = search.scopes is None
+        exact_cost = min(eligible_count, _SCAN_COST * item_count if can_scan else item_count)
         scopes = search.scopes
         while width * self.breadth.items_per_result < exact_cost:
             try:

@@ -18,26 +18,15 @@ from retrieval.kernels.search import (
     search_rows,
     search_scopes,
 )
-from retrieval.kernels.traits import KEPT, favour_kinds, kinds_of, traits_at
-from retrieval.kernels.ward import branch_membership, directions, membership, renumber, ward_batch, ward_stops
-from retrieval.kernels.weights import heaviest_first
-from retrieval.kernels.window import (
-    DAY,
-    DECAY,
-    EQUAL,
-    LEARNED,
-    UNKNOWN_AGE,
-    at_events,
-    fill_windows,
-    reweigh,
-    window_events,
-)
+from retrieval.kernels.traits import KEPT, traits_at
+from retrieval.kernels.ward import branch_membership, directions, membership, renumber
+from retrieval.kernels.weights import DECAY, EQUAL, LEARNED
+from retrieval.kernels.window import DAY, UNKNOWN_AGE, at_events, fill_windows, window_events
 
 __all__ = [
     "DAY", "DECAY", "EMPTY", "EQUAL", "KEPT", "LANES", "LEARNED", "NO_TIME", "UNKNOWN_AGE", "Crowd", "Found", "Gate",
     "admit_events", "at_events", "branch_membership", "by_query", "count_admitted", "decayed_counts", "directions",
-    "distinct", "empty_crowd", "favour_kinds", "fill_windows", "first_events", "gate_of", "heaps_for", "heaviest_first",
-    "held_events", "keep_admitted", "kinds_of", "leading", "membership", "pooled", "read_only",
-    "renumber", "rescore", "reweigh", "scan", "search_rows", "search_scopes", "table_of", "top_k", "traits_at",
-    "ward_batch", "ward_stops", "window_events",
+    "distinct", "empty_crowd", "fill_windows", "first_events", "gate_of", "heaps_for", "held_events", "keep_admitted",
+    "leading", "membership", "pooled", "read_only", "renumber", "rescore", "scan", "search_rows", "search_scopes",
+    "table_of", "top_k", "traits_at", "window_events",
 ]  # fmt: skip

@@ -16,12 +16,15 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 NO_TIME = int(np.iinfo(np.int64).min)
 """The time of an event that has none."""
+NOT_YET = int(np.iinfo(np.int64).max)
+"""The time of an item's first event, where it has had none."""
 EMPTY = int(np.iinfo(np.int64).min)
 """The key in a heap's unused places. Every real key is greater."""
 LOW_HALF = 0xFFFFFFFF
 """The mask of the lower 32 bits, where two numbers are packed into one."""
 
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+_STRIDE = 32
 
 
 def kernel(function: _F, **more: Any) -> _F:
@@ -39,6 +42,12 @@ def read_only(array: Array, dtype: type | None = None) -> Array:
     view = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
+
+
+@inner
+def padded(length: int) -> int:
+    """A length from this one up, for which a loop over numbers of 32 bits is all vector instructions."""
+    return (length + _STRIDE - 1) // _STRIDE * _STRIDE
 
 
 @inner

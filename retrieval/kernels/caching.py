@@ -18,6 +18,7 @@ import numba
 import numpy as np
 from llvmlite import binding
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -39,16 +40,21 @@ def compiled(function: _Function, **options: Any) -> _Function:
 @cache
 def _fingerprint(file: Path) -> str:
     """Of all that decides the compiled code of a kernel in this file."""
-    sources = [file, *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(_shared_fingerprint() + file.read_bytes()).hexdigest()[:16]
+
+
+@cache
+def _shared_fingerprint() -> bytes:
+    """Of the helpers that any kernel may use, the libraries and the CPU."""
     digest = hashlib.sha256()
-    for source in sources:
+    for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
     libraries = [numba.__version__, llvmlite.__version__, np.__version__]
     # numba tells apart the CPUs that it compiles for, but under NUMBA_CPU_NAME that is one CPU on every machine.
     # The width of the scan's blocks is built into its code, and follows the real one.
     cpu = [binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()]
     digest.update(str([libraries, cpu]).encode())
-    return digest.hexdigest()[:16]
+    return digest.digest()
 
 
 class _SharedFolder(caching.UserProvidedCacheLocator):
@@ -73,6 +79,14 @@ class _FingerprintedFiles(caching.CompileResultCacheImpl):
     def get_filename_base(self, fullname: str, abiflags: str) -> str:
         return f"{super().get_filename_base(fullname, abiflags)}-{_fingerprint(self._file)}"
 
+    def reduce(self, cres: Any) -> tuple[Any, ...]:
+        """What is kept of a kernel. It leaves out the last part, the Python environments of all that the kernel calls.
+
+        Those serve only to make Python objects, and loading them would import most of numba, and scipy.
+        """
+        *parts, _ = super().reduce(cres)
+        return *parts, ()
+
 
 class _KernelCache(caching.FunctionCache):
     """A cache that cannot be read or written costs a compilation, and fails no query."""
@@ -80,8 +94,13 @@ class _KernelCache(caching.FunctionCache):
     _impl_class = _FingerprintedFiles
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """numba's own would first load its whole compiler, which takes longer than loading all the kernels.
+
+        Compiled code needs only numba's memory manager.
+        """
+        rtsys.initialize(target_context)
         try:
-            return super().load_overload(sig, target_context)
+            return self._load_overload(sig, target_context)
         except _CACHE_FAULTS:
             return None
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from retrieval.kernels.basics import NO_TIME, Array, kernel, read_only
+from retrieval.kernels.basics import NO_TIME, NOT_YET, Array, inner, kernel, read_only
 
 # After this many half-lives an event counts for nothing.
 _FORGOTTEN = 40
@@ -66,3 +66,11 @@ def held_events(
             if log_items[event] == items[place] and log_types[event] == types[place]:
                 is_held[place] = True
     return is_held
+
+
+@inner
+def appeared_after(first_seen: Array, row: int, time: int) -> bool:
+    """Whether the item's first event came after this `time`. It did not if either is unknown."""
+    if time == NO_TIME or not 0 <= row < len(first_seen):
+        return False
+    return time < first_seen[row] < NOT_YET

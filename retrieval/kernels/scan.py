@@ -15,14 +15,16 @@ from numba.core import cgutils
 from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
-from retrieval.kernels.basics import Array, dot, inner, kernel, score_of
-from retrieval.kernels.search import Found, Gate, admits, offer
+from retrieval.kernels.basics import Array, inner, kernel, score_of
+from retrieval.kernels.search import Found, Gate, offer_rows
 
 # The sums of a block of this many items, for a group of this many probes, fit in the CPU's vector registers.
 LANES = 32 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
 _GROUP = 4
-# So many blocks stay in the cache while every probe reads them.
-_STRETCH = 12_288 // LANES
+# Every probe reads a stretch of blocks while that is in the cache. The first is short. It has the likeliest items,
+# which set a bar that few of the later ones pass.
+_FIRST_STRETCH = 2048 // LANES
+_LONGEST_STRETCH = 12_288 // LANES
 
 _INT16 = ir.IntType(16)
 _INT32 = ir.IntType(32)
@@ -49,9 +51,11 @@ def scan(
         scales: `[dim]`, the size of each column.
     """
     whole_aims, units = _round_aims(aims, probes, scales, codes.shape[1])
-    for first_block in range(0, len(codes), _STRETCH):
-        stretch_codes = codes[first_block : first_block + _STRETCH]
-        stretch_steps = steps[first_block : first_block + _STRETCH]
+    first_block = 0
+    length = _FIRST_STRETCH
+    while first_block < len(codes):
+        stretch_codes = codes[first_block : first_block + length]
+        stretch_steps = steps[first_block : first_block + length]
         rows = order[first_block * LANES :]
         bounds = np.empty((_GROUP, len(stretch_codes), LANES), np.float32)
         for first in range(0, len(probes), _GROUP):
@@ -59,6 +63,8 @@ def scan(
                 _bound(stretch_codes, stretch_steps, block, whole_aims, first, bounds)
             for line in range(first, min(first + _GROUP, len(probes))):
                 _offer_best(heaps, gate, probes[line], aims, vectors, rows, bounds[line - first], units[line])
+        first_block += length
+        length = min(2 * length, _LONGEST_STRETCH)
 
 
 @kernel
@@ -101,25 +107,36 @@ def _offer_best(
 
     `bounds` `[blocks, LANES]` are those of the first `rows`, in multiples of `unit`.
     """
-    query = heaps.queries[probe]
     band_size = heaps.starts[probe + 1] - heaps.starts[probe]
+    band = np.empty(bounds.size, np.int64)
     floor = _floor(heaps, probe, unit)
     band_top = np.float32(np.inf)
     while band_size and floor < band_top:
         band_bottom = _cut(bounds.reshape(-1), floor, band_size)
-        for block in range(len(bounds)):
-            # One bit for each lane that is in the band.
-            lanes: int = _reaching(bounds, block, max(band_bottom, floor)) & ~_reaching(bounds, block, band_top)
-            while lanes:
-                place = block * LANES + trailing_zeros(lanes)
-                lanes &= lanes - 1  # Clears the lowest bit.
-                if place < len(rows) and admits(gate, query, rows[place]):
-                    row = rows[place]
-                    score = dot(aims, probe, vectors, row)
-                    offer(heaps, probe, score, row)
-                    floor = _floor(heaps, probe, unit)
+        count = _rows_in_band(bounds, rows, band_bottom, band_top, band)
+        offer_rows(heaps, gate, probe, aims, vectors, band[:count])
+        floor = _floor(heaps, probe, unit)
         band_top = min(band_bottom, band_top)
         band_size *= 3
+
+
+@inner
+def _rows_in_band(bounds: Array, rows: Array, bottom: float, top: float, band: Array) -> int:
+    """Put the `rows` whose bounds are from `bottom` up and below `top` at the start of `band`. Returns how many."""
+    count = 0
+    for block in range(len(bounds)):
+        # One bit for each lane that is in the band.
+        lanes: int = _reaching(bounds, block, bottom)
+        if not lanes:
+            continue
+        lanes &= ~_reaching(bounds, block, top)
+        while lanes:
+            place = block * LANES + trailing_zeros(lanes)
+            lanes &= lanes - 1  # Clears the lowest bit.
+            if place < len(rows):
+                band[count] = rows[place]
+                count += 1
+    return count
 
 
 @inner

@@ -128,6 +128,24 @@ def offer(heaps: Found, probe: int, score: float, row: int) -> None:
 
 
 @kernel
+def offer_rows(heaps: Found, gate: Gate, probe: int, aims: Array, vectors: Array, rows: Array) -> None:
+    """Offer a probe those of these `rows` that are admitted. It overwrites `rows`.
+
+    The scoring is a loop of its own without a branch, so that the CPU fetches several vectors at once.
+    """
+    query = heaps.queries[probe]
+    count = 0
+    for row in rows:
+        rows[count] = row
+        count += admits(gate, query, row)
+    scores = np.empty(count, np.float32)
+    for place in range(count):
+        scores[place] = dot(aims, probe, vectors, rows[place])
+    for place in range(count):
+        offer(heaps, probe, scores[place], rows[place])
+
+
+@kernel
 def search_rows(heaps: Found, gate: Gate, probes: Array, aims: Array, vectors: Array, rows: Array) -> None:
     """Exact search of a few `rows`."""
     for row in rows:

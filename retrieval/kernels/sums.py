@@ -26,7 +26,14 @@ def cases_of(event_offsets: Array, events: Array, offsets: Array, candidates: Ar
 
 
 @kernel
-def add_terms(scores: Array, values: Array, gains: Array, cases: Array) -> None:
-    """Add to each score its `values` `[candidates, columns]` times the `gains` `[cases, columns]` of its case."""
+def add_terms(scores: Array, values: Array, gains: Array, cases: Array) -> Array:
+    """Add to each score its `values` `[candidates, columns]` times the `gains` `[cases, columns]` of its case.
+
+    Returns:
+        `[candidates]`: what was added.
+    """
+    terms = np.empty(len(scores), np.float32)
     for candidate in range(len(scores)):
-        scores[candidate] += dot(values, candidate, gains, cases[candidate])
+        terms[candidate] = dot(values, candidate, gains, cases[candidate])
+        scores[candidate] += terms[candidate]
+    return terms

@@ -3,14 +3,41 @@
 On a window of events, this Ward is twenty times faster than scikit-learn's.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from retrieval.kernels.basics import Array, distinct, dot, inner, kernel, read_only
+from retrieval.kernels.basics import Array, distinct, dot, inner, kernel, padded, read_only
 from retrieval.kernels.traits import likeness
 
 # Points this close are one point: an item seen fifty times is one interest, whatever count is asked for.
 _SAME = 1e-9
-_NO_TRAITS = np.zeros((0, 0, 0), np.int32), np.zeros(0, np.float32), 0.0
+
+
+class Stops(NamedTuple):
+    """When Ward stops merging the clusters of a window of n events."""
+
+    most: int
+    """The most clusters that it gets."""
+    per_root: float
+    """It also gets at most this many times √n. 0 sets no such limit."""
+    scale: float
+    power: float
+    """Beyond that, its clusters merge as long as a merge costs `scale × n ** power` at most."""
+
+
+class Blend(NamedTuple):
+    """How far the distance between two events goes by their traits."""
+
+    share: float
+    weights: Array
+    """By code, what sharing a trait counts."""
+    slots: int
+    """How many of an item's first slots can have a trait with a weight."""
+
+
+NO_BLEND = Blend(0.0, np.zeros(0, np.float32), 0)
+NO_CODES = np.zeros((0, 0, 0), np.int32)
 
 
 def directions(points: Array, dim: int) -> Array:
@@ -24,9 +51,9 @@ def directions(points: Array, dim: int) -> Array:
 def units_of(points: Array, rows: Array, dim: int) -> Array:
     """`[rows, dim]`: `points[rows, :dim]` at unit length."""
     units = np.empty((len(rows), dim), np.float32)
-    for place in range(len(rows)):
+    for place, row in enumerate(rows):
         for column in range(dim):
-            units[place, column] = points[rows[place], column]
+            units[place, column] = points[row, column]
         squared_length = dot(units, place, units, place)
         scale = np.float32(1 / np.sqrt(squared_length + 1e-12))
         for column in range(dim):
@@ -35,70 +62,43 @@ def units_of(points: Array, rows: Array, dim: int) -> Array:
 
 
 @kernel
-def ward_stops(
-    valid: Array, asked: Array, most: int, per_root: float, scale: float, power: float
-) -> tuple[Array, Array]:
-    """Where Ward stops merging in each window: the `counts` and `limits` of `ward_batch`.
+def cluster_windows(
+    points: Array, dim: int, valid: Array, asked: Array, stops: Stops, codes: Array, blend: Blend
+) -> Array:
+    """Cluster the events of each window by their directions.
 
     Args:
+        points: `[batch, window, width]`, of which the first `dim` columns count.
         valid: `[batch, window]`, False for padding.
-        asked: `[batch]`. A window gets exactly this many clusters. At 0, the other arguments decide.
-        most: The most clusters that a window gets.
-        per_root: A window of n events also gets at most this many times √n. 0 sets no such limit.
-        scale, power: Beyond that, its clusters merge as long as a merge costs `scale × n ** power` at most.
-    """
-    counts = np.empty(len(valid), np.int64)
-    limits = np.zeros(len(valid))
-    for query in range(len(valid)):
-        if asked[query]:
-            counts[query] = asked[query]
-            continue
-        size = float(valid[query].sum())
-        counts[query] = most
-        if per_root:
-            counts[query] = min(most, int(np.ceil(per_root * np.sqrt(size))))
-        limits[query] = scale * size**power
-    return counts, limits
-
-
-def ward_batch(
-    points: Array, valid: Array, counts: Array, limits: Array | None = None,
-    traits: tuple[Array, Array, float] | None = None,
-) -> Array:  # fmt: skip
-    """Cluster the events of each window.
-
-    Args:
-        points: `[batch, window, dim]`.
-        valid: `[batch, window]`, False for padding.
-        counts: `[batch]`, the most clusters that each window gets.
-        limits: `[batch]`. A window gets fewer, as long as a merge costs no more than its limit.
-        traits: The points' codes `[batch, window, slots]`, the weight of each code, and the share of a distance that
-            goes by them.
+        asked: `[batch]`. A window gets exactly this many clusters. At 0, the `stops` decide.
+        codes: `[batch, window, slots]`, the events' traits. They are read only if the `blend` has a share.
 
     Returns:
         Labels `[batch, window]`. The newest event's cluster is 0, and padding is -1.
     """
-    codes, trait_weights, trait_share = traits or _NO_TRAITS
-    if limits is None:
-        limits = np.zeros(len(points))
-    return _ward_batch(points, valid, counts, limits, read_only(codes), trait_weights, trait_share)
-
-
-@kernel
-def _ward_batch(
-    points: Array, valid: Array, counts: Array, limits: Array, codes: Array, trait_weights: Array, trait_share: float
-) -> Array:
     labels = np.full(valid.shape, -1, np.int32)
     for query in range(len(points)):
         events = _places_in(valid[query])
-        cost = _squared_distances(points[query], events)
-        if trait_share:
-            cosines = likeness(codes[query], events, trait_weights)
-            _blend_traits(cost, cosines, trait_share)
-        event_labels = _ward(cost, counts[query], max(limits[query], _SAME))
+        cost = squared_distances(units_of(points[query], events, dim))
+        if blend.share:
+            cosines = likeness(codes[query], events, blend.weights, blend.slots)
+            _blend_traits(cost, cosines, blend.share)
+        count, limit = _stop_for(stops, asked[query], len(events))
+        event_labels = ward(cost, count, limit)
         for place, event in enumerate(events):
             labels[query, event] = event_labels[place]
     return labels
+
+
+@inner
+def _stop_for(stops: Stops, asked: int, size: int) -> tuple[int, float]:
+    """The `count` and the `limit` of `ward`, for a window with `size` events."""
+    if asked:
+        return asked, 0.0
+    count = stops.most
+    if stops.per_root:
+        count = min(count, int(np.ceil(stops.per_root * np.sqrt(size))))
+    return count, stops.scale * float(size) ** stops.power
 
 
 @kernel
@@ -114,14 +114,15 @@ def _places_in(mask: Array) -> Array:
 
 
 @kernel
-def _squared_distances(points: Array, events: Array) -> Array:
-    """`[events, events]`, between `points[events]`. The diagonal is infinite, so that no point is its own nearest."""
-    distances = np.full((len(events), len(events)), np.inf)
-    for i in range(len(events)):
+def squared_distances(points: Array) -> Array:
+    """`[points, padded width]`, as `ward` takes them. The diagonal and the padding are infinite."""
+    distances = np.full((len(points), padded(len(points))), np.inf, np.float32)
+    for i in range(len(points)):
         for j in range(i):
             total = np.float32(0)
             for column in range(points.shape[1]):
-                total += (points[events[i], column] - points[events[j], column]) ** 2
+                difference = points[i, column] - points[j, column]
+                total += difference * difference
             distances[i, j] = total
             distances[j, i] = total
     return distances
@@ -141,70 +142,70 @@ def _blend_traits(distances: Array, cosines: Array, share: float) -> None:
 
 
 @kernel
-def _ward(cost: Array, count: int, limit: float) -> Array:
+def ward(cost: Array, count: int, limit: float) -> Array:
     """Merge the closest two clusters, until `count` are left and the next merge would cost more than `limit`.
 
-    `cost` `[points, points]` starts as the squared distances, and is overwritten. A cluster goes by the number of one
-    of its points, its root. The labels that come back are numbered from the last point back.
+    `cost` starts as the `squared_distances`, and is overwritten. A cluster goes by the number of one of its points,
+    its root. The labels that come back are numbered from the last point back.
     """
-    points = len(cost)
-    sizes = np.ones(points)
+    points, width = cost.shape
+    sizes = np.ones(width, np.float32)
     roots = np.arange(points)
     nearest = np.empty(points, np.int64)
+    nearest_cost = np.full((1, width), np.inf, np.float32)
+    cost_bits = cost.view(np.int32)
+    nearest_cost_bits = nearest_cost.view(np.int32)
     for point in range(points):
-        nearest[point] = _nearest(cost, point)
+        nearest[point] = _place_of_least(cost_bits, point)
+        nearest_cost[0, point] = cost[point, nearest[point]]
+
     for clusters in range(points, 1, -1):
-        kept, merge_cost = _cheapest_merge(cost, nearest)
-        if clusters <= count and merge_cost > limit:
+        kept = _place_of_least(nearest_cost_bits, 0)
+        merge_cost = nearest_cost[0, kept]
+        is_done = clusters <= count and merge_cost > max(limit, _SAME)
+        if is_done or not np.isfinite(merge_cost):  # A fit that diverges has points that are not numbers.
             break
         absorbed = nearest[kept]
         _merge(cost, sizes, roots, kept, absorbed, merge_cost)
+        nearest[absorbed] = -1
+        nearest_cost[0, absorbed] = np.inf
         # A merge never brings a cluster closer, so only those that were nearest to one of the two need to look again.
         for point in range(points):
-            if roots[point] == point and (nearest[point] == kept or nearest[point] == absorbed):
-                nearest[point] = _nearest(cost, point)
+            if nearest[point] == kept or nearest[point] == absorbed:
+                nearest[point] = _place_of_least(cost_bits, point)
+                nearest_cost[0, point] = cost[point, nearest[point]]
     return renumber(roots)
 
 
 @inner
-def _nearest(cost: Array, cluster: int) -> int:
-    """The cluster that costs least to merge with this one."""
-    nearest = 0
-    least = cost[cluster, 0]
-    for other in range(1, len(cost)):
-        if cost[cluster, other] < least:
-            nearest = other
-            least = cost[cluster, other]
-    return nearest
-
-
-@inner
-def _cheapest_merge(cost: Array, nearest: Array) -> tuple[int, float]:
-    """The cluster that costs least to merge with its nearest, and that cost."""
-    cheapest = 0
-    least = np.inf
-    for cluster in range(len(cost)):
-        if cost[cluster, nearest[cluster]] < least:
-            cheapest = cluster
-            least = cost[cluster, nearest[cluster]]
-    return cheapest, least
+def _place_of_least(bits: Array, line: int) -> int:
+    """`bits[line].argmin()`. The `bits` of costs order as the costs do, and integers get vector instructions."""
+    width = np.int32(bits.shape[1])
+    least = bits[line, 0]
+    for place in range(bits.shape[1]):
+        least = min(least, bits[line, place])
+    first = width
+    for place in range(bits.shape[1]):
+        first = min(first, np.int32(place) if bits[line, place] == least else width)
+    return np.int64(first)
 
 
 @inner
 def _merge(cost: Array, sizes: Array, roots: Array, kept: int, absorbed: int, merge_cost: float) -> None:
-    """Join two clusters, by Lance and Williams' update. The costs of a cluster that is gone are infinite."""
+    """Join two clusters, by Lance and Williams' update. No cluster is nearest to one that is gone."""
+    kept_size = sizes[kept]
+    absorbed_size = sizes[absorbed]
+    for other in range(len(sizes)):
+        from_kept = (kept_size + sizes[other]) * cost[kept, other]
+        from_absorbed = (absorbed_size + sizes[other]) * cost[absorbed, other]
+        total_size = kept_size + absorbed_size + sizes[other]
+        cost[kept, other] = (from_kept + from_absorbed - sizes[other] * merge_cost) / total_size
     for other in range(len(cost)):
-        if roots[other] == absorbed:
-            roots[other] = kept
-        from_kept = (sizes[kept] + sizes[other]) * cost[kept, other]
-        from_absorbed = (sizes[absorbed] + sizes[other]) * cost[absorbed, other]
-        total_size = sizes[kept] + sizes[absorbed] + sizes[other]
-        new_cost = (from_kept + from_absorbed - sizes[other] * merge_cost) / total_size
-        cost[kept, other] = new_cost
-        cost[other, kept] = new_cost
-        cost[absorbed, other] = np.inf
+        cost[other, kept] = cost[kept, other]
         cost[other, absorbed] = np.inf
-    sizes[kept] += sizes[absorbed]
+    for point in range(len(roots)):
+        roots[point] = kept if roots[point] == absorbed else roots[point]
+    sizes[kept] += absorbed_size
 
 
 @kernel

@@ -4,14 +4,37 @@ The events of all histories lie end to end, and history `h` has those at `offset
 Its *window* is the events that the encoder reads, padded on the left.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from retrieval.kernels.basics import NO_TIME, Array, distinct, inner, kernel
+from retrieval.kernels.basics import NO_TIME, Array, distinct, inner, kernel, slot_of, table_of
 
 DAY = 86_400_000
 UNKNOWN_AGE = -1.0
-LEARNED, EQUAL, DECAY = range(3)
-"""The ways to weigh a query's interests."""
+
+
+class Clusters(NamedTuple):
+    """Which events each interest of a batch has. Query `q` has the interests `offsets[q]:offsets[q + 1]`."""
+
+    offsets: Array
+    weights: Array
+    """`[interests]`"""
+    membership: Array
+    """`[interests, window]`: 1 where an event is in an interest, and else 0."""
+    windows: Array
+    """`[batch, window]`: the events' items, padded on the left with -1."""
+    calibrations: Array
+    """`[batch]`: the calibration that is in force."""
+
+
+@inner
+def size_of(membership: Array, interest: int) -> float:
+    """How many events an interest has, by `membership` `[interests, window]`."""
+    size = np.float32(0)
+    for event in range(membership.shape[1]):
+        size += membership[interest, event]
+    return size
 
 
 @kernel
@@ -44,39 +67,59 @@ def at_events(values: Array, events: Array) -> Array:
 
 
 @kernel
+def newest_events(window: Array) -> Array:
+    """For each event of one `window` of items, the newest event that has the same item."""
+    table = table_of(window)
+    newest = np.empty(len(window), np.int64)
+    for event, item in enumerate(window):
+        newest[event] = table[slot_of(table, window, item)]
+    return newest
+
+
+@kernel
 def fill_windows(
-    table: Array, offsets: Array, items: Array, times: Array, events: Array, timed: bool
-) -> tuple[Array, Array, Array]:
-    """What the encoder reads of each history.
+    table: Array, codes: Array, offsets: Array, items: Array, times: Array, window: int, older: int, timed: bool
+) -> tuple[Array, Array, Array, Array, Array, Array]:
+    """What the encoder and the clustering read of each history.
 
     Args:
         table: `[catalogue, dim]`, the items' vectors.
+        codes: `[catalogue, slots]`, their traits.
         offsets, items, times: The histories, with each event's row and its time in milliseconds.
-        events: `[batch, window]`, as `window_events` gives them.
+        window, older: As `window_events` takes them.
         timed: Whether to tell of times at all.
 
     Returns:
+        `events` `[batch, window]`: as `window_events` gives them.
+        `valid` `[batch, window]`: False for padding.
         `ages` `[batch, window]`: the days from each event to its history's last, or `UNKNOWN_AGE`.
-        `vectors` `[batch, window, dim]`: those of the events' items, and 0 for padding.
+        `vectors` `[batch, window, dim]` and `traits` `[batch, window, slots]`: of the events' items, and 0 for padding.
         `summary` `[batch, dim]`: the sum of the whole history's distinct items' vectors, over the root of their count.
     """
-    batch, window = events.shape
-    dim = table.shape[1]
+    events = window_events(offsets, window, older)
+    batch = len(events)
+    valid = np.zeros((batch, window), np.bool_)
     ages = np.full((batch, window), UNKNOWN_AGE, np.float32)
-    vectors = np.zeros((batch, window, dim), np.float32)
-    summary = np.zeros((batch, dim), np.float32)
+    vectors = np.zeros((batch, window, table.shape[1]), np.float32)
+    traits = np.zeros((batch, window, codes.shape[1]), np.int32)
+    summary = np.zeros((batch, table.shape[1]), np.float32)
     for history in range(batch):
         start = offsets[history]
         end = offsets[history + 1]
         padding = max(window - (end - start), 0)
         for place in range(padding, window):
             event = events[history, place]
-            for column in range(dim):
-                vectors[history, place, column] = table[items[event], column]
+            item = items[event]
+            valid[history, place] = True
+            for column in range(table.shape[1]):
+                vectors[history, place, column] = table[item, column]
+            if item < len(codes):
+                for slot in range(codes.shape[1]):
+                    traits[history, place, slot] = codes[item, slot]
             if timed and times[end - 1] != NO_TIME:
                 ages[history, place] = (times[end - 1] - times[event]) / DAY
         _summarise(table, distinct(items[start:end]), summary[history])
-    return ages, vectors, summary
+    return events, valid, ages, vectors, traits, summary
 
 
 @inner
@@ -88,60 +131,3 @@ def _summarise(table: Array, items: Array, summary: Array) -> None:
     root = np.float32(np.sqrt(max(len(items), 1)))
     for column in range(len(summary)):
         summary[column] /= root
-
-
-@kernel
-def reweigh(
-    learned: Array, membership: Array, events: Array, times: Array, weightings: Array, decay_rate: float,
-    calibrations: Array,
-) -> tuple[Array, Array]:  # fmt: skip
-    """The weights of each query's interests, in the way that it asks for. They need not sum to 1.
-
-    Args:
-        learned: `[batch, interests]`, the weights that the network gave.
-        membership: `[batch, interests, window]`.
-        events: `[batch, window]`, as `window_events` gives them.
-        times: Of all events, in milliseconds.
-        weightings: `[batch]`, each `LEARNED`, `EQUAL` or `DECAY`.
-        decay_rate: Under `DECAY`, an event counts `exp(-decay_rate × its age in milliseconds)`.
-        calibrations: `[batch]`, how far learned weights follow the history's mix.
-
-    Returns:
-        The `weights` `[batch, interests]` and `by_size` `[batch]` of `heaviest_first`.
-    """
-    weights = learned.copy()
-    by_size = np.zeros(len(learned))
-    for query in range(len(learned)):
-        has_history = events[query, -1] >= 0
-        if not has_history:
-            continue
-        if weightings[query] == EQUAL:
-            _weigh_equally(membership[query], weights[query])
-        elif weightings[query] == DECAY:
-            _weigh_by_recency(membership[query], events[query], times, decay_rate, weights[query])
-        else:
-            # At a calibration of 2, an interest's share of the events counts as much as its learned weight.
-            by_size[query] = calibrations[query] / 2
-    return weights, by_size
-
-
-@inner
-def _weigh_equally(membership: Array, weights: Array) -> None:
-    """Set the weight of each interest that has an event to 1, and the others to 0."""
-    for interest in range(len(weights)):
-        weights[interest] = 0
-        for place in range(membership.shape[1]):
-            weights[interest] = max(weights[interest], membership[interest, place])
-
-
-@inner
-def _weigh_by_recency(membership: Array, events: Array, times: Array, decay_rate: float, weights: Array) -> None:
-    """Set each interest's weight to its count of events, of which the older count less."""
-    newest_time = times[events[-1]]
-    for interest in range(len(weights)):
-        total = 0.0
-        for place in range(len(events)):
-            if events[place] >= 0 and membership[interest, place] > 0:
-                age = newest_time - times[events[place]]
-                total += np.exp(-decay_rate * age)
-        weights[interest] = total

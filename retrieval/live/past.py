@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from retrieval.kernels.basics import NOT_YET
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import ItemSet
-from retrieval.model.clock import NOT_YET
 
 LATER_FIT = (
     "`now` is before the end of the log. Later events are left out, but the networks have learned from them, "

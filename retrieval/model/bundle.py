@@ -17,6 +17,7 @@ from retrieval.model.plan import Gains, ScoringPlan
 from retrieval.model.spec import Intake, Spec
 from retrieval.model.traits import Traits
 from retrieval.signals import SIGNALS
+from retrieval.signals.followers import Followers
 from retrieval.signals.network import Network
 from retrieval.signals.protocol import Signal
 
@@ -68,6 +69,12 @@ class Bundle:
         kinds = [kind for kind in SIGNALS if kind is Network or kind.fixed_gains or kind.name in used]
         counted = {kind.name: self.signal(kind) for kind in kinds}
         return {name: signal for name, signal in counted.items() if signal is not None}
+
+    @cached_property
+    def followers(self) -> Followers | None:
+        """Its followers, if they are part of its score."""
+        followers = self.signals.get(Followers.name)
+        return followers if isinstance(followers, Followers) else None
 
     def signal(self, kind: type[Signal]) -> Signal | None:
         """The state of this kind of signal at the end of the log, whether or not it has a gain."""

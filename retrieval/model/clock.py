@@ -6,10 +6,9 @@ from typing import Self
 
 import numpy as np
 
+from retrieval.kernels.basics import NOT_YET
 from retrieval.model.catalogue import Histories, ItemSet
 from retrieval.model.catalogue.item_sets import new_serial, remembered
-
-NOT_YET = int(np.iinfo(np.int64).max)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import numpy as np
 from retrieval.answer import NamePart
 from retrieval.kernels import read_only
 from retrieval.kernels.basics import Array, kernel
+from retrieval.kernels.traits import TraitTable
 from retrieval.model.catalogue import Catalogue, Lists
 from retrieval.model.catalogue.edits import EditedTexts
 from retrieval.model.traits import Traits
@@ -21,6 +22,7 @@ _MEASURES = re.compile(r"size|weight|volume|barcode|(?<![a-z])(pack|package|pack
 # A word's phrases are read from the titles of this many of its most popular items.
 _TITLES_READ = 200
 _WORDS_KEPT = 4096
+_NAMES_KEPT = 4096
 _FEWEST_ITEMS = 3
 # A phrase is only a part of a longer one if this share of its titles have that, as `hot water` is.
 _FRAGMENT_SHARE = 0.75
@@ -28,6 +30,9 @@ _FRAGMENT_SHARE = 0.75
 _NOUN_ENDS = 0.1
 _NOUN_BEGINS = 0.95
 _UNSPACED = re.compile(f"[{UNSPACED}]")
+
+OTHER, CATEGORY, DECADE = range(3)
+"""The forms of traits, as far as a name tells them apart."""
 
 
 class Label(NamedTuple):
@@ -65,6 +70,21 @@ class Label(NamedTuple):
         return [truths[text] for text in texts]
 
 
+class Name(NamedTuple):
+    """What an interest or a row is called, and the `parts` of that."""
+
+    text: str
+    parts: tuple[NamePart, ...] = ()
+    meaning: frozenset[NamePart] = frozenset()
+    """For a name of labels, its parts in no order. Two names with one meaning say the same."""
+
+    @classmethod
+    def of(cls, *labels: Label) -> "Name":
+        """Such as `Western, 1960s`."""
+        parts = tuple(label.part for label in labels)
+        return cls(", ".join(label.text for label in labels), parts, frozenset(parts))
+
+
 class Labels:
     """For the items of a `catalogue` with these `traits`. Each part is worked out when a query first needs it.
 
@@ -79,6 +99,7 @@ class Labels:
         self.learns_from_words = any(field.learned and field.form == "words" for field in traits.encoder.fields)
         self._of_values: dict[int, Label] = {}
         self._phrases_with = lru_cache(_WORDS_KEPT)(self._find_phrases)
+        self.name_of_values = lru_cache(_NAMES_KEPT)(self._name_of_values)
 
     @cached_property
     def usual(self) -> np.ndarray:
@@ -95,6 +116,23 @@ class Labels:
         is_value = np.arange(len(self._traits.usual)) < self._traits.first_word
         is_period = np.array(list(map(is_decade, self._traits.labels)))
         return self._is_readable & self._traits.calibrating & is_value & ~is_period
+
+    @cached_property
+    def forms(self) -> np.ndarray:
+        """By code, `CATEGORY` or `DECADE` for a value that can be a name by itself, and else `OTHER`."""
+        forms = np.full(len(self._traits.usual), OTHER, np.int8)
+        for code in range(1, self._traits.first_word):
+            if self._fields[code - 1].form != "ranges":
+                forms[code] = DECADE if is_decade(self._traits.labels[code]) else CATEGORY
+        return forms
+
+    def table_for(self, traits: Traits) -> TraitTable:
+        """These `traits`, which may have more items than its own, as the kernels take them to find names."""
+        return TraitTable(traits.codes, traits.codes.shape[1], traits.first_word, self.usual, traits.weights)
+
+    def is_word(self, code: int) -> bool:
+        """Whether the trait with this `code` is a word of titles, and no attribute's value."""
+        return code >= self._traits.first_word
 
     @cached_property
     def items(self) -> Lists:
@@ -123,6 +161,10 @@ class Labels:
     @cached_property
     def _is_readable(self) -> np.ndarray:
         return np.array([False, *map(_can_name, self._fields, self._traits.labels[1:])])
+
+    def _name_of_values(self, code: int, second_code: int) -> Name:
+        """The name that says one value, or two unless `second_code` is 0."""
+        return Name.of(*(self.of_value(value) for value in (code, second_code) if value))
 
     def _find_phrases(self, code: int) -> dict[str, Label]:
         word = self._traits.labels[code]

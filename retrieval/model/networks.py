@@ -16,6 +16,8 @@ from retrieval.query import Device
 
 Tensors: TypeAlias = dict[str, np.ndarray]
 Network = Literal["encoder", "weights"]
+JOINED = "networks"
+"""The name of the one graph that holds both, for a model whose clusters do not depend on the encoder's output."""
 
 OUTPUTS: dict[Network, list[str]] = {"encoder": ["contexts"], "weights": ["interests", "weights", "offsets"]}
 
@@ -28,19 +30,50 @@ class Networks(Protocol):
     def run(self, network: Network, tensors: Tensors) -> Tensors:
         """The network's `OUTPUTS`. It takes the inputs that it needs from `tensors`, by name."""
 
+    def run_both(self, tensors: Tensors) -> Tensors:
+        """The `OUTPUTS` of the weight network, from `tensors` that have the clusters already."""
+        return self.run("weights", tensors | self.run("encoder", tensors))
 
-class OnnxNetworks:
-    def __init__(self, files: Mapping[Network, Path], device: Device = "auto") -> None:
-        self._sessions = {name: open_session(file, device) for name, file in files.items()}
-        self._inputs = {name: [i.name for i in session.get_inputs()] for name, session in self._sessions.items()}
-        self.device = session_device(self._sessions["encoder"])
+
+class OnnxNetworks(Networks):
+    """The ONNX `graphs` of the two networks by name, and perhaps the `JOINED` one, on this `device`.
+
+    Each is opened when it is first run, since a query needs either the joined graph or the other two.
+    """
+
+    def __init__(self, graphs: Mapping[str, bytes], device: Device = "auto") -> None:
+        self._graphs = graphs
+        self._asked_device = device
+        self._sessions: dict[str, tuple[Any, list[str]]] = {}
+        session, _ = self._session(JOINED if JOINED in graphs else "encoder")
+        self._device = session_device(session)
+
+    @property
+    def device(self) -> str:
+        return self._device
 
     def run(self, network: Network, tensors: Tensors) -> Tensors:
-        feed = {name: tensors[name] for name in self._inputs[network]}
-        return dict(zip(OUTPUTS[network], self._sessions[network].run(OUTPUTS[network], feed), strict=True))
+        return self._run(network, OUTPUTS[network], tensors)
+
+    def run_both(self, tensors: Tensors) -> Tensors:
+        if JOINED in self._graphs:
+            return self._run(JOINED, OUTPUTS["weights"], tensors)
+        return super().run_both(tensors)
+
+    def _run(self, graph: str, outputs: list[str], tensors: Tensors) -> Tensors:
+        session, inputs = self._session(graph)
+        feed = {name: tensors[name] for name in inputs}
+        return dict(zip(outputs, session.run(outputs, feed), strict=True))
+
+    def _session(self, graph: str) -> tuple[Any, list[str]]:
+        """With the names of its inputs."""
+        if graph not in self._sessions:
+            session = open_session(self._graphs[graph], self._asked_device)
+            self._sessions[graph] = session, [port.name for port in session.get_inputs()]
+        return self._sessions[graph]
 
 
-class LazyNetworks:
+class LazyNetworks(Networks):
     """Networks that `load` opens when they are first used, for a process that may never run them."""
 
     def __init__(self, load: Callable[[], Networks]) -> None:
@@ -57,8 +90,11 @@ class LazyNetworks:
     def run(self, network: Network, tensors: Tensors) -> Tensors:
         return self._networks.run(network, tensors)
 
+    def run_both(self, tensors: Tensors) -> Tensors:
+        return self._networks.run_both(tensors)
 
-def open_session(graph: Path, device: Device, threads: int = 1) -> Any:
+
+def open_session(graph: Path | bytes, device: Device, threads: int = 1) -> Any:
     """An ONNX Runtime session. One thread suits a query: these graphs are too small to gain from more."""
     import onnxruntime
 
@@ -72,7 +108,7 @@ def open_session(graph: Path, device: Device, threads: int = 1) -> Any:
         providers = [("CUDAExecutionProvider", {"use_tf32": 0}), "CPUExecutionProvider"]
         with redirect_stdout(printed := StringIO()):  # Both print their failures.
             onnxruntime.preload_dlls()  # Finds the CUDA libraries that were installed as Python packages.
-            session = onnxruntime.InferenceSession(str(graph), options, providers=providers)
+            session = onnxruntime.InferenceSession(graph, options, providers=providers)
         if session_device(session) == "cuda":
             return session
         why = "ONNX Runtime cannot start CUDA, for which the driver or the GPU may be too old"
@@ -83,7 +119,7 @@ def open_session(graph: Path, device: Device, threads: int = 1) -> Any:
     if why:
         _say_once(f"The networks run on the CPU, since {why}.")
     slower = ["SkipLayerNormFusion"]  # It takes three times as long as the two steps that it replaces.
-    return onnxruntime.InferenceSession(str(graph), options, ["CPUExecutionProvider"], disabled_optimizers=slower)
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
 
 @cache

@@ -41,6 +41,11 @@ class Spec(Struct, frozen=True, kw_only=True):
     def hierarchical(self) -> bool:
         return self.cluster_on in ("subtopics", "topics")
 
+    @property
+    def clusters_first(self) -> bool:
+        """Whether the clusters can be found before the encoder has run."""
+        return self.masked or self.cluster_on != "contexts"
+
     def inputs(self, step: Step) -> tuple[str, ...]:
         """The tensors that a step after lookup reads. For a network, they are in the order of its arguments."""
         if step == "encoder" and self.typed:

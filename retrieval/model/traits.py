@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from retrieval.kernels import read_only, traits_at
+from retrieval.kernels.traits import TraitTable
 from retrieval.text import TraitEncoder
 
 # Words are many and rare, so at their full weight they would drown the attributes.
@@ -47,6 +48,12 @@ class Traits:
         """Whether an interest keeps to each trait. Users cross the edges of ranges and decades, so those only name."""
         own = [field.learned and field.form not in ("ranges", "decades") for field in self.encoder.fields]
         return np.repeat([False, *own], [1, *self.encoder.sizes])
+
+    @cached_property
+    def table(self) -> TraitTable:
+        """For the kernels, which need not read the slots of words that only name interests. Those come last."""
+        fields = [field for field in self.encoder.fields if field.learned or field.form != "words"]
+        return TraitTable(self.codes, sum(field.slots for field in fields), self.first_word, self.usual, self.weights)
 
     def of_rows(self, rows: np.ndarray) -> np.ndarray:
         """`[..., slots]`. Padding, at -1, has none."""

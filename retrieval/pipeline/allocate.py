@@ -22,4 +22,4 @@ def allocate(batch: Batch, scored: Scored, lengths: np.ndarray, depths: np.ndarr
         depths,
         plan.shortlist,
     )
-    return Results(batch, Lists(offsets, scored.rows.values[places]), affinities, owners)
+    return Results(batch, Lists(offsets, scored.rows.values[places]), affinities, owners, scored.followed[places])

@@ -1,6 +1,7 @@
 """What the later steps hand to one another. Each type holds a whole batch, and one query is a batch of one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -46,6 +47,8 @@ class Scored(NamedTuple):
     """
     values: dict[str, np.ndarray]
     """By signal, `[candidates, columns]`."""
+    followed: np.ndarray
+    """What the signal `followers` has added to each score. Reasons share that out between the events."""
     cases: np.ndarray
     """Which gains each has got, as `kernels.sums` numbers them."""
 
@@ -57,4 +60,41 @@ class Results(NamedTuple):
     rows: Lists
     scores: np.ndarray
     owners: np.ndarray
+    followed: np.ndarray
+    """As in `Scored`."""
     notes: Mapping[int, list[str]] = {}
+
+    def slots(self, query: int) -> "Slots":
+        """One query's list."""
+        span = slice(self.rows.offsets.item(query), self.rows.offsets.item(query + 1))
+        return Slots(self.rows.values[span], self.scores[span], self.owners[span], self.followed[span])
+
+
+class Slots(NamedTuple):
+    """A part of one query's list. The fields are as in `Results`."""
+
+    rows: np.ndarray
+    scores: np.ndarray
+    owners: np.ndarray
+    followed: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Sequence["Slots"]) -> "Slots":
+        """These `parts`, end to end."""
+        if len(parts) == 1:
+            return parts[0]
+        return cls._make(map(np.concatenate, zip(_NO_SLOTS, *parts, strict=True)))
+
+    def at(self, places: np.ndarray) -> "Slots":
+        """Those at these `places`."""
+        return Slots(self.rows[places], self.scores[places], self.owners[places], self.followed[places])
+
+
+_NO_SLOTS = Slots(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.int64), np.empty(0, np.float32))
+
+
+def results_of(batch: Batch, lists: Sequence[Slots], notes: Mapping[int, list[str]]) -> Results:
+    """From one of `lists` for each query of the `batch`, and the `notes` of those that have any."""
+    slots = Slots.joined(lists)
+    offsets = np.array([0, *accumulate(len(own.rows) for own in lists)])
+    return Results(batch, Lists(offsets, slots.rows), slots.scores, slots.owners, slots.followed, notes)

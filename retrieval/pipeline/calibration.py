@@ -1,196 +1,145 @@
-"""Calibration: each interest favours the items that have the traits which set it apart, or that follow its events.
-
-An interest's *category* is its strongest trait that could head a row. It counts for more than the others, and the
-interest proposes items that have it, so that three westerns bring westerns even where few users watch those.
-"""
-
-from typing import NamedTuple
+"""Calibration: each interest favours the items that have the traits which set it apart, or that follow its events."""
 
 import numpy as np
 
-from retrieval import kernels
 from retrieval.kernels import EMPTY, Gate
-from retrieval.kernels.basics import Array, dot, inner, kernel, key_of, row_of, sink
+from retrieval.kernels.basics import Array, dot, inner, kernel, key_of, padded, row_of, sink
+from retrieval.kernels.followers import add_pulls
 from retrieval.kernels.search import admits
+from retrieval.kernels.traits import TraitTable
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import Batch
-from retrieval.pipeline.history import HistoryBatch
-from retrieval.pipeline.pulls import add_pulls, followers_of
+from retrieval.pipeline.favours import NO_FAVOURS, Favours
 from retrieval.pipeline.weigh import InterestBatch
 from retrieval.signals.protocol import NO_PAIRS, Wanted
 
-# From the calibration `_FIRM_FROM` on, a category adds at least `_FIRMNESS` times its strength, up to `_MOST_FIRM`.
-_FIRM_FROM = 0.25
-_FIRMNESS = 1.5
-_MOST_FIRM = 2.0
-# A weaker category is a common one, of which the other signals propose enough.
-_PROPOSING_STRENGTH = 0.5
+# An interest proposes this share of a list from its category.
 _PROPOSED_SHARE = 0.2
 # To propose some items of a trait, this many times as many of its most popular are looked at.
 _LOOKED_AT = 10
 
 
-def calibrate(
-    bundle: Bundle, histories: HistoryBatch, interests: InterestBatch, rows: Lists, leanings: np.ndarray
-) -> None:
-    """Raise each candidate's leaning towards the interests whose kind it is, or whose events it follows.
+def calibrate(bundle: Bundle, interests: InterestBatch, rows: Lists, leanings: np.ndarray) -> None:
+    """Raise each candidate's leaning towards the `interests` whose kind it is, or whose events it follows.
 
     Args:
         rows: Each query's candidates.
         leanings: `[candidates, most interests of a query]`, which is changed in place.
     """
-    calibrations = calibrations_of(bundle, histories)
-    if np.count_nonzero(calibrations) == 0:
-        return
-    followers = followers_of(bundle)
-    if followers is not None:
-        add_pulls(
-            followers.rows, followers.strengths, interests.windows, interests.offsets, interests.membership,
-            interests.weights, calibrations, rows.offsets, rows.values, leanings,
-        )  # fmt: skip
-    kinds = interests.kinds
-    traits = bundle.traits
-    if kinds is not None and traits is not None:
-        bonuses = bonuses_of(bundle, interests, calibrations)
-        offsets = interests.offsets
-        kernels.favour_kinds(traits.codes, kinds.traits, bonuses.by_kind, offsets, rows.offsets, rows.values, leanings)
-        _top_up_undescribed(
-            traits.codes, traits.first_word, bonuses.top_ups, offsets, rows.offsets, rows.values, leanings
-        )
-
-
-class Bonuses(NamedTuple):
-    """What traits add to an item's affinity to each interest."""
-
-    by_kind: np.ndarray
-    """`[interests, 2 × KEPT]`: for an item that has each of the interests' `kinds`."""
-    top_ups: np.ndarray
-    """`[interests]`: the part of that which a kind gets for being the category.
-
-    An item without any attribute gets it too, since it may well be of the category.
-    """
-
-
-def bonuses_of(bundle: Bundle, interests: InterestBatch, calibrations: np.ndarray) -> Bonuses:
-    """Of these `interests`, which must have `kinds`, at their queries' `calibrations`."""
-    kinds = interests.kinds
-    assert kinds is not None and bundle.traits is not None
-    if bundle.labels is None or np.count_nonzero(calibrations) == 0:
-        return Bonuses(np.zeros_like(kinds.strengths), np.zeros(len(kinds.strengths), np.float32))
-    counted = bundle.traits.calibrating
-    is_category = bundle.labels.is_category
-    by_kind, top_ups = _bonuses(kinds.traits, kinds.strengths, counted, is_category, interests.offsets, calibrations)
-    return Bonuses(by_kind, top_ups)
-
-
-def calibrations_of(bundle: Bundle, histories: HistoryBatch) -> np.ndarray:
-    """`[queries]`: the calibration that is in force. Only a mixture of interests has any."""
-    if bundle.plan.combine != "mixture":
-        return np.zeros(len(histories.each))
-    return histories.options.calibration_or(bundle.plan.calibration)
+    if bundle.followers is not None:
+        add_pulls(bundle.followers.table, interests.clusters, rows.offsets, rows.values, leanings)
+    if interests.favours is not NO_FAVOURS and bundle.traits is not None:
+        add_bonuses(bundle.traits.table, interests.favours, interests.offsets, rows.offsets, rows.values, leanings)
 
 
 def of_their_categories(batch: Batch, wanted: Wanted) -> np.ndarray:
     """As pairs `query << 32 | row`, the `wanted` items of each interest's category that suit it best."""
     bundle = batch.snapshot.bundle
     interests = batch.interests
-    kinds = interests.kinds
-    calibrations = calibrations_of(bundle, batch.histories)
-    if kinds is None or bundle.labels is None or np.count_nonzero(calibrations) == 0:
+    categories = interests.favours.proposed
+    if not np.count_nonzero(categories) or bundle.labels is None:
         return NO_PAIRS
     items = bundle.labels.items
     return _of_categories(
-        kinds.traits, kinds.strengths, bundle.labels.is_category, items.offsets, items.values, interests.offsets,
-        interests.vectors, bundle.index.vectors, wanted.gate, wanted.depths, calibrations,
+        categories, items.offsets, items.values, interests.offsets, interests.vectors, bundle.index.vectors,
+        wanted.gate, wanted.depths,
     )  # fmt: skip
 
 
 @kernel
 def best_among(rows: Array, aims: Array, aim: int, vectors: Array, gate: Gate, query: int, count: int) -> Array:
     """Of the first `rows` that the `gate` admits for a `query`, the `count` that score best under `aims[aim]`."""
-    heap = np.full(max(count, 1), EMPTY)
-    left = _LOOKED_AT * count
+    admitted = np.empty(_LOOKED_AT * count, np.int64)
+    admitted_count = 0
     for row in rows:
-        if left == 0:
+        if admitted_count == len(admitted):
             break
-        if admits(gate, query, np.int64(row)):
-            left -= 1
-            key = key_of(dot(aims, aim, vectors, row), np.int64(row))
-            if key > heap[0]:
-                sink(heap, 0, len(heap), 0, key)
-    best = heap[heap != EMPTY]
-    for place, key in enumerate(best):
-        best[place] = row_of(key)
-    return best
+        admitted[admitted_count] = row
+        admitted_count += admits(gate, query, np.int64(row))
+    keys = admitted[:admitted_count]
+    for place, row in enumerate(keys):
+        keys[place] = key_of(dot(aims, aim, vectors, row), row)
 
-
-@inner
-def _category_place(kinds: Array, is_category: Array, interest: int) -> int:
-    """The place of an interest's category among its `kinds`, or -1."""
-    for place in range(kinds.shape[1]):
-        if is_category[kinds[interest, place]]:
-            return place
-    return -1
-
-
-@kernel
-def _bonuses(
-    kinds: Array, strengths: Array, counted: Array, is_category: Array, offsets: Array, calibrations: Array
-) -> tuple[Array, Array]:
-    bonuses = np.zeros_like(strengths)
-    top_ups = np.zeros(len(strengths), np.float32)
-    for query, calibration in enumerate(calibrations):
-        for interest in range(offsets[query], offsets[query + 1]):
-            for place in range(kinds.shape[1]):
-                if counted[kinds[interest, place]]:
-                    bonuses[interest, place] = calibration * strengths[interest, place]
-            place = _category_place(kinds, is_category, interest)
-            if place >= 0:
-                least = min(_FIRMNESS * strengths[interest, place], _MOST_FIRM) * min(calibration / _FIRM_FROM, 1)
-                top_ups[interest] = max(least - bonuses[interest, place], 0)
-                bonuses[interest, place] += top_ups[interest]
-    return bonuses, top_ups
-
-
-@kernel
-def _top_up_undescribed(
-    codes: Array, first_word: int, top_ups: Array, interest_offsets: Array, offsets: Array, rows: Array, leanings: Array
-) -> None:
-    """Add each interest's top-up to the `leanings` of the candidates that have no attribute."""
-    for query in range(len(offsets) - 1):
-        first = interest_offsets[query]
-        for candidate in range(offsets[query], offsets[query + 1]):
-            if not _has_attribute(codes, first_word, rows[candidate]):
-                for interest in range(first, interest_offsets[query + 1]):
-                    leanings[candidate, interest - first] += top_ups[interest]
-
-
-@inner
-def _has_attribute(codes: Array, first_word: int, row: int) -> bool:
-    if 0 <= row < len(codes):
-        for slot in range(codes.shape[1]):
-            if 0 < codes[row, slot] < first_word:
-                return True
-    return False
+    heap = np.full(min(count, admitted_count), EMPTY)
+    for key in keys:
+        if key > heap[0]:
+            sink(heap, 0, len(heap), 0, key)
+    for place, key in enumerate(heap):
+        heap[place] = row_of(key)
+    return heap
 
 
 @kernel
 def _of_categories(
-    kinds: Array, strengths: Array, is_category: Array, starts: Array, items: Array, offsets: Array, aims: Array,
-    vectors: Array, gate: Gate, depths: Array, calibrations: Array,
+    categories: Array, starts: Array, items: Array, offsets: Array, aims: Array, vectors: Array, gate: Gate,
+    depths: Array,
 ) -> Array:  # fmt: skip
     """Trait `t` has the `items[starts[t]:starts[t + 1]]`, and query `q` the interests `offsets[q]:offsets[q + 1]`."""
-    pairs = np.empty(len(kinds) * int(_PROPOSED_SHARE * depths.max()), np.int64)
+    pairs = np.empty(len(categories) * int(_PROPOSED_SHARE * depths.max()), np.int64)
     filled = 0
     for query, depth in enumerate(depths):
         for interest in range(offsets[query], offsets[query + 1]):
-            place = _category_place(kinds, is_category, interest)
-            if calibrations[query] == 0 or place < 0 or strengths[interest, place] < _PROPOSING_STRENGTH:
+            trait = categories[interest]
+            if trait == 0:
                 continue
-            trait = kinds[interest, place]
             members = items[starts[trait] : starts[trait + 1]]
             for row in best_among(members, aims, interest, vectors, gate, query, int(_PROPOSED_SHARE * depth)):
                 pairs[filled] = query << 32 | row
                 filled += 1
     return pairs[:filled]
+
+
+@kernel
+def add_bonuses(
+    traits: TraitTable, favours: Favours, interest_offsets: Array, offsets: Array, rows: Array, leanings: Array
+) -> None:
+    """Raise each candidate's leaning towards an interest by the bonuses of the interest's kinds that the item has.
+
+    Args:
+        interest_offsets: Query `q` has the interests `interest_offsets[q]:interest_offsets[q + 1]`.
+        offsets, rows: Query `q` has the candidates `rows[offsets[q]:offsets[q + 1]]`.
+        leanings: `[candidates, most interests of a query]`, which is changed in place.
+    """
+    for query in range(len(offsets) - 1):
+        start = offsets[query]
+        candidates = rows[start : offsets[query + 1]]
+        by_slot = _traits_by_slot(traits, candidates)
+        is_undescribed = _lack_attributes(by_slot, traits.first_word)
+        first = interest_offsets[query]
+        for interest in range(first, interest_offsets[query + 1]):
+            totals = favours.top_ups[interest] * is_undescribed
+            for rank in range(favours.kinds.shape[1]):
+                if favours.bonuses[interest, rank]:
+                    _add_where_held(totals, by_slot, favours.kinds[interest, rank], favours.bonuses[interest, rank])
+            for place in range(len(candidates)):
+                leanings[start + place, interest - first] += totals[place]
+
+
+@kernel
+def _traits_by_slot(traits: TraitTable, rows: Array) -> Array:
+    """`[slots, padded rows]`. This way round, one vector instruction looks for a trait in several items."""
+    by_slot = np.zeros((traits.slots, padded(len(rows))), np.int32)
+    for place, row in enumerate(rows):
+        if 0 <= row < len(traits.codes):
+            for slot in range(traits.slots):
+                by_slot[slot, place] = traits.codes[row, slot]
+    return by_slot
+
+
+@kernel
+def _lack_attributes(by_slot: Array, first_word: int) -> Array:
+    """1 for each item that has no trait but words, and else 0."""
+    lacks = np.ones(by_slot.shape[1], np.float32)
+    for slot in range(len(by_slot)):
+        for place in range(len(lacks)):
+            is_attribute = (by_slot[slot, place] > 0) & (by_slot[slot, place] < np.int32(first_word))
+            lacks[place] = np.float32(0) if is_attribute else lacks[place]
+    return lacks
+
+
+@inner
+def _add_where_held(totals: Array, by_slot: Array, trait: int, bonus: float) -> None:
+    for slot in range(len(by_slot)):
+        for place in range(len(totals)):
+            totals[place] += bonus if by_slot[slot, place] == trait else np.float32(0)

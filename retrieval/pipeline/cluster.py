@@ -9,7 +9,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from retrieval.kernels import branch_membership, directions, membership, renumber, ward_batch, ward_stops
+from retrieval.kernels import branch_membership, directions, membership, renumber
+from retrieval.kernels.ward import NO_BLEND, NO_CODES, Blend, Stops, cluster_windows
 from retrieval.model.bundle import Bundle
 from retrieval.model.networks import Tensors
 from retrieval.model.plan import ScoringPlan
@@ -53,12 +54,11 @@ def label_events(
 ) -> np.ndarray:
     """Labels `[batch, window]`, -1 for padding, by each query's method. Ward's finds the count for them all.
 
-    The arrays are as in `ward_labels`, but the `points` may have any length, and a bias.
+    The arrays are as in `ward_labels`.
     """
-    units = directions(points, bundle.spec.dim)
-    labels = ward_labels(bundle.spec, bundle.plan, bundle.traits, units, valid, codes, options.interests)
+    labels = ward_labels(bundle.spec, bundle.plan, bundle.traits, points, valid, codes, options.interests)
     for query, method in options.clustering.items():
-        event_units = units[query, valid[query]]
+        event_units = directions(points[query, valid[query]], bundle.spec.dim)
         count = int(labels[query].max()) + 1
         # With no more distinct points than interests, each is its own, as Ward has them already.
         if len(np.unique(event_units, axis=0)) > count:
@@ -73,25 +73,23 @@ def ward_labels(
     points: np.ndarray,
     valid: np.ndarray,
     codes: np.ndarray | None,
-    asked: np.ndarray | Sequence[int | None],
+    asked: np.ndarray,
 ) -> np.ndarray:
     """Ward's labels `[batch, window]`, -1 for padding. Training calls it too.
 
     Args:
         traits: With these and `codes`, a part of each distance goes by the items' traits.
-        points: `[batch, window, dim]`, at unit length.
+        points: `[batch, window, width]`. Only the directions of their first `spec.dim` columns count.
         valid: `[batch, window]`, False for padding.
         codes: `[batch, window, slots]`, the traits of the events' items.
-        asked: `[batch]`, how many clusters each history gets. At 0 or None, it gets as many as its spread shows.
+        asked: `[batch]`, how many clusters each history gets. At 0, it gets as many as its spread shows.
     """
-    if not isinstance(asked, np.ndarray):
-        asked = np.array([count or 0 for count in asked], np.int64)
     scale, power = plan.merge_cost
-    per_root = plan.interests_per_root or 0
-    counts, limits = ward_stops(valid, asked, spec.interests, float(per_root), float(scale), float(power))
+    stops = Stops(spec.interests, float(plan.interests_per_root or 0), float(scale), float(power))
     if traits is None or codes is None:
-        return ward_batch(points, valid, counts, limits)
-    return ward_batch(points, valid, counts, limits, traits=(codes, traits.weights, plan.trait_share))
+        return cluster_windows(points, spec.dim, valid, asked, stops, NO_CODES, NO_BLEND)
+    blend = Blend(plan.trait_share, traits.weights, traits.table.slots)
+    return cluster_windows(points, spec.dim, valid, asked, stops, codes, blend)
 
 
 def branch(subtopics: np.ndarray, topics: np.ndarray, with_subtopics: bool) -> Tensors:

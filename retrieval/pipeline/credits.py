@@ -4,15 +4,18 @@ An event's *credit* for an item is an estimate of what the item's score would lo
 parts: how strongly the item follows the event's, how near their vectors are, and which traits they share.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
-from retrieval.kernels.basics import Array, dot, empty_table, inner, kernel, slot_of, table_of
+from retrieval.kernels.basics import EMPTY, Array, dot, inner, kernel, key_of, padded, row_of, score_of, slot_of
+from retrieval.kernels.followers import NO_FOLLOWERS, FollowerTable, losses_without, pull_gain
+from retrieval.kernels.traits import NO_TRAITS, TraitTable, holders_of, weighty_traits
 from retrieval.kernels.ward import units_of
-from retrieval.pipeline.batch import Batch, Results
-from retrieval.pipeline.calibration import bonuses_of, calibrations_of
-from retrieval.pipeline.pulls import followers_of, pulls_by_event
-from retrieval.pipeline.score import sum_signals
-from retrieval.pipeline.window import Window
+from retrieval.kernels.window import Clusters, newest_events
+from retrieval.pipeline.batch import Results
+from retrieval.pipeline.behind import Behind
+from retrieval.pipeline.favours import Favours
 
 # What a cosine of 1, and all of the item's traits, add to a score over all of an interest's events. They were set by
 # leaving events out of real histories one at a time. The first is multiplied by the network's gain.
@@ -20,191 +23,190 @@ _FOR_NEARNESS = 4.0
 _FOR_TRAITS = 12.0
 # The second of two events has this share of the first one's credit, at least.
 _SECOND_SHARE = 0.25
-_NO_KINDS = np.zeros((0, 0), np.int32)
-_NO_BONUSES = np.zeros((0, 0), np.float32)
+_FIRST, _SECOND, _FOLLOWS = range(3)
 
 
-def follower_terms(results: Results) -> np.ndarray:
-    """What the signal `followers` has added to the score of each of a batch's listed items."""
+class Credited(NamedTuple):
+    """Each list has an entry for each listed item of a batch."""
+
+    firsts: list[int]
+    """The place in `Behind` of the item that did most for it, or -1."""
+    seconds: list[int]
+    """That of the next, or -1."""
+    follows: list[int]
+    """1 if most of the first's credit is for following, and else 0."""
+
+
+def most_credited(results: Results, behind: Behind) -> Credited:
+    """What did most for each listed item. An interest's item looks among that interest's events alone."""
     bundle = results.batch.snapshot.bundle
-    followers = followers_of(bundle)
-    rows = results.rows
-    if followers is None:
-        return np.zeros(len(rows.values), np.float32)
-    return sum_signals(results.batch, rows, bundle.plain_vectors(rows.values), [followers]).scores
+    interests = results.batch.interests
+    chosen = _most_credited(
+        clusters=interests.clusters,
+        favours=interests.favours,
+        event_places=behind.of_events,
+        event_units=behind.units,
+        offsets=results.rows.offsets,
+        rows=results.rows.values,
+        owners=results.owners,
+        followed=results.followed,
+        vectors=bundle.index.vectors,
+        followers=NO_FOLLOWERS if bundle.followers is None else bundle.followers.table,
+        traits=NO_TRAITS if bundle.traits is None else bundle.traits.table,
+        for_nearness=_FOR_NEARNESS * max(bundle.plan.gains.of_network, 0.0),
+    )
+    firsts, seconds, follows = chosen.tolist()
+    return Credited(firsts, seconds, follows)
 
 
-def most_credited(
-    batch: Batch, query: int, window: Window, rows: np.ndarray, owners: np.ndarray, followed: np.ndarray
-) -> np.ndarray:
-    """The events that did most for each item of one list. An interest's item looks among that interest's alone.
+class _Scene(NamedTuple):
+    """One query's events beside its list. A *line* is one of its interests, or after those any group."""
 
-    Args:
-        query: The list's place in the `batch`.
-        window: Its query's events.
-        rows, owners: Its items, and the interest or group that supplied each.
-        followed: Their `follower_terms`.
-
-    Returns:
-        `[rows, 3]`: the first event and the second, or -1, and then 1 if most of the first's credit is for following.
-    """
-    bundle = batch.snapshot.bundle
-    interests = batch.interests
-    span = interests.span(query)
-    calibrations = calibrations_of(bundle, batch.histories)
-    followers = followers_of(bundle)
-    if followers is None:
-        pulls = np.zeros((len(rows), len(window.rows)), np.float32)
-    else:
-        pulls = pulls_by_event(
-            followers.rows, followers.strengths, window.rows, window.membership, interests.weights[span],
-            calibrations.item(query), rows, owners, followed,
-        )  # fmt: skip
-
-    for_nearness = _FOR_NEARNESS * max(bundle.plan.gains.of_network, 0.0)
-    item_units = units_of(bundle.index.vectors, rows, bundle.spec.dim)
-    likeness = _by_nearness(window.rows, window.units, window.membership, item_units, owners, for_nearness)
-    traits = bundle.traits
-    if traits is not None:
-        kinds = _NO_KINDS
-        bonuses = _NO_BONUSES
-        if interests.kinds is not None:
-            kinds = interests.kinds.traits[span]
-            bonuses = bonuses_of(bundle, interests, calibrations).by_kind[span]
-        _add_for_traits(
-            traits.codes, traits.weights, kinds, bonuses, window.rows, window.membership, rows, owners, likeness
-        )
-    return _top_two(window.rows, window.membership, rows, owners, pulls, likeness, for_nearness > 0)
-
-
-@inner
-def _counts_for(window: Array, membership: Array, owner: int, event: int) -> bool:
-    """Whether an event may be credited for an item of this `owner`. Any may, for a group's."""
-    return membership[owner, event] > 0 if owner < len(membership) else window[event] >= 0
+    window: Array
+    """The events' items."""
+    masks: Array
+    """`[lines, window]`: 1 where an event may be credited for a line's items. For a group's, any event may."""
+    events: Array
+    sizes: Array
+    """The same as lists: line `n` has the events `events[n, :sizes[n]]`."""
+    rows: Array
+    """The listed items."""
+    lines: Array
+    """The line that each stands under."""
 
 
 @kernel
-def _event_counts(window: Array, membership: Array) -> Array:
-    """How many events each interest has, and then how many may be credited for any group."""
-    counts = np.zeros(len(membership) + 1, np.float32)
-    for owner in range(len(counts)):
+def _most_credited(
+    clusters: Clusters, favours: Favours, event_places: Array, event_units: Array, offsets: Array, rows: Array,
+    owners: Array, followed: Array, vectors: Array, followers: FollowerTable, traits: TraitTable, for_nearness: float,
+) -> Array:  # fmt: skip
+    """`[3, rows]`: the fields of `Credited`. Query `q` has the listed items `offsets[q]:offsets[q + 1]`."""
+    chosen = np.full((3, len(rows)), -1)
+    chosen[_FOLLOWS] = 0
+    for query, window in enumerate(clusters.windows):
+        interests = slice(clusters.offsets[query], clusters.offsets[query + 1])
+        slots = slice(offsets[query], offsets[query + 1])
+        weights = clusters.weights[interests]
+        if not len(weights):
+            continue
+        scene = _scene_of(window, clusters.membership[interests], rows[slots], owners[slots])
+        pull_gains = np.zeros(len(weights) + 1, np.float32)
+        for interest, weight in enumerate(weights):
+            pull_gains[interest] = pull_gain(clusters.calibrations[query], weight)
+        pulls = losses_without(followers, window, scene.masks, pull_gains, scene.rows, scene.lines, followed[slots])
+        likeness = _by_traits(scene, traits, favours.kinds[interests], favours.bonuses[interests])
+        item_units = units_of(vectors, scene.rows, event_units.shape[2])
+        _add_for_nearness(scene, event_units[query], item_units, for_nearness, likeness)
+        _choose(scene, pulls, likeness, for_nearness > 0, event_places[query], chosen, offsets[query])
+    return chosen
+
+
+@kernel
+def _scene_of(window: Array, membership: Array, rows: Array, owners: Array) -> _Scene:
+    group_line = len(membership)
+    masks = np.empty((group_line + 1, len(window)), np.float32)
+    events = np.empty(masks.shape, np.int64)
+    sizes = np.zeros(len(masks), np.int64)
+    for line in range(len(masks)):
+        size = 0
         for event in range(len(window)):
-            counts[owner] += _counts_for(window, membership, owner, event)
-    return counts
-
-
-@kernel
-def _by_nearness(
-    window: Array, event_units: Array, membership: Array, item_units: Array, owners: Array, gain: float
-) -> Array:
-    """`[items, window]`: each event's part of the network's term."""
-    credits = np.zeros((len(owners), len(window)), np.float32)
-    counts = _event_counts(window, membership)
+            is_member = membership[line, event] > 0 if line < group_line else window[event] >= 0
+            masks[line, event] = is_member
+            events[line, size] = event
+            size += is_member
+        sizes[line] = size
+    lines = np.empty(len(owners), np.int64)
     for place, owner in enumerate(owners):
-        share = gain / counts[min(owner, len(membership))]
-        for event in range(len(window)):
-            if _counts_for(window, membership, owner, event):
-                credits[place, event] = share * dot(event_units, event, item_units, place)
+        lines[place] = min(owner, group_line)
+    return _Scene(window, masks, events, sizes, rows, lines)
+
+
+@kernel
+def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) -> Array:
+    """`[rows, padded window]`: each event's credit for the traits that it shares with an item.
+
+    It gets their part of the weight of all the item's traits. The events that have one of their interest's `kinds`
+    also share out calibration's bonus for it. `kinds` and `bonuses` are `[interests, 2 × KEPT]`, or empty.
+    """
+    credits = np.zeros((len(scene.rows), padded(len(scene.window))), np.float32)
+    holders = holders_of(traits.codes, scene.window, traits.weights, traits.slots)
+    offsets, item_traits = weighty_traits(traits.codes, scene.rows, traits.weights, traits.slots)
+    for place, line in enumerate(scene.lines):
+        total_weight = np.float32(1e-30)
+        for entry in range(offsets[place], offsets[place + 1]):
+            total_weight += traits.weights[item_traits[entry]]
+        share = _FOR_TRAITS / total_weight / scene.sizes[line]
+        for entry in range(offsets[place], offsets[place + 1]):
+            trait = item_traits[entry]
+            held = holders.table[slot_of(holders.table, holders.traits, trait)]
+            if held < 0:
+                continue
+            credit = np.float32(share * traits.weights[trait])
+            bonus = _bonus_for(kinds, bonuses, line, trait)
+            if bonus:
+                holder_count = dot(scene.masks, line, holders.masks, held)
+                credit += bonus / max(holder_count, np.float32(1))
+            for event in range(credits.shape[1]):
+                credits[place, event] += credit * holders.masks[held, event]
     return credits
 
 
-@kernel
-def _add_for_traits(
-    codes: Array, weights: Array, kinds: Array, bonuses: Array, window: Array, membership: Array, rows: Array,
-    owners: Array, credits: Array,
-) -> None:  # fmt: skip
-    """Credit each event for the traits that it shares with an item.
-
-    It gets their part of the item's `weights`. The events that have one of their interest's `kinds` also share out
-    calibration's bonus for it. `kinds` and `bonuses` are `[interests, 2 × KEPT]`, or empty.
-    """
-    last_links, link_traits, link_events, earlier_links = _links_of(codes, weights, window)
-    counts = _event_counts(window, membership)
-    holders = np.empty(len(window), np.int64)
-    for place, row in enumerate(rows):
-        if row >= len(codes):
-            continue
-        owner = owners[place]
-        total = np.float32(1e-30)
-        for slot in range(codes.shape[1]):
-            total += weights[codes[row, slot]]
-        share = _FOR_TRAITS / total / counts[min(owner, len(membership))]
-        for slot in range(codes.shape[1]):
-            trait = codes[row, slot]
-            if weights[trait] == 0:
-                continue
-            holder_count = 0
-            link = last_links[slot_of(last_links, link_traits, np.int64(trait))]
-            while link >= 0:
-                holders[holder_count] = link_events[link]
-                holder_count += _counts_for(window, membership, owner, link_events[link])
-                link = earlier_links[link]
-            credit = share * weights[trait] + _bonus_for(kinds, bonuses, owner, trait) / max(holder_count, 1)
-            for holder in range(holder_count):
-                credits[place, holders[holder]] += credit
-
-
-@kernel
-def _links_of(codes: Array, weights: Array, window: Array) -> tuple[Array, Array, Array, Array]:
-    """For each trait that has a weight, a chain of the events that have it.
-
-    Returns:
-        A hash table of each trait's last link, and of each link: its trait, its event, and the link before it or -1.
-    """
-    room = len(window) * codes.shape[1]
-    last_links = empty_table(room // 4)
-    link_traits = np.empty(room, np.int64)
-    link_events = np.empty(room, np.int64)
-    earlier_links = np.empty(room, np.int64)
-    link = 0
-    for event, item in enumerate(window):
-        for slot in range(codes.shape[1] if 0 <= item < len(codes) else 0):
-            trait = np.int64(codes[item, slot])
-            if weights[trait] > 0:
-                place = slot_of(last_links, link_traits, trait)
-                link_traits[link] = trait
-                link_events[link] = event
-                earlier_links[link] = last_links[place]
-                last_links[place] = link
-                link += 1
-    return last_links, link_traits, link_events, earlier_links
+@inner
+def _bonus_for(kinds: Array, bonuses: Array, line: int, trait: int) -> float:
+    bonus = np.float32(0)
+    if line < len(kinds):
+        for rank in range(kinds.shape[1]):
+            bonus += bonuses[line, rank] if kinds[line, rank] == trait else np.float32(0)
+    return bonus
 
 
 @inner
-def _bonus_for(kinds: Array, bonuses: Array, owner: int, trait: int) -> float:
-    if owner < len(kinds):
-        for rank in range(kinds.shape[1]):
-            if kinds[owner, rank] == trait:
-                return bonuses[owner, rank]
-    return np.float32(0)
+def _add_for_nearness(scene: _Scene, event_units: Array, item_units: Array, gain: float, credits: Array) -> None:
+    """Add to `credits` `[rows, window]` each event's part of the network's term."""
+    for place in range(len(scene.lines)):
+        line = scene.lines[place]
+        share = np.float32(gain / scene.sizes[line])
+        for number in range(scene.sizes[line]):
+            event = scene.events[line, number]
+            credits[place, event] += share * dot(event_units, event, item_units, place)
 
 
 @kernel
-def _top_two(
-    window: Array, membership: Array, rows: Array, owners: Array, pulls: Array, likeness: Array, has_network: bool
-) -> Array:
-    """What `most_credited` gives. A credit is the sum of `pulls` and `likeness`, which are `[rows, window]`."""
+def _choose(
+    scene: _Scene, pulls: Array, likeness: Array, has_network: bool, event_places: Array, chosen: Array, start: int
+) -> None:
+    """Fill one list's part of `chosen`, from `start` on. A credit is the sum of `pulls` and `likeness`."""
+    newest = newest_events(scene.window)
     # The events of one item are credited together, at its newest.
-    table = table_of(window)
-    newest = np.empty(len(window), np.int64)
-    for event, item in enumerate(window):
-        newest[event] = table[slot_of(table, window, item)]
-
-    chosen = np.zeros((len(rows), 3), np.int64)
-    credits = np.empty(len(window), np.float32)
-    for place, row in enumerate(rows):
-        credits[:] = -np.inf
-        for event, item in enumerate(window):
-            if item != row and _counts_for(window, membership, owners[place], event):
-                earlier = credits[newest[event]] if credits[newest[event]] > -np.inf else 0
-                credits[newest[event]] = earlier + pulls[place, event] + likeness[place, event]
-        first = credits.argmax()
-        best = credits[first]
-        credits[first] = -np.inf
-        second = credits.argmax()
+    credits = np.zeros(len(scene.window), np.float32)
+    for place, line in enumerate(scene.lines):
+        for number in range(scene.sizes[line]):
+            event = scene.events[line, number]
+            credits[newest[event]] += pulls[place, event] + likeness[place, event]
+        best_key, second_key = _best_two(scene, place, newest, credits)
+        credits[:] = 0
+        if best_key == EMPTY:
+            continue
+        best = score_of(best_key)
+        first = row_of(best_key)
         # An interest's vector is made of its events, so one of them did most even if none is near.
-        is_reason = best > 0 or (best > -np.inf and has_network and owners[place] < len(membership))
-        chosen[place, 0] = first if is_reason else -1
-        chosen[place, 1] = second if best > 0 and credits[second] >= _SECOND_SHARE * best else -1
-        chosen[place, 2] = 2 * pulls[place, first] > best > 0
-    return chosen
+        if best > 0 or (has_network and line < len(scene.masks) - 1):
+            chosen[_FIRST, start + place] = event_places[first]
+        if best > 0 and score_of(second_key) >= _SECOND_SHARE * best:
+            chosen[_SECOND, start + place] = event_places[row_of(second_key)]
+        chosen[_FOLLOWS, start + place] = 2 * pulls[place, first] > best > 0
+
+
+@inner
+def _best_two(scene: _Scene, place: int, newest: Array, credits: Array) -> tuple[int, int]:
+    """The keys of the two `newest` events with the most `credits` for the item at `place`, which is none of theirs."""
+    line = scene.lines[place]
+    best = EMPTY
+    second = EMPTY
+    for number in range(scene.sizes[line]):
+        event = newest[scene.events[line, number]]
+        key = key_of(credits[event], event)
+        if key != best and scene.window[event] != scene.rows[place]:
+            second = max(second, min(best, key))
+            best = max(best, key)
+    return best, second

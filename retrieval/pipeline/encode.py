@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from retrieval.kernels import at_events, fill_windows, window_events
+from retrieval.kernels import at_events, fill_windows
+from retrieval.kernels.traits import NO_TRAITS
 from retrieval.model.bundle import Bundle
 from retrieval.model.networks import Tensors
 from retrieval.pipeline.cluster import label_events
@@ -28,21 +29,20 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
     """
     spec = bundle.spec
     items = histories.items
-    events = window_events(items.offsets, spec.window, spec.older)
-    ages, vectors, summary = fill_windows(
-        bundle.index.vectors, items.offsets, items.values, histories.times, events, bundle.histories.timed
-    )
+    codes = bundle.traits.codes if spec.traits and bundle.traits is not None else NO_TRAITS.codes
+    events, valid, ages, vectors, traits, summary = fill_windows(
+        bundle.index.vectors, codes, items.offsets, items.values, histories.times, spec.window, spec.older,
+        bundle.histories.timed,
+    )  # fmt: skip
     for query, item_ids in histories.options.about.items():
-        _keep_only_about(bundle, item_ids, events[query])
-    valid = events >= 0
+        _keep_only_about(bundle, item_ids, events[query], valid[query])
 
     tensors = {"vectors": vectors, "ages": ages, "valid": valid, "summary": summary}
     if spec.typed:
         types = np.concatenate([histories.types, _PADDING_TYPE])
         tensors["types"] = types[events]  # Padding, at -1, takes the value at the end.
-    traits = bundle.traits
-    if spec.traits and traits is not None:
-        tensors["traits"] = traits.of_rows(at_events(items.values, events))
+    if spec.traits:
+        tensors["traits"] = traits
     if spec.masked:
         tensors["groups"] = label_events(bundle, histories.options, vectors, valid)
     taxonomy = bundle.catalogue.taxonomy
@@ -53,13 +53,13 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
     return tensors
 
 
-def _keep_only_about(bundle: Bundle, item_ids: list[str], events: np.ndarray) -> None:
+def _keep_only_about(bundle: Bundle, item_ids: list[str], events: np.ndarray, valid: np.ndarray) -> None:
     """Turn all of one window's `events` into padding but the items of `about`, so that the interests are theirs alone.
 
     `resolve` has made those items the newest events.
     """
-    rows = bundle.catalogue.ids.find(item_ids)
-    known_count = int(np.count_nonzero(rows >= 0))
+    known_count = np.count_nonzero(bundle.catalogue.ids.find(item_ids) >= 0)
     if known_count:
         kept = min(known_count, bundle.spec.window - bundle.spec.older)
         events[:-kept] = -1
+        valid[:-kept] = False

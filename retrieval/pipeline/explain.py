@@ -1,78 +1,67 @@
 """The last step: from catalogue rows to the user's own ids and titles, as answers or as the columns of a table."""
 
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
-from msgspec import structs
 
-from retrieval.answer import Answer, Interest, Recommendation, Recommendations, table_of, tabled, text_columns
+from retrieval.answer import Answer, Recommendation, Recommendations, table_of, tabled, text_columns
 from retrieval.model.catalogue import Catalogue
 from retrieval.pipeline.batch import Results
-from retrieval.pipeline.credits import follower_terms
-from retrieval.pipeline.reasons import Reasons, reasons_for
-from retrieval.pipeline.sources import GROUP_NAMES, Sources, fallback_kind, interest_places, sources_of
+from retrieval.pipeline.behind import Behind
+from retrieval.pipeline.reasons import reasons_for
+from retrieval.pipeline.sources import fallback_kind, order_of, sources_of
 from retrieval.pipeline.terms import terms_of
-from retrieval.pipeline.window import Window
 from retrieval.query import Query, RowsQuery
 
 
 def explain(results: Results) -> list[Answer]:
     """The answer to each query of a batch."""
-    terms = follower_terms(results)
-    return [_answer(results, number, terms) for number in range(len(results.rows))]
-
-
-def _answer(results: Results, number: int, followed: np.ndarray) -> Answer:
-    batch = results.batch
-    snapshot = batch.snapshot
+    snapshot = results.batch.snapshot
     catalogue = snapshot.bundle.catalogue
-    history = batch.histories.each[number]
-    query = history.query
-    span = slice(results.rows.offsets.item(number), results.rows.offsets.item(number + 1))
-    rows = results.rows.values[span]
-    owners = results.owners[span]
-    if len(history.items):
-        window = Window.of(batch, number)
-        sources = sources_of(batch, number, window, rows, owners)
-        reasons = reasons_for(batch, number, window, rows, owners, followed[span])
-    else:
-        kind = fallback_kind(batch)
-        sources = Sources([Interest(kind, 1.0, len(rows), [], [], name=GROUP_NAMES[kind])], owners)
-        reasons = Reasons.of_group(kind, len(rows))
+    behind = Behind.of(results.batch)
+    sources = sources_of(results, behind)
+    because, phrases = reasons_for(results, behind, sources.has_groups)
 
-    items = recommendations(catalogue, rows, results.scores[span], sources.places, query.offset or 0, reasons)
-    if query.pin:
-        pinned = set(catalogue.ids.find(list(query.pin)).tolist())
-        for place, row in enumerate(rows.tolist()):
-            if row in pinned:
-                items[place] = structs.replace(items[place], reason="featured")
-    if query.show:
-        shown = _shown(catalogue, query, rows)
-        for place, item in enumerate(items):
-            items[place] = structs.replace(item, attributes={name: texts[place] for name, texts in shown.items()})
-    if query.signals:
-        terms = terms_of(results, number)
-        items = [structs.replace(item, signals=terms[place]) for place, item in enumerate(items)]
-    return Answer(
-        user=query.user,
-        items=items,
-        interests=sources.interests,
-        fallback=not len(history.items),
-        notes=_notes(results, number, len(items)),
-        bundle=snapshot.bundle.id,
-        degraded=snapshot.fault is not None,
-    )
+    # Each of these gives one field of every listed item in turn.
+    ids = iter(catalogue.ids.take(results.rows.values))
+    titles = iter(catalogue.titles.take(results.rows.values))
+    scores = iter(results.scores.tolist())
+    places = iter(sources.places.tolist())
+    causes = iter(because)
+    reasons = iter(phrases)
+    new_dicts = iter(dict, None)
+
+    answers = []
+    offsets = results.rows.offsets.tolist()
+    for number, history in enumerate(results.batch.histories.each):
+        query = history.query
+        length = offsets[number + 1] - offsets[number]
+        ranks = count((query.offset or 0) + 1)
+        attributes = _attributes(catalogue, query, results.rows[number]) if query.show else new_dicts
+        signals = terms_of(results, number) if query.signals else new_dicts
+        items = map(Recommendation, ids, titles, ranks, scores, places, causes, attributes, signals, reasons)
+        answer = Answer(
+            user=query.user,
+            items=list(islice(items, length)),
+            interests=sources.interests[sources.offsets[number] : sources.offsets[number + 1]],
+            fallback=not len(history.items),
+            notes=_notes(results, number, length),
+            bundle=snapshot.bundle.id,
+            degraded=snapshot.fault is not None,
+        )
+        answers.append(answer)
+    return answers
 
 
 def tabulate(results: Results, titles: bool) -> Recommendations:
     """The lists of queries that differ in their users alone, with a column of `titles` if that is true.
 
-    Rows go straight to columns, with no object for each item, unless the queries ask for reasons or signals.
+    Rows go straight to columns, with no object for each item, unless the queries ask for signals.
     """
     snapshot = results.batch.snapshot
     histories = results.batch.histories
     query = histories.queries[0]
-    if query.reasons or query.signals:
+    if query.signals:
         return tabled(explain(results), query, titles)
 
     # An item is in many of the lists, and its text is made once.
@@ -81,12 +70,17 @@ def tabulate(results: Results, titles: bool) -> Recommendations:
     columns = {
         "item": np.array(catalogue.ids.take(distinct_rows), object)[places],
         "score": results.scores,
-        "interest": interest_places(results),
     }
-    shown = _shown(catalogue, query, distinct_rows)
-    for name in text_columns(titles, query):
-        texts = shown[name] if name in shown else catalogue.titles.take(distinct_rows)
-        columns[name] = np.array(texts, object)[places]
+    texts = _shown(catalogue, query, distinct_rows)
+    if titles:
+        texts["title"] = catalogue.titles.take(distinct_rows)
+    text_arrays = {name: np.array(column, object)[places] for name, column in texts.items()}
+    if query.reasons:
+        columns["interest"], reason_columns = _reason_columns(results)
+        text_arrays |= reason_columns
+    else:
+        columns["interest"] = order_of(results).places
+    columns |= {name: text_arrays[name] for name in text_columns(titles, query)}
     return table_of(
         users=[query.user for query in histories.queries],
         lengths=results.rows.lengths(),
@@ -97,25 +91,33 @@ def tabulate(results: Results, titles: bool) -> Recommendations:
     )
 
 
-def recommendations(
-    catalogue: Catalogue,
-    rows: np.ndarray,
-    scores: np.ndarray,
-    owners: np.ndarray,
-    offset: int = 0,
-    reasons: Reasons | None = None,
-) -> list[Recommendation]:
-    """The items at these `rows` of the `catalogue`, ranked from `offset + 1`. The other arguments are their fields."""
-    ids = catalogue.ids.take(rows)
-    titles = catalogue.titles.take(rows)
-    ranks = count(offset + 1)
-    if reasons is None:
-        return list(map(Recommendation, ids, titles, ranks, scores.tolist(), owners.tolist()))
-    fields = zip(ids, titles, ranks, scores.tolist(), owners.tolist(), reasons.because, reasons.phrases, strict=False)
-    return [
-        Recommendation(item, title, rank, score, owner, because, {}, {}, phrase)
-        for item, title, rank, score, owner, because, phrase in fields
-    ]
+def recommendations(catalogue: Catalogue, rows: np.ndarray, scores: np.ndarray) -> list[Recommendation]:
+    """The items at these `rows` of the `catalogue` with these `scores`, ranked from 1 and under no interest."""
+    fields = zip(catalogue.ids.take(rows), catalogue.titles.take(rows), scores.tolist(), strict=True)
+    return [Recommendation(item, title, rank, score, 0) for rank, (item, title, score) in enumerate(fields, 1)]
+
+
+def _reason_columns(results: Results) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """The column `interest`, and the three that the option `reasons` adds."""
+    behind = Behind.of(results.batch)
+    sources = sources_of(results, behind)
+    because, phrases = reasons_for(results, behind, sources.has_groups)
+    names = np.array([interest.name for interest in sources.interests], object)
+    first_sources = np.repeat(sources.offsets[:-1], results.rows.lengths())
+    return sources.places, {
+        "interest_name": names[first_sources + sources.places],
+        "because": np.fromiter(map("|".join, because), object, len(because)),
+        "reason": np.fromiter(phrases, object, len(phrases)),
+    }
+
+
+def _attributes(catalogue: Catalogue, query: Query, rows: np.ndarray) -> list[dict[str, str | None]]:
+    """For each of these `rows`, the attributes that the `query` shows."""
+    attributes: list[dict[str, str | None]] = [{} for _ in range(len(rows))]
+    for name, texts in _shown(catalogue, query, rows).items():
+        for shown, text in zip(attributes, texts, strict=True):
+            shown[name] = text
+    return attributes
 
 
 def _shown(catalogue: Catalogue, query: Query, rows: np.ndarray) -> dict[str, list[str | None]]:

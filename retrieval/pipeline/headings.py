@@ -2,15 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from retrieval.kernels import KEPT
+from retrieval.kernels.traits import kinds_of
 from retrieval.model.bundle import Bundle
-from retrieval.model.labels import Label, Labels
+from retrieval.model.labels import Label, Labels, Name
 from retrieval.pipeline.batch import Batch
-from retrieval.pipeline.kinds import Kinds
-from retrieval.pipeline.names import Name, branch_name, nameable_kinds, shared_phrases
+from retrieval.pipeline.behind import Behind
+from retrieval.pipeline.names import branch_name, named_after, shared_phrases
 from retrieval.pipeline.shelves import (
     AnchorShelf,
     BranchShelf,
@@ -21,7 +23,6 @@ from retrieval.pipeline.shelves import (
     TrendingShelf,
 )
 from retrieval.pipeline.sources import GROUP_NAMES, branches_of
-from retrieval.pipeline.window import Window
 from retrieval.pipeline.wording import verb_for
 
 # A heading's trait is on this share of the interest's items at least, by its form.
@@ -41,22 +42,33 @@ TRENDING = TrendingShelf("trending", Name(GROUP_NAMES["trending"]), None)
 VIEWED = OwnShelf("viewed", Name("Take another look"), None, were_targets=False)
 
 
+class _Kinds(NamedTuple):
+    """What `kinds_of` gives, for the traits that can be in a heading."""
+
+    traits: np.ndarray
+    strengths: np.ndarray
+    shares: np.ndarray
+    sizes: np.ndarray
+
+
 def again_shelf(bundle: Bundle) -> Shelf:
     """Such as "Buy again"."""
     return OwnShelf("repeat", Name(verb_for(bundle).again), None, were_targets=True)
 
 
-def interest_shelves(batch: Batch, window: Window, per_row: int) -> Iterator[list[Shelf]]:
+def interest_shelves(batch: Batch, behind: Behind, per_row: int) -> Iterator[list[Shelf]]:
     """For each interest of the `batch`'s one query, heaviest first, the shelves that could stand for it, best first.
 
     Those that name a category or a phrase come before the one for the interest's most typical item, and a decade last.
     """
     bundle = batch.snapshot.bundle
-    branches = branches_of(batch, 0)
-    kinds = None if branches is not None else nameable_kinds(bundle, window.rows[None], window.membership)
+    branches = branches_of(batch)
+    kinds = None
+    if branches is None and bundle.labels is not None and bundle.traits is not None:
+        kinds = _Kinds._make(kinds_of(bundle.labels.table_for(bundle.traits), batch.interests.clusters))
     tree = batch.interests.tree
-    is_present = _present_events(batch, window)
-    for interest in range(len(window.membership)):
+    is_present = batch.snapshot.present.holds(behind.rows).tolist()
+    for interest in range(len(batch.interests.weights)):
         shelves: list[Shelf] = []
         decades: list[Shelf] = []
         if branches is not None and tree is not None:
@@ -66,25 +78,27 @@ def interest_shelves(batch: Batch, window: Window, per_row: int) -> Iterator[lis
                 subtopic = tree.subtopics.item(interest) if name.parts[0].value == branch.subtopic else None
                 shelves.append(BranchShelf("interest", name, interest, tree.topics.item(interest), subtopic))
         elif kinds is not None and bundle.labels is not None:
-            for label in _labels_of(bundle.labels, kinds, window, interest):
+            for label in _labels_of(bundle.labels, kinds, behind, interest):
                 if len(label.items) >= per_row:
                     shelf = TraitShelf("interest", Name.of(label), interest, label)
                     (decades if label.form == "decade" else shelves).append(shelf)
-        event = window.example(interest)
-        if not is_present[event]:
-            (others,) = (is_present & (window.membership[interest] > 0)).nonzero()
-            event = others.item(-1) if len(others) else -1
-        if event >= 0:
-            shelves.append(_because_shelf(batch, window, event, interest))
+        # A heading names no item that has been withdrawn.
+        for place in [behind.example(interest), *behind.places(interest)]:
+            if is_present[place]:
+                shelves.append(_because_shelf(batch, behind, place, interest))
+                break
         yield shelves + decades
 
 
-def recent_shelves(batch: Batch, window: Window, count: int) -> list[Shelf]:
+def recent_shelves(batch: Batch, behind: Behind, count: int) -> list[Shelf]:
     """A shelf such as "Because you watched …" for each of the newest `count` events."""
-    (events,) = _present_events(batch, window).nonzero()
-    interests = window.membership.argmax(axis=0).tolist()
-    newest = [event for event in events[::-1].tolist() if window.membership[interests[event], event] > 0]
-    return [_because_shelf(batch, window, event, interests[event]) for event in newest[:count]]
+    if count <= 0:
+        return []
+    places = behind.of_events[0].tolist()
+    is_present = batch.snapshot.present.holds(behind.rows).tolist()
+    interests = batch.interests.clusters.membership.argmax(axis=0).tolist()
+    events = [event for event, place in enumerate(places) if 0 <= place < behind.offsets[-1] and is_present[place]]
+    return [_because_shelf(batch, behind, places[event], interests[event]) for event in events[::-1][:count]]
 
 
 def general_shelves(bundle: Bundle, leaders: np.ndarray, count: int, per_row: int) -> list[Shelf]:
@@ -102,15 +116,10 @@ def general_shelves(bundle: Bundle, leaders: np.ndarray, count: int, per_row: in
     items = zip(
         anchors.tolist(), bundle.catalogue.ids.take(anchors), bundle.catalogue.titles.take(anchors), strict=True
     )
-    return shelves + [AnchorShelf("similar", Name.after("Like", item, title), None, row) for row, item, title in items]
+    return shelves + [AnchorShelf("similar", named_after("Like", item, title), None, row) for row, item, title in items]
 
 
-def _present_events(batch: Batch, window: Window) -> np.ndarray:
-    """A mask of the events whose items a heading may name: those that have not been withdrawn."""
-    return (window.rows >= 0) & batch.snapshot.present.holds(window.rows.clip(0))
-
-
-def _labels_of(labels: Labels, kinds: Kinds, window: Window, interest: int) -> list[Label]:
+def _labels_of(labels: Labels, kinds: _Kinds, behind: Behind, interest: int) -> list[Label]:
     """Those that describe an interest's history: its attributes' values, and then its phrases."""
     size = kinds.sizes.item(interest)
     values = []
@@ -132,23 +141,23 @@ def _labels_of(labels: Labels, kinds: Kinds, window: Window, interest: int) -> l
             fewest = max(2, _PHRASE_SHARE * share * size, _LEAST_SHARES["phrase"] * size)
             if not labels.learns_from_words:
                 fewest = max(fewest, _FEWEST_UNLEARNED, _UNLEARNED_SHARE * size)
-            shared = shared_phrases(labels, code, window.behind[interest].values(), fewest)
+            shared = shared_phrases(labels, code, behind.titles_of(interest), fewest)
             word_suffices = share >= _WORD_SHARE and round(share * size) >= _FEWEST_WITH_WORD
             phrases += [label for label in shared if word_suffices or not label.is_one_word]
     return values + phrases
 
 
-def _because_shelf(batch: Batch, window: Window, event: int, interest: int) -> Shelf:
-    """The items that go with that of this `event`, under a heading that says what the user did with it."""
+def _because_shelf(batch: Batch, behind: Behind, place: int, interest: int) -> Shelf:
+    """The items that go with the one at this `place`, under a heading that says what the user did with it."""
     history = batch.histories.each[0]
-    anchor = window.rows.item(event)
-    item = window.ids[event]
-    title = window.titles[event]
+    anchor = behind.rows.item(place)
+    item = behind.ids[place]
+    title = behind.titles[place]
     if history.query.about:
-        return AnchorShelf("similar", Name.after("Like", item, title), interest, anchor)
+        return AnchorShelf("similar", named_after("Like", item, title), interest, anchor)
     # Targets have the first codes, so an item that was viewed and then bought was bought.
     verb = verb_for(batch.snapshot.bundle, int(history.types[history.items == anchor].min()))
-    return AnchorShelf("because", Name.after(f"Because you {verb.past}", item, title), interest, anchor)
+    return AnchorShelf("because", named_after(f"Because you {verb.past}", item, title), interest, anchor)
 
 
 def _commonest_labels(bundle: Bundle, rows: np.ndarray) -> Iterator[Label]:

@@ -11,6 +11,7 @@ from retrieval.live import Placed, UserEvents, placed_of
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import EventTypes, Histories, Lists
+from retrieval.model.catalogue.columns import end_to_end
 from retrieval.pipeline.options import Options
 from retrieval.pipeline.returns import partial_returns
 from retrieval.query import Query
@@ -92,8 +93,8 @@ class HistoryBatch(NamedTuple):
     def of(cls, each: Sequence[History]) -> "HistoryBatch":
         queries = [history.query for history in each]
         items = Lists.of([history.items for history in each], np.int32)
-        times = np.concatenate([history.times for history in each])
-        types = np.concatenate([history.types for history in each], dtype=np.int8)
+        times = end_to_end([history.times for history in each], np.int64)
+        types = end_to_end([history.types for history in each], np.int8)
         has_history = [len(history.items) > 0 for history in each]
         return cls(each, queries, items, times, types, Options.of(queries, has_history))
 

@@ -14,14 +14,14 @@ from retrieval import kernels
 from retrieval.answer import HomePage, Row
 from retrieval.model.catalogue import Lists
 from retrieval.pipeline import headings
-from retrieval.pipeline.batch import Batch, Pool, Results
+from retrieval.pipeline.batch import Batch, Pool, Slots, results_of
+from retrieval.pipeline.behind import Behind
 from retrieval.pipeline.candidates import find_candidates
 from retrieval.pipeline.eligibility import Filter
 from retrieval.pipeline.explain import explain
-from retrieval.pipeline.rules import Page, Slots
+from retrieval.pipeline.rules import Page
 from retrieval.pipeline.score import score
 from retrieval.pipeline.shelves import OwnShelf, Shelf, Stock
-from retrieval.pipeline.window import Window
 from retrieval.query import RowsQuery
 
 # Caps pass over items, so a page that has any looks at this many times as many.
@@ -118,12 +118,10 @@ class _Shelving:
 
     def explained(self) -> HomePage:
         """With the ids, titles and reasons of an answer."""
-        slots = self._slots or [Slots(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np.int64))]
-        rows, scores, owners = map(np.concatenate, zip(*slots, strict=True))
         notes = list(self._rules.notes)
         if not self.is_full:
             notes.append(f"Only {len(self.shelves)} of the {self.query.rows} rows could be filled.")
-        (answer,) = explain(Results(self._batch, Lists.of([rows]), scores, owners, {0: notes}))
+        (answer,) = explain(results_of(self._batch, [Slots.joined(self._slots)], {0: notes}))
 
         items = iter(answer.items)
         shown = []
@@ -193,17 +191,17 @@ class _Shelving:
                 owners[:] = shelf.interest
             (of_interests,) = (owners < scored.leanings.shape[1]).nonzero()
             scores[of_interests] += scored.leanings[places[of_interests], owners[of_interests]]
-        return Slots(self._stock.rows[places], scores, owners)
+        return Slots(self._stock.rows[places], scores, owners, scored.followed[places])
 
 
 def _fill_from_history(page: _Shelving, batch: Batch) -> None:
     """Own items first, then a shelf for each interest, and the trending items. Second shelves fill what is left."""
     bundle = batch.snapshot.bundle
     query = page.query
-    window = Window.of(batch, 0)
-    by_interest = headings.interest_shelves(batch, window, query.per_row)
+    behind = Behind.of(batch)
+    by_interest = headings.interest_shelves(batch, behind, query.per_row)
     heaviest = list(islice(by_interest, query.rows))
-    recent = headings.recent_shelves(batch, window, query.rows - len(heaviest))
+    recent = headings.recent_shelves(batch, behind, query.rows - len(heaviest))
     pool = page.candidates()
     page.stock(pool, [*(shelf for shelves in heaviest for shelf in shelves[:_PROPOSING]), *recent])
 

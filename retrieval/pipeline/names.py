@@ -1,18 +1,18 @@
 """A name for each interest of a list, which is true of its history and of the items that are listed under it."""
 
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
 from retrieval.answer import NamePart
 from retrieval.kernels import KEPT
-from retrieval.kernels.basics import Array, kernel
-from retrieval.model.bundle import Bundle
+from retrieval.kernels.basics import Array, inner, kernel
+from retrieval.kernels.traits import TraitTable, has_trait, kinds_of
+from retrieval.kernels.window import Clusters
 from retrieval.model.catalogue import Catalogue
-from retrieval.model.labels import Label, Labels
-from retrieval.pipeline.kinds import Kinds
-from retrieval.pipeline.window import Window
+from retrieval.model.labels import CATEGORY, DECADE, Label, Labels, Name
+from retrieval.pipeline.batch import Results
+from retrieval.pipeline.behind import Behind
 from retrieval.pipeline.wording import called
 from retrieval.text.phrases import is_readable, phrases_of
 
@@ -23,54 +23,56 @@ _LEAST_SHARE = 0.3
 _LEAST_STRENGTH = 0.03
 # Any word is true of one or two titles, so a phrase needs this many, from the history and the list together.
 _FEWEST_TITLES = 3
+# Each value may come with each of the others, alone, and as a decade. Then there are the words.
+_MOST_CHOICES = KEPT * KEPT + KEPT
 
 
-class Name(NamedTuple):
-    text: str
-    parts: tuple[NamePart, ...] = ()
-
-    @classmethod
-    def of(cls, *labels: Label) -> "Name":
-        """Such as `Western, 1960s`."""
-        return cls(", ".join([label.text for label in labels]), tuple([label.part for label in labels]))
-
-    @classmethod
-    def after(cls, words: str, item: str, title: str | None) -> "Name":
-        """Some `words` and then an item, such as `Like Rio Bravo`."""
-        return cls(f"{words} {called(item, title)}", (NamePart(item=item, title=title),))
-
-
-def names_of(bundle: Bundle, window: Window, rows: np.ndarray, owners: np.ndarray) -> list[Name]:
-    """A name for each interest of one query. No two say the same.
+def names_of(results: Results, behind: Behind) -> list[Name]:
+    """A name for each interest of a batch. No two of one query say the same.
 
     It is the first that is true of: a category, with a second trait if one is true as well; a phrase of the titles; a
     decade. Failing those, it is "Like" and the interest's most typical item.
-
-    Args:
-        window: The query's events, and their interests.
-        rows, owners: Its list, and the interest that each item stands under.
     """
-    choices = _choices(bundle, window, rows, owners)
+    clusters = results.batch.interests.clusters
+    labels = results.batch.snapshot.bundle.labels
+    traits = results.batch.snapshot.bundle.traits
+    if labels is None or traits is None:
+        return [named_by_example(behind, interest) for interest in range(len(clusters.weights))]
+    lists = results.rows
+    starts, choices = _choices(
+        labels.table_for(traits), labels.forms, clusters, lists.offsets, lists.values, results.owners
+    )
+    starts = starts.tolist()
+    choices = choices.tolist()
+
     names = []
-    already_said: set[frozenset[NamePart]] = set()
-    for interest, true_names in enumerate(choices):
-        repeated = None
-        for name in true_names:
-            if frozenset(name.parts) not in already_said:
-                break
-            repeated = repeated or name
-        else:
-            name = named_by_example(window, interest, repeated)
-        names.append(name)
-        already_said.add(frozenset(name.parts))
+    interest_offsets = clusters.offsets.tolist()
+    for query in range(len(lists)):
+        already_said: set[frozenset[NamePart]] = set()
+        for interest in range(interest_offsets[query], interest_offsets[query + 1]):
+            own_choices = choices[starts[interest] : starts[interest + 1]]
+            repeated = None
+            for name in _true_names(results, behind, query, interest, own_choices) if own_choices else ():
+                if name.meaning not in already_said:
+                    already_said.add(name.meaning)
+                    names.append(name)
+                    break
+                repeated = repeated or name
+            else:
+                names.append(named_by_example(behind, interest, repeated))
     return names
 
 
-def named_by_example(window: Window, interest: int, shared: Name | None = None) -> Name:
+def named_after(words: str, item: str, title: str | None) -> Name:
+    """Some `words` and then an `item` by its `title`, such as `Like Rio Bravo`."""
+    return Name(f"{words} {called(item, title)}", (NamePart(item=item, title=title),))
+
+
+def named_by_example(behind: Behind, interest: int, shared: Name | None = None) -> Name:
     """Such as `Like Rio Bravo`, or with a name that is `shared` with another interest, `Western, like Rio Bravo`."""
-    event = window.example(interest)
+    place = behind.example(interest)
     words = "Like" if shared is None else f"{shared.text}, like"
-    name = Name.after(words, window.ids[event], window.titles[event])
+    name = named_after(words, behind.ids[place], behind.titles[place])
     return name if shared is None else Name(name.text, shared.parts + name.parts)
 
 
@@ -86,13 +88,6 @@ def branch_name(catalogue: Catalogue, topic: str | None, subtopic: str | None) -
     return None
 
 
-def nameable_kinds(bundle: Bundle, windows: np.ndarray, membership: np.ndarray) -> Kinds | None:
-    """The `Kinds` of one query's interests among the traits that can be in a name. `windows` is `[1, window]`."""
-    if bundle.traits is None or bundle.labels is None:
-        return None
-    return Kinds.of(bundle.traits, bundle.labels.usual, np.array([0, len(membership)]), membership, windows)
-
-
 def shared_phrases(labels: Labels, word: int, titles: Iterable[str | None], fewest: float) -> list[Label]:
     """The phrases with the `word` of this code that `fewest` of the `titles` have at least, the longest first."""
     phrases = labels.phrases_with(word)
@@ -103,60 +98,36 @@ def shared_phrases(labels: Labels, word: int, titles: Iterable[str | None], fewe
     return [phrases[phrase] for phrase, count in counts.items() if count >= fewest]
 
 
-class _Listing(NamedTuple):
-    """One interest's traits that are strong in its history, beside the list."""
-
-    interest: int
-    codes: list[int]
-    places: list[int]
-    """Among `codes`, those that the listed items have too."""
-    together: list[list[float]]
-    """For two places, the share of the listed items that have both traits."""
-
-
-def _choices(bundle: Bundle, window: Window, rows: np.ndarray, owners: np.ndarray) -> list[Iterable[Name]]:
-    """For each interest, the names that are true of it, best first. They are worked out as they are asked for."""
-    kinds = nameable_kinds(bundle, window.rows[None], window.membership)
-    if kinds is None or bundle.traits is None:
-        return [()] * len(window.membership)
-    together = _shares_together(bundle.traits.codes, kinds.traits, kinds.strengths, kinds.shares, rows, owners)
-    choices: list[Iterable[Name]] = []
-    for interest, (codes, shares) in enumerate(zip(kinds.traits.tolist(), together.tolist(), strict=True)):
-        places = [place for place in range(2 * KEPT) if shares[place][place] >= _TRUE_SHARE]
-        listing = _Listing(interest, codes, places, shares)
-        choices.append(_true_names(bundle, window, listing, rows, owners) if places else ())
-    return choices
-
-
 def _true_names(
-    bundle: Bundle, window: Window, listing: _Listing, rows: np.ndarray, owners: np.ndarray
+    results: Results, behind: Behind, query: int, interest: int, choices: list[list[int]]
 ) -> Iterator[Name]:
+    """Those that an interest's `choices` lead to. Each is worked out only when the ones before it are not wanted."""
+    bundle = results.batch.snapshot.bundle
     labels = bundle.labels
     assert labels is not None
-    values = {place: labels.of_value(listing.codes[place]) for place in listing.places if place < KEPT}
-    for place, label in values.items():
-        if label.form != "category":
+    catalogue = bundle.catalogue
+    for code, second_code in choices:
+        if labels.is_word(code):
+            listed_titles = catalogue.titles.take(_listed(results, query, interest))
+            yield from map(Name.of, _true_phrases(labels, code, behind.titles_of(interest), listed_titles))
             continue
-        for other, second in values.items():
-            is_pair = other != place and listing.together[place][other] >= _TRUE_SHARE
-            if is_pair and _still_true(bundle.catalogue, [label, second], rows, owners, listing.interest):
-                yield Name.of(label, second)
-        if _still_true(bundle.catalogue, [label], rows, owners, listing.interest):
-            yield Name.of(label)
-
-    for place in listing.places:
-        if place >= KEPT:
-            listed = bundle.catalogue.titles.take(rows[owners == listing.interest])
-            yield from map(Name.of, _true_phrases(labels, listing.codes[place], window, listing.interest, listed))
-
-    for label in values.values():
-        if label.form == "decade" and _still_true(bundle.catalogue, [label], rows, owners, listing.interest):
-            yield Name.of(label)
+        name = labels.name_of_values(code, second_code)
+        if catalogue.has_edits:
+            values = [labels.of_value(value) for value in (code, second_code) if value]
+            if not _still_true(catalogue, values, _listed(results, query, interest)):
+                continue
+        yield name
 
 
-def _true_phrases(labels: Labels, word: int, window: Window, interest: int, listed: list[str | None]) -> list[Label]:
-    """The phrases with this `word` that an interest's history and its `listed` titles have."""
-    had = list(window.behind[interest].values())
+def _listed(results: Results, query: int, interest: int) -> np.ndarray:
+    """The rows of the items under the interest with this number in the batch."""
+    slots = slice(results.rows.offsets.item(query), results.rows.offsets.item(query + 1))
+    owner = interest - results.batch.interests.offsets.item(query)
+    return results.rows.values[slots][results.owners[slots] == owner]
+
+
+def _true_phrases(labels: Labels, word: int, had: list[str | None], listed: list[str | None]) -> list[Label]:
+    """The phrases with this `word` that an interest has in the titles that its user `had`, and in the `listed` ones."""
     fewest_had = max(_LEAST_SHARE * len(had), _FEWEST_TITLES - len(listed))
     if fewest_had > len(had):
         return []
@@ -167,43 +138,81 @@ def _true_phrases(labels: Labels, word: int, window: Window, interest: int, list
     return [label for label in of_history if label.text in of_list]
 
 
-def _still_true(catalogue: Catalogue, labels: list[Label], rows: np.ndarray, owners: np.ndarray, interest: int) -> bool:
-    """Whether one or two values that an interest's items had at the fit still hold, after changes to items."""
-    if not labels[0].needs_reading(catalogue) and not labels[-1].needs_reading(catalogue):
+def _still_true(catalogue: Catalogue, values: list[Label], listed: np.ndarray) -> bool:
+    """Whether one or two `values` that the `listed` items had at the fit still hold, after changes to items."""
+    if not any(label.needs_reading(catalogue) for label in values):
         return True
-    listed = rows[owners == interest]
-    truths = np.all([label.is_true_of(catalogue, listed) for label in labels], axis=0)
-    return bool(truths.sum() >= _TRUE_SHARE * len(listed))
+    truths = zip(*(label.is_true_of(catalogue, listed) for label in values), strict=True)
+    return sum(map(all, truths)) >= _TRUE_SHARE * len(listed)
 
 
 @kernel
-def _shares_together(codes: Array, kinds: Array, strengths: Array, shares: Array, rows: Array, owners: Array) -> Array:
-    """`[interests, kinds, kinds]`: the share of an interest's listed items that have two of its kinds.
+def _choices(
+    traits: TraitTable, forms: Array, clusters: Clusters, offsets: Array, rows: Array, owners: Array
+) -> tuple[Array, Array]:
+    """The traits that could name each interest, best first.
 
-    It is 0 for a kind that is too weak in the history, and otherwise 1 for an interest without items.
+    Args:
+        forms: By code, whether a value is a `CATEGORY`, a `DECADE` or neither.
+        offsets, rows, owners: Query `q` has the listed items `offsets[q]:offsets[q + 1]`.
+
+    Returns:
+        `starts` and `choices` `[choices, 2]`. Interest `i` has `choices[starts[i]:starts[i + 1]]`. Each is a trait,
+        and a second one or 0.
     """
-    interest_count, width = kinds.shape
-    lacking = np.zeros((interest_count, width, width))
-    sizes = np.zeros(interest_count)
-    has = np.empty(width, np.bool_)
-    for place, interest in enumerate(owners):
-        if interest >= interest_count:
-            continue
-        sizes[interest] += 1
-        has[:] = False
-        if rows[place] < len(codes):
-            for kind in range(width):
-                for slot in range(codes.shape[1]):
-                    has[kind] |= codes[rows[place], slot] == kinds[interest, kind]
-        for one in range(width):
-            for other in range(width):
-                lacking[interest, one, other] += not (has[one] and has[other])
+    kinds, strengths, shares, _ = kinds_of(traits, clusters)
+    is_strong = (shares >= _LEAST_SHARE) & (strengths >= _LEAST_STRENGTH)
+    starts = np.zeros(len(kinds) + 1, np.int64)
+    choices = np.zeros((len(kinds) * _MOST_CHOICES, 2), np.int64)
+    for query in range(len(offsets) - 1):
+        slots = slice(offsets[query], offsets[query + 1])
+        first = clusters.offsets[query]
+        for interest in range(first, clusters.offsets[query + 1]):
+            listed = rows[slots][owners[slots] == interest - first]
+            is_true = _true_together(traits.codes, kinds[interest], is_strong[interest], listed)
+            starts[interest + 1] = _add_choices(kinds[interest], is_true, forms, choices, starts[interest])
+    return starts, choices[: starts[-1]]
 
-    together = np.zeros_like(lacking)
-    for interest in range(interest_count):
-        size = max(sizes[interest], 1)
-        for one in range(width):
-            if shares[interest, one] >= _LEAST_SHARE and strengths[interest, one] >= _LEAST_STRENGTH:
-                for other in range(width):
-                    together[interest, one, other] = (size - lacking[interest, one, other]) / size
-    return together
+
+@kernel
+def _true_together(codes: Array, kinds: Array, is_strong: Array, listed: Array) -> Array:
+    """`[kinds, kinds]`: whether two of an interest's `kinds` are both strong, and on enough of its `listed` items."""
+    has = np.zeros((len(kinds), len(listed)), np.bool_)
+    for kind, trait in enumerate(kinds):
+        if is_strong[kind]:
+            for place, row in enumerate(listed):
+                has[kind, place] = has_trait(codes, row, trait)
+    is_true = np.zeros((len(kinds), len(kinds)), np.bool_)
+    for one in range(len(kinds)):
+        for other in range(len(kinds)):
+            if is_strong[one] and is_strong[other]:
+                count = 0
+                for place in range(len(listed)):
+                    count += has[one, place] & has[other, place]
+                is_true[one, other] = count >= _TRUE_SHARE * len(listed)
+    return is_true
+
+
+@inner
+def _add_choices(kinds: Array, is_true: Array, forms: Array, choices: Array, end: int) -> int:
+    """Add one interest's to the `choices` before `end`. Returns their new end."""
+    for one in range(KEPT):
+        if is_true[one, one] and forms[kinds[one]] == CATEGORY:
+            for other in range(KEPT):
+                if other != one and is_true[one, other]:
+                    end = _add_choice(choices, end, kinds[one], kinds[other])
+            end = _add_choice(choices, end, kinds[one], 0)
+    for word in range(KEPT, len(kinds)):
+        if is_true[word, word]:
+            end = _add_choice(choices, end, kinds[word], 0)
+    for one in range(KEPT):
+        if is_true[one, one] and forms[kinds[one]] == DECADE:
+            end = _add_choice(choices, end, kinds[one], 0)
+    return end
+
+
+@inner
+def _add_choice(choices: Array, end: int, trait: int, second: int) -> int:
+    choices[end, 0] = trait
+    choices[end, 1] = second
+    return end + 1

@@ -8,12 +8,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from retrieval.model.catalogue import Lists
 from retrieval.pipeline.allocate import allocate
-from retrieval.pipeline.batch import Batch, Results, Scored
+from retrieval.pipeline.batch import Batch, Results, Scored, Slots, results_of
 from retrieval.pipeline.candidates import find_candidates
 from retrieval.pipeline.eligibility import Filter
-from retrieval.pipeline.rules import Page, Slots
+from retrieval.pipeline.rules import Page
 from retrieval.pipeline.score import score, under_owners
 
 
@@ -37,7 +36,8 @@ def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored,
     """The lists of `first_stage`, in which these pages are complete. `scored` and `eligible` are that stage's."""
     batch = first_stage.batch
     for query, page in pages.items():
-        page.pin(_pinned_slots(batch, scored, query, page.pinned))
+        if len(page.pinned):
+            page.pin(_pinned_slots(batch, scored, query, page.pinned))
 
     stage = first_stage
     unfinished = _take(pages, stage)
@@ -53,21 +53,15 @@ def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored,
         stage = allocate(batch, score(batch, pool, unfinished), lengths, depths)
         unfinished = _take(unfinished, stage)
 
-    lists = [pages[query].shown() if query in pages else _slots(first_stage, query) for query in range(query_count)]
-    return Results(
-        batch,
-        rows=Lists.of([slots.rows for slots in lists]),
-        scores=np.concatenate([slots.scores for slots in lists]),
-        owners=np.concatenate([slots.owners for slots in lists]),
-        notes={query: page.notes for query, page in pages.items()},
-    )
+    lists = [pages[query].shown() if query in pages else first_stage.slots(query) for query in range(query_count)]
+    return results_of(batch, lists, notes={query: page.notes for query, page in pages.items()})
 
 
 def _take(pages: Mapping[int, Page], stage: Results) -> dict[int, Page]:
     """Offer each page its list of this stage. Returns the pages that need another."""
     unfinished = {}
     for query, page in pages.items():
-        offered = _slots(stage, query)
+        offered = stage.slots(query)
         none_are_left = len(offered.rows) < page.next_depth
         page.take(offered)
         if none_are_left:
@@ -77,14 +71,9 @@ def _take(pages: Mapping[int, Page], stage: Results) -> dict[int, Page]:
     return unfinished
 
 
-def _slots(results: Results, query: int) -> Slots:
-    span = slice(results.rows.offsets[query], results.rows.offsets[query + 1])
-    return Slots(results.rows.values[span], results.scores[span], results.owners[span])
-
-
 def _pinned_slots(batch: Batch, scored: Scored, query: int, rows: np.ndarray) -> Slots:
     """These candidates of one query, each under its owner."""
     places = scored.rows.offsets[query] + scored.rows[query].searchsorted(rows)
     owners = scored.owners[places]
     leanings = under_owners(batch, query, scored.leanings[places], owners)
-    return Slots(rows, scored.scores[places] + leanings, owners)
+    return Slots(rows, scored.scores[places] + leanings, owners, scored.followed[places])

@@ -6,65 +6,88 @@ import numpy as np
 
 from retrieval.kernels import NO_TIME
 from retrieval.kernels.basics import Array, kernel, slot_of, table_of
-from retrieval.pipeline.batch import GROUPS, Batch
+from retrieval.pipeline.batch import GROUPS, Batch, Results
+from retrieval.pipeline.behind import Behind
 from retrieval.pipeline.credits import most_credited
 from retrieval.pipeline.sources import fallback_kind
-from retrieval.pipeline.window import Window
 from retrieval.pipeline.wording import called, how_often, verb_for
 
 _GROUP_PHRASES = {"popular": "popular", "trending": "trending now"}
+_LEADS = ("like ", "goes with ")
 
 
 class Reasons(NamedTuple):
-    """Each list has an entry for each item."""
+    """Each list has an entry for each listed item of a batch."""
 
     because: list[tuple[str, ...]]
     phrases: list[str]
 
-    @classmethod
-    def of_group(cls, kind: str, count: int) -> "Reasons":
-        """For `count` items of the group of this `kind`, where there is no history."""
-        return cls([()] * count, [_GROUP_PHRASES[kind]] * count)
 
-
-def reasons_for(
-    batch: Batch, query: int, window: Window, rows: np.ndarray, owners: np.ndarray, followed: np.ndarray
-) -> Reasons:
-    """The reasons of one query's list. An interest's item is credited to that interest's events alone.
+def reasons_for(results: Results, behind: Behind, has_groups: list[bool]) -> Reasons:
+    """The reasons of a batch's lists.
 
     Args:
-        query: Its place in the `batch`.
-        window: Its events.
-        rows, owners: The list's items, and the interest or group that supplied each.
-        followed: Their `follower_terms`.
+        behind: The items behind its interests.
+        has_groups: For each query, whether a group has supplied any of its items.
     """
-    firsts, seconds, by_following = most_credited(batch, query, window, rows, owners, followed).T.tolist()
-    ids = window.ids
+    firsts, seconds, follows = most_credited(results, behind)
+    ids = behind.ids
+    titles = behind.titles
     because: list[tuple[str, ...]] = [
         (ids[first], ids[second]) if second >= 0 else (ids[first],) if first >= 0 else ()
         for first, second in zip(firsts, seconds, strict=True)
     ]
-    names = {event: called(ids[event], window.titles[event]) for event in set(firsts)}
     phrases = [
-        ("goes with " if follows else "like ") + names[first]
-        for first, follows in zip(firsts, by_following, strict=True)
+        _LEADS[lead] + (titles[first] or called(ids[first], None)) if first >= 0 else ""
+        for first, lead in zip(firsts, follows, strict=True)
     ]
+    reasons = Reasons(because, phrases)
 
-    interest_count = len(window.membership)
-    if min(firsts, default=0) >= 0 and owners.max(initial=0) < interest_count:
-        return Reasons(because, phrases)
-    habits = _habits(batch, query, rows)
-    for place, owner in enumerate(owners.tolist()):
-        group = GROUPS[owner - interest_count] if owner >= interest_count else None
-        if group == "repeat" or (place in habits and not because[place]):
-            because[place] = ()
-            phrases[place] = habits[place]
-        elif group is not None:
+    offsets = results.rows.offsets.tolist()
+    for query, asked in enumerate(results.batch.histories.queries):
+        start = offsets[query]
+        if has_groups[query] or -1 in firsts[start : offsets[query + 1]]:
+            _reword_others(results, query, start, reasons)
+        if asked.pin:
+            _reword_pins(results, query, start, reasons)
+    return reasons
+
+
+def _reword_others(results: Results, query: int, start: int, reasons: Reasons) -> None:
+    """Change the `reasons` of one list, from `start` on, where a group supplied an item or no event has credit."""
+    batch = results.batch
+    because, phrases = reasons
+    rows = results.rows[query]
+    end = start + len(rows)
+    fallback = _GROUP_PHRASES[fallback_kind(batch)]
+    interest_count = batch.interests.count_of(query)
+    if not interest_count:
+        phrases[start:end] = [fallback] * len(rows)
+        return
+
+    owners = results.owners[start:end].tolist()
+    repeat_owner = interest_count + GROUPS.index("repeat")
+    may_have_habits = repeat_owner in owners or () in because[start:end]
+    habits = _habits(batch, query, rows) if may_have_habits else {}
+    for slot, owner in enumerate(owners, start):
+        if owner == repeat_owner or (not because[slot] and slot - start in habits):
+            because[slot] = ()
+            phrases[slot] = habits[slot - start]
+        elif owner >= interest_count:
+            group = GROUPS[owner - interest_count]
             phrase = _GROUP_PHRASES.get(group, group)
-            phrases[place] = f"{phrase}, and {phrases[place]}" if because[place] else phrase
-        elif not because[place]:
-            phrases[place] = _GROUP_PHRASES[fallback_kind(batch)]
-    return Reasons(because, phrases)
+            phrases[slot] = f"{phrase}, and {phrases[slot]}" if because[slot] else phrase
+        elif not because[slot]:
+            phrases[slot] = fallback
+
+
+def _reword_pins(results: Results, query: int, start: int, reasons: Reasons) -> None:
+    """The same for its pinned items."""
+    batch = results.batch
+    pinned = set(map(batch.snapshot.bundle.catalogue.ids.row, batch.histories.queries[query].pin))
+    for slot, row in enumerate(results.rows[query].tolist(), start):
+        if row in pinned:
+            reasons.phrases[slot] = "featured"
 
 
 def _habits(batch: Batch, query: int, rows: np.ndarray) -> dict[int, str]:

@@ -3,13 +3,15 @@
 import math
 from collections import deque
 from collections.abc import Iterable
-from typing import NamedTuple, TypeAlias
+from itertools import count
+from typing import TypeAlias
 
 import numpy as np
 
 from retrieval.errors import bad_field
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import ItemSet
+from retrieval.pipeline.batch import Slots
 from retrieval.pipeline.caps import Caps, Values
 from retrieval.pipeline.eligibility import known_rows
 from retrieval.pipeline.history import History
@@ -19,16 +21,8 @@ _GROWTH = 3
 # Caps pass over items, so a page that has any is offered this many times as many of the same candidates.
 _SPARE = 3
 
-_Entry: TypeAlias = tuple[int, float, int, Values]
-"""An item's row, score and owner, and its values of the attributes that `max_per` names."""
-
-
-class Slots(NamedTuple):
-    """A part of one query's list."""
-
-    rows: np.ndarray
-    scores: np.ndarray
-    owners: np.ndarray
+_Entry: TypeAlias = tuple[int, int, Values]
+"""An item's place among all that the page has been offered, its row, and its values of the attributes in `max_per`."""
 
 
 class Page:
@@ -47,6 +41,7 @@ class Page:
         self._pin_ranks = self._usable_pins(snapshot, history, eligible)
         self.pinned = np.array(list(self._pin_ranks), np.int64)
 
+        self._offered: list[Slots] = []
         self._entries: list[_Entry] = []
         self._end = (query.offset or 0) + query.k
         self._pins_to_place: dict[int, _Entry] = {}
@@ -87,13 +82,13 @@ class Page:
     def pin(self, slots: Slots) -> None:
         """Take the scored `pinned` items. Each counts towards the caps at once, so that no later one breaks them."""
         for entry in self._entries_of(slots):
-            row, _, _, values = entry
+            _, row, values = entry
             self._pins_to_place[self._pin_ranks[row]] = entry
             self.caps.count(values)
             if row in self._own_rows:
                 self._repeat_count += 1
-        for (name, value), count in self.caps.counts.items():
-            if count > self._query.max_per[name]:
+        for (name, value), item_count in self.caps.counts.items():
+            if item_count > self._query.max_per[name]:
                 raise bad_field("pin", f"it has more items whose {name} is {value!r:.40} than `max_per` allows")
 
     def take(self, slots: Slots) -> None:
@@ -102,7 +97,7 @@ class Page:
         for entry in self._entries_of(slots):
             if self.is_full:
                 break
-            row = entry[0]
+            row = entry[1]
             if row in self._pin_ranks:
                 continue
             if row in self._own_rows:
@@ -120,11 +115,8 @@ class Page:
     def shown(self) -> Slots:
         """The part of the list that the query has asked for."""
         entries = self._entries[self._query.offset or 0 : self._end]
-        return Slots(
-            rows=np.array([row for row, _, _, _ in entries], np.int64),
-            scores=np.array([score for _, score, _, _ in entries], np.float32),
-            owners=np.array([owner for _, _, owner, _ in entries], np.int64),
-        )
+        places = np.array([place for place, _, _ in entries], np.int64)
+        return Slots.joined(self._offered).at(places)
 
     def _place_what_is_due(self) -> None:
         """The pins whose ranks have come, and the user's own items that have been waiting for room."""
@@ -146,8 +138,10 @@ class Page:
         return True
 
     def _entries_of(self, slots: Slots) -> Iterable[_Entry]:
-        values = self.caps.values_of(slots.rows)
-        return zip(slots.rows.tolist(), slots.scores.tolist(), slots.owners.tolist(), values, strict=True)
+        """Of these further `slots`, which the page keeps."""
+        first_place = sum(len(earlier.rows) for earlier in self._offered)
+        self._offered.append(slots)
+        return zip(count(first_place), slots.rows.tolist(), self.caps.values_of(slots.rows))
 
     def _usable_pins(self, snapshot: Snapshot, history: History, eligible: ItemSet) -> dict[int, int]:
         """Each one's rank, by its row. An item that the user has had may be pinned, unless they rejected it."""

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
+from retrieval.kernels.basics import LOW_HALF, Array, kernel
 from retrieval.kernels.sums import add_terms, cases_of
 from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import GROUPS, Batch, Pool, Scored
@@ -27,9 +28,13 @@ def score(batch: Batch, pool: Pool, pages: Mapping[int, Page]) -> Scored:
             scored.scores[rows.offsets[query] : rows.offsets[query + 1]] += page.log_boosts(rows[query])
     if scored.leanings.shape[1]:
         np.multiply(scored.leanings, bundle.plan.gains.of_network, out=scored.leanings)
-        calibrate(bundle, batch.histories, batch.interests, rows, scored.leanings)
-    if pool.claims:
-        _give_to_groups(batch, pool, scored.owners)
+        calibrate(bundle, batch.interests, rows, scored.leanings)
+    for group in reversed(GROUPS):  # The first group wins.
+        if group in pool.claims:
+            claimed = pool.claims[group]
+            _give_to_group(
+                GROUPS.index(group), claimed, batch.interests.offsets, rows.offsets, rows.values, scored.owners
+            )
     return scored
 
 
@@ -42,15 +47,20 @@ def sum_signals(batch: Batch, rows: Lists, vectors: np.ndarray, signals: Iterabl
     cases = cases_of(events.offsets, events.values, rows.offsets, rows.values, bool(bundle.plan.gains.own))
     scores = np.zeros(len(vectors), np.float32)
     values_by_signal = {}
+    followed = None
     for signal in signals:
         values = signal.values(batch, candidates)
         if values is not None:
             gains = bundle.gain_tables[signal.name]
             if values.shape != (len(scores), gains.shape[1]):
                 raise ValueError(f"The signal {signal.name} gave {values.shape}, and not [candidates, columns].")
-            add_terms(scores, values, gains, cases)
+            terms = add_terms(scores, values, gains, cases)
             values_by_signal[signal.name] = values
-    return Scored(rows, scores, opinions.owners, opinions.leanings, values_by_signal, cases)
+            if signal is bundle.followers:
+                followed = terms
+    if followed is None:
+        followed = np.zeros_like(scores)
+    return Scored(rows, scores, opinions.owners, opinions.leanings, values_by_signal, followed, cases)
 
 
 def overall_scores(batch: Batch, rows: Lists) -> Lists:
@@ -70,18 +80,24 @@ def under_owners(batch: Batch, query: int, by_interest: np.ndarray, owners: np.n
 
     It is 0 where the owner is a group, or where there is no such column.
     """
-    interest_count = len(batch.interests.weights[batch.interests.span(query)])
+    interest_count = batch.interests.count_of(query)
     entries = np.zeros(len(owners), np.float32)
     (items,) = (owners < min(interest_count, by_interest.shape[1])).nonzero()
     entries[items] = by_interest[items, owners[items]]
     return entries
 
 
-def _give_to_groups(batch: Batch, pool: Pool, owners: np.ndarray) -> None:
-    """Change the `owners` of the claimed candidates. The first of `GROUPS` wins. Without a history there are none."""
-    pairs = pool.rows.owners() << 32 | pool.rows.values
-    interest_counts = np.diff(batch.interests.offsets)
-    for group in sorted(pool.claims, key=GROUPS.index, reverse=True):
-        claimed = pool.claims[group]
-        counts = interest_counts[claimed >> 32]
-        owners[pairs.searchsorted(claimed)] = np.where(counts > 0, counts + GROUPS.index(group), 0)
+@kernel
+def _give_to_group(
+    group: int, claimed: Array, interest_offsets: Array, offsets: Array, rows: Array, owners: Array
+) -> None:
+    """Make the one at this place in `GROUPS` the owner of the `claimed` pairs. Without a history there are no groups.
+
+    Query `q` has the candidates `rows[offsets[q]:offsets[q + 1]]`, in ascending order.
+    """
+    for pair in claimed:
+        query = pair >> 32
+        interest_count = interest_offsets[query + 1] - interest_offsets[query]
+        if interest_count:
+            place = np.searchsorted(rows[offsets[query] : offsets[query + 1]], pair & LOW_HALF)
+            owners[offsets[query] + place] = interest_count + group

@@ -15,11 +15,9 @@ from retrieval.kernels import Gate, leading, read_only
 from retrieval.kernels.basics import Array, dot, kernel, slot_of, table_of
 from retrieval.kernels.ward import units_of
 from retrieval.model.catalogue.edits import EditedTexts
-from retrieval.model.labels import Label
+from retrieval.model.labels import Label, Name
 from retrieval.pipeline.batch import GROUPS, Batch, Scored
 from retrieval.pipeline.calibration import best_among
-from retrieval.pipeline.names import Name
-from retrieval.pipeline.pulls import followers_of
 from retrieval.pipeline.wording import called
 from retrieval.signals.protocol import NO_PAIRS
 
@@ -169,7 +167,7 @@ class AnchorShelf(Shelf):
 
     def _followers(self, batch: Batch) -> tuple[np.ndarray, np.ndarray]:
         """The anchor's followers and their strengths, strongest first."""
-        followers = followers_of(batch.snapshot.bundle)
+        followers = batch.snapshot.bundle.followers
         if followers is None or self.anchor >= len(followers.rows):
             return read_only(NO_PAIRS), np.empty(0, np.float32)
         rows = followers.rows[self.anchor]

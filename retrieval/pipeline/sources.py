@@ -1,24 +1,43 @@
-"""Where the items of a list came from: its interests and groups, with their names and weights."""
+"""Where the items of each list came from: its interests and groups, with their names and weights."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import structs
 
 from retrieval.answer import Interest
+from retrieval.kernels.basics import Array, inner, kernel
+from retrieval.model.labels import Name
 from retrieval.pipeline.batch import GROUPS, Batch, Results
+from retrieval.pipeline.behind import Behind
 from retrieval.pipeline.cluster import SUBTOPIC, USER
-from retrieval.pipeline.names import Name, branch_name, named_by_example, names_of
-from retrieval.pipeline.window import Window
+from retrieval.pipeline.names import branch_name, named_by_example, names_of
 
 GROUP_NAMES = {"popular": "Popular items", "trending": "Trending", "repeat": "Again"}
 
 
-class Sources(NamedTuple):
-    interests: list[Interest]
-    """Heaviest first. A group without slots is left out."""
+class Order(NamedTuple):
+    """Query `q` has the sources `offsets[q]:offsets[q + 1]`, heaviest first. A group without slots is left out."""
+
+    offsets: np.ndarray
+    numbers: np.ndarray
+    """An interest's number in the batch. A group's is -1 less its place in `GROUPS`, and the fallback's the least."""
+    weights: np.ndarray
+    """A group weighs its share of the slots, and the interests share the rest by their own weights."""
+    budgets: np.ndarray
+    """How many items each has supplied."""
     places: np.ndarray
-    """Of each item's interest among those."""
+    """For each listed item, the place of its source among those of its query."""
+
+
+class Sources(NamedTuple):
+    """The sources of a batch, in their `Order`."""
+
+    offsets: list[int]
+    interests: list[Interest]
+    places: np.ndarray
+    has_groups: list[bool]
+    """For each query, whether a group has supplied any of its items."""
 
 
 class Branch(NamedTuple):
@@ -29,25 +48,46 @@ class Branch(NamedTuple):
     subtopic: str | None = None
 
 
-def sources_of(batch: Batch, query: int, window: Window, rows: np.ndarray, owners: np.ndarray) -> Sources:
-    """For the `query` at this place in the batch, with this `window`, whose list has these `rows` and `owners`."""
-    bundle = batch.snapshot.bundle
-    weights = batch.interests.weights[batch.interests.span(query)].tolist()
-    branches = branches_of(batch, query)
+_FLAT = Branch("interest")
+
+
+def order_of(results: Results) -> Order:
+    """Of the sources of a batch's lists."""
+    interests = results.batch.interests
+    offsets, numbers, weights, budgets, places = _in_order(
+        interests.offsets, interests.weights, results.rows.offsets, results.owners, len(GROUPS)
+    )
+    return Order(offsets, numbers, weights, budgets, places)
+
+
+def sources_of(results: Results, behind: Behind) -> Sources:
+    """For a batch's lists, whose interests have these items `behind` them."""
+    batch = results.batch
+    branches = branches_of(batch)
     if branches is None:
-        branches = [Branch("interest")] * len(weights)
-        names = names_of(bundle, window, rows, owners)
+        names = names_of(results, behind)
     else:
-        names = [_name_in_tree(batch, window, interest, branch) for interest, branch in enumerate(branches)]
-    budgets = np.bincount(owners, minlength=len(weights) + len(GROUPS)).tolist()
-    interests = [
-        Interest(kind, weight, budget, list(items), list(items.values()), topic, subtopic, name.text, name.parts)
-        for (kind, topic, subtopic), name, weight, budget, items in zip(
-            branches, names, weights, budgets, window.behind, strict=False
+        names = [_name_in_tree(batch, behind, interest, branch) for interest, branch in enumerate(branches)]
+
+    order = order_of(results)
+    numbers = order.numbers.tolist()
+    interests = []
+    for number, weight, budget in zip(numbers, order.weights.tolist(), order.budgets.tolist(), strict=True):
+        if number < 0:
+            group = (*GROUPS, fallback_kind(batch))[-1 - number]
+            interests.append(Interest(group, weight, budget, [], [], name=GROUP_NAMES.get(group, group.capitalize())))
+            continue
+        kind, topic, subtopic = _FLAT if branches is None else branches[number]
+        items = slice(behind.offsets[number], behind.offsets[number + 1])
+        name = names[number]
+        interests.append(
+            Interest(
+                kind, weight, budget, behind.ids[items], behind.titles[items], topic, subtopic, name.text, name.parts
+            )
         )
-    ]
-    sources = Sources(interests, owners)
-    return _with_groups(sources) if any(budgets[len(weights) :]) else sources
+    offsets = order.offsets.tolist()
+    has_groups = [min(numbers[start:end]) < 0 for start, end in pairwise(offsets)]
+    return Sources(offsets, interests, order.places, has_groups)
 
 
 def fallback_kind(batch: Batch) -> str:
@@ -55,59 +95,15 @@ def fallback_kind(batch: Batch) -> str:
     return "trending" if batch.snapshot.bundle.plan.trending else "popular"
 
 
-def branches_of(batch: Batch, query: int) -> list[Branch] | None:
-    """Of each of one query's interests, or None if the model has no tree."""
+def branches_of(batch: Batch) -> list[Branch] | None:
+    """Of each interest of the `batch`, or None if the model has no tree."""
     tree = batch.interests.tree
     taxonomy = batch.snapshot.bundle.catalogue.taxonomy
     if tree is None or taxonomy is None:
         return None
-    span = batch.interests.span(query)
-    topics = taxonomy.topic_names.take(tree.topics[span])
-    subtopics = taxonomy.subtopic_names.take(tree.subtopics[span])
-    return list(map(_branch, tree.levels[span].tolist(), topics, subtopics))
-
-
-def interest_places(results: Results) -> np.ndarray:
-    """What `sources_of` gives as `places`, for a whole batch."""
-    interests = results.batch.interests
-    interest_counts = np.diff(interests.offsets)
-    queries = results.rows.owners()
-    is_groups = (results.owners >= interest_counts[queries]) & (interest_counts[queries] > 0)
-    if not is_groups.any():
-        return results.owners
-    # A line for each query, of its interests and then the groups.
-    shape = len(interest_counts), interest_counts.max() + len(GROUPS)
-    weights = np.zeros(shape)
-    weights[np.arange(shape[1]) < interest_counts[:, None]] = interests.weights
-    group_slots = np.zeros(shape)
-    np.add.at(group_slots, (queries[is_groups], results.owners[is_groups]), 1)
-    shares = _shares(weights, group_slots, results.rows.lengths()[:, None])
-    places = np.argsort(-shares, kind="stable").argsort()
-    return places[queries, results.owners]
-
-
-def _shares(weights: np.ndarray, group_slots: np.ndarray, lengths: np.ndarray) -> np.ndarray:
-    """A group weighs its share of the slots, and the interests share the rest by their `weights`."""
-    lengths = lengths.clip(1)
-    return weights * (1 - group_slots.sum(axis=-1, keepdims=True) / lengths) + group_slots / lengths
-
-
-def _with_groups(sources: Sources) -> Sources:
-    """The same, with the groups that have slots among the interests."""
-    interest_count = len(sources.interests)
-    owners = sources.places
-    slots = np.bincount(owners, minlength=interest_count + len(GROUPS))
-    groups = [
-        Interest(group, 0.0, budget, [], [], name=GROUP_NAMES.get(group, group.capitalize()))
-        for group, budget in zip(GROUPS, slots[interest_count:].tolist(), strict=True)
-    ]
-    everything = [*sources.interests, *groups]
-    group_slots = np.where(np.arange(len(slots)) < interest_count, 0, slots)
-    shares = _shares(np.array([source.weight for source in everything]), group_slots, np.array([len(owners)]))
-    order = np.argsort(-shares, kind="stable")
-    kept = [number for number in order.tolist() if number < interest_count or slots[number]]
-    interests = [structs.replace(everything[number], weight=shares.item(number)) for number in kept]
-    return Sources(interests, order.argsort()[owners])
+    topics = taxonomy.topic_names.take(tree.topics)
+    subtopics = taxonomy.subtopic_names.take(tree.subtopics)
+    return list(map(_branch, tree.levels.tolist(), topics, subtopics))
 
 
 def _branch(level: int, topic: str | None, subtopic: str | None) -> Branch:
@@ -118,8 +114,72 @@ def _branch(level: int, topic: str | None, subtopic: str | None) -> Branch:
     return Branch("topic", topic)
 
 
-def _name_in_tree(batch: Batch, window: Window, interest: int, branch: Branch) -> Name:
+def _name_in_tree(batch: Batch, behind: Behind, interest: int, branch: Branch) -> Name:
     if branch.kind == "user":
         return Name("Other topics")
     name = branch_name(batch.snapshot.bundle.catalogue, branch.topic, branch.subtopic)
-    return name or named_by_example(window, interest)
+    return name or named_by_example(behind, interest)
+
+
+@kernel
+def _in_order(
+    interest_offsets: Array, interest_weights: Array, list_offsets: Array, owners: Array, group_count: int
+) -> tuple[Array, Array, Array, Array, Array]:
+    """The fields of `Order`."""
+    query_count = len(list_offsets) - 1
+    room = len(interest_weights) + query_count * (group_count + 1)
+    offsets = np.zeros(query_count + 1, np.int64)
+    numbers = np.empty(room, np.int64)
+    weights = np.empty(room)
+    budgets = np.empty(room, np.int64)
+    places = np.zeros(len(owners), np.int64)
+    for query in range(query_count):
+        start = offsets[query]
+        first = interest_offsets[query]
+        own_weights = interest_weights[first : interest_offsets[query + 1]]
+        own_owners = owners[list_offsets[query] : list_offsets[query + 1]]
+        if not len(own_weights):
+            numbers[start] = -1 - group_count
+            weights[start] = 1
+            budgets[start] = len(own_owners)
+            offsets[query + 1] = start + 1
+            continue
+
+        slots, shares = _slots_and_shares(own_weights, own_owners, group_count)
+        offsets[query + 1] = start
+        ranks = np.empty(len(shares), np.int64)
+        for owner in range(len(shares)):
+            ranks[owner] = _rank_of(shares, owner)
+            is_interest = owner < len(own_weights)
+            if is_interest or slots[owner]:
+                numbers[start + ranks[owner]] = first + owner if is_interest else -1 - (owner - len(own_weights))
+                weights[start + ranks[owner]] = shares[owner]
+                budgets[start + ranks[owner]] = slots[owner]
+                offsets[query + 1] += 1
+        for slot, owner in enumerate(own_owners):
+            places[list_offsets[query] + slot] = ranks[owner]
+    end = offsets[-1]
+    return offsets, numbers[:end], weights[:end], budgets[:end], places
+
+
+@kernel
+def _slots_and_shares(weights: Array, owners: Array, group_count: int) -> tuple[Array, Array]:
+    """Of one list's interests, which have these `weights`, and then of the groups."""
+    slots = np.zeros(len(weights) + group_count, np.int64)
+    for owner in owners:
+        slots[owner] += 1
+    length = max(len(owners), 1)
+    shares = slots / length
+    left_to_interests = 1 - slots[len(weights) :].sum() / length
+    for interest, weight in enumerate(weights):
+        shares[interest] = weight * left_to_interests
+    return slots, shares
+
+
+@inner
+def _rank_of(shares: Array, owner: int) -> int:
+    """From 0, for the largest share. Of two that tie, the earlier goes first."""
+    rank = 0
+    for other in range(len(shares)):
+        rank += shares[other] > shares[owner] or (shares[other] == shares[owner] and other < owner)
+    return rank

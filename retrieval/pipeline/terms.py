@@ -39,7 +39,7 @@ def terms_of(results: Results, query: int) -> list[dict[str, Term]]:
     leanings = under_owners(batch, query, scored.leanings, owners)
     columns["leaning"] = leanings, leanings * snapshot.bundle.plan.gains.of_network
     by_interest = np.zeros_like(scored.leanings)
-    calibrate(snapshot.bundle, batch.histories, batch.interests, scored.rows, by_interest)
+    calibrate(snapshot.bundle, batch.interests, scored.rows, by_interest)
     favours = under_owners(batch, query, by_interest, owners)
     strength = batch.histories.options.calibration_or(snapshot.bundle.plan.calibration)[query]
     columns["calibration"] = favours / (strength or 1), favours

@@ -5,13 +5,16 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.index import Scopes
-from retrieval.kernels import DAY, at_events, heaviest_first, reweigh, window_events
+from retrieval.kernels.weights import Weighing, heaviest_first
+from retrieval.kernels.window import DAY, Clusters
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Taxonomy
 from retrieval.model.networks import Tensors
 from retrieval.pipeline.cluster import SUBTOPIC, TOPIC, USER
+from retrieval.pipeline.favours import Favours, favours_of
 from retrieval.pipeline.history import HistoryBatch
-from retrieval.pipeline.kinds import Kinds
+
+_NO_LEVELS = np.zeros((0, 0), np.int32)
 
 
 class Tree(NamedTuple):
@@ -37,18 +40,19 @@ class InterestBatch(NamedTuple):
     """By itself, interest `i` scores an item `vectors[i] @ item + shifts[i]`."""
     weights: np.ndarray
     """Each query's sum to 1."""
-    membership: np.ndarray
-    """`[interests, window]`"""
+    clusters: Clusters
+    """Their events."""
+    favours: Favours
     tree: Tree | None
     """Only HieRec has one."""
-    windows: np.ndarray
-    """`[queries, window]`: the events' catalogue rows, padded on the left with -1."""
-    kinds: Kinds | None = None
-    """Only a mixture of interests has them, where items have traits."""
 
     def span(self, query: int) -> slice:
         """The places of one query's interests."""
         return slice(self.offsets.item(query), self.offsets.item(query + 1))
+
+    def count_of(self, query: int) -> int:
+        """How many interests one query has."""
+        return self.offsets.item(query + 1) - self.offsets.item(query)
 
 
 def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) -> InterestBatch:
@@ -57,51 +61,28 @@ def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) ->
     `tensors` holds what the weight network gave, which is `interests` `[batch, interests, dim]` with their `weights`
     and `offsets` `[batch, interests]`, and what `cluster` gave.
     """
-    spec = bundle.spec
-    events = window_events(histories.items.offsets, spec.window, spec.older)
-    weights, by_size = _weights_as_asked(bundle, histories, tensors, events)
-    if spec.hierarchical:
-        _keep_level_shares(weights, tensors["weights"], tensors["levels"])
-    offsets, places, vectors, shifts, shares, membership = heaviest_first(
-        tensors["interests"], tensors["offsets"], weights, tensors["membership"], by_size
-    )
-    tree = None
-    taxonomy = bundle.catalogue.taxonomy
-    if spec.hierarchical and taxonomy is not None:
-        tree = _tree(taxonomy, tensors, places, membership)
-    windows = at_events(histories.items.values, events)
-    kinds = None
-    if bundle.traits is not None and bundle.plan.combine == "mixture":
-        kinds = Kinds.of(bundle.traits, bundle.traits.usual, offsets, membership, windows)
-    return InterestBatch(offsets, vectors, shifts, shares, membership, tree, windows, kinds)
-
-
-def _weights_as_asked(
-    bundle: Bundle, histories: HistoryBatch, tensors: Tensors, events: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The `weights` and `by_size` of `heaviest_first`, under the options `weights` and `calibration`."""
     plan = bundle.plan
     options = histories.options
-    is_mixture = plan.combine == "mixture"
-    calibrations = options.calibration_or(plan.calibration) if is_mixture else np.zeros(len(events))
-    learned = tensors["weights"]
-    membership = tensors["membership"]
-    decay_rate = plan.decay_per_day / DAY
-    return reweigh(learned, membership, events, histories.times, options.weightings, decay_rate, calibrations)
-
-
-def _keep_level_shares(weights: np.ndarray, learned: np.ndarray, levels: np.ndarray) -> None:
-    """Scale `weights` in place, so that each of HieRec's levels keeps the share of the budget that the model gives it.
-
-    All three are `[batch, interests]`.
-    """
-    queries = np.arange(len(weights))[:, None]
-    groups = (3 * queries + levels).ravel()  # One for each level of each query.
-    asked = weights.ravel().clip(1e-30)
-    learned_totals = np.bincount(groups, learned.ravel())
-    asked_totals = np.bincount(groups, asked)
-    scaled = asked * learned_totals[groups] / asked_totals[groups]
-    weights[:] = scaled.reshape(weights.shape)
+    # Only a mixture of interests has any calibration.
+    calibrations = options.calibration_or(plan.calibration) if plan.combine == "mixture" else np.zeros(len(options.k))
+    offsets, places, vectors, shifts, weights, membership, windows = heaviest_first(
+        tensors["interests"],
+        tensors["offsets"],
+        tensors["weights"],
+        tensors["membership"],
+        tensors.get("levels", _NO_LEVELS),
+        Weighing(options.weightings, calibrations, plan.decay_per_day / DAY),
+        histories.items.offsets,
+        histories.items.values,
+        histories.times,
+        bundle.spec.older,
+    )
+    clusters = Clusters(offsets, weights, membership, windows, calibrations)
+    taxonomy = bundle.catalogue.taxonomy
+    tree = None
+    if taxonomy is not None and bundle.spec.hierarchical:
+        tree = _tree(taxonomy, tensors, places, membership)
+    return InterestBatch(offsets, vectors, shifts, weights, clusters, favours_of(bundle, clusters), tree)
 
 
 def _tree(taxonomy: Taxonomy, tensors: Tensors, places: np.ndarray, membership: np.ndarray) -> Tree:

@@ -86,8 +86,7 @@ class Affinity(Signal):
         if self.age_unit is None:
             return log_lifts
         clock = batch.snapshot.clock
-        lasting = log_lifts[:, : -1 : len(_MEMORIES)]
-        return np.hstack([log_lifts, lasting * _log_ages(clock.first_seen, clock.end, self.age_unit, rows.values)])
+        return _with_ages(log_lifts, clock.first_seen, clock.end, self.age_unit, rows.values)
 
 
 def learned_attributes(traits: Traits) -> tuple[tuple[str, ...], np.ndarray]:
@@ -104,13 +103,22 @@ def learned_attributes(traits: Traits) -> tuple[tuple[str, ...], np.ndarray]:
 
 
 @kernel
-def _log_ages(first_seen: Array, now: int, unit: float, rows: Array) -> Array:
-    """`[rows, 1]`. An item without events is as new as can be."""
-    log_ages = np.zeros((len(rows), 1), np.float32)
+def _with_ages(log_lifts: Array, first_seen: Array, now: int, unit: float, rows: Array) -> Array:
+    """`log_lifts` with the columns `by_age` after its own. An item without events is as new as can be."""
+    ages = np.zeros(len(rows), np.float32)
     for place, row in enumerate(rows):
-        if 0 <= row < len(first_seen) and first_seen[row] < now:
-            log_ages[place, 0] = np.log1p((now - first_seen[row]) / unit)
-    return log_ages
+        if 0 <= row < len(first_seen):
+            ages[place] = (now - min(first_seen[row], now)) / unit
+    width = log_lifts.shape[1]
+    attribute_count = width // len(_MEMORIES)
+    values = np.empty((len(rows), width + attribute_count), np.float32)
+    for place, age in enumerate(ages):
+        log_age = np.log(np.float32(1) + age)
+        for column in range(width):
+            values[place, column] = log_lifts[place, column]
+        for attribute in range(attribute_count):
+            values[place, width + attribute] = log_lifts[place, attribute * len(_MEMORIES)] * log_age
+    return values
 
 
 @kernel

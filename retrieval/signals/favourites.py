@@ -12,9 +12,9 @@ import numpy as np
 
 from retrieval.kernels import NO_TIME, Gate
 from retrieval.kernels.basics import Array, distinct, inner, kernel
+from retrieval.kernels.events import appeared_after
 from retrieval.kernels.search import admits
 from retrieval.signals.affinity import learned_attributes
-from retrieval.signals.novelty import appeared_after
 from retrieval.signals.protocol import Arrivals, Candidates, Proposal, Signal, Wanted
 from retrieval.signals.trends import Trends
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
 from retrieval.kernels import NO_TIME, Gate, read_only, top_k
-from retrieval.kernels.basics import Array, inner, kernel
+from retrieval.kernels.basics import Array, inner, kernel, slot_of, table_of
 from retrieval.kernels.caching import compiled
+from retrieval.kernels.followers import FollowerTable, links_to
 from retrieval.kernels.search import admits
 from retrieval.model.catalogue import Lists
 from retrieval.signals.protocol import Candidates, Proposal, Signal, Wanted
@@ -36,7 +38,6 @@ _POINTING_EVENTS = 200
 _PROPOSING_EVENTS = 4
 # In the column `recent`, an event this many places back counts half, before the plan's `recency_power`.
 _HALF_PLACES = 2.0
-_BUCKETS = 1 << 13
 
 
 class _Log(NamedTuple):
@@ -79,6 +80,11 @@ class Followers(Signal):
         """How strongly the last few events point at an item, and how strongly the whole history does."""
         return "recent", "lasting"
 
+    @cached_property
+    def table(self) -> FollowerTable:
+        """For the kernels."""
+        return FollowerTable(self.rows, self.strengths)
+
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
         events = batch.histories.items
         return Proposal(_of_newest_events(self.rows, events.offsets, events.values, wanted.gate, wanted.depths))
@@ -96,15 +102,7 @@ class Followers(Signal):
         If the log is `timed`, events that share a time are equally recent. A larger `power` favours the newest more.
         """
         return _pointing(
-            self.rows,
-            self.strengths,
-            events.offsets,
-            events.values,
-            times,
-            rows.offsets,
-            rows.values,
-            timed,
-            float(power),
+            self.table, events.offsets, events.values, times, rows.offsets, rows.values, timed, float(power)
         )
 
 
@@ -139,55 +137,28 @@ def _of_newest_events(followers: Array, offsets: Array, items: Array, gate: Gate
 
 @kernel
 def _pointing(
-    followers: Array, strengths: Array, offsets: Array, items: Array, times: Array, candidate_offsets: Array,
-    candidates: Array, timed: bool, power: float,
+    followers: FollowerTable, offsets: Array, items: Array, times: Array, candidate_offsets: Array, candidates: Array,
+    timed: bool, power: float,
 ) -> Array:  # fmt: skip
     values = np.empty((len(candidates), 2), np.float32)
-    heads = np.zeros(_BUCKETS, np.int32)
     for query in range(len(offsets) - 1):
-        rows = candidates[candidate_offsets[query] : candidate_offsets[query + 1]]
+        start = candidate_offsets[query]
+        rows = candidates[start : candidate_offsets[query + 1]]
         events = slice(max(offsets[query], offsets[query + 1] - _POINTING_EVENTS), offsets[query + 1])
         recencies = _recencies(times[events], timed, power)
-        lines = _lines_of(rows, heads)
-        # A spare first line takes the followers that are no candidates, which spares a branch.
-        totals = np.zeros((len(rows) + 1, 2), np.float32)
-        for event, item in enumerate(items[events]):
-            if item >= len(followers):
-                continue
-            for rank in range(followers.shape[1]):
-                line = _line_of(followers[item, rank], heads, lines)
-                totals[line, 0] += strengths[item, rank] * recencies[event]
-                totals[line, 1] += strengths[item, rank]
+        table = table_of(rows)
+        links = links_to(followers, items[events], rows, table)
+        totals = np.zeros((len(rows), 2), np.float32)
+        for link, place in enumerate(links.places):
+            totals[place, 0] += links.strengths[link] * recencies[links.events[link]]
+            totals[place, 1] += links.strengths[link]
         recent_scale = np.float32(1 / np.sqrt(max((recencies**2).sum(), 1e-30)))
         lasting_scale = np.float32(1 / np.sqrt(max(len(recencies), 1)))
         for number, row in enumerate(rows):
-            line = _line_of(row, heads, lines)
-            values[candidate_offsets[query] + number, 0] = np.sqrt(totals[line, 0] * recent_scale)
-            values[candidate_offsets[query] + number, 1] = np.sqrt(totals[line, 1] * lasting_scale)
-        for row in rows:
-            heads[row & (_BUCKETS - 1)] = 0
+            place = table[slot_of(table, rows, row)]  # A caller may have named a row twice.
+            values[start + number, 0] = np.sqrt(totals[place, 0] * recent_scale)
+            values[start + number, 1] = np.sqrt(totals[place, 1] * lasting_scale)
     return values
-
-
-@kernel
-def _lines_of(rows: Array, heads: Array) -> Array:
-    """Put these rows into the empty buckets `heads`. Line `n + 1` has `rows[n]`, and the next line in its bucket."""
-    lines = np.zeros((len(rows) + 1, 2), np.int32)
-    for number, row in enumerate(rows):
-        bucket = row & (_BUCKETS - 1)
-        lines[number + 1, 0] = row
-        lines[number + 1, 1] = heads[bucket]
-        heads[bucket] = number + 1
-    return lines
-
-
-@inner
-def _line_of(row: int, heads: Array, lines: Array) -> int:
-    """The row's line, or 0. Buckets are seldom shared, so this hardly ever takes a branch that the CPU misjudges."""
-    line = heads[row & (_BUCKETS - 1)]
-    while lines[line, 1] != 0 and lines[line, 0] != row:
-        line = lines[line, 1]
-    return line if lines[line, 0] == row else 0
 
 
 @kernel
@@ -199,7 +170,7 @@ def _recencies(times: Array, timed: bool, power: float) -> Array:
         if end < len(times) and timed and times[end] == times[first] != NO_TIME:
             continue
         places_back = len(times) - (first + end + 1) / 2
-        recencies[first:end] = (1 + places_back / _HALF_PLACES) ** -power
+        recencies[first:end] = np.float32(1 + places_back / _HALF_PLACES) ** np.float32(-power)
         first = end
     return recencies
 

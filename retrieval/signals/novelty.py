@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from retrieval.kernels import NO_TIME
-from retrieval.kernels.basics import Array, inner, kernel
-from retrieval.model.clock import NOT_YET
+from retrieval.kernels.basics import Array, kernel
+from retrieval.kernels.events import appeared_after
 from retrieval.signals.protocol import Candidates, Signal
 
 if TYPE_CHECKING:
@@ -41,14 +40,6 @@ class Novelty(Signal):
         rows = candidates.rows
         first_seen = batch.snapshot.clock.first_seen
         return _since_last_event(first_seen, histories.items.offsets, histories.times, rows.offsets, rows.values)
-
-
-@inner
-def appeared_after(first_seen: Array, row: int, time: int) -> bool:
-    """Whether the item's first event came after this `time`. It did not if either is unknown."""
-    if time == NO_TIME or not 0 <= row < len(first_seen):
-        return False
-    return time < first_seen[row] < NOT_YET
 
 
 @kernel

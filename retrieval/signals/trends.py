@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from retrieval.kernels import Gate, decayed_counts, read_only
+from retrieval.kernels import Gate, by_query, decayed_counts, read_only
+from retrieval.kernels.basics import Array, kernel, slot_of, table_of
 from retrieval.kernels.proposals import leading_pairs
 from retrieval.model.catalogue import Histories
 from retrieval.model.clock import Clock, earliest
@@ -24,7 +25,7 @@ INGREDIENTS = ("fast", "usual", "slow", "popularity", "age", "fast_if_young", "s
 
 # The half-lives that are counted, as multiples of the forecast's. Together they tell a rise from a fall.
 _SPEEDS = np.array([0.25, 1, 8])
-_FAST, _USUAL, _SLOW = range(3)
+_FAST, _USUAL, _SLOW, _POPULARITY, _AGE, _FAST_IF_YOUNG, _SLOW_IF_OLD = range(len(INGREDIENTS))
 # An item is wholly old after this many half-lives.
 _OLD_AGE = 400
 # Later events are kept apart from the catalogue's counts, until they are on this many items.
@@ -48,6 +49,16 @@ def momentum_forecast(times: np.ndarray, end: int) -> Forecast:
     """
     half_life = max(end - float(np.quantile(times, 1 - _MOMENTUM_SHARE)), 1.0)
     return Forecast(half_life, gains={"usual": 1.0, "popularity": -1.0}, pseudo_count=1.0)
+
+
+class _Tallies(NamedTuple):
+    """The fields of `Trends` that make up its counts, with a hash table of the `added_rows`."""
+
+    counts: np.ndarray
+    fading: np.ndarray
+    added_rows: np.ndarray
+    added_table: np.ndarray
+    added: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,8 @@ class Trends(Signal):
     totals: np.ndarray
     """Of all the items' counts, at each speed."""
     follows_store: bool = False
+    is_as_counted: bool = True
+    """False once it has taken in recorded events. Until then each item's forecast is worked out once, and kept."""
 
     @classmethod
     def count(cls, bundle: Bundle) -> Self | None:
@@ -96,11 +109,11 @@ class Trends(Signal):
         return cls(
             forecast=forecast,
             now=now,
-            popularity=popularity,
+            popularity=read_only(popularity, np.int64),
             first_seen=first_seen,
             by_popularity=_descending(popularity),
             counts=counts,
-            by_heat=_descending(counts[:, _USUAL] + _faint(popularity) * popularity),
+            by_heat=_descending(counts[:, _USUAL] + _faint(float(popularity.max())) * popularity),
             fading=np.ones(len(_SPEEDS)),
             added_rows=np.empty(0, np.int64),
             added=np.empty((0, len(_SPEEDS))),
@@ -124,6 +137,7 @@ class Trends(Signal):
         np.add.at(added, places, np.vstack([self.added * fading, new_counts]))
         later = replace(
             self,
+            is_as_counted=False,
             now=arrivals.now,
             first_seen=earliest(self.first_seen, arrivals.rows, arrivals.arrived_at),
             fading=self.fading * fading,
@@ -144,13 +158,13 @@ class Trends(Signal):
         return Proposal(np.append(pairs, popular), claimed=_first_of_each(pairs, wanted.depths))
 
     def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
-        if self.follows_store:
-            return self._forecasts(candidates.rows.values)
-        return self._all_forecasts.take(candidates.rows.values, mode="clip").reshape(-1, 1)
+        if self.is_as_counted:
+            return self._all_forecasts.take(candidates.rows.values, mode="clip").reshape(-1, 1)
+        return self._forecasts(candidates.rows.values).reshape(-1, 1)
 
     def shares(self) -> np.ndarray:
         """`[items]`: each item's foreseen share of the next events."""
-        forecasts = self._forecasts(np.arange(len(self.popularity))).ravel()
+        forecasts = self._all_forecasts[:-1]
         odds = np.exp(forecasts - forecasts.max(), dtype=float)
         return odds / odds.sum()
 
@@ -159,26 +173,27 @@ class Trends(Signal):
 
         A row past the catalogue's is an item without events.
         """
-        is_known = rows < len(self.popularity)
-        rows = np.where(is_known, rows, 0)
-        counts = self._counts(rows) * is_known[:, None]
-        ages = (self.now - np.minimum(self.first_seen[rows], self.now)) / self.forecast.half_life
-        log_shares = np.log((counts + self.forecast.pseudo_count) / (self.totals + 1))
-        log_users = np.log1p(self.popularity[rows] * is_known)
-        log_ages = np.log1p(ages * is_known)
-        oldness = np.minimum(log_ages / np.log1p(_OLD_AGE), 1)
-        fast_if_young = log_shares[:, _FAST] * (1 - oldness)
-        slow_if_old = log_shares[:, _SLOW] * oldness
-        return np.column_stack([log_shares, log_users, log_ages, fast_if_young, slow_if_old])
+        forecast = self.forecast
+        return _ingredients(
+            self._tallies, self.totals, self.popularity, self.first_seen, self.now, float(forecast.half_life),
+            float(forecast.pseudo_count), np.asarray(rows, np.int64),
+        )  # fmt: skip
 
     def _forecasts(self, rows: np.ndarray) -> np.ndarray:
-        gains = np.array([[self.forecast.gains.get(name, 0.0)] for name in INGREDIENTS])
-        return (self.ingredients(rows) @ gains).astype(np.float32)
+        return (self.ingredients(rows) @ self._gains).astype(np.float32)
+
+    @cached_property
+    def _gains(self) -> np.ndarray:
+        return np.array([self.forecast.gains.get(name, 0.0) for name in INGREDIENTS])
+
+    @cached_property
+    def _tallies(self) -> _Tallies:
+        return _Tallies(self.counts, self.fading, self.added_rows, table_of(self.added_rows), self.added)
 
     @cached_property
     def _all_forecasts(self) -> np.ndarray:
-        """For counts that never move. The last is for any row past the catalogue's."""
-        return self._forecasts(np.arange(len(self.popularity) + 1)).ravel()
+        """The last is for any row past the catalogue's."""
+        return self._forecasts(np.arange(len(self.popularity) + 1))
 
     def _hottest(self, gate: Gate, counts: np.ndarray) -> np.ndarray:
         """As pairs, each query's `counts` eligible items with the largest usual counts, hottest first."""
@@ -187,33 +202,23 @@ class Trends(Signal):
             return pairs
         risen = leading_pairs(gate, self._added_by_heat, counts)
         popular = leading_pairs(gate, self.by_popularity, counts)
-        pairs = np.unique(np.concatenate([pairs, risen, popular]))
-        order = np.lexsort((-self._heat(pairs & 0xFFFFFFFF), pairs >> 32))
-        return _first_of_each(pairs[order], counts)
+        offsets, rows = by_query(np.concatenate([pairs, risen, popular]), len(counts))
+        return _hottest_among(offsets, rows, self._heat(rows), counts)
 
     @cached_property
     def _added_by_heat(self) -> np.ndarray:
         return read_only(self.added_rows[_descending(self._heat(self.added_rows))])
 
     def _heat(self, rows: np.ndarray) -> np.ndarray:
-        most_popular = self.popularity[self.by_popularity[:1]]
-        return self._counts(rows)[:, _USUAL] + _faint(most_popular) * self.popularity[rows]
-
-    def _counts(self, rows: np.ndarray) -> np.ndarray:
-        """`[rows, speeds]`, at `now`."""
-        counts = self.counts[rows] * self.fading
-        if len(self.added_rows):
-            places = self.added_rows.searchsorted(rows).clip(max=len(self.added_rows) - 1)
-            has_added = self.added_rows[places] == rows
-            counts[has_added] += self.added[places[has_added]]
-        return counts
+        tie_break = _faint(self.popularity.item(self.by_popularity.item(0)))
+        return _counts_at(self._tallies, rows)[:, _USUAL] + tie_break * self.popularity[rows]
 
     def _merged(self) -> Self:
         """The same counts, with nothing kept apart."""
         everything = np.arange(len(self.counts))
         return replace(
             self,
-            counts=self._counts(everything).astype(np.float32),
+            counts=_counts_at(self._tallies, everything).astype(np.float32),
             by_heat=_descending(self._heat(everything)),
             fading=np.ones(len(_SPEEDS)),
             added_rows=self.added_rows[:0],
@@ -234,17 +239,75 @@ def _weights_of(events: Histories, forecast: Forecast, now: int) -> np.ndarray:
     return (by_user / mean_weight)[owners]
 
 
-def _faint(popularity: np.ndarray) -> float:
-    """A weight of popularity that only breaks ties."""
-    return 1e-6 / max(float(popularity.max()), 1)
+def _faint(most_users: float) -> float:
+    """A weight of popularity that only breaks ties, where the most popular item has `most_users`."""
+    return 1e-6 / max(most_users, 1)
 
 
 def _descending(values: np.ndarray) -> np.ndarray:
     return read_only(np.argsort(-values, kind="stable"))
 
 
-def _first_of_each(pairs: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Of pairs that are in the order of their queries, the first `counts[query]` of each."""
-    queries = pairs >> 32
-    ranks = np.arange(len(pairs)) - queries.searchsorted(queries)
-    return pairs[ranks < counts[queries]]
+@kernel
+def _first_of_each(pairs: Array, counts: Array) -> Array:
+    """Of these `pairs`, the first `counts[query]` of each query."""
+    left = counts.copy()
+    kept = np.empty_like(pairs)
+    kept_count = 0
+    for pair in pairs:
+        if left[pair >> 32]:
+            left[pair >> 32] -= 1
+            kept[kept_count] = pair
+            kept_count += 1
+    return kept[:kept_count]
+
+
+@kernel
+def _hottest_among(offsets: Array, rows: Array, heats: Array, counts: Array) -> Array:
+    """As pairs, the `counts[q]` hottest of `rows[offsets[q]:offsets[q + 1]]` for each query `q`, hottest first."""
+    pairs = np.empty(len(rows), np.int64)
+    filled = 0
+    for query, count in enumerate(counts):
+        start = offsets[query]
+        for place in np.argsort(-heats[start : offsets[query + 1]], kind="mergesort")[:count]:
+            pairs[filled] = query << 32 | rows[start + place]
+            filled += 1
+    return pairs[:filled]
+
+
+@kernel
+def _counts_at(tallies: _Tallies, rows: Array) -> Array:
+    """`[rows, speeds]`: their decayed counts. Those of a row that the catalogue lacks are 0."""
+    counts = np.zeros((len(rows), len(tallies.fading)))
+    for place, row in enumerate(rows):
+        if 0 <= row < len(tallies.counts):
+            for speed, fading in enumerate(tallies.fading):
+                counts[place, speed] = tallies.counts[row, speed] * fading
+    for place, row in enumerate(rows):
+        line = tallies.added_table[slot_of(tallies.added_table, tallies.added_rows, row)]
+        if line >= 0:
+            for speed in range(counts.shape[1]):
+                counts[place, speed] += tallies.added[line, speed]
+    return counts
+
+
+@kernel
+def _ingredients(
+    tallies: _Tallies, totals: Array, popularity: Array, first_seen: Array, now: int, half_life: float,
+    pseudo_count: float, rows: Array,
+) -> Array:  # fmt: skip
+    counts = _counts_at(tallies, rows)
+    ingredients = np.zeros((len(rows), len(INGREDIENTS)))
+    for place, row in enumerate(rows):
+        if 0 <= row < len(popularity):
+            ingredients[place, _POPULARITY] = popularity[row]
+            ingredients[place, _AGE] = (now - min(first_seen[row], now)) / half_life
+    for place in range(len(rows)):
+        for speed in range(len(totals)):
+            ingredients[place, speed] = np.log((counts[place, speed] + pseudo_count) / (totals[speed] + 1))
+        ingredients[place, _POPULARITY] = np.log(1 + ingredients[place, _POPULARITY])
+        ingredients[place, _AGE] = np.log(1 + ingredients[place, _AGE])
+        oldness = min(ingredients[place, _AGE] / np.log(1 + _OLD_AGE), 1)
+        ingredients[place, _FAST_IF_YOUNG] = ingredients[place, _FAST] * (1 - oldness)
+        ingredients[place, _SLOW_IF_OLD] = ingredients[place, _SLOW] * oldness
+    return ingredients

@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from export import bundling
+from export.checks import all_tensors
 from retrieval import Recommender
 from retrieval.building.indexing import real_histories
 from retrieval.errors import ArtifactError
 from retrieval.model.formats import load_networks
 from retrieval.model.networks import OUTPUTS
-from retrieval.pipeline.history import HistoryBatch
 from retrieval.query import Query
 from training.run import Run
 
@@ -21,10 +21,12 @@ from training.run import Run
 @pytest.mark.parametrize("size", [1, 2, 77])
 def test_the_graphs_agree_with_pytorch_at_any_batch_size(made, kind, size):
     fitted, networks = Run.load(made(kind).run), load_networks(made(kind).bundle)
-    expected = fitted.engine().tensors(HistoryBatch.of(real_histories(fitted.data.histories)[:size]))
+    expected = all_tensors(fitted.engine(), real_histories(fitted.data.histories)[:size])
     for network in OUTPUTS:
         for name, actual in networks.run(network, expected).items():
             np.testing.assert_allclose(actual, expected[name], atol=1e-4)
+    for name, actual in networks.run_both(expected).items():
+        np.testing.assert_allclose(actual, expected[name], atol=1e-4)
 
 
 def test_a_graph_that_disagrees_is_not_written(made, tmp_path, monkeypatch):

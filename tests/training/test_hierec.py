@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from export.checks import all_tensors
 from retrieval.kernels import NO_TIME
 from retrieval.model.catalogue import Catalogue, Histories, Ids, Taxonomy, Texts
 from retrieval.model.plan import NETWORK_ALONE
-from retrieval.pipeline.history import History, HistoryBatch
+from retrieval.pipeline.history import History
 from retrieval.query import Query
 from tests import planted
 from tests.commands import run
@@ -81,7 +82,7 @@ def test_equations_1_to_5_by_hand():
     user, topic, subtopic = 0.15 * 1.25, 0.15 * (3 / 4) * 2, 0.7 * (2 / 4) * 2
     expected = [subtopic + topic + user, topic + user, user]
     model, engine = by_hand()
-    contexts = engine.tensors(HistoryBatch.of([History.of(CLICKS)]))["contexts"][0, 2:]
+    contexts = all_tensors(engine, [History.of(CLICKS)])["contexts"][0, 2:]
     np.testing.assert_allclose(contexts, [[1, 1], [1, 1], [0, 1], [0, -1]], atol=1e-6)
     assert both_scores(model, engine) == (pytest.approx(expected), pytest.approx(expected))
 

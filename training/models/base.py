@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from retrieval.engine import Engine
 from retrieval.index import ExactIndex
-from retrieval.kernels import directions, membership
+from retrieval.kernels import membership
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Catalogue, Histories
-from retrieval.model.networks import OUTPUTS, Network, Tensors
+from retrieval.model.networks import OUTPUTS, Network, Networks, Tensors
 from retrieval.model.plan import ScoringPlan
 from retrieval.model.spec import Spec
 from retrieval.model.traits import Traits
@@ -129,8 +129,8 @@ class Model(nn.Module):
 
     def cluster(self, points: Tensor, valid: np.ndarray, codes: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
         """Ward's labels `[batch, window]` and membership `[batch, interests, window]`, as in serving."""
-        units = directions(points.detach().cpu().numpy(), self.spec.dim)
-        labels = ward_labels(self.spec, self.plan, self.traits, units, valid, codes, [None] * len(valid))
+        on_cpu = points.detach().cpu().contiguous().numpy()
+        labels = ward_labels(self.spec, self.plan, self.traits, on_cpu, valid, codes, np.zeros(len(valid), np.int64))
         return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
 
     @torch.no_grad()
@@ -159,10 +159,13 @@ class Model(nn.Module):
         return Engine(bundle, TorchNetworks(self))
 
 
-class TorchNetworks:
+class TorchNetworks(Networks):
     def __init__(self, model: Model) -> None:
         self._model = model
-        self.device = next(model.parameters()).device.type
+
+    @property
+    def device(self) -> str:
+        return next(self._model.parameters()).device.type
 
     @torch.no_grad()
     def run(self, network: Network, tensors: Tensors) -> Tensors:

@@ -80,7 +80,7 @@ def _person(engine: Engine, user: str) -> Person:
         strands, labels = _topics(bundle, items, answer)
     else:
         strands = [Strand(own.name, [n]) for n, own in enumerate(answer.interests) if own.kind == "interest"]
-        labels = _labels(bundle, items, read, found.membership[found.span(len(moments) - 1), -len(read) :])
+        labels = _labels(bundle, items, read, found.clusters.membership[found.span(len(moments) - 1), -len(read) :])
     windows = [labels[_read(bundle.spec, end)] for end in first + moments + 1]
     for strand, own in zip(strands, _weights(found, windows, len(strands)).T, strict=True):
         strand.weights = own.round(4).tolist()
@@ -128,7 +128,7 @@ def _weights(found: InterestBatch, windows: list[np.ndarray], count: int) -> np.
     weights = np.zeros((len(windows), count))
     for row, labels in enumerate(windows):
         span = found.span(row)
-        members = found.membership[span, -len(labels) :]
+        members = found.clusters.membership[span, -len(labels) :]
         shares = members / members.sum(axis=1, keepdims=True) @ np.eye(count)[labels]
         if found.tree is not None:
             shares[found.tree.levels[span] == USER] = np.eye(count)[-1]

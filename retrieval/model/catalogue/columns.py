@@ -17,12 +17,19 @@ MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none")
 _BYTES_KEPT = 16 << 20
 _BYTES_OF_ENTRY = 200
 _FEW_TEXTS = 1000
+# Up to this many ids are quicker to find one by one.
+_FEW_IDS = 3
 # A column of this many ids or texts at most is decoded whole, which makes a look-up several times as quick.
 _KEPT_WHOLE = 30_000
 
 
 def is_missing(text: str) -> bool:
     return not text or text in NEVER_A_VALUE or text.lower() in MISSING_WORDS
+
+
+def end_to_end(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
+    """A new array of this `dtype`. A query by itself has just one, and copying that is quicker than joining."""
+    return arrays[0].astype(dtype) if len(arrays) == 1 else np.concatenate(arrays, dtype=dtype)
 
 
 @dataclass(frozen=True)
@@ -42,15 +49,22 @@ class Ids:
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
         if len(self.values) <= _KEPT_WHOLE and not isinstance(rows, slice):
-            return self._all[rows].tolist()
+            return self._all.take(rows).tolist()
         return list(map(bytes.decode, self.values[rows].tolist()))
 
     @cached_property
     def _all(self) -> np.ndarray:
         return np.array(list(map(bytes.decode, self.values.tolist())), object)
 
+    @cached_property
+    def _rows_by_id(self) -> dict[str, int]:
+        return {name: row for row, name in enumerate(self._all.tolist())}
+
     def row(self, name: str) -> int:
-        """`find` for one id, at a third of the cost."""
+        """`find` for one id, at a third of the cost or less."""
+        if len(self.values) <= _KEPT_WHOLE:
+            row = self._rows_by_id.get(name)
+            return self._respelled(name) if row is None else row
         encoded = name.encode()
         place = self.values.searchsorted(np.array(encoded, self.values.dtype), sorter=self.order)
         found = place < len(self.values) and self.values.item(self.order.item(place)) == encoded
@@ -60,6 +74,8 @@ class Ids:
         """The row of each id, or -1."""
         if not ids or not len(self):
             return np.full(len(ids), -1)
+        if len(ids) <= _FEW_IDS:
+            return np.array([self.row(name) for name in ids])
         encoded = [text.encode() for text in ids]
         places = self.values.searchsorted(np.array(encoded, dtype=self.values.dtype), sorter=self.order)
         rows = self.order.take(places, mode="clip")
@@ -102,7 +118,7 @@ class Texts:
         if not len(self.data):
             return [None] * len(self if rows is None else rows)
         if rows is not None and len(self.offsets) <= _KEPT_WHOLE and len(self.data) <= _BYTES_KEPT:
-            return self._all[rows].tolist() if len(rows) else []
+            return self._all.take(rows).tolist() if len(rows) else []
         listed = range(len(self.offsets) - 1) if rows is None else rows.tolist()
         return list(map(self._decoded if len(listed) <= _FEW_TEXTS else self._decoded.__wrapped__, listed))
 
@@ -129,7 +145,7 @@ class Lists:
 
     @classmethod
     def of(cls, lists: Sequence[np.ndarray], dtype: type = np.int64) -> "Lists":
-        return cls(np.array([0, *accumulate(map(len, lists))]), np.concatenate(lists, dtype=dtype))
+        return cls(np.array([0, *accumulate(map(len, lists))]), end_to_end(lists, dtype))
 
     @classmethod
     def of_pairs(cls, pairs: np.ndarray, count: int) -> "Lists":

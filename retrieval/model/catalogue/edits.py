@@ -35,6 +35,10 @@ class GrownIds(Ids):
         ids = self.trained.take(np.minimum(rows, first_added - 1))
         return [item if row < first_added else self.added[row] for row, item in zip(listed, ids, strict=True)]
 
+    def row(self, name: str) -> int:
+        row = self.trained.row(name)
+        return self.rows.get(plain_id(name), -1) if row < 0 else row
+
     def _respelled(self, name: str) -> int:
         return self.rows.get(plain_id(name)) or self.trained._respelled(name)
 

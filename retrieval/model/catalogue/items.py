@@ -10,6 +10,7 @@ import numpy as np
 
 from retrieval.model.catalogue.attributes import Attributes
 from retrieval.model.catalogue.columns import Ids, Lists, Texts
+from retrieval.model.catalogue.edits import EditedTexts
 
 ENTITY_ATTRIBUTE = "entities"
 
@@ -106,6 +107,11 @@ class Catalogue:
         if self.indexed is not None and self.indexed.texts is self.attributes:
             return self.indexed
         return Attributes(self.attributes, self.columns.loose)
+
+    @cached_property
+    def has_edits(self) -> bool:
+        """Whether the store has changed or added any title or attribute."""
+        return any(isinstance(texts, EditedTexts) and texts.edits for texts in [self.titles, *self.attributes.values()])
 
     def attribute(self, name: str) -> list[str | None]:
         return self.attributes[name].take() if name in self.attributes else [None] * len(self)

@@ -20,7 +20,7 @@ from retrieval.model.formats.parts import (
     save_arrays,
     save_parts,
 )
-from retrieval.model.networks import OUTPUTS, OnnxNetworks
+from retrieval.model.networks import JOINED, OUTPUTS, OnnxNetworks
 from retrieval.model.plan import ScoringPlan
 from retrieval.model.spec import Intake, Spec
 from retrieval.query import Device
@@ -82,17 +82,20 @@ def load_breadth(folder: Path) -> Breadth | None:
 
 
 def network_file(folder: Path, name: str) -> Path:
-    """Of `encoder`, `weights`, or `items`, which turns features into vectors."""
+    """Of `encoder`, `weights`, `networks`, which is those two in one, or `items`, which turns features into vectors."""
     return folder / f"{name}.onnx"
 
 
 def load_networks(folder: Path, device: Device = "auto") -> OnnxNetworks:
-    return OnnxNetworks({name: network_file(folder, name) for name in OUTPUTS}, device)
+    """The graphs are read at once, so that they are all of one bundle even if the folder is replaced later."""
+    names = [*OUTPUTS, JOINED] if network_file(folder, JOINED).exists() else OUTPUTS
+    return OnnxNetworks({name: network_file(folder, name).read_bytes() for name in names}, device)
 
 
 def copy_networks(folder: Path, target: Path) -> None:
-    for name in (*["items"] * network_file(folder, "items").exists(), *OUTPUTS):
-        shutil.copyfile(network_file(folder, name), network_file(target, name))
+    for name in (*OUTPUTS, JOINED, "items"):
+        if network_file(folder, name).exists():
+            shutil.copyfile(network_file(folder, name), network_file(target, name))
 
 
 def save_graph(folder: Path, graph: Any) -> None:

@@ -6,7 +6,7 @@ from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
 from retrieval import Recommender
-from retrieval.kernels import ward_batch
+from retrieval.kernels.ward import NO_BLEND, NO_CODES, Stops, cluster_windows, squared_distances, ward
 from tests.planted import genre_of
 
 
@@ -14,13 +14,20 @@ from tests.planted import genre_of
 def test_ward_agrees_with_scikit_learn(seed, size, count, dim):
     points = np.random.default_rng(seed).normal(size=(size, dim)).astype(np.float32)
     expected = AgglomerativeClustering(min(count, size)).fit_predict(points)
-    assert adjusted_rand_score(expected, ward_batch(points[None], np.ones((1, size), bool), np.array([count]))[0]) == 1
+    assert adjusted_rand_score(expected, ward(squared_distances(points), count, 0.0)) == 1
 
 
 def test_padding_is_in_no_cluster_and_copies_are_in_one():
-    points = np.array([[[9, 9], [0, 1], [5, 5], [0, 1]]] * 2, np.float32)
+    points = np.array([[[9, 1], [0, 1], [5, 5], [0, 1]]] * 2, np.float32)
     valid = np.array([[False, True, True, True], [False] * 4])
-    assert ward_batch(points, valid, np.array([3, 3])).tolist() == [[-1, 0, 1, 0], [-1] * 4]
+    labels = cluster_windows(points, 2, valid, np.array([3, 3]), Stops(8, 0.0, 0.0, 0.0), NO_CODES, NO_BLEND)
+    assert labels.tolist() == [[-1, 0, 1, 0], [-1] * 4]
+
+
+def test_points_that_are_not_numbers_get_labels_all_the_same():
+    points = np.random.default_rng(0).normal(size=(20, 4)).astype(np.float32)
+    points[::3] = [np.nan, -np.nan, np.inf, 0]
+    assert set(ward(squared_distances(points), 2, 0.0)) <= set(range(20))
 
 
 @pytest.mark.parametrize("clustering", ["ward", "kmeans", "spectral", "birch", "dbscan"])

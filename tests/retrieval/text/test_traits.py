@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 from sklearn.cluster import AgglomerativeClustering
 from sklearn.metrics import adjusted_rand_score
 
-from retrieval.kernels import directions, favour_kinds, kinds_of, read_only, ward_batch
+from retrieval.kernels import directions, read_only
+from retrieval.kernels.traits import TraitTable, kinds_of
+from retrieval.kernels.ward import Blend, Stops, cluster_windows
+from retrieval.kernels.window import Clusters
 from retrieval.model.catalogue import Catalogue, Ids, Texts
 from retrieval.model.traits import Traits
+from retrieval.pipeline.calibration import add_bonuses
+from retrieval.pipeline.favours import Favours
 from retrieval.text import TraitEncoder, find_fields
 
 
@@ -95,8 +100,9 @@ def test_ward_with_traits_and_a_limit_agrees_with_scikit_learn(seed, size, limit
     dense = directions(np.eye(9)[codes].sum(axis=1) * np.sqrt(weights), 9)
     clustering = AgglomerativeClustering(None, distance_threshold=limit**0.5)
     expected = clustering.fit_predict(np.hstack([0.7**0.5 * points, 0.3**0.5 * dense]))
-    given = points[None], np.ones((1, size), bool), np.array([size]), np.array([limit])
-    assert adjusted_rand_score(expected, ward_batch(*given, (codes[None], weights, 0.3))[0]) == 1
+    stops, blend = Stops(size, 0.0, float(limit), 0.0), Blend(0.3, weights, 3)
+    (labels,) = cluster_windows(points[None], 5, np.ones((1, size), bool), np.array([0]), stops, codes[None], blend)
+    assert adjusted_rand_score(expected, labels) == 1
 
 
 def test_kinds_and_their_gains_by_hand():
@@ -104,10 +110,12 @@ def test_kinds_and_their_gains_by_hand():
     usual = read_only(np.array([1, 0.1, 0.2, 0.1, 0.05]), np.float32)
     # Item 0 comes twice and counts once. Item 9 is newer than the table.
     members, window = np.array([[0, 1, 1, 1, 1, 1]], np.float32), np.array([[-1, 0, 1, 0, 2, 9]])
-    kinds, strengths, shares, sizes = kinds_of(codes, usual, 4, np.arange(2), members, window)
+    traits = TraitTable(codes, slots=3, first_word=4, usual=usual, weights=np.ones(5, np.float32))
+    kinds, strengths, shares, sizes = kinds_of(traits, Clusters(np.arange(2), np.ones(1), members, window, np.ones(1)))
     assert (kinds.tolist(), sizes.tolist()) == ([[1, 2, 0, 4, 0, 0]], [3])
     assert shares[0, [0, 1, 3]] == pytest.approx([1, 2 / 3, 2 / 3])
     one, two, word = (2 * s**3 * np.log(s / p) for s, p in [(3.1 / 4, 0.1), (2.2 / 4, 0.2), (2.05 / 4, 0.05)])
     affinities = np.zeros((4, 1), np.float32)
-    favour_kinds(codes, kinds, strengths, np.arange(2), np.array([0, 4]), np.array([0, 2, 3, 9]), affinities)
-    assert affinities[:, 0] == pytest.approx([one + two + word, one, two, 0], abs=1e-5)
+    favours = Favours(kinds, strengths, top_ups=np.float32([0.5]), proposed=np.int32([0]))
+    add_bonuses(traits, favours, np.arange(2), np.array([0, 4]), np.array([0, 2, 3, 9]), affinities)
+    assert affinities[:, 0] == pytest.approx([one + two + word, one, two, 0.5], abs=1e-5)
