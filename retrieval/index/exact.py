@@ -52,6 +52,9 @@ class Index(Protocol):
     def search(self, search: Search, probes: np.ndarray) -> None:
         """Fill the heaps of the probes with these numbers."""
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of `vectors[rows]`."""
+
 
 class ExactIndex:
     """Finds the true best of `vectors` `[items, dim]`, by looking at every eligible one."""
@@ -66,6 +69,9 @@ class ExactIndex:
             search_rows(search.found, search.gate, probes, search.aims, self.vectors, search.eligible.rows)
         else:
             self._packed.search(search, probes, self.vectors)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self.vectors.take(rows, axis=0)
 
     @cached_property
     def _packed(self) -> "Packed":

@@ -57,6 +57,9 @@ class GraphIndex:
         if unfilled:
             self._exact.search(search, np.array(unfilled))
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        return self._exact.take(rows)
+
     def _fill(
         self, search: Search, probe: int, aim: np.ndarray, heap_size: int, depth: int, eligible_count: float
     ) -> bool:

@@ -97,6 +97,13 @@ class GrownIndex:
         else:
             search_within(search, probes, self.vectors, search.scopes.owners, self._added_members(search.scopes))
 
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """The base's rows are read from the base. In `vectors`, which is mapped anew, each would be a page fault."""
+        is_added = rows >= self.first
+        vectors = self.base.take(np.where(is_added, 0, rows))
+        vectors[is_added] = self.vectors[rows[is_added]]
+        return vectors
+
     def _added_members(self, scopes: Scopes) -> Lists:
         """The added items of each subtopic."""
         if not self._members:

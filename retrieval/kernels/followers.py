@@ -11,6 +11,8 @@ import numpy as np
 from retrieval.kernels.basics import LOW_HALF, Array, inner, kernel, read_only, slot_of, table_of
 from retrieval.kernels.window import Clusters
 
+POINTING_EVENTS = 200
+"""How many of a history's newest events point at their followers in a signal."""
 # What a pull of 1 adds to an affinity, at a calibration of 1 and for an interest of no weight.
 _PULL_GAIN = 20.0
 # In a pull, an event this many places back counts half.

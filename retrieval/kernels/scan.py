@@ -21,6 +21,7 @@ from retrieval.kernels.search import Found, Gate, offer_rows
 # The sums of a block of this many items, for a group of this many probes, fit in the CPU's vector registers.
 LANES = 32 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
 _GROUP = 4
+_HALF_GROUP = 2
 # Every probe reads a stretch of blocks while that is in the cache. The first is short. It has the likeliest items,
 # which set a bar that few of the later ones pass.
 _FIRST_STRETCH = 2048 // LANES
@@ -59,12 +60,22 @@ def scan(
         rows = order[first_block * LANES :]
         bounds = np.empty((_GROUP, len(stretch_codes), LANES), np.float32)
         for first in range(0, len(probes), _GROUP):
-            for block in range(len(stretch_codes)):
-                _bound(stretch_codes, stretch_steps, block, whole_aims, first, bounds)
+            _fill_bounds(stretch_codes, stretch_steps, whole_aims, first, len(probes) - first, bounds)
             for line in range(first, min(first + _GROUP, len(probes))):
                 _offer_best(heaps, gate, probes[line], aims, vectors, rows, bounds[line - first], units[line])
         first_block += length
         length = min(2 * length, _LONGEST_STRETCH)
+
+
+@inner
+def _fill_bounds(codes: Array, steps: Array, aims: Array, first: int, lines_left: int, bounds: Array) -> None:
+    """For the group of `aims` from the line `first`. The last probes may fit in half a group, which is quicker."""
+    if lines_left > _HALF_GROUP:
+        for block in range(len(codes)):
+            _bound(codes, steps, block, aims, first, _GROUP, bounds)
+    else:
+        for block in range(len(codes)):
+            _bound(codes, steps, block, aims, first, _HALF_GROUP, bounds)
 
 
 @kernel
@@ -187,9 +198,9 @@ def _count_reaching(values: Array, least: float) -> int:
 # signature and a function that writes its instructions with a `builder`.
 
 
-@intrinsic
-def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: Any, out: Any) -> Any:
-    """For each line `p` of the group from `first`, set `out[p - first, block]` to
+@intrinsic(prefer_literal=True)
+def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: Any, size: Any, out: Any) -> Any:
+    """For each line `p` of the group from `first`, whose `size` is a constant, set `out[p - first, block]` to
 
         (aims[p, :-1] @ codes[block] + aims[p, -1]) * steps[block]
 
@@ -206,7 +217,7 @@ def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: An
         block = values[2]
         aims = array_argument(3)
         first = values[4]
-        out = array_argument(5)
+        out = array_argument(6)
         pairs = builder.extract_value(codes.shape, 1)
         blocks = builder.extract_value(out.shape, 1)
 
@@ -214,7 +225,7 @@ def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: An
         line_length = builder.add(pairs, _INT64(1))
         aim_starts = []
         sums = []
-        for member in range(_GROUP):
+        for member in range(size.literal_value):
             line = builder.add(first, _INT64(member))
             aim_start = builder.mul(line, line_length)
             slack = _load_spread(builder, aims, builder.add(aim_start, pairs))
@@ -236,7 +247,7 @@ def _bound(typing: Any, codes: Any, steps: Any, block: Any, aims: Any, first: An
             place = builder.add(builder.mul(_INT64(member), blocks), block)
             builder.store(bounds, _vector_address(builder, out, place, LANES), align=1)
 
-    return types.void(codes, steps, types.int64, aims, types.int64, out), generate
+    return types.void(codes, steps, types.int64, aims, types.int64, size, out), generate
 
 
 @intrinsic

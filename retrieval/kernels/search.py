@@ -55,7 +55,8 @@ def _pair(query: int, row: int) -> int:
 
 
 @inner
-def _bit(bits: Array, row: int) -> int:
+def has_bit(bits: Array, row: int) -> int:
+    """1 if the row is in the set with these `bits`, and else 0."""
     return bits[row >> 3] >> (row & 7) & 1
 
 
@@ -72,7 +73,7 @@ def gate_of(offsets: Array, rows: Array) -> tuple[Array, Array]:
 @inner
 def admits(gate: Gate, query: int, row: int) -> bool:
     """Whether the query may be given the row."""
-    if not _bit(gate.bits, row):
+    if not has_bit(gate.bits, row):
         return False
     slot = slot_of(gate.table, gate.excluded, _pair(query, row))
     return gate.table[slot] < 0
@@ -87,7 +88,7 @@ def count_admitted(gate: Gate, count: int, queries: int) -> Array:
             pair = gate.excluded[place]
             query = pair >> 32
             row = pair & LOW_HALF
-            counts[query] -= _bit(gate.bits, row)
+            counts[query] -= has_bit(gate.bits, row)
     return counts
 
 

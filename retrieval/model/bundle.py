@@ -106,7 +106,7 @@ class Bundle:
 
     def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
         """The items' vectors as the model gives them, without the lift that new ones have in the index."""
-        vectors = self.index.vectors.take(rows, axis=0)
+        vectors = self.index.take(rows)
         if self.has_newcomers and self.intake is not None:
             vectors[rows >= self.intake.trained, -1] -= self.intake.lift
         return vectors

@@ -6,12 +6,13 @@ import numpy as np
 
 from retrieval import kernels
 from retrieval.index import Index, Search
+from retrieval.kernels.proposals import leading_pairs
 from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import Batch, Pool
 from retrieval.pipeline.calibration import of_their_categories
 from retrieval.pipeline.eligibility import Filter
 from retrieval.pipeline.rules import Page
-from retrieval.signals.protocol import NO_PAIRS, Wanted
+from retrieval.signals.protocol import NO_PAIRS, NOTHING, Wanted
 
 
 def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: Mapping[int, Page]) -> Pool:
@@ -22,12 +23,18 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
     pairs = [NO_PAIRS]
     claims: dict[str, np.ndarray] = {}
     for wanted in _by_item_set(eligible, depths):
-        pairs.append(of_their_categories(batch, wanted))
-        for signal in batch.snapshot.signals:
+        signals = batch.snapshot.signals
+        if _takes_all(wanted):
+            pairs.append(leading_pairs(wanted.gate, wanted.items.rows, wanted.depths))
+            signals = [signal for signal in signals if signal.group is not None]
+        else:
+            pairs.append(of_their_categories(batch, wanted))
+        for signal in signals:
             proposal = signal.propose(batch, wanted)
-            pairs.append(proposal.pairs)
-            if signal.group is not None and len(proposal.claimed):
-                claims[signal.group] = np.append(claims.get(signal.group, NO_PAIRS), proposal.claimed)
+            if proposal is not NOTHING:
+                pairs.append(proposal.pairs)
+                if signal.group is not None and len(proposal.claimed):
+                    claims[signal.group] = np.concatenate([claims.get(signal.group, NO_PAIRS), proposal.claimed])
     for query, page in pages.items():
         if depths[query]:
             pairs.append(query << 32 | page.pinned)
@@ -55,10 +62,19 @@ def _by_item_set(eligible: Filter, depths: np.ndarray) -> Iterator[Wanted]:
         yield Wanted(items, eligible.gate(sets.index(items)), np.where(each == items, depths, 0))
 
 
+def _takes_all(wanted: Wanted) -> bool:
+    """Whether so few items are wanted that each list would be offered them all, and no signal need look for any."""
+    return wanted.items.count <= min(filter(None, wanted.depths.tolist()), default=0)
+
+
 def _favoured(batch: Batch, eligible: Filter, depths: np.ndarray, query: int, page: Page) -> Iterator[np.ndarray]:
     """The pairs that one query gets from among the items of each boost, which may lie outside its usual candidates."""
     for items in page.favoured(eligible.sets[query]):
-        depth_alone = np.where(np.arange(len(depths)) == query, depths, 0)
+        depth_alone = np.zeros(len(depths), np.int64)
+        depth_alone[query] = depths[query]
         wanted = Wanted(items, eligible.gate(query)._replace(bits=items.bits), depth_alone)
+        if _takes_all(wanted):
+            yield leading_pairs(wanted.gate, items.rows, depth_alone)
+            continue
         for signal in batch.snapshot.signals:
             yield signal.propose(batch, wanted).pairs

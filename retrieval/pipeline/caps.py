@@ -20,6 +20,15 @@ class Caps:
         self._attributes = attributes
         self._max_per = max_per
         self.counts: dict[tuple[str, str], int] = {}
+        self.full: set[tuple[str, str]] = set()
+        """The values that have had their share."""
+
+    def copy(self) -> "Caps":
+        """One that counts on by itself."""
+        other = Caps(self._attributes, self._max_per)
+        other.counts = self.counts.copy()
+        other.full = self.full.copy()
+        return other
 
     def values_of(self, rows: np.ndarray) -> Iterable[Values]:
         """Of each of the items at these `rows`."""
@@ -31,22 +40,22 @@ class Caps:
     def count(self, values: Values) -> None:
         """Count an item with these `values`, whether or not there is room for it."""
         for value in values:
-            self.counts[value] = self.counts.get(value, 0) + 1
+            count = self.counts[value] = self.counts.get(value, 0) + 1
+            if count >= self._max_per[value[0]]:
+                self.full.add(value)
 
     def admit(self, values: Values) -> bool:
         """Count an item with these `values`, unless a cap forbids it. Returns whether it was counted."""
-        for value in values:
-            if self.counts.get(value, 0) >= self._max_per[value[0]]:
-                return False
-        self.count(values)
-        return True
+        has_room = self.full.isdisjoint(values)
+        if has_room:
+            self.count(values)
+        return has_room
 
     def narrowed(self, eligible: ItemSet) -> ItemSet:
         """The `eligible` items, without those of a value that has had its share."""
         full_values: dict[str, list] = {}
-        for (name, value), count in sorted(self.counts.items()):
-            if count >= self._max_per[name]:
-                full_values.setdefault(name, []).append(value)
+        for name, value in sorted(self.full):
+            full_values.setdefault(name, []).append(value)
         if not full_values:
             return eligible
         return eligible & self._attributes.passing({name: {"!=": values} for name, values in full_values.items()})

@@ -38,8 +38,10 @@ class Filter(NamedTuple):
             previous_conditions = conditions
 
             rows = history.barred(meanings, repeats)
-            if query.exclude or query.about:
-                rows = np.append(rows, known_rows(snapshot, query.exclude + query.about))
+            if history.about_count:
+                rows = np.concatenate([rows, history.items[-history.about_count :]])
+            if query.exclude:
+                rows = np.concatenate([rows, known_rows(snapshot, query.exclude)])
             excluded_rows.append(rows)
         return cls.excluding(sets, Lists.of(excluded_rows))
 
@@ -51,8 +53,8 @@ class Filter(NamedTuple):
     def without(self, rows: Lists) -> "Filter":
         """A filter that also excludes `rows[q]` for each query `q`."""
         old_pairs, _ = self.exclusions
-        new_pairs = rows.owners() << 32 | rows.values
-        pairs = np.append(old_pairs, new_pairs)
+        new_pairs, _ = gate_of(rows.offsets, rows.values)
+        pairs = np.concatenate([old_pairs, new_pairs])
         return Filter(self.sets, (pairs, table_of(pairs)))
 
     def gate(self, query: int) -> Gate:

@@ -34,8 +34,11 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
         bundle.index.vectors, codes, items.offsets, items.values, histories.times, spec.window, spec.older,
         bundle.histories.timed,
     )  # fmt: skip
-    for query, item_ids in histories.options.about.items():
-        _keep_only_about(bundle, item_ids, events[query], valid[query])
+    for query, about in histories.about.items():
+        # The interests are those of `about` alone, so the other events become padding.
+        kept = min(len(about), spec.window - spec.older)
+        events[query, :-kept] = -1
+        valid[query, :-kept] = False
 
     tensors = {"vectors": vectors, "ages": ages, "valid": valid, "summary": summary}
     if spec.typed:
@@ -51,15 +54,3 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
         tensors["subtopics"] = subtopics
         tensors["topics"] = topics
     return tensors
-
-
-def _keep_only_about(bundle: Bundle, item_ids: list[str], events: np.ndarray, valid: np.ndarray) -> None:
-    """Turn all of one window's `events` into padding but the items of `about`, so that the interests are theirs alone.
-
-    `resolve` has made those items the newest events.
-    """
-    known_count = np.count_nonzero(bundle.catalogue.ids.find(item_ids) >= 0)
-    if known_count:
-        kept = min(known_count, bundle.spec.window - bundle.spec.older)
-        events[:-kept] = -1
-        valid[:-kept] = False

@@ -43,6 +43,8 @@ class History(NamedTuple):
     """Items whose last event is negative. They are no part of the events."""
     notes: Sequence[str] = ()
     """What the answer should tell the caller, such as that an item was unknown."""
+    about_count: int = 0
+    """How many of the newest events stand for the items of the query's `about`."""
 
     @classmethod
     def of(cls, items: np.ndarray, times: np.ndarray | None = None, query: Query = Query()) -> "History":
@@ -88,6 +90,8 @@ class HistoryBatch(NamedTuple):
     types: np.ndarray
     """`[events]`, beside `items.values`."""
     options: Options
+    about: dict[int, np.ndarray]
+    """For each query that names a known item in `about`, by its number, the rows of those."""
 
     @classmethod
     def of(cls, each: Sequence[History]) -> "HistoryBatch":
@@ -95,8 +99,13 @@ class HistoryBatch(NamedTuple):
         items = Lists.of([history.items for history in each], np.int32)
         times = end_to_end([history.times for history in each], np.int64)
         types = end_to_end([history.types for history in each], np.int8)
-        has_history = [len(history.items) > 0 for history in each]
-        return cls(each, queries, items, times, types, Options.of(queries, has_history))
+        has_history = []
+        about = {}
+        for number, history in enumerate(each):
+            has_history.append(len(history.items) > 0)
+            if history.about_count:
+                about[number] = history.items[-history.about_count :].astype(np.int32)
+        return cls(each, queries, items, times, types, Options.of(queries, has_history), about)
 
 
 def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None) -> History:
@@ -123,9 +132,12 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
         placed = reduce(Placed.followed_by, since_training)
         events = _merged(events, _without_partial_returns(histories, user, placed))
 
-    if query.about:  # What the user is looking at is their newest event.
-        events = _merged(events, _from_about(bundle, query.about, notes))
-    return _without_rejections(query, events, histories.meanings, notes)
+    if not query.about:
+        return _without_rejections(query, events, histories.meanings, notes)
+    # What the user is looking at is their newest event.
+    about = _from_about(bundle, query.about, events, notes)
+    events = _Events._make(map(np.concatenate, zip(events, about, strict=True)))
+    return _without_rejections(query, events, histories.meanings, notes)._replace(about_count=len(about.items))
 
 
 def _user_row(snapshot: Snapshot, user_id: str | None) -> int:
@@ -194,14 +206,13 @@ def _from_query(bundle: Bundle, user: int, query: Query, now: int | None, notes:
     return placed.take(kept)
 
 
-def _from_about(bundle: Bundle, item_ids: list[str], notes: list[str]) -> _Events:
-    """One event without a time for each of these items that is known. It adds to `notes`."""
-    rows = bundle.catalogue.ids.find(item_ids)
-    known = rows >= 0
-    if not known.all():
-        notes.append(f"Skipped {np.sum(~known)} unknown of the {len(rows)} items of `about`.")
-    about = History.of(rows[known])
-    return _Events(about.items, about.times, about.types)
+def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: list[str]) -> _Events:
+    """One event for each of these items that is known, at the time of the last `earlier` one. It adds to `notes`."""
+    rows = [row for row in bundle.catalogue.ids.find(item_ids).tolist() if row >= 0]
+    if len(rows) < len(item_ids):
+        notes.append(f"Skipped {len(item_ids) - len(rows)} unknown of the {len(item_ids)} items of `about`.")
+    time = earlier.times.item(-1) if len(earlier.times) else NO_TIME
+    return _Events(np.array(rows, np.int32), np.array([time] * len(rows), np.int64), np.zeros(len(rows), np.int8))
 
 
 def _without_partial_returns(histories: Histories, user: int, placed: Placed) -> _Events:

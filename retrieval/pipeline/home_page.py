@@ -147,12 +147,12 @@ class _Shelving:
         per_row = self.query.per_row
         if len(places) < per_row:
             return None
-        counts_before = self._rules.caps.counts.copy()
+        caps_before = self._rules.caps.copy()
         repeats_before = self._repeat_count
         admitted = list(islice(self._within_caps(self._true_of(shelf, places)), per_row))
         if len(admitted) == per_row:
             return np.array(admitted)
-        self._rules.caps.counts = counts_before
+        self._rules.caps = caps_before
         self._repeat_count = repeats_before
         return None
 

@@ -45,24 +45,20 @@ class Options:
     """`LEARNED`, `EQUAL` or `DECAY`."""
     clustering: dict[int, Clustering] = field(default_factory=dict)
     """The methods other than Ward's."""
-    about: dict[int, list[str]] = field(default_factory=dict)
 
     @staticmethod
     def of(queries: Sequence[Query], has_history: Sequence[bool]) -> "Options":
         """Of these `queries`, each of which has a history or not."""
         asks = []
         clustering: dict[int, Clustering] = {}
-        about = {}
         for number, (query, has_events) in enumerate(zip(queries, has_history, strict=True)):
             order = query.order or ("score" if query.about else None)
             ask = _Ask(query.k, has_events, query.has_rules, order, query.interests, query.weights, query.calibration)
             asks.append(ask)
             if query.clustering != "ward":
                 clustering[number] = query.clustering
-            if query.about:
-                about[number] = query.about
         options = _usual_options(tuple(asks))
-        return replace(options, clustering=clustering, about=about) if clustering or about else options
+        return replace(options, clustering=clustering) if clustering else options
 
     def by_budget(self, default: Order) -> np.ndarray:
         """`[queries]`: whether each splits its list between its interests, where the model's order is `default`."""

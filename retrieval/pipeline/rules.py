@@ -9,11 +9,12 @@ from typing import TypeAlias
 import numpy as np
 
 from retrieval.errors import bad_field
+from retrieval.kernels.basics import Array, kernel
+from retrieval.kernels.search import has_bit
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import ItemSet
 from retrieval.pipeline.batch import Slots
 from retrieval.pipeline.caps import Caps, Values
-from retrieval.pipeline.eligibility import known_rows
 from retrieval.pipeline.history import History
 
 # Each stage is this many times as deep as the one before.
@@ -76,7 +77,7 @@ class Page:
         """What the boosts add to the scores of these rows."""
         terms = np.zeros(len(rows), np.float32)
         for items, factor in self.boosts:
-            terms[items.holds(rows)] += math.log(factor)
+            _add_where_held(terms, math.log(factor), items.bits, rows)
         return terms
 
     def pin(self, slots: Slots) -> None:
@@ -87,23 +88,24 @@ class Page:
             self.caps.count(values)
             if row in self._own_rows:
                 self._repeat_count += 1
-        for (name, value), item_count in self.caps.counts.items():
+        for (name, value), item_count in sorted(self.caps.counts.items()):
             if item_count > self._query.max_per[name]:
                 raise bad_field("pin", f"it has more items whose {name} is {value!r:.40} than `max_per` allows")
 
     def take(self, slots: Slots) -> None:
         """Go through the next items in the model's order, until the page is full."""
         self._place_what_is_due()
+        has_room_for = self.caps.full.isdisjoint
         for entry in self._entries_of(slots):
+            _, row, values = entry
+            if not has_room_for(values) or row in self._pin_ranks:
+                continue
             if self.is_full:
                 break
-            row = entry[1]
-            if row in self._pin_ranks:
-                continue
             if row in self._own_rows:
                 self._waiting_repeats.append(entry)
-            elif not self._place(entry):
-                continue
+            else:
+                self._place(entry)
             if self._waiting_repeats or self._pins_to_place:
                 self._place_what_is_due()
 
@@ -148,13 +150,23 @@ class Page:
         query = self._query
         if not query.pin:
             return {}
-        barred = {*known_rows(snapshot, query.exclude).tolist(), *history.rejected.tolist()}
-        rows = snapshot.bundle.catalogue.ids.find(list(query.pin))
-        are_eligible = eligible.holds(rows.clip(0))
+        ids = snapshot.bundle.catalogue.ids
+        barred = set(history.rejected.tolist())
+        if query.exclude:
+            barred.update(ids.find(query.exclude).tolist())
         ranks = {}
-        for item, row, is_eligible in zip(query.pin, rows.tolist(), are_eligible.tolist(), strict=True):
-            if row >= 0 and is_eligible and row not in barred:
+        for item in query.pin:
+            row = ids.row(item)
+            if row >= 0 and row in eligible and row not in barred:
                 ranks[row] = query.pin[item]
             else:
                 self.notes.append(f"Pinned item {item!r:.60} is {'unknown' if row < 0 else 'not eligible'}.")
         return ranks
+
+
+@kernel
+def _add_where_held(terms: Array, term: float, bits: Array, rows: Array) -> None:
+    """Add a `term` to those of the `rows` that are in the set with these `bits`."""
+    for place, row in enumerate(rows):
+        if has_bit(bits, row):
+            terms[place] += term

@@ -8,14 +8,18 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from retrieval.kernels import NO_TIME, directions, leading, read_only
-from retrieval.model.catalogue import Lists
+from retrieval.kernels.basics import Array, dot, kernel, slot_of, table_of
+from retrieval.kernels.followers import NO_FOLLOWERS, POINTING_EVENTS, FollowerTable, links_to
+from retrieval.kernels.search import Gate, admits
+from retrieval.kernels.ward import units_of
 from retrieval.signals.followers import Followers
 from retrieval.signals.protocol import NOTHING, Candidates, Proposal, Signal, Wanted
 
 if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
     from retrieval.pipeline.batch import Batch
+
+_LIKENESS, _FOLLOWERS, _TASTE = range(3)
 
 
 @dataclass(frozen=True)
@@ -25,53 +29,83 @@ class About(Signal):
     name = "about"
     fixed_gains = MappingProxyType({"likeness": 6.0, "followers": 12.0, "taste": 6.0})
 
-    followers: Followers | None
+    followers: FollowerTable
 
     @classmethod
     def count(cls, bundle: Bundle) -> Self:
         followers = bundle.stored.get(Followers.name)
-        return cls(followers if isinstance(followers, Followers) else None)
+        return cls(followers.table if isinstance(followers, Followers) else NO_FOLLOWERS)
 
     @property
     def columns(self) -> tuple[str, ...]:
         return "likeness", "followers", "taste"
 
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
-        if self.followers is None or not batch.histories.options.about:
+        if not batch.histories.about:
             return NOTHING
         pairs = [NOTHING.pairs]
-        for query, about in about_rows(batch).items():
+        for query, about in batch.histories.about.items():
             if wanted.depths[query]:
-                rows = self.followers.rows[about[about < len(self.followers.rows)]].ravel()
-                rows = read_only(rows[rows >= 0], np.int64)
-                pairs.append(query << 32 | leading(wanted.gate, query, rows, len(rows)))
+                pairs.append(_admitted_followers(self.followers.rows, about, wanted.gate, query))
         return Proposal(np.concatenate(pairs))
 
     def values(self, batch: Batch, candidates: Candidates) -> np.ndarray | None:
-        if not batch.histories.options.about:
+        if not batch.histories.about:
             return None
         bundle = batch.snapshot.bundle
         values = np.zeros((len(candidates.vectors), len(self.columns)), np.float32)
-        for query, about in about_rows(batch).items():
-            span = slice(candidates.rows.offsets[query], candidates.rows.offsets[query + 1])
-            units = directions(candidates.vectors[span], bundle.spec.dim)
+        for query, about in batch.histories.about.items():
+            span = slice(candidates.rows.offsets.item(query), candidates.rows.offsets.item(query + 1))
             # The items of `about` are the history's newest events.
-            events = batch.histories.items[query][-bundle.spec.window - len(about) :]
-            event_units = directions(bundle.index.vectors.take(events, axis=0), bundle.spec.dim)
-            earlier_units = event_units[: -len(about)]
-            values[span, 0] = (event_units[-len(about) :] @ units.T).max(axis=0)
-            if self.followers is not None:
-                rows = Lists.of([candidates.rows[query]])
-                times = np.full(len(about), NO_TIME)
-                values[span, 1] = self.followers.pointed_at(rows, Lists.of([about], np.int32), times, False)[:, 1]
-            if len(earlier_units):
-                values[span, 2] = units @ earlier_units.mean(axis=0)
+            earlier = batch.histories.items[query][: -len(about)][-bundle.spec.window :]
+            _fill_cosines(values[span], candidates.vectors[span], about, earlier, bundle.index.vectors, bundle.spec.dim)
+            _fill_following(values[span], candidates.rows.values[span], about, self.followers)
         return values
 
 
-def about_rows(batch: Batch) -> dict[int, np.ndarray]:
-    """For each query that names a known item in `about`, the rows of those."""
-    ids = batch.snapshot.bundle.catalogue.ids
-    histories = batch.histories
-    found = {query: ids.find(histories.queries[query].about) for query in histories.options.about}
-    return {query: rows[rows >= 0] for query, rows in found.items() if (rows >= 0).any()}
+@kernel
+def _admitted_followers(followers: Array, items: Array, gate: Gate, query: int) -> Array:
+    """As pairs, all the followers of these `items` that the `query` may be given."""
+    pairs = np.empty(len(items) * followers.shape[1], np.int64)
+    count = 0
+    for item in items:
+        if item < len(followers):
+            for follower in followers[item]:
+                if follower >= 0 and admits(gate, query, np.int64(follower)):
+                    pairs[count] = query << 32 | follower
+                    count += 1
+    return pairs[:count]
+
+
+@kernel
+def _fill_cosines(values: Array, vectors: Array, about: Array, earlier: Array, table: Array, dim: int) -> None:
+    """Set the columns `likeness` and `taste` of one query's candidates, which have these `vectors`.
+
+    `about` and `earlier` are rows of the `table` of all vectors.
+    """
+    about_units = units_of(table, about, dim)
+    earlier_units = units_of(table, earlier, dim)
+    taste = np.zeros((1, dim), np.float32)
+    for event in range(len(earlier)):
+        for column in range(dim):
+            taste[0, column] += earlier_units[event, column]
+    units = units_of(vectors, np.arange(len(vectors)), dim)
+    for place in range(len(units)):
+        likeness = np.float32(-np.inf)
+        for number in range(len(about)):
+            likeness = max(likeness, dot(about_units, number, units, place))
+        values[place, _LIKENESS] = likeness
+        values[place, _TASTE] = dot(taste, 0, units, place) / max(len(earlier), 1)
+
+
+@kernel
+def _fill_following(values: Array, rows: Array, about: Array, followers: FollowerTable) -> None:
+    """Set the column `followers` of one query's candidates, as the signal of that name sets its `lasting`."""
+    table = table_of(rows)
+    links = links_to(followers, about[-POINTING_EVENTS:], rows, table)
+    totals = np.zeros(len(rows), np.float32)
+    for link, place in enumerate(links.places):
+        totals[place] += links.strengths[link]
+    scale = 1 / np.sqrt(min(len(about), POINTING_EVENTS))
+    for number, row in enumerate(rows):
+        values[number, _FOLLOWERS] = np.sqrt(totals[table[slot_of(table, rows, row)]] * scale)

@@ -9,7 +9,6 @@ import numpy as np
 
 from retrieval.kernels import read_only
 from retrieval.kernels.basics import Array, inner, kernel
-from retrieval.signals.about import about_rows
 from retrieval.signals.protocol import Candidates, Signal
 
 if TYPE_CHECKING:
@@ -74,10 +73,9 @@ class Affinity(Signal):
         events = batch.histories.items
         rows = candidates.rows
         lengths = np.array([_EVENTS] * len(events))
-        if batch.histories.options.about:
-            # On a product's page it is that product's brand that counts. Its items are the newest events.
-            for query, about in about_rows(batch).items():
-                lengths[query] = len(about)
+        # On a product's page it is that product's brand that counts. Its items are the newest events.
+        for query, about in batch.histories.about.items():
+            lengths[query] = len(about)
         lifts = _lifts(
             traits.codes, self.rarities, self.slots, events.offsets, events.values, lengths, rows.offsets, rows.values,
             candidates.log_probabilities, self.popularity,

@@ -11,7 +11,7 @@ import numpy as np
 from retrieval.kernels import NO_TIME, Gate, read_only, top_k
 from retrieval.kernels.basics import Array, inner, kernel, slot_of, table_of
 from retrieval.kernels.caching import compiled
-from retrieval.kernels.followers import FollowerTable, links_to
+from retrieval.kernels.followers import POINTING_EVENTS, FollowerTable, links_to
 from retrieval.kernels.search import admits
 from retrieval.model.catalogue import Lists
 from retrieval.signals.protocol import Candidates, Proposal, Signal, Wanted
@@ -33,8 +33,7 @@ _SLOWER_THAN_TRENDS = 16
 _PRIOR_EVENTS = 3
 # This many of an item's strongest followers pass their strength on to as many of their own.
 _PASSING_ON = 20
-# How many of a history's newest events point at their followers, and how many of those propose them too.
-_POINTING_EVENTS = 200
+# How many of a history's newest events propose their followers.
 _PROPOSING_EVENTS = 4
 # In the column `recent`, an event this many places back counts half, before the plan's `recency_power`.
 _HALF_PLACES = 2.0
@@ -144,7 +143,7 @@ def _pointing(
     for query in range(len(offsets) - 1):
         start = candidate_offsets[query]
         rows = candidates[start : candidate_offsets[query + 1]]
-        events = slice(max(offsets[query], offsets[query + 1] - _POINTING_EVENTS), offsets[query + 1])
+        events = slice(max(offsets[query], offsets[query + 1] - POINTING_EVENTS), offsets[query + 1])
         recencies = _recencies(times[events], timed, power)
         table = table_of(rows)
         links = links_to(followers, items[events], rows, table)

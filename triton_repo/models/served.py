@@ -39,6 +39,7 @@ class _Subject(msgspec.Struct, array_like=True):
     """The rows that lookup gave the history's items that came through the store."""
     rows_query: RowsQuery | None = None
     """It stands in the place of `query`, which would be decoded without the fields that this one adds."""
+    about_count: int = 0
 
     @classmethod
     def of(cls, history: History, snapshot: Snapshot, trained: int) -> Self:
@@ -48,9 +49,14 @@ class _Subject(msgspec.Struct, array_like=True):
         new_items = dict(zip(snapshot.bundle.catalogue.ids.take(rows), rows.tolist(), strict=True))
         arrays = [history.items, history.times, history.types, history.rejected]
         packed = [array.astype(kind).tobytes() for array, kind in zip(arrays, _TYPES, strict=True)]
+        subject = cls(
+            Query(), packed, history.notes, snapshot.fault, new_items=new_items, about_count=history.about_count
+        )
         if isinstance(history.query, RowsQuery):
-            return cls(Query(), packed, history.notes, snapshot.fault, new_items=new_items, rows_query=history.query)
-        return cls(history.query, packed, history.notes, snapshot.fault, new_items=new_items)
+            subject.rows_query = history.query
+        else:
+            subject.query = history.query
+        return subject
 
     @property
     def asked(self) -> Query:
@@ -63,7 +69,7 @@ class _Subject(msgspec.Struct, array_like=True):
 
     def history(self) -> History:
         items, times, types, rejected = map(np.frombuffer, self.arrays, _TYPES)
-        return History(self.asked, items, times, types, rejected, self.notes)
+        return History(self.asked, items, times, types, rejected, self.notes, self.about_count)
 
 
 _SUBJECT = msgspec.msgpack.Decoder(_Subject)

@@ -88,7 +88,7 @@ class Attributes:
     def parts(self, name: str, rows: np.ndarray) -> list[tuple[tuple[str, str], ...]]:
         """The values that each of these rows has of an attribute, each after the attribute's name."""
         column = self._column(name, "max_per")
-        return [column.values.parts[code] for code in column.codes[rows].tolist()]
+        return list(map(column.values.parts.__getitem__, column.codes.take(rows).tolist()))
 
     def form(self, name: str) -> Form:
         """The form of an attribute's values. It is that of the bundle's own, so that no later slip can change it."""

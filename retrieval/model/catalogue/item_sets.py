@@ -42,6 +42,9 @@ class ItemSet:
         """Whether it has each of these rows."""
         return self.bits[rows >> 3] >> (rows & 7) & 1 > 0
 
+    def __contains__(self, row: int) -> bool:
+        return bool(self.bits.item(row >> 3) >> (row & 7) & 1)
+
     def only(self, rows: np.ndarray) -> "ItemSet":
         """Those of its rows that are among these."""
         return ItemSet(np.zeros(len(self.bits), np.uint8), 0).setting(rows[self.holds(rows)], True)
