@@ -111,7 +111,9 @@ def catalogue(bundle: Path, size: int = 1_000_000, redis: InRedis = False) -> No
         store.update_items({"item": item, "price": number % 1000} for number, item in enumerate(items[::10]))
         titles = plain.bundle.catalogue.titles.take(np.arange(len(items) // 100))
         store.update_items({"item": f"new-{n}", "title": title, "price": n % 1000} for n, title in enumerate(titles))
-        store.record_many((users[n % len(users)], f"new-{n}") for n in range(len(titles)))
+        # Those who are asked for keep their histories. With more events they would have more interests to search for.
+        users, early_adopters = users[::2], users[1::2]
+        store.record_many((early_adopters[n % len(early_adopters)], f"new-{n}") for n in range(len(titles)))
 
         def asking(engine: Engine) -> Callable[[int], object]:
             return lambda turn: engine.answer(make_query(users[turn % len(users)], filter={"price": {"<": 700}}))

@@ -139,6 +139,10 @@ class Engine:
         done("retrieve")
         return answer
 
+    def answers(self, queries: Sequence[Query]) -> list[Answer]:
+        """The answer to each of these `queries`, which must all have the same `now`."""
+        return explain(self.run(queries))
+
     def rows(self, query: RowsQuery) -> HomePage:
         """One user's home page."""
         snapshot, histories = self.look_up([query])

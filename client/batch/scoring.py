@@ -8,7 +8,7 @@ from client.commands.flags import Place
 from retrieval.answer import Recommendations
 from retrieval.query import Query
 
-_USERS_AT_ONCE = 1024
+_USERS_AT_ONCE = 256
 _ROWS_AT_ONCE = 200_000
 
 

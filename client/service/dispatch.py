@@ -14,7 +14,7 @@ from client.service.helper import Helper
 from client.service.lanes import Lane, QuickThread, Threads
 from client.service.metrics import BundleInfo, Metrics
 from client.service.replies import Reply
-from client.service.routes import ROUTES, Request, respond
+from client.service.routes import RECOMMEND, ROUTES, Request, recommend_together, respond
 from client.service.settings import Settings
 from client.service.sources import Sources
 from client.service.weight import HEAVY, weigh
@@ -77,6 +77,8 @@ class Dispatcher:
             return reply
         if is_write:
             return await self._writes.run(weight, partial(self._write, request))
+        if request.path == RECOMMEND and self.sources.triton is None:  # Triton gathers its own.
+            return await self._reads.run_together(weight, self._recommend, request)
         return await self._reads.run(weight, lambda: respond(self.sources, request))
 
     async def report_metrics(self, bundle: BundleInfo) -> bytes:
@@ -101,6 +103,9 @@ class Dispatcher:
             return await self._heavy.run(weight, partial(self._in_helper, partial(respond, request=request)))
         finally:
             self._bytes_for_helper -= len(request.body)
+
+    def _recommend(self, requests: list[Request]) -> list[Reply]:
+        return recommend_together(self.sources, requests)
 
     def _write(self, request: Request) -> Reply:
         if request.path == "/v1/items":

@@ -6,12 +6,16 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from client.service.replies import busy
 
 _Result = TypeVar("_Result")
+_Request = TypeVar("_Request")
+MOST_TOGETHER = 16
+"""How many requests one turn answers. More would save little, and hold up the others."""
 _BRIEF_SECONDS = 0.02
 _HEAVIEST_CLASS = 8
 # So many rounds of the event loop take a request from a new connection to its lane.
@@ -63,6 +67,18 @@ class QuickThread:
                 self._outcomes.put(error)
 
 
+class _Waiter(NamedTuple):
+    """A request that waits for its turn."""
+
+    turn: asyncio.Future[Any]
+    """It gets `_OWN_TURN`, or else the request's result, from another's turn."""
+    work: Callable[[list[Any]], list[Any]]
+    request: Any
+
+
+_OWN_TURN = object()
+
+
 class Lane:
     """Gives requests their turns on these `threads`.
 
@@ -75,34 +91,72 @@ class Lane:
         self._free_threads = threads.count
         self._max_pending = max_pending
         self._pending = Counter[int]()
-        self._waiting: dict[int, deque[asyncio.Future[None]]] = {}
+        self._waiting: dict[int, deque[_Waiter]] = {}
         self._last_turn: dict[int, float] = {}
 
     async def run(self, weight: float, work: Callable[[], _Result]) -> _Result:
         """The result of `work`, once a request of this `weight` has had its turn."""
+        return await self.run_together(weight, lambda _: [work()], None)
+
+    async def run_together(
+        self, weight: float, work: Callable[[list[_Request]], list[_Result]], request: _Request
+    ) -> _Result:
+        """The result that `work` gives for a `request` of this `weight`. It takes a list, and gives one for each.
+
+        A request of the lightest class takes along those that are waiting for the same `work`. It waits for none.
+        """
         weight_class = min(int(weight).bit_length(), _HEAVIEST_CLASS)
         if self._pending[weight_class] >= self._max_pending:
             raise busy()
         self._pending[weight_class] += 1
         try:
-            await self._take_thread(weight_class)
-            try:
-                return await self._threads.run(work)
-            finally:
-                self._pass_thread_on(_ROUNDS_TO_ARRIVE if weight_class > 0 else 0)
+            outcome = await self._wait(weight_class, work, request)
+            if outcome is not _OWN_TURN:
+                return cast(_Result, outcome)
+            return await self._use_turn(weight_class, work, request)
         finally:
             self._pending[weight_class] -= 1
 
-    async def _take_thread(self, weight_class: int) -> None:
+    async def _wait(self, weight_class: int, work: Callable[[list[Any]], list[Any]], request: Any) -> Any:
         if self._free_threads > 0:
             self._free_threads -= 1
             # Requests that came with this one are counted first, or they would queue unseen behind it.
             await asyncio.sleep(0)
-        else:
-            turn = asyncio.get_running_loop().create_future()
-            self._waiting.setdefault(weight_class, deque()).append(turn)
-            await turn
+            return _OWN_TURN
+        waiter = _Waiter(asyncio.get_running_loop().create_future(), work, request)
+        self._waiting.setdefault(weight_class, deque()).append(waiter)
+        return await waiter.turn
+
+    async def _use_turn(
+        self, weight_class: int, work: Callable[[list[_Request]], list[_Result]], request: _Request
+    ) -> _Result:
         self._last_turn[weight_class] = time.monotonic()
+        companions = self._companions(work) if weight_class == 0 else []
+        requests = [request, *(companion.request for companion in companions)]
+        try:
+            own_result, *results = await self._threads.run(partial(work, requests))
+            for companion, result in zip(companions, results, strict=True):
+                if not companion.turn.done():
+                    companion.turn.set_result(result)
+            return own_result
+        finally:
+            for companion in companions:
+                if not companion.turn.done():  # The work has failed, or the service is stopping.
+                    companion.turn.set_exception(busy())
+            self._pass_thread_on(_ROUNDS_TO_ARRIVE if weight_class > 0 else 0)
+
+    def _companions(self, work: Callable[[list[Any]], list[Any]]) -> list[_Waiter]:
+        """Take out of the lightest class's line the first that wait for this `work`."""
+        if 0 not in self._waiting:
+            return []
+        companions: list[_Waiter] = []
+        others = deque[_Waiter]()
+        for waiter in self._waiting.pop(0):
+            joins = waiter.work == work and len(companions) < MOST_TOGETHER - 1
+            (companions if joins else others).append(waiter)
+        if others:
+            self._waiting[0] = others
+        return companions
 
     def _pass_thread_on(self, rounds_to_wait: int) -> None:
         """The wait lets in the lighter requests that came while the loop stood still."""
@@ -113,10 +167,10 @@ class Lane:
             asyncio.get_running_loop().call_soon(self._pass_thread_on, rounds_to_wait - 1)
             return
         next_class = min(self._waiting, key=lambda weight_class: self._last_turn.get(weight_class, 0))
-        turn = self._waiting[next_class].popleft()
+        turn = self._waiting[next_class].popleft().turn
         if not self._waiting[next_class]:
             del self._waiting[next_class]
         if turn.cancelled():
             self._pass_thread_on(0)
         else:
-            turn.set_result(None)
+            turn.set_result(_OWN_TURN)

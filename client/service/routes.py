@@ -9,10 +9,12 @@ from client.service import bodies
 from client.service.access import Right
 from client.service.replies import Reply, refusal
 from client.service.sources import Sources
-from retrieval.answer import Recommendation
+from retrieval.answer import Answer, Recommendation
 from retrieval.query import Query, RowsQuery
 from retrieval.store.recording import Receipt, receipt_for
 from retrieval.store.verbs import record_each
+
+RECOMMEND = "/v1/recommend"
 
 
 class Request(NamedTuple):
@@ -45,15 +47,41 @@ def respond(sources: Sources, request: Request) -> Reply:
     try:
         body: Any = bodies.parse(request.body, route.takes)
         result = route.run(sources, body, request.placement) if route.takes_placement else route.run(sources, body)
-        log_fields = {"user": getattr(body, "user", None), "answer": getattr(result, "id", None)}
-        return Reply(200, msgspec.json.encode(result), log_fields=log_fields)
+        return _reply(body, result)
     except Exception as error:
         return refusal(error, request.path)
 
 
+def recommend_together(sources: Sources, requests: list[Request]) -> list[Reply]:
+    """What `respond` gives for each of these `requests` for a list, from one batch of the bundle's engine.
+
+    Where the batch fails, its halves are tried, down to the requests that are at fault.
+    """
+    if len(requests) == 1:
+        return [respond(sources, requests[0])]
+    try:
+        queries = [bodies.parse(request.body, Query) for request in requests]
+        answers = sources.bundle.engine.answers(queries)
+    except Exception:
+        half = len(requests) // 2
+        return recommend_together(sources, requests[:half]) + recommend_together(sources, requests[half:])
+    return [
+        _reply(query, _counted(sources, answer, request.placement))
+        for query, answer, request in zip(queries, answers, requests, strict=True)
+    ]
+
+
+def _reply(body: Any, result: Any) -> Reply:
+    log_fields = {"user": getattr(body, "user", None), "answer": getattr(result, "id", None)}
+    return Reply(200, msgspec.json.encode(result), log_fields=log_fields)
+
+
 def _recommend(sources: Sources, query: Query, placement: str) -> bodies.Recommended:
     """Recommend items for a user, a history or both."""
-    answer = sources.answer(query)
+    return _counted(sources, sources.answer(query), placement)
+
+
+def _counted(sources: Sources, answer: Answer, placement: str) -> bodies.Recommended:
     answer_id = sources.metrics.answered(answer.bundle, placement, fallback=answer.fallback, degraded=answer.degraded)
     return bodies.Recommended(**msgspec.structs.asdict(answer), id=answer_id)
 
@@ -120,7 +148,7 @@ def _forget(sources: Sources, body: bodies.User) -> bodies.Erased:
 
 
 ROUTES = {
-    "/v1/recommend": Route(_recommend, "read", Query, bodies.Recommended, example={"user": "42", "k": 10}),
+    RECOMMEND: Route(_recommend, "read", Query, bodies.Recommended, example={"user": "42", "k": 10}),
     "/v1/rows": Route(_rows, "read", RowsQuery, bodies.Shelved, example={"user": "42", "rows": 4, "per_row": 10}),
     "/v1/similar": Route(_similar, "read", bodies.Similar, bodies.Listed, example={"item": "1001", "k": 10}),
     "/v1/rank": Route(

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from client.service.lanes import Lane, QuickThread
+from client.service.lanes import MOST_TOGETHER, Lane, QuickThread
 from client.service.weight import HEAVY, weigh
 
 BOOST = {"filter": {"category": "jazz"}, "by": 2}
@@ -59,6 +59,24 @@ def test_a_light_request_waits_for_one_of_many_heavier_ones():
 
     asyncio.run(main())
     assert order == [1.5, 0.1] + [1.5] * 9
+
+
+def test_light_requests_that_wait_are_run_together_and_a_lone_one_by_itself():
+    lane = Lane(QuickThread(), max_pending=100)
+    batches = []
+
+    def doubled(numbers):
+        batches.append(numbers)
+        return [2 * number for number in numbers]
+
+    async def main():
+        alone = await lane.run_together(0, doubled, 50)
+        light = [lane.run_together(0.1, doubled, number) for number in range(MOST_TOGETHER + 3)]
+        heavier = [lane.run_together(1.5, doubled, number) for number in (60, 61)]
+        return [alone, *await asyncio.gather(*light, lane.run(0, lambda: "other"), *heavier)]
+
+    assert asyncio.run(main()) == [100, *range(0, 2 * (MOST_TOGETHER + 3), 2), "other", 120, 122]
+    assert sorted(map(len, batches)) == [1, 1, 1, 3, MOST_TOGETHER]
 
 
 def test_a_query_that_is_stuck_leaves_the_event_loop_free():
