@@ -94,6 +94,9 @@ class Page:
 
     def take(self, slots: Slots) -> None:
         """Go through the next items in the model's order, until the page is full."""
+        if not (self._query.max_per or self._own_rows or self._pin_ranks):
+            self._entries += self._entries_of(slots)
+            return
         self._place_what_is_due()
         has_room_for = self.caps.full.isdisjoint
         for entry in self._entries_of(slots):

@@ -39,7 +39,8 @@ def test_an_untouched_item_keeps_its_bias_and_the_length_of_its_vector(data):
     before = model.items(rows).detach()
     learner = Learner(model, Schedule(learning_rate=0.1))
     random = np.random.default_rng(0)
-    learner.step(100, Sampler(data.histories, len(popularity), 4, 1).draw(1, random), random)
+    (batch,) = model.prepared([Sampler(data.histories, len(popularity), 4, 1).draw(1, random)], [random])
+    learner.step(100, batch, random)
     after = model.items(rows).detach()
     assert 0.85 < (after[:, -1] == before[:, -1]).float().mean() < 1
     assert after[:, :-1].norm(dim=1).numpy() == pytest.approx(1.5, rel=0.02)

@@ -3,14 +3,18 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from retrieval.kernels import DAY, window_events
 from retrieval.model.catalogue import Histories, Ids
 from training.fitting.sampling import Sampler
+from training.models.base import Batch
+from training.models.mip import Encoder as MipEncoder
+from training.models.mip import MipModel
 from training.models.mip_paper import MaskedEncoder, Weigher
 from training.models.softmax import Candidates, LogNormaliser
 from training.models.times import AgeBuckets, sinusoid, two_hot
-from training.settings import PaperMip
+from training.settings import Mip, PaperMip
 
 
 def test_time_encodings_by_hand():
@@ -43,10 +47,34 @@ def test_the_written_out_softmax_agrees_with_autograd():
     queries, keys = torch.randn(6, 8, requires_grad=True), torch.randn(20, 8, requires_grad=True)
     mask = torch.zeros(6, 20)
     mask[[0, 2], [5, 7]] = -math.inf
-    ours, theirs = LogNormaliser.apply(queries, keys, mask.clamp(min=-1e4)), (queries @ keys.T + mask).logsumexp(-1)
+    ours, theirs = LogNormaliser.apply(queries, keys, torch.tensor([5, 47])), (queries @ keys.T + mask).logsumexp(-1)
     slopes = [torch.autograd.grad(value.sum(), [queries, keys]) for value in (ours, theirs)]
     # Loose enough for CPUs that multiply in bfloat16.
     torch.testing.assert_close([ours, slopes[0]], [theirs, slopes[1]], atol=0.08, rtol=0.03)
+
+
+def test_packing_gives_each_event_the_context_that_it_has_in_its_whole_window():
+    torch.manual_seed(0)
+    random = np.random.default_rng(0)
+    model = MipModel(Mip(dim=8, window=12), np.ones(30, np.float32), None, None).eval()
+    nn.init.normal_(model.encoder.positions)
+    valid = random.random((7, 12)) < np.linspace(0, 1, 7)[:, None]
+    valid[:, -1] = True
+    window, ages = random.integers(30, size=(7, 12)), random.random((7, 12), np.float32)
+    batch = Batch(window, ages, seen=window[:, 0], seen_offsets=np.arange(8), targets=window)
+    table, summary = torch.randn(30, 9), torch.randn(7, 9)
+    packed = model._contexts(batch, valid, table, torch.tensor(window), summary)
+    whole = model.encoder(table[window], torch.tensor(ages), torch.tensor(valid), summary)
+    torch.testing.assert_close(packed[valid], whole[valid], atol=1e-5, rtol=1e-5)
+
+
+def test_the_encoders_attention_is_pytorchs():
+    torch.manual_seed(0)
+    encoder, theirs = MipEncoder(Mip(dim=8, heads=2)), nn.MultiheadAttention(8, 2, batch_first=True)
+    theirs.in_proj_weight, theirs.in_proj_bias = encoder.project.weight, encoder.project.bias
+    theirs.out_proj = encoder.merge
+    x, valid = torch.randn(3, 5, 8), torch.arange(5) >= torch.arange(3)[:, None]
+    torch.testing.assert_close(encoder._attend(x, valid), theirs(x, x, x, key_padding_mask=~valid)[0])
 
 
 def test_the_sampled_normaliser_is_unbiased():

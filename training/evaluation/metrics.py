@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import stdtrit
 
 from retrieval.engine import Engine
+from retrieval.model.catalogue import Lists
 from retrieval.pipeline.history import History
 from retrieval.pipeline.select import select
 from retrieval.query import Query
@@ -37,8 +38,12 @@ def served_lists(engine: Engine, users: np.ndarray, query: Query) -> np.ndarray:
 
 
 def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
-    hit = np.array([np.isin(items, own) for items, own in zip(lists, wanted, strict=True)])
-    sizes = np.array([len(own) for own in wanted])
+    """Of `lists` `[users, k]`, padded with -1, against each user's `wanted` items."""
+    wanted_lists = Lists.of(wanted)
+    sizes = wanted_lists.lengths()
+    wanted_pairs = (wanted_lists.owners() << 32) + wanted_lists.values
+    listed_pairs = (np.arange(len(lists))[:, None] << 32) + lists
+    hit = np.isin(listed_pairs, wanted_pairs)
     gains = 1 / np.log2(np.arange(lists.shape[1]) + 2)
     ideal = gains.cumsum()[sizes.clip(max=len(gains)) - 1]
     return Hits(hit.sum(axis=1) / sizes, hit @ gains / ideal, hit.any(axis=1).astype(float))

@@ -14,7 +14,7 @@ An interrupted fit runs the same code again. Each step looks at the saved `Progr
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -36,9 +36,13 @@ from training.fitting.time_holdout import TimeHoldout
 from training.fitting.traits import choose_traits
 from training.fitting.validation import Validation
 from training.models import Model, build_model
+from training.models.base import Batch
 from training.run import RUN, Run
 from training.settings import HieRec, Mip, ModelSettings, PaperHieRec, Settings
 from training.signals.counting import count_stored
+
+# A model prepares this many steps at once, by its weights before the first of them.
+_STEPS_PREPARED = 10
 
 Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 """Makes an untrained model from its settings, the dataset, and how many users had each item."""
@@ -271,23 +275,27 @@ class _Fit:
         """Take `check_every` steps, or fewer if `last_step` comes first, and return their mean loss."""
         step_count = min(self.settings.schedule.check_every, last_step - self.progress.step)
         losses = []
-        for _ in range(step_count):
-            losses.append(self._step(sampler))
+        for batch, random in self._next_batches(sampler, step_count):
+            self.progress.step += 1
+            loss = self.learner.step(self.progress.step, batch, random)
+            if not math.isfinite(loss):
+                raise DataError(f"Training diverged at step {self.progress.step}. Lower it with --set learning_rate=…")
+            losses.append(loss)
             self.watcher.stepped(self.progress, float(np.mean(losses)), last_step)
         return float(np.mean(losses))
 
-    def _step(self, sampler: Sampler | ImpressionSampler) -> float:
-        """Learn from one batch, and return its loss."""
-        self.progress.step += 1
-        step = self.progress.step
-        # Seeded by the step, so that a resumed fit ends where an unbroken one would.
-        random = np.random.default_rng([self.settings.seed, step, self.team.rank])
+    def _next_batches(
+        self, sampler: Sampler | ImpressionSampler, step_count: int
+    ) -> Iterator[tuple[Batch, np.random.Generator]]:
+        """The batch and the generator of each of the next `step_count` steps, which are prepared a few at a time."""
+        steps = range(self.progress.step + 1, self.progress.step + 1 + step_count)
         batch_size = self.team.share(self.settings.schedule.batch)
-        batch = sampler.draw(batch_size, random)
-        loss = self.learner.step(step, batch, random)
-        if not math.isfinite(loss):
-            raise DataError(f"Training diverged at step {step}. Lower it with --set learning_rate=…")
-        return loss
+        for start in range(0, step_count, _STEPS_PREPARED):
+            # Seeded by the step, so that a resumed fit ends where an unbroken one would.
+            seeds = [[self.settings.seed, step, self.team.rank] for step in steps[start : start + _STEPS_PREPARED]]
+            randoms = [np.random.default_rng(seed) for seed in seeds]
+            batches = [sampler.draw(batch_size, random) for random in randoms]
+            yield from zip(self.learner.model.prepared(batches, randoms), randoms, strict=True)
 
     def _save(self) -> None:
         if self.checkpoint is not None and self.team.leads:

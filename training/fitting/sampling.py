@@ -3,11 +3,13 @@
 Here an *event* is a place in the arrays of `Histories`, and an *item* is a row of the catalogue.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from retrieval.kernels import DAY, UNKNOWN_AGE
 from retrieval.kernels.caching import compiled
-from retrieval.model.catalogue import Histories
+from retrieval.model.catalogue import Histories, Lists
 from training.fitting.contrasts import Contrasts
 from training.fitting.cuts import Cuts, move_to_basket_edges, splits_basket
 from training.models.base import Batch
@@ -17,6 +19,17 @@ from training.settings import Aims
 _UNTIMED_SHARE = 0.1
 # Where only some types are targets, this share of the examples asks for any event. Purchases alone are few.
 _ANY_EVENT_SHARE = 0.5
+
+
+class _Log(NamedTuple):
+    """The fields of `Histories`, and then three masks of its events."""
+
+    offsets: np.ndarray
+    items: np.ndarray
+    times: np.ndarray
+    is_liked: np.ndarray
+    is_accepted: np.ndarray
+    leads_to_target: np.ndarray
 
 
 class Sampler:
@@ -93,15 +106,14 @@ class Sampler:
             split = splits_basket(self._firsts, users, cuts).astype(np.float32)
 
         window_events, target_events, seen_items = self._cut_histories(users, cuts, asks_for_any, random)
-        seen_counts = [len(items) for items in seen_items]
         ages = self._ages(window_events)
         ages[random.random(size) < _UNTIMED_SHARE] = UNKNOWN_AGE
         contrasts = self._contrasts.draw(users, self._histories.times, target_events, random)
         return Batch(
             window=self._items_of(window_events),
             ages=ages,
-            seen=np.concatenate(seen_items),
-            seen_offsets=np.append(0, np.cumsum(seen_counts)),
+            seen=seen_items.values,
+            seen_offsets=seen_items.offsets,
             targets=self._items_of(target_events),
             split=split,
             types=self._type_codes(window_events, asks_for_any),
@@ -121,7 +133,7 @@ class Sampler:
 
     def _cut_histories(
         self, users: np.ndarray, cuts: np.ndarray, asks_for_any: np.ndarray, random: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    ) -> tuple[np.ndarray, np.ndarray, Lists]:
         """Cut each user's history in two.
 
         Returns:
@@ -129,36 +141,24 @@ class Sampler:
             padded on the right with -1. For each example, the distinct items before its cut.
         """
         histories = self._histories
-        is_timed = histories.timed
+        log = _Log(
+            histories.offsets,
+            histories.items,
+            histories.times,
+            self._is_liked,
+            self._is_accepted,
+            self._leads_to_target,
+        )
         window_events = np.full((len(users), self._window_length), -1)
         target_events = np.full((len(users), self._target_count), -1)
-        seen_items = []
         phases = random.random((len(users), self._older_count))
-        for row, user in enumerate(users):
-            events = np.arange(histories.offsets[user], histories.offsets[user + 1])
-            times = histories.times[events]
-            if is_timed:
-                # The order of events that share a time means nothing, so each draw sees another.
-                _shuffle_ties(events, times, self._is_liked, random.random(len(events)))
-            items = histories.items[events]
-            is_liked = self._is_liked[events]
-            can_be_target = self._is_accepted if asks_for_any[row] else self._leads_to_target
-            past_length = _fill_targets(
-                targets=target_events[row],
-                events=events,
-                items=items,
-                times=times,
-                is_liked=is_liked,
-                is_wanted=can_be_target[events],
-                cut=cuts[row],
-                gap=self._gap,
-                item_marks=self._item_marks,
-            )
-            past = slice(past_length)
-            kept_events, kept_items = _without_rejected(events[past], items[past], is_liked[past], self._item_marks)
-            _fill_window(window_events[row], kept_events, phases[row])
-            seen_items.append(kept_items)
-        return window_events, target_events, seen_items
+        event_count = int((histories.offsets[users + 1] - histories.offsets[users]).sum())
+        # The order of events that share a time means nothing, so each draw sees another.
+        noise = random.random(event_count if histories.timed else 0)
+        seen_offsets, seen_items = _cut_all(
+            log, users, cuts, asks_for_any, self._gap, phases, noise, self._item_marks, window_events, target_events
+        )
+        return window_events, target_events, Lists(seen_offsets, seen_items)
 
     def _items_of(self, events: np.ndarray) -> np.ndarray:
         """The item of each event. Padding stays -1."""
@@ -187,6 +187,50 @@ def _leads_to_target(histories: Histories) -> np.ndarray:
     """`[events]`: whether the event's item is, sooner or later, a target of its user."""
     pairs = histories.pairs()
     return np.isin(pairs, pairs[histories.is_target()])
+
+
+@compiled
+def _cut_all(
+    log: _Log,
+    users: np.ndarray,
+    cuts: np.ndarray,
+    asks_for_any: np.ndarray,
+    gap: int,
+    phases: np.ndarray,
+    noise: np.ndarray,
+    item_marks: np.ndarray,
+    window_events: np.ndarray,
+    target_events: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill `window_events` and `target_events`, as `Sampler._cut_histories` returns them.
+
+    `noise` has a number for each event of the `users` in turn, or none if the log has no times.
+
+    Returns:
+        The offsets and the values of the lists of distinct items before each cut.
+    """
+    seen_offsets = np.zeros(len(users) + 1, np.int64)
+    seen_items = np.empty(cuts.sum(), np.int64)
+    noise_used = 0
+    for row, user in enumerate(users):
+        events = np.arange(log.offsets[user], log.offsets[user + 1])
+        times = log.times[events]
+        if len(noise):
+            _shuffle_ties(events, times, log.is_liked, noise[noise_used : noise_used + len(events)])
+            noise_used += len(events)
+        items = log.items[events]
+        is_liked = log.is_liked[events]
+        is_wanted = log.is_accepted[events] if asks_for_any[row] else log.leads_to_target[events]
+        past_length = _fill_targets(
+            target_events[row], events, items, times, is_liked, is_wanted, cuts[row], gap, item_marks
+        )
+        past = slice(past_length)
+        kept_events, kept_items = _without_rejected(events[past], items[past], is_liked[past], item_marks)
+        _fill_window(window_events[row], kept_events, phases[row])
+        seen_offsets[row + 1] = seen_offsets[row] + len(kept_items)
+        for place, item in enumerate(kept_items):
+            seen_items[seen_offsets[row] + place] = item
+    return seen_offsets, seen_items[: seen_offsets[-1]]
 
 
 @compiled

@@ -1,6 +1,6 @@
 """What fitting and export need of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +47,8 @@ class Batch:
     """`[batch, window]`, where the log has event types."""
     against: np.ndarray | None = None
     """`[batch, n]`: items that the targets should beat, beyond a sample of the catalogue."""
+    labels: np.ndarray | None = None
+    """`[batch, window]`: each event's cluster, or -1 if it is hidden, where the model has `prepared` those."""
 
     def only(self, rows: np.ndarray) -> "Batch":
         """The histories in a mask."""
@@ -108,6 +110,10 @@ class Model(nn.Module):
     def begin(self, stage: int) -> None:
         """Called as each stage of training starts or resumes."""
 
+    def prepared(self, batches: Sequence[Batch], randoms: Sequence[np.random.Generator]) -> Iterator[Batch]:
+        """The `batches` of the next few steps, as `loss` takes them. Each step has its own generator in `randoms`."""
+        return iter(batches)
+
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         raise NotImplementedError
 
@@ -127,10 +133,19 @@ class Model(nn.Module):
         table = self.items(self.tensor(np.pad(distinct, (0, -len(distinct) % 128)).astype(np.int64)))
         return table, [self.tensor(part.reshape(r.shape)) for part, r in zip(parts, rows, strict=True)]
 
-    def cluster(self, points: Tensor, valid: np.ndarray, codes: np.ndarray | None = None) -> tuple[Tensor, Tensor]:
-        """Ward's labels `[batch, window]` and membership `[batch, interests, window]`, as in serving."""
-        on_cpu = points.detach().cpu().contiguous().numpy()
-        labels = ward_labels(self.spec, self.plan, self.traits, on_cpu, valid, codes, np.zeros(len(valid), np.int64))
+    @torch.no_grad()
+    def item_vectors(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the items at these `rows`, as serving would have them. It leaves the model in evaluation mode."""
+        self.eval()
+        return np.concatenate([self.items(some).cpu().numpy() for some in self.tensor(rows).split(_ROWS_AT_ONCE)])
+
+    def labels_of(self, points: np.ndarray, valid: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
+        """Ward's labels `[batch, window]`, as in serving. The arguments are those of `ward_labels`."""
+        return ward_labels(self.spec, self.plan, self.traits, points, valid, codes, np.zeros(len(valid), np.int64))
+
+    def cluster(self, points: Tensor, valid: np.ndarray) -> tuple[Tensor, Tensor]:
+        """The same labels and their membership `[batch, interests, window]`, for `points` that a step has just made."""
+        labels = self.labels_of(points.detach().cpu().contiguous().numpy(), valid)
         return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
 
     @torch.no_grad()
@@ -142,9 +157,7 @@ class Model(nn.Module):
         stored: Mapping[str, Signal] | None = None,
     ) -> Engine:
         """The serving code over this model as it stands, with exact search."""
-        self.eval()
-        rows = self.tensor(np.arange(len(catalogue))).split(_ROWS_AT_ONCE)
-        vectors = np.concatenate([self.items(some).cpu().numpy() for some in rows])
+        vectors = self.item_vectors(np.arange(len(catalogue)))
         popularity = histories.popularity(len(catalogue))
         bundle = Bundle(
             self.spec,

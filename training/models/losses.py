@@ -19,7 +19,9 @@ def mixture(joint: Tensor) -> Tensor:
 def own_cluster(joint: Tensor, vectors: Tensor, membership: Tensor, liked: Tensor) -> Tensor:
     """`[batch, targets]`: the same under one interest, whose events' `vectors` point most nearly at the target."""
     with torch.no_grad():
-        centres = functional.normalize(membership @ functional.normalize(vectors[..., :-1], dim=-1), dim=-1)
+        lengths = torch.linalg.vector_norm(vectors[..., :-1], dim=-1).clamp(min=1e-12)
+        sums = (membership / lengths[:, None]) @ vectors
+        centres = functional.normalize(sums[..., :-1], dim=-1)
         unused = (1 - membership.amax(-1, keepdim=True)) * MASKED
         nearest = (centres @ liked[..., :-1].mT + unused).argmax(1, keepdim=True)
     return -joint.gather(1, nearest).squeeze(1)

@@ -5,6 +5,9 @@ expected share of the user's next items, which is what a budget needs.
 """
 
 import math
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -12,6 +15,7 @@ from msgspec import structs
 from torch import Tensor, nn
 from torch.nn import functional
 
+from retrieval import kernels
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Lists
 from retrieval.model.plan import MIXTURE_PLAN
@@ -19,6 +23,7 @@ from retrieval.model.spec import Spec
 from retrieval.model.traits import Traits
 from training.models import losses
 from training.models.base import MASKED, Batch, Model
+from training.models.packing import pack
 from training.models.softmax import Candidates, LogNormaliser
 from training.models.speed import Dropout
 from training.models.times import AgeBuckets
@@ -40,6 +45,8 @@ _SUMMARISED_ITEMS = 48
 _TINY_SQUARE = 1e-4
 # The cost of splitting one taste by chance grows about this fast with its events, and that of two tastes linearly.
 _MERGE_POWER = 0.4
+# On a CPU, the encoder takes a batch in this many groups, each as wide as its longest window.
+_GROUPS = 3
 
 
 class ItemTower(Tower):
@@ -109,21 +116,45 @@ class Encoder(nn.Module):
         self.drop = Dropout(settings.dropout)
 
     def forward(
-        self, vectors: Tensor, ages: Tensor, valid: Tensor, summary: Tensor, split: Tensor | None = None
+        self,
+        vectors: Tensor,
+        ages: Tensor,
+        valid: Tensor,
+        summary: Tensor,
+        split: Tensor | None = None,
+        positions: Tensor | None = None,
     ) -> Tensor:
-        """Contexts `[batch, window, dim]`. Only training gives `split`, so that serving looks to the next basket."""
-        x = self.drop(vectors[..., :-1] * _INTO_BLOCK + self.positions + self.buckets(ages) @ self.ages)
+        """Contexts `[batch, window, dim]`.
+
+        Only training gives the last two. Without `split`, serving looks to the next basket. `positions`
+        `[batch, window]` says where each event stood before the windows were packed.
+        """
+        by_position = self.positions if positions is None else functional.embedding(positions, self.positions)
+        x = self.drop(vectors[..., :-1] * _INTO_BLOCK + by_position + self.buckets(ages) @ self.ages)
         if split is not None:
             x = x + split * self.in_basket
-        # Each is [batch, heads, window, dim / heads].
-        query, key, value = (
-            self.project(self.norm_in(x)).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
-        )
-        logits = query @ key.mT / math.sqrt(key.shape[-1]) + torch.where(valid, 0.0, MASKED)[:, None, None]
-        x = x + self.drop(self.merge((logits.softmax(-1) @ value).transpose(1, 2).flatten(2)))
+        x = x + self.drop(self._attend(self.norm_in(x), valid))
         if self.feed is not None:
             x = x + self.drop(self.feed(x))
         return (self.norm_out(x) + self.taste(self.drop(summary[:, :-1]))[:, None]) * _OUT_OF_BLOCK
+
+    def _attend(self, x: Tensor, valid: Tensor) -> Tensor:
+        """Self-attention. Three products are quicker than one whose result must be cut in three."""
+        query_weight, key_weight, value_weight = self.project.weight.chunk(3)
+        query_bias, _, value_bias = self.project.bias.chunk(3)
+        scale = (len(query_weight) / self.heads) ** -0.5
+        query = self._by_head(functional.linear(x, query_weight * scale, query_bias * scale))
+        # A bias of the keys would add the same to all of a query's logits.
+        key = self._by_head(functional.linear(x, key_weight))
+        value = self._by_head(functional.linear(x, value_weight))
+        logits = query @ key.mT + torch.where(valid, 0.0, MASKED)[:, None, None]
+        heard = (logits.softmax(-1) @ value).transpose(1, 2).flatten(2)
+        # Attention sums to 1, so the values' bias can be added after it, with that of `merge`.
+        return functional.linear(heard, self.merge.weight, self.merge(value_bias))
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """`[batch, heads, window, dim / heads]`"""
+        return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
 class Weigher(nn.Module):
@@ -198,26 +229,49 @@ class MipModel(Model):
         ids = self.items.ids
         return ids.weight if isinstance(ids, nn.Embedding) and ids.sparse else None
 
+    def prepared(self, batches: Sequence[Batch], randoms: Sequence[np.random.Generator]) -> Iterator[Batch]:
+        """With the events that each step hides, and the clusters of the others.
+
+        The items' vectors are fetched once for all these steps, and a thread clusters by those. So no step waits for a
+        copy from the GPU, nor for Ward.
+        """
+        rows, places = np.unique(np.concatenate([batch.window for batch in batches]).clip(0), return_inverse=True)
+        vectors = self.item_vectors(rows)
+        ends = np.cumsum([batch.window.size for batch in batches])
+        places_by_batch = np.split(places.ravel(), ends[:-1])
+
+        def clustered(batch: Batch, random: np.random.Generator, places: np.ndarray) -> Batch:
+            valid = (batch.window >= 0) & (random.random(batch.window.shape) < self._kept)
+            valid[:, -1] = True
+            points = vectors.take(places.reshape(valid.shape), axis=0)
+            codes = self.traits.of_rows(batch.window) if self.traits is not None and self.spec.traits else None
+            return replace(batch, labels=self.labels_of(points, valid, codes))
+
+        with ThreadPoolExecutor(1) as thread:
+            yield from thread.map(clustered, batches, randoms, places_by_batch)
+
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        assert batch.labels is not None, "The batch must be `prepared`."
         candidates, log_chances = self._candidates.draw(random)
         against = candidates[:0] if batch.against is None else np.where(batch.owns(batch.against), -1, batch.against)
         summarised, shares = self._summarised(batch, random)
         table, (window, seen, targets, columns, rivals) = self.gather(
             batch.window, summarised.values, batch.targets, candidates, against
         )
-        vectors, liked = functional.embedding(window, table), functional.embedding(targets, table)
+        vectors = functional.embedding(window, table.detach())
+        liked = functional.embedding(targets, table)
         starts = self.tensor(summarised.offsets[:-1])
         summary = functional.embedding_bag(seen, table, starts, mode="sum", per_sample_weights=self.tensor(shares))
-        membership, interests, weights, offsets = self._interests(batch, vectors, summary, random)
+        membership = self.tensor(kernels.membership(batch.labels, self.spec.interests))
+        contexts = self._contexts(batch, batch.labels >= 0, table, window, summary)
+        interests, weights, offsets = self._interests(batch, contexts, membership)
 
         # A history's own targets enter its softmax exactly, whether or not they were sampled.
         wanted = self.tensor(batch.targets >= 0)
         logits = (interests @ liked.mT).masked_fill(~wanted[:, None], MASKED)
         corrections = functional.pad(self.tensor(log_chances)[:, None], (self.spec.dim, 0))
         keys = functional.embedding(columns, table) - corrections
-        used = membership.amax(-1).nonzero(as_tuple=True)
-        masks = self.tensor(_own_columns(batch, candidates))[used[0]]
-        others = torch.zeros_like(weights).index_put(used, LogNormaliser.apply(interests[used], keys, masks))
+        others = self._log_normalisers(batch, batch.labels.max(axis=1) + 1, interests, candidates, keys)
         normalisers = torch.logaddexp(others, logits.logsumexp(-1))
         priors = (weights.clamp(min=1e-30).log() - normalisers)[..., None]
         joint = logits + priors
@@ -238,26 +292,53 @@ class MipModel(Model):
         shares = (1 / chances / np.sqrt(counts)).astype(np.float32)
         return Lists(batch.seen_offsets, batch.seen).where(is_drawn), shares.repeat(counts)[is_drawn]
 
-    def _interests(
-        self, batch: Batch, vectors: Tensor, summary: Tensor, random: np.random.Generator
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The membership and the weigher's outputs, as in serving but for dropout."""
-        valid = (batch.window >= 0) & (random.random(batch.window.shape) < self._kept)
-        valid[:, -1] = True
-        ages = self.tensor(batch.ages)
+    def _contexts(self, batch: Batch, valid: np.ndarray, table: Tensor, window: Tensor, summary: Tensor) -> Tensor:
+        """The encoder's output for the `valid` events, whose vectors are `table[window]`. The others' means nothing."""
+        # A GPU is held back by the number of its calls, and not by their size.
+        packing = pack(valid, group_count=1 if table.is_cuda else _GROUPS)
+        vectors = functional.embedding(window.flatten()[self.tensor(packing.spots)], table)
+        vectors = self.typed(vectors, None if batch.types is None else batch.types.take(packing.spots))
+        sizes = [group.positions.size for group in packing.groups]
+        contexts = []
+        for (rows, positions), group_vectors in zip(packing.groups, vectors.split(sizes), strict=True):
+            group_contexts = self.encoder(
+                vectors=group_vectors.unflatten(0, positions.shape),
+                ages=self.tensor(batch.ages[rows[:, None], positions]),
+                valid=self.tensor(valid[rows[:, None], positions]),
+                summary=functional.embedding(self.tensor(rows), summary),
+                split=None if batch.split is None else self.tensor(batch.split[rows, None, None]),
+                positions=self.tensor(positions),
+            )
+            contexts.append(group_contexts.flatten(0, 1))
+        return functional.embedding(self.tensor(packing.unpacking), torch.cat(contexts))
+
+    def _interests(self, batch: Batch, contexts: Tensor, membership: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The weigher's outputs, as in serving but for dropout."""
         split = None if batch.split is None else self.tensor(batch.split)[:, None, None]
-        contexts = self.encoder(self.typed(vectors, batch.types), ages, self.tensor(valid), summary, split)
-        codes = self.traits.of_rows(batch.window) if self.traits is not None and self.spec.traits else None
-        _, membership = self.cluster(vectors, valid, codes)
-        interests, weights, offsets = self.weigher(contexts, membership, ages, split)
-        return membership, torch.cat([self.drop(interests[..., :-1]), interests[..., -1:]], -1), weights, offsets
+        interests, weights, offsets = self.weigher(contexts, membership, self.tensor(batch.ages), split)
+        return torch.cat([self.drop(interests[..., :-1]), interests[..., -1:]], -1), weights, offsets
+
+    def _log_normalisers(
+        self, batch: Batch, interest_counts: np.ndarray, interests: Tensor, candidates: np.ndarray, keys: Tensor
+    ) -> Tensor:
+        """`[batch, interests]`: over the `candidates` that are not the history's own. It is 0 for a spare interest."""
+        is_used = np.arange(interests.shape[1]) < interest_counts[:, None]
+        used = self.tensor(np.flatnonzero(is_used))
+        queries = functional.embedding(used, interests.flatten(0, 1))
+        left_out = self.tensor(_own_places(batch, interest_counts, candidates))
+        normalisers = LogNormaliser.apply(queries, keys, left_out)
+        return normalisers.new_zeros(is_used.size).index_put((used,), normalisers).view(is_used.shape)
 
 
-def _own_columns(batch: Batch, candidates: np.ndarray) -> np.ndarray:
-    """`[batch, candidates]`: MASKED where the history has seen the candidate or has it as a target, and else 0."""
+def _own_places(batch: Batch, interest_counts: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+    """The places in `[all interests, candidates]`, flattened, where the history has seen the item or has it to find."""
     owners = np.append(batch.seen_owners(), np.indices(batch.targets.shape)[0])
     items = np.append(batch.seen, batch.targets)
-    columns = candidates.searchsorted(items).clip(max=len(candidates) - 1)
-    masks, own = np.zeros((len(batch.window), len(candidates)), np.float32), candidates[columns] == items
-    masks[owners[own], columns[own]] = MASKED
-    return masks
+    is_candidate = np.isin(items, candidates, kind="table")
+    columns = candidates.searchsorted(items[is_candidate])
+    owners = owners[is_candidate]
+    first_lines = interest_counts.cumsum() - interest_counts
+    first_places = first_lines[owners] * len(candidates) + columns
+    interest_numbers = np.arange(interest_counts.max())
+    places = first_places[:, None] + interest_numbers * len(candidates)
+    return places[interest_numbers < interest_counts[owners, None]]

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from training.models.base import MASKED
 from training.models.speed import product_type
 
 _LN2 = math.log(2)
@@ -25,23 +26,25 @@ class Candidates:
         """Sorted rows, and the log of each one's chance of being among them (the log-Q correction)."""
         if self._sample is None:
             return np.arange(len(self._chances)), np.zeros(len(self._chances), np.float32)
-        rows = np.unique(self._cumulative[:-1].searchsorted(random.random(self._sample)))
+        points = np.sort(random.random(self._sample))  # In order, they are found several times as quickly.
+        rows = np.unique(self._cumulative[:-1].searchsorted(points))
         return rows, np.log(-np.expm1(self._sample * np.log1p(-self._chances[rows]))).astype(np.float32)
 
 
 class LogNormaliser(torch.autograd.Function):
-    """`logsumexp(queries @ keys.T + masks)`, where a mask is 0 or hugely negative. It overwrites `masks`.
+    """`logsumexp(queries @ keys.T)`, without the places `left_out` of that product, flattened.
 
     `queries` is `[interests, dim]` and `keys` `[columns, dim]`. The logits are by far the largest
     tensor of a step. Written out, they are made once and reused in place, where autograd makes five.
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, keys: Tensor, masks: Tensor) -> Tensor:
+    def forward(ctx: Any, queries: Tensor, keys: Tensor, left_out: Tensor) -> Tensor:
         # In base 2, whose exponential is the quicker one.
         narrow = product_type(queries.device.type)
         queries, keys = (queries / _LN2).to(narrow), keys.to(narrow)
-        logits = masks.to(narrow).addmm_(queries, keys.T)
+        logits = queries @ keys.T
+        logits.view(-1).index_fill_(0, left_out, MASKED)
         top = logits.amax(dim=-1, keepdim=True)
         odds = logits.sub_(top).exp2_()
         total = odds.sum(dim=-1, keepdim=True).float()
