@@ -1,4 +1,4 @@
-"""What filters, rules and the store cost, each against a plain query: python -m benchmarks.costs --help"""
+"""What filters and the store cost, each against a plain query: python -m benchmarks.costs --help"""
 
 import sys
 import tempfile
@@ -50,18 +50,6 @@ def filters(folder: Path, items: int = 68_000) -> None:
     for share in (1, 20, 50):
         asks[f"{share}% eligible"] = lambda user, most=share: recommender.recommend(user, filter={"price": {"<": most}})
     compare("Filters", asks, some_users(folder / "bundle"), 3)
-
-
-@app.command()
-def rules(bundle: Path, group: str = "category", number: str = "price") -> None:
-    """Every rule of a page at once, on a bundle whose items have these two attributes."""
-    recommender = Recommender.load(bundle, device="cpu", store="none")
-    popular = recommender.recommend(show=[number]).items
-    middle = float(np.median([float(own.attributes[number] or 0) for own in popular]))
-    given = {"about": [popular[0].item], "pin": {popular[1].item: 12}, "max_per": {group: 5}, "max_repeats": 0.3}
-    given |= {"offset": 10, "boost": [{"filter": {number: {"<": middle}}, "by": 2}], "show": [number]}
-    asks = {"No rule": recommender.recommend, "All seven": lambda user: recommender.recommend(user, **given)}
-    compare("Rules", asks, some_users(bundle), 2)
 
 
 @app.command()

@@ -28,12 +28,13 @@ class Log:
 
     @classmethod
     def open(cls, path: Path) -> "Log":
-        """A folder with `train.csv` and `test.csv` (columns `user` and `item`), or any log, which is split here.
+        """A folder with `train.csv` or `train.parquet` and `test.csv`, or any log, which is split here.
 
-        A folder's `items.csv` is given to Polyrec.
+        `test.csv` has the columns `user` and `item`. A folder's `items.csv` is given to Polyrec.
         """
-        if (path / "train.csv").exists():
-            name, train = path.resolve().name, path / "train.csv"
+        if (path / "test.csv").exists():
+            name = path.resolve().name
+            (train,) = path.glob("train.*")
             with (path / "test.csv").open(newline="", encoding="utf-8") as file:
                 held = [(row["user"], row["item"]) for row in csv.DictReader(file)]
         else:

@@ -3,49 +3,173 @@
 Run it on a quiet machine.
 """
 
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.cluster import AgglomerativeClustering
+from threadpoolctl import threadpool_limits
 
+from benchmarks import callers
+from benchmarks.floor import floor_of
 from benchmarks.tables import print_markdown
 from benchmarks.timing import in_turns
+from client.batch.job import Job
 from client.commands.bench import sample_queries, under_load
+from client.commands.flags import Place
 from client.connection import Endpoint
 from client.paths import Ensemble
+from retrieval import Recommender, Store
+from retrieval.engine import Engine
 from retrieval.query import Query, RowsQuery
 from retrieval.recommender import open_engine
 from retrieval.support.console import make_app, run_app
+from retrieval.support.progress import unwatched
+from retrieval.support.wire import batched
+from tests.commands import program
 from tests.servers import started
 
 _USERS_AT_ONCE = 256
+_USERS_IN_BATCH = 12_000
 _CALLERS = 16
+_CHANGED_ITEMS = 100_000
 
 app = make_app(__doc__)
 
 
+class Figure(NamedTuple):
+    """So many `milliseconds`, beside those of what it is measured against."""
+
+    name: str
+    milliseconds: float
+    against: str
+    their_milliseconds: float
+
+
 @app.command()
-def local(bundles: list[Path]) -> None:
-    """For each bundle, a query and one user's part of `recommend_many`, against scikit-learn's Ward on 50 × 32."""
-    print_markdown(["Bundle", "A query, ms", "Times Ward", "A user of many, ms", "Times Ward"], map(_local, bundles))
+def figures(bundle: Path) -> None:
+    """Every figure of speed for one bundle, each against something that is timed in turns with it."""
+    engine = open_engine(bundle, "cpu")
+    users = [query.user for query in sample_queries(engine, Query()) if query.user is not None]
+    with threadpool_limits(1):
+        found = [*_queries(engine, users), *_many(engine, users), *_rules(engine, users), _changes(bundle, users)]
+    found.append(_on_two_cores(bundle, engine.users()[:_USERS_IN_BATCH]))
+    for name, measure in {"HTTP": callers.over_http, "Triton": callers.on_triton}.items():
+        lone, crowded = measure(bundle, users).values()
+        found.append(Figure(f"{name}'s CPU for a query, with 32 callers", crowded, "one caller", lone))
+    found.append(_whole_process(bundle, users[0]))
+    print_markdown(
+        [str(bundle), "ms", "Against", "ms", "Ratio"],
+        ([name, f"{own:,.2f}", other, f"{theirs:,.2f}", f"{own / theirs:.2f}"] for name, own, other, theirs in found),
+    )
 
 
-def _local(bundle: Path) -> list[str]:
-    engine = open_engine(bundle)
-    queries = sample_queries(engine, Query())
-    users = engine.users()[:_USERS_AT_ONCE]
+def _queries(engine: Engine, users: list[str]) -> Iterator[Figure]:
+    recommender = Recommender(engine)
+    floors = [floor_of(engine, [Query(user)]) for user in users]
     points = np.random.default_rng(0).normal(size=(50, 32))
-    single = in_turns(
+    timed = in_turns(
         {
-            "query": lambda turn: engine.answer(queries[turn % len(queries)]),
+            "query": lambda turn: recommender.recommend(users[turn % len(users)]),
+            "floor": lambda turn: floors[turn % len(users)](),
             "ward": lambda _: AgglomerativeClustering(5).fit(points),
         }
     )
-    many = in_turns({"many": lambda _: engine.table(users, Query())}, rounds=3, calls=3)["many"].p50 / len(users)
-    query = single["query"].p50
-    ward = single["ward"].p50
-    return [str(bundle), f"{query:.2f}", f"{query / ward:.1f}", f"{many:.2f}", f"{many / ward:.1f}"]
+    yield Figure("A query", timed["query"].p50, "scikit-learn's Ward on 50 × 32", timed["ward"].p50)
+    yield Figure("A query", timed["query"].p50, "its floor", timed["floor"].p50)
+
+
+def _many(engine: Engine, users: list[str]) -> Iterator[Figure]:
+    recommender = Recommender(engine)
+    floors = [floor_of(engine, some) for some in batched(map(Query, users))]
+    works = {
+        "plain": lambda _: recommender.recommend_many(users),
+        "explained": lambda _: recommender.recommend_many(users, titles=True, reasons=True),
+        "floor": lambda _: [floor() for floor in floors],
+    }
+    each = {name: timed.p50 / len(users) for name, timed in in_turns(works, rounds=5, calls=1).items()}
+    yield Figure("A user of `recommend_many`", each["plain"], "its floor", each["floor"])
+    yield Figure("… with titles and reasons", each["explained"], "its floor", each["floor"])
+
+
+def _rules(engine: Engine, users: list[str]) -> Iterator[Figure]:
+    """The rules go by the items' first attribute, so a bundle without any has no such figure."""
+    recommender = Recommender(engine)
+    for attribute in list(engine.bundle.catalogue.attributes)[:1]:
+        first, second, *_ = recommender.recommend(show=[attribute]).items
+        rules = {
+            "about": [first.item],
+            "boost": [{"filter": {attribute: (first.attributes[attribute] or "").partition("|")[0]}, "by": 2}],
+            "pin": {second.item: 12},
+            "max_per": {attribute: 5},
+            "max_repeats": 0.3,
+            "offset": 10,
+            "show": [attribute],
+        }
+        timed = in_turns(
+            {
+                "plain": lambda turn: recommender.recommend(users[turn % len(users)]),
+                "rules": lambda turn, rules=rules: recommender.recommend(users[turn % len(users)], **rules),
+            },
+            rounds=8,
+        )
+        yield Figure("All seven page rules", timed["rules"].p50, "a plain query", timed["plain"].p50)
+
+
+def _changes(bundle: Path, users: list[str]) -> Figure:
+    plain = Recommender.load(bundle, device="cpu", store="none")
+    items = plain.item_vectors()[0][:_CHANGED_ITEMS]
+    with tempfile.TemporaryDirectory() as folder:
+        store = Path(folder, "store.sqlite")
+        Store(store).update_items({"item": item, "stock": number % 100} for number, item in enumerate(items))
+        changed = Recommender(open_engine(bundle, "cpu", str(store), original=Path(folder)))
+        timed = in_turns(
+            {
+                "plain": lambda turn: plain.recommend(users[turn % len(users)]),
+                "changed": lambda turn: changed.recommend(users[turn % len(users)]),
+            },
+            rounds=8,
+        )
+    return Figure(f"With {len(items):,} changed items in a store", timed["changed"].p50, "no store", timed["plain"].p50)
+
+
+def _on_two_cores(bundle: Path, users: list[str]) -> Figure:
+    """The whole of `batch` but for Python's start, with opening the bundle and writing the file."""
+    cores = sorted(os.sched_getaffinity(0))
+    milliseconds: dict[int, list[float]] = {1: [], 2: []}
+    with tempfile.TemporaryDirectory() as folder:
+        asked = Path(folder, "users.csv")
+        asked.write_text("\n".join(["user", *users]))
+        for _ in range(3):
+            for count, rounds in milliseconds.items():
+                os.sched_setaffinity(0, cores[:count])
+                job = Job(Place(bundle, store="none", device="cpu"), Query(), workers=count)
+                start = perf_counter()
+                job.run(str(asked), str(Path(folder, "lists.parquet")), unwatched)
+                rounds.append(1000 * (perf_counter() - start))
+        os.sched_setaffinity(0, cores)
+    name = f"`batch` for {len(users):,} users, on one core"
+    return Figure(name, median(milliseconds[1]), "on two", median(milliseconds[2]))
+
+
+def _whole_process(bundle: Path, user: str) -> Figure:
+    commands = {
+        "query": [program("retrieval-client"), "query", "--bundle", bundle, "--store", "none", "--user", user],
+        "imports": [program("python"), "-c", "import numba, onnxruntime, typer"],
+    }
+    works = {
+        name: lambda _, command=command: subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        for name, command in commands.items()
+    }
+    timed = in_turns(works, rounds=5, calls=1)
+    return Figure("`retrieval-client query`", timed["query"].p50, "importing its libraries", timed["imports"].p50)
 
 
 @app.command()

@@ -56,7 +56,11 @@ def tuned(peer: Peer, split: Split, seconds: float) -> Settings:
 
 
 def fit_peer(peer: Peer, settings: Settings, split: Split, seconds: float, model: Path | None = None) -> dict[str, Any]:
-    """Fit on the past. The reply has the `lists` of the split's users, and the fit's `seconds` and `epochs`."""
+    """Fit on the past.
+
+    The reply has the `lists` of the split's users, the `listing_seconds` that those took, and the fit's `seconds` and
+    `epochs`.
+    """
     past = split.past
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, users=past.owners(), items=past.items, times=past.times, asked=split.users)

@@ -25,10 +25,17 @@ def fit(maker: str, settings: dict[str, Any], seconds: float, events: str, model
     start = time.monotonic()
     fitted: Fitted = make(task)
     seconds = time.monotonic() - start
+    start = time.monotonic()
     lists = [fitted.recommend(users) for users in np.split(asked, range(_AT_ONCE, len(asked), _AT_ONCE))]
+    listing_seconds = time.monotonic() - start
     if model is not None:
         Path(model).write_bytes(pickle.dumps(fitted))
-    return {"lists": np.concatenate(lists).tolist(), "seconds": seconds, "epochs": fitted.epochs}
+    return {
+        "lists": np.concatenate(lists).tolist(),
+        "seconds": seconds,
+        "listing_seconds": listing_seconds,
+        "epochs": fitted.epochs,
+    }
 
 
 def answer(model: str, users: list[int]) -> dict[str, Any]:
@@ -44,7 +51,29 @@ def answer(model: str, users: list[int]) -> dict[str, Any]:
     return {"seconds": seconds}
 
 
+def draw(rows: list[dict[str, Any]], out: str) -> dict[str, Any]:
+    """Write a chart of each row's `recall` against its `milliseconds` to `out`, with a panel for each `log`."""
+    from matplotlib.figure import Figure
+
+    logs = list(dict.fromkeys(row["log"] for row in rows))
+    figure = Figure(figsize=(3 * len(logs), 3.2), layout="constrained")
+    times = [row["milliseconds"] for row in rows]
+    for panel, log in zip(figure.subplots(1, len(logs), squeeze=False)[0], logs, strict=True):
+        points = [row for row in rows if row["log"] == log]
+        for row in points:
+            place = row["milliseconds"], row["recall"]
+            panel.scatter(*place, color="tab:blue" if row["recommender"] == "Polyrec" else "tab:grey")
+            panel.annotate(row["recommender"], place, xytext=(0, 6), textcoords="offset points", ha="center")
+        highest = max(row["recall"] for row in points)
+        panel.set(title=log, xscale="log", xlim=(min(times) / 3, max(times) * 3), ylim=(0, 1.2 * highest))
+        panel.xaxis.set_major_formatter("{x:g}")
+    figure.supxlabel("Milliseconds for each user, in a batch on one core")
+    figure.supylabel("Recall@50")
+    figure.savefig(out, dpi=110)
+    return {}
+
+
 if __name__ == "__main__":
     with redirect_stdout(sys.stderr):
-        reply = {"fit": fit, "answer": answer}[sys.argv[1]](**json.loads(sys.argv[2]))
+        reply = {"fit": fit, "answer": answer, "draw": draw}[sys.argv[1]](**json.loads(sys.argv[2]))
     json.dump(reply, sys.stdout)
