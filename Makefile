@@ -33,17 +33,18 @@ lint: install
 
 install: .venv/installed
 
-# The packages of the two images, and Docker Compose. They lie in the user's cache, and are made again when their
-# inputs change.
+# The packages of the two images, Docker Compose and an S3 server. They lie in the user's cache, and are made again when
+# their inputs change.
 environments: install
 	$(BIN)/python -m tests.environments
 
 requirements: install
 	$(BIN)/python -m triton_repo.requirements
 
-# The tests start a real Redis and a real browser.
+# The tests start a real Redis, a real PostgreSQL and a real browser.
 programs:
-	@missing=$$(for name in redis-server chromium; do command -v $$name > /dev/null || echo $$name; done); \
+	@missing=$$(for name in redis-server chromium; do command -v $$name > /dev/null || echo $$name; done; \
+		command -v initdb > /dev/null || ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || echo postgresql); \
 	test -z "$$missing" || { \
 		command -v apt-get > /dev/null || { echo "Install" $$missing "and run this again."; exit 1; }; \
 		sudo=$$(test $$(id -u) = 0 || echo sudo); \
@@ -51,7 +52,7 @@ programs:
 
 # One environment, to which the demo and the tests each add what they use.
 .venv/demo-installed: EXTRAS := train,demo
-.venv/installed: EXTRAS := train,ray,dev
+.venv/installed: EXTRAS := train,ray,s3,sql,dev
 .venv/demo-installed .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Polyrec needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv

@@ -81,10 +81,10 @@ def rows(
 @grouped
 def batch(
     *,
-    out: Annotated[Path, Option(metavar="FILE", help="CSV or .parquet: user, item, rank, score, interest.")],
-    users: Annotated[
-        Path | None, Option(metavar="FILE", help="User ids, one on each line.", show_default="all")
-    ] = None,
+    out: Annotated[
+        str, Option(metavar="FILE", help="CSV or .parquet, here or at s3://: user, item, rank, score, interest.")
+    ],
+    users: Annotated[str | None, Option(metavar="FILE", help="User ids, one on each line.", show_default="all")] = None,
     titles: Annotated[bool, Option("--titles", help="Add a column of titles.")] = False,
     reasons: Annotated[bool, Option("--reasons", help="Add each item's interest by name, and its reasons.")] = False,
     workers: Annotated[
@@ -103,7 +103,7 @@ def batch(
     with advancing("Recommending") as advance:
         lines = job.run(users, out, advance)
     for line in lines:
-        say(line, stderr=not out.is_file())
+        say(line, stderr=not out.startswith("s3://") and not Path(out).is_file())
 
 
 @app.command()
@@ -127,9 +127,9 @@ def rank(
 
 @app.command()
 def add_items(
-    file: Annotated[Path, Argument(metavar="FILE", help="A table of items, as for `fit --items`, or news.tsv.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A table of items, as for `fit --items`, or news.tsv.")],
     item_vectors: Annotated[
-        Path | None, Option(metavar="FILE", help="Their features, if the model was fitted on given ones.")
+        str | None, Option(metavar="FILE", help="Their features, if the model was fitted on given ones.")
     ] = None,
     bundle: BundleFolder = DEFAULT_BUNDLE,
     out: Annotated[

@@ -1,7 +1,8 @@
 """`Recommender`'s `recommend`, `rows` and `recommend_many`, over gRPC."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -12,7 +13,7 @@ from client.paths import Ensemble, Steps, event_types_in, pack, unpack, unpack_p
 from retrieval.answer import Answer, HomePage, Recommendations, joined, tabled
 from retrieval.errors import ServerError
 from retrieval.query import History, Options, Query, RowOptions, for_each, make_query, make_rows_query
-from retrieval.store.opening import Location, locate
+from retrieval.store.opening import Location, absolute, locate
 from retrieval.support.wire import ENSEMBLE, in_slices
 from retrieval.tables import Frame, history_of, is_frame
 
@@ -36,6 +37,18 @@ class Client:
         _check_store(bundle, store)
         self._ensemble = server = Ensemble(Endpoint(address, timeout, tls))
         self._path = server if bundle is None else Steps(server, Path(bundle), locate(store, Path(bundle)))
+        self._connect_again = partial(
+            type(self),
+            address,
+            bundle=None if bundle is None else Path(bundle).absolute(),
+            store=None if bundle is None else absolute(locate(store, Path(bundle))),
+            timeout=timeout,
+            tls=tls,
+        )
+
+    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+        """A pickle or a copy has a connection of its own."""
+        return self._connect_again, ()
 
     def recommend(
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]

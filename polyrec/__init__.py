@@ -1,11 +1,9 @@
 """Polyrec from Python: `polyrec.fit(events, items=products).recommend(42, k=10)`.
 
-A table is a pandas, Polars or Arrow frame, or a path. Each flag of `retrieval-train` is a keyword.
+A table is a pandas, Polars or Arrow frame, a path or a URL. Each flag of `retrieval-train` is a keyword.
 """
 
-import shutil
 import tempfile
-import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -23,6 +21,7 @@ from polyrec.progress import listener
 from retrieval import HomePage, Recommender, Row, Store
 from retrieval.errors import PolyrecError, PolyrecWarning
 from retrieval.query import Device
+from retrieval.recommender import tie_to
 from retrieval.tables import Place
 from training import Recipe, Source, Trial
 from training.data.source import Reading
@@ -95,7 +94,7 @@ def fit(given: _Fit) -> Recommender:
         export_bundle(training.Run.load(home / "run"), home / "bundle", advance=advance)
     recommender = load(home, device=given.device, store=given.store)
     if given.out is None:
-        weakref.finalize(recommender, shutil.rmtree, home, ignore_errors=True)
+        tie_to(recommender, home)
     else:
         write_repository(home / "bundle", home / "triton")
     return recommender

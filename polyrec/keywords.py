@@ -4,11 +4,12 @@ import inspect
 import re
 from collections.abc import Callable
 from functools import wraps
+from pathlib import Path
 from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args, get_origin
 
 from retrieval import PolyrecError
 from retrieval.tables import Frame
-from retrieval.tables.flags import from_keywords
+from retrieval.tables.flags import TABLE_KEYWORDS, from_keywords
 
 _Keywords = ParamSpec("_Keywords")
 _Flags = TypeVar("_Flags")
@@ -41,4 +42,4 @@ def takes(flags: Callable[_Keywords, _Flags]) -> Callable[[Callable[[_Flags], _R
 def _shown(keyword: inspect.Parameter) -> Any:
     """Its type, without what only the command line needs."""
     kind = get_args(keyword.annotation)[0] if get_origin(keyword.annotation) is Annotated else keyword.annotation
-    return kind | Frame | str if keyword.name in ("log", "items", "item_vectors", "recommendations") else kind
+    return kind | Path | Frame if keyword.name in TABLE_KEYWORDS else kind

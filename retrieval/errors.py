@@ -1,5 +1,8 @@
 """Errors that a user can cause. Each message names the cause and the way out, on one line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class PolyrecError(Exception):
     """The base of every error that Polyrec raises on purpose.
@@ -25,6 +28,16 @@ class QueryError(PolyrecError):
 def bad_field(field: str, problem: str) -> QueryError:
     """The error for a query whose `field` has this `problem`, which is the end of a sentence."""
     return QueryError(f"Bad query: field `{field}`: {problem}.", field=field)
+
+
+@contextmanager
+def needing_extra(extra: str, subject: str) -> Iterator[None]:
+    """For imports of what an `extra` installs. If one fails, the error says that the `subject` needs that extra."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        install = f"Install Polyrec with its `{extra}` extra: pip install '.[{extra}]'"
+        raise DataError(f"{subject} needs {error.name}. {install}") from None
 
 
 class ArtifactError(PolyrecError):

@@ -1,15 +1,18 @@
 """Serving a bundle in process."""
 
+import shutil
+import tempfile
+import weakref
 from collections.abc import Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
 from retrieval.answer import Answer, HomePage, Recommendation, Recommendations
 from retrieval.engine import Engine
-from retrieval.errors import QueryError
+from retrieval.errors import ArtifactError, QueryError
 from retrieval.index import by_direction
 from retrieval.live import BundleStore, open_live
 from retrieval.model.catalogue import Lists
@@ -20,9 +23,12 @@ from retrieval.pipeline.explain import recommendations
 from retrieval.pipeline.history import HistoryBatch
 from retrieval.pipeline.score import overall_scores
 from retrieval.query import Device, History, Options, RowOptions, id_list, make_query, make_rows_query, plain_id
-from retrieval.store.opening import NO_STORE, Location, locate
+from retrieval.store.opening import NO_STORE, Location, absolute, locate
 from retrieval.store.verbs import Store
 from retrieval.tables import Frame, history_of, items_of
+
+if TYPE_CHECKING:
+    from retrieval.packing import Packed
 
 
 class Recommender:
@@ -32,7 +38,8 @@ class Recommender:
         self.folder = folder or Path()
         self._bundle_folder = folder
         self._engine = engine
-        self._store = store
+        self._store = absolute(store)
+        self._temporary_home: Path | None = None
 
     @classmethod
     def load(
@@ -204,8 +211,40 @@ class Recommender:
         interests = self._engine.weigh(snapshot, histories).interests
         return interests.vectors[interests.span(0)], interests.weights[interests.span(0)]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy opens the same bundle and store again. If those are temporary, it takes them along."""
+        from retrieval.packing import pack
+
+        device = "cpu" if self.device == "cpu" else "auto"  # The pickle may be read where there is no GPU.
+        if self._temporary_home is not None:
+            return _unpack, (type(self), pack(self._temporary_home, self._store), device)
+        if self._bundle_folder is None:
+            raise ArtifactError("Only a recommender that was loaded from a bundle can be pickled or copied.")
+        return _reopen, (type(self), self._bundle_folder, self._engine.bundle.id, device, self._store)
+
     def _events(self, history: History | Frame) -> History:
         return history_of(history, self._engine.bundle.histories.event_types)
+
+
+def tie_to(recommender: Recommender, home: Path) -> None:
+    """Have the temporary folder `home`, which holds the files of a `recommender`, last as long as that does."""
+    recommender._temporary_home = home
+    weakref.finalize(recommender, shutil.rmtree, home, ignore_errors=True)
+
+
+def _reopen(kind: type[Recommender], folder: Path, bundle_id: str, device: Device, store: str) -> Recommender:
+    recommender = kind.load(folder, device=device, store=store)
+    if recommender._engine.bundle.id != bundle_id:
+        raise ArtifactError(f"{folder} has been replaced since this recommender was loaded. Load it again.")
+    return recommender
+
+
+def _unpack(kind: type[Recommender], packed: "Packed", device: Device) -> Recommender:
+    home = Path(tempfile.mkdtemp(prefix="polyrec-"))
+    store = packed.unpack(home)
+    recommender = kind.load(home / "bundle", device=device, store=store)
+    tie_to(recommender, home)
+    return recommender
 
 
 def open_engine(folder: Path, device: Device = "auto", store: str = NO_STORE, original: Path | None = None) -> Engine:

@@ -28,6 +28,7 @@ from triton_repo.environment import prepare
 ROOT = Path(__file__).parent.parent
 HTTP_DOCKERFILE = ROOT / "client/service/Dockerfile"
 _COMPOSE = "docker-compose>=2.20"
+_SEAWEEDFS = "seaweedfs>=3.80"
 
 
 def instructions(dockerfile, keyword):
@@ -41,13 +42,23 @@ def clean_variables():
 
 
 def docker_compose():
-    """The program, from conda-forge. Debian 12's is too old for `include`."""
+    """The program. Debian 12's is too old for `include`."""
+    return _from_conda_forge("compose", _COMPOSE) / "docker-compose"
+
+
+def seaweedfs():
+    """The program `weed`, which is a server of S3's protocol."""
+    return _from_conda_forge("seaweedfs", _SEAWEEDFS) / "weed"
+
+
+def _from_conda_forge(name, package):
+    """The folder of a package's programs."""
 
     async def install(folder):
-        packages = await rattler.solve(["conda-forge"], [_COMPOSE], virtual_packages=rattler.VirtualPackage.detect())
+        packages = await rattler.solve(["conda-forge"], [package], virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(packages, folder, show_progress=False)
 
-    return _cached("compose", _COMPOSE, lambda folder: asyncio.run(install(folder))) / "bin/docker-compose"
+    return _cached(name, package, lambda folder: asyncio.run(install(folder))) / "bin"
 
 
 def http_image():
@@ -129,3 +140,4 @@ if __name__ == "__main__":
     prepare()
     http_image()
     docker_compose()
+    seaweedfs()

@@ -9,7 +9,7 @@ from typer import Option
 
 from retrieval.errors import DataError
 from retrieval.query import Device, duration
-from retrieval.tables import Place, is_frame
+from retrieval.tables import Place
 from training.data.source import Reading, Source
 from training.listening import LOGGED, Listener
 from training.settings import Aims, Features, Holdout, ModelName, Preset, Settings, choose_settings, override
@@ -178,10 +178,9 @@ class Recipe:
         self, data: "Dataset", source: Source, tokens: dict[str, dict[str, int]], listener: Listener
     ) -> "Dataset":
         from retrieval.tables.mind import ENTITY_VECTORS, beside, find_behaviors
-        from retrieval.tables.tables import as_path
         from training.data.token_vectors import read_token_vectors
 
-        behaviors = None if is_frame(source.log) else find_behaviors(as_path(source.log))
+        behaviors = find_behaviors(source.log)
         shipped = beside(behaviors, ENTITY_VECTORS) if behaviors else None
         words, entities = (Path(own) if own else None for own in (self.word_vectors, self.entity_vectors))
         found = {}

@@ -39,6 +39,7 @@ class _Contents(Struct, frozen=True):
     plan: ScoringPlan
     features: FeatureKind | None
     reading: Reading | None
+    origin: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -64,8 +65,9 @@ class Run:
             formats.save_text_encoder(folder, self.data.text)
             if self.data.kept is not None:
                 self.data.kept.save(folder)
+            data = self.data
             RUN.seal(
-                folder, _Contents(self.settings, self.outcome, self.plan, self.data.feature_kind, self.data.reading)
+                folder, _Contents(self.settings, self.outcome, self.plan, data.feature_kind, data.reading, data.origin)
             )
 
     @classmethod
@@ -76,7 +78,9 @@ class Run:
             catalogue = formats.load_catalogue(folder)
             histories = formats.load_histories(folder)
             traits = formats.load_traits(folder)
-            data = Dataset(catalogue, histories, features, text, reading=contents.reading, traits=traits)
+            data = Dataset(
+                catalogue, histories, features, text, reading=contents.reading, traits=traits, origin=contents.origin
+            )
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
             stored = formats.load_signals(folder, contents.plan)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
@@ -29,7 +28,7 @@ class Job:
     workers: int | None = None
     ray: str | None = None
 
-    def run(self, users: Path | None, out: Path, advance: Advance) -> list[str]:
+    def run(self, users: str | None, out: str, advance: Advance) -> list[str]:
         """Write to `out` the lists of those in the file `users`, or of everyone. Returns the lines to print.
 
         `advance` hears how many users are done.

@@ -3,14 +3,14 @@
 import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import duckdb
 
 from retrieval.answer import Recommendations
 from retrieval.errors import ArtifactError
-from retrieval.support.files import writing
-from retrieval.tables.tables import first_line, identifier, literal
+from retrieval.tables import Place, name_of
+from retrieval.tables.outputs import copy_options, writing_to
+from retrieval.tables.sql import first_line, identifier, literal
 
 # A spreadsheet runs a cell that opens with one of these signs, even after blanks, or with a tab or a carriage return.
 _FORMULA = r"^([\pZ\p{Cc}\p{Cf}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])"
@@ -33,8 +33,8 @@ class Tally:
     fault: str | None = None
 
 
-def write_parts(parts: Iterable[Recommendations], out: Path, texts: Sequence[str]) -> Tally:
-    """Write the `parts` as one table to `out`, in the format that its name ends in.
+def write_parts(parts: Iterable[Recommendations], out: Place, texts: Sequence[str]) -> Tally:
+    """Write the `parts` as one table to `out`, a path or an s3:// URL, in the format that its name ends in.
 
     `texts` names the columns that follow the first five. In CSV, a cell that a spreadsheet would run as a formula gets
     an apostrophe in front, be it an id, a text or a column's name. Parquet holds every value as it is.
@@ -42,24 +42,23 @@ def write_parts(parts: Iterable[Recommendations], out: Path, texts: Sequence[str
     tally = Tally()
     types = _FIRST_COLUMNS | dict.fromkeys(texts, "TEXT")
     with (
-        writing(out) as draft,
+        writing_to(out) as draft,
         tempfile.TemporaryDirectory(prefix="polyrec-") as scratch,
         duckdb.connect(config={"temp_directory": scratch, "memory_limit": "1GB"}) as db,
     ):
         definitions = ", ".join(f"{identifier(name)} {sql_type}" for name, sql_type in types.items())
         db.execute(f"CREATE TABLE lists ({definitions})")
         db.execute("SET enable_progress_bar = false; SET pandas_analyze_sample = 0")
-        columns = "*" if out.suffix.lower() == ".parquet" else _columns_without_formulas(db, types)
+        columns = "*" if str(out).lower().endswith(".parquet") else _columns_without_formulas(db, types)
         try:
             for part in parts:
                 tally.fallbacks += part.fallbacks
                 tally.fault = tally.fault or part.fault
                 if len(part):
                     db.register("part", part.columns).execute("INSERT INTO lists BY NAME FROM part")
-            options = f"{_format_of(out)}, USE_TMP_FILE false"
-            db.execute(f"COPY (SELECT {columns} FROM lists) TO {literal(str(draft))} ({options})")
+            db.execute(f"COPY (SELECT {columns} FROM lists) TO {literal(str(draft))} ({copy_options(out)})")
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
-            raise ArtifactError(f"Cannot write {out}: {first_line(error)}.") from None
+            raise ArtifactError(f"Cannot write {name_of(out)}: {first_line(error)}.") from None
     return tally
 
 
@@ -72,8 +71,3 @@ def _columns_without_formulas(db: duckdb.DuckDBPyConnection, types: dict[str, st
         cells = f"as_text({identifier(name)})" if sql_type == "TEXT" else identifier(name)
         columns.append(f"{cells} AS {identifier(heading)}")
     return ", ".join(columns)
-
-
-def _format_of(out: Path) -> str:
-    formats = {".parquet": "FORMAT parquet", ".gz": "FORMAT csv, COMPRESSION gzip"}
-    return formats.get(out.suffix.lower(), "FORMAT csv")

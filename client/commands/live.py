@@ -15,6 +15,7 @@ from retrieval.store.opening import USUAL_STORE, locate, open_backend
 from retrieval.store.rows import MAX_AT_ONCE
 from retrieval.store.verbs import FolderStore, Store, event_types_of
 from retrieval.support.console import Json, counted, grouped, print_json, say, split_list
+from retrieval.tables import name_of
 from retrieval.tables.flags import RecordFlags
 
 if TYPE_CHECKING:
@@ -76,7 +77,7 @@ def point_out(line: str) -> None:
 
 @grouped
 def record(
-    file: Annotated[Path | None, Argument(metavar="[FILE]", help="A table of events, read as a log is.")] = None,
+    file: Annotated[str | None, Argument(metavar="[FILE]", help="A table of events, read as a log is.")] = None,
     *,
     user: Annotated[str | None, Option(metavar="ID", help="For one event.")] = None,
     item: Annotated[str | None, Option(metavar="ID", help="For one event.")] = None,
@@ -118,13 +119,13 @@ def record(
             point_out(types.note_on(name))
 
 
-def _read(file: Path, flags: RecordFlags, kind: str | None, known: "EventTypes | None") -> "list[EventRow]":
+def _read(file: str, flags: RecordFlags, kind: str | None, known: "EventTypes | None") -> "list[EventRow]":
     """`kind` is the type of them all, if the file has none."""
     from retrieval.tables.events import read_events
 
     events = read_events(file, MAX_AT_ONCE, flags, None if kind else known)
     if kind and any(event.type for event in events.rows):
-        raise DataError(f"{file} gives each event's type. Leave --type out.")
+        raise DataError(f"{name_of(file)} gives each event's type. Leave --type out.")
     if events.left_out:
         say("Left out " + ", ".join(f"{count:,} ({why})" for why, count in events.left_out.items()), stderr=True)
     return [event._replace(type=kind) for event in events.rows] if kind else events.rows
@@ -147,7 +148,7 @@ def _account(receipt: Receipt, store: Store) -> str:
 
 
 Items = Annotated[list[str] | None, Argument(metavar="[ITEM]...", help="Ids, between spaces or commas.")]
-ItemsFile = Annotated[Path | None, Option("--items", metavar="FILE", help="Item ids, one on each line.")]
+ItemsFile = Annotated[str | None, Option("--items", metavar="FILE", help="Item ids, one on each line.")]
 
 
 @grouped
@@ -187,7 +188,7 @@ def forget(
     say("Their history in runs and bundles is hidden, and stays on disk until you replace those with `fit --store`.")
 
 
-def _ids(items: list[str] | None, file: Path | None) -> list[str]:
+def _ids(items: list[str] | None, file: str | None) -> list[str]:
     from retrieval.tables.id_lists import read_ids
     from retrieval.tables.names import ITEM
 

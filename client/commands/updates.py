@@ -1,6 +1,5 @@
 """`retrieval-client update-items`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -12,7 +11,7 @@ from retrieval.support.console import Json, counted, grouped, print_json, say
 
 @grouped
 def update_items(
-    file: Annotated[Path, Argument(metavar="FILE", help="A table of ids, with titles or any attributes.")],
+    file: Annotated[str, Argument(metavar="FILE", help="A table of ids, with titles or any attributes.")],
     *,
     item_column: Annotated[str | None, Option(metavar="COLUMN", help="By name, or by number from 1.")] = None,
     clear_empty: Annotated[

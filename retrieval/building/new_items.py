@@ -18,6 +18,7 @@ from retrieval.model.catalogue import Catalogue, Texts
 from retrieval.model.item_network import Describer
 from retrieval.model.spec import Intake
 from retrieval.support.progress import Advance, unwatched
+from retrieval.tables import Rows, name_of
 from retrieval.tables.items import ItemsFile, read_items
 from retrieval.tables.vectors import read_vectors, vectors_for
 
@@ -31,7 +32,7 @@ class Addition:
 
 
 def add_items(
-    folder: Path, file: Path, vectors: Path | None, out: Path, encoding: str = "utf-8", advance: Advance = unwatched
+    folder: Path, file: Rows, vectors: Rows | None, out: Path, encoding: str = "utf-8", advance: Advance = unwatched
 ) -> Addition:
     """Write the bundle in `folder` to `out`, with the file's new items after its own."""
     bundle = formats.load_bundle(folder, searchable=False)
@@ -45,8 +46,9 @@ def add_items(
     if features is None and intake.features != "traits":
         _check_titles(new, file)
     elif features is not None and features.shape[1] != intake.width:
+        source = name_of(file if vectors is None else vectors)
         raise DataError(
-            f"{vectors or file} has {features.shape[1]} numbers for each item, and the model was fitted on "
+            f"{source} has {features.shape[1]} numbers for each item, and the model was fitted on "
             f"{intake.width}. Give vectors of the same kind."
         )
     grown = extended(bundle, folder, new, None if features is None else features[fresh], advance)
@@ -116,7 +118,7 @@ def _intake(bundle: Bundle, folder: Path) -> Intake:
     return bundle.intake
 
 
-def _read(bundle: Bundle, file: Path, vectors: Path | None, encoding: str) -> tuple[ItemsFile, np.ndarray | None]:
+def _read(bundle: Bundle, file: Rows, vectors: Rows | None, encoding: str) -> tuple[ItemsFile, np.ndarray | None]:
     """The file's items, with features for at least the new ones if the bundle takes given vectors."""
     known, topics = bundle.catalogue, bundle.spec.hierarchical
     given = bundle.intake is not None and bundle.intake.features == "given"
@@ -141,6 +143,6 @@ def _read(bundle: Bundle, file: Path, vectors: Path | None, encoding: str) -> tu
     return items, features
 
 
-def _check_titles(new: Catalogue, file: Path) -> None:
+def _check_titles(new: Catalogue, file: Rows) -> None:
     if len(new) and not len(new.titles.data):
-        raise DataError(f"The new items in {file} have no titles to be known by. Name their column title.")
+        raise DataError(f"The new items in {name_of(file)} have no titles to be known by. Name their column title.")

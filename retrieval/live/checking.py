@@ -10,6 +10,7 @@ from retrieval.live.placing import Placer
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import EventTypes
 from retrieval.model.catalogue.values import fits
+from retrieval.model.formats import load_bundle
 from retrieval.store.backend import Versions
 from retrieval.store.rows import VECTOR, checked_id, checked_items, numbers_in
 from retrieval.store.verbs import FolderStore
@@ -34,6 +35,12 @@ class BundleStore(FolderStore):
         self._bundle = bundle
         self._point_out = point_out
         self._after_write = after_write
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy goes on holding items against the bundle."""
+        if self._bundle_folder is None:
+            return super().__reduce__()
+        return _reopen, (self._location, self._bundle_folder.absolute())
 
     def _event_types(self) -> EventTypes | None:
         return self._bundle.histories.event_types
@@ -72,6 +79,10 @@ class BundleStore(FolderStore):
                 "They are not recommended until they have a title, a category, a vector or an event."
             )
         return notes
+
+
+def _reopen(location: str, folder: Path) -> BundleStore:
+    return BundleStore(location, load_bundle(folder, searchable=False), folder)
 
 
 def _refuse_misfits(bundle: Bundle, named: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:

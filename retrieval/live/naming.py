@@ -8,6 +8,7 @@ import numpy as np
 from retrieval.model.catalogue import Branch, Catalogue, Ids, Texts
 from retrieval.store.backend import Change, fields_of
 from retrieval.store.rows import VECTOR
+from retrieval.tables.list_cells import with_bars
 from retrieval.tables.names import SUBTOPIC, TOPIC, plain
 
 
@@ -39,6 +40,9 @@ class Naming:
         cells = {self.attribute(name): text for name, text in texts.items()}
         vector = None if VECTOR in self._catalogue.attributes else cells.pop(VECTOR, None)
         attributes = {name: text for name, text in cells.items() if name is not None}
+        for name, style in self._catalogue.columns.list_styles.items():
+            if name in attributes:
+                attributes[name] = with_bars(attributes[name], name, style)
         return Row(cells.get(None), attributes, vector)
 
     def standing(self, update: Change, row: int) -> Row:

@@ -12,7 +12,7 @@ from retrieval.errors import DataError
 from retrieval.query import Time
 from retrieval.store import changing, journal, recording
 from retrieval.store.backend import Versions
-from retrieval.store.opening import Location, locate, open_backend
+from retrieval.store.opening import Location, absolute, locate, open_backend
 from retrieval.store.pairing import bundle_beside, note_store
 from retrieval.store.recording import Outcome, Receipt, Sent, receipt_for
 from retrieval.store.rows import MAX_AT_ONCE, checked_event, checked_events, checked_id, checked_items, limited
@@ -36,8 +36,13 @@ class Store:
     def __init__(self, location: Location | None = None) -> None:
         location = locate(location, DEFAULT_BUNDLE)
         self._backend = open_backend(location)
+        self._location = absolute(location)
         self._bundle_folder = bundle_beside(location)
         self._next_note = -math.inf
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle or a copy opens the same store again."""
+        return FolderStore, (self._location, self._bundle_folder and self._bundle_folder.absolute())
 
     def __repr__(self) -> str:
         return f"Store({self._backend.name!r})"

@@ -3,73 +3,87 @@
 import csv
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from retrieval.errors import DataError
-from retrieval.tables.files import WORKBOOKS, find_files, named_as_table, starts_with
-from retrieval.tables.names import listed
+from retrieval.tables.files import OLD_WORKBOOK, WORKBOOKS, ZIP, TableFile, named_as_table, starts_with
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 SHEET = ".sheet"
+"""The suffix of a sheet's copy, which is CSV in UTF-8."""
 
 
-def unpacked(path: Path, scratch: Path) -> dict[Path, Path]:
-    """Each file to read, with the name that the user knows it by. `book.xlsx/Orders` names one sheet or member."""
-    holder = next((parent for parent in path.parents if parent.is_file()), None)
-    found: dict[Path, Path] = {}
-    for number, file in enumerate([holder] if holder else find_files(path)):
-        if not starts_with(file, b"PK\x03\x04") and not starts_with(file, b"\xd0\xcf\x11\xe0"):
-            found[file] = file
+def unpacked(files: Sequence[TableFile], scratch: Path) -> list[TableFile]:
+    """These `files`, with each archive replaced by copies of its tables, which go into the folder `scratch`."""
+    tables = []
+    for number, file in enumerate(files):
+        if not starts_with(file.path, ZIP) and not starts_with(file.path, OLD_WORKBOOK):
+            tables.append(file)
             continue
         try:
-            found |= _members(file, file, scratch / f"archive{number}")
+            tables += _tables_in(file, scratch / f"archive{number}")
         except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-            raise DataError(f"Cannot unpack {file}: {error}. Copy it again, or unpack it yourself.") from None
-    chosen = {file: name for file, name in found.items() if not holder or path in (name, *name.parents)}
-    if not chosen:
-        others = f" It has {listed(list(map(str, found.values())))}." if found else ""
-        raise DataError(f"There is no table at {path}.{others}")
-    return chosen
+            raise DataError(f"Cannot unpack {file.name}: {error}. Copy it again, or unpack it yourself.") from None
+    return tables
 
 
-def _members(file: Path, name: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
+def _tables_in(archive: TableFile, folder: Path) -> Iterator[TableFile]:
     folder.mkdir()
-    if starts_with(file, b"PK"):
-        with zipfile.ZipFile(file) as archive:
-            members = sorted(own.filename for own in archive.infolist() if own.file_size)
-            if not any(own.startswith(("xl/workbook.", "content.xml")) for own in members):
-                for number, member in enumerate(filter(lambda own: named_as_table(Path(own)), members)):
-                    yield Path(archive.extract(member, folder / str(number))), name / member
-                if not any(folder.iterdir()):
-                    for member in (own for own in members if own.endswith(WORKBOOKS) and not own.startswith("_")):
-                        book = Path(archive.extract(member, folder))
-                        yield from _members(book, name / member, book.with_suffix(".sheets"))
-                return
-    yield from _sheets(file, name, folder)
+    return _sheets(archive, folder) if _is_workbook(archive.path) else _members(archive, folder)
 
 
-def _sheets(file: Path, name: Path, folder: Path) -> Iterator[tuple[Path, Path]]:
+def _is_workbook(archive: Path) -> bool:
+    """Newer workbooks are zip files themselves."""
+    if not starts_with(archive, ZIP):
+        return True
+    with zipfile.ZipFile(archive) as zipped:
+        return any(member.startswith(("xl/workbook.", "content.xml")) for member in zipped.namelist())
+
+
+def _members(archive: TableFile, folder: Path) -> Iterator[TableFile]:
+    """A zip's tables, or else the sheets of its workbooks."""
+    with zipfile.ZipFile(archive.path) as zipped:
+        members = sorted(member.filename for member in zipped.infolist() if member.file_size)
+        tables = [member for member in members if named_as_table(Path(member))]
+        workbooks = [member for member in members if member.endswith(WORKBOOKS) and not member.startswith("_")]
+        for number, member in enumerate(tables or workbooks):
+            copy = TableFile(Path(zipped.extract(member, folder / str(number))), f"{archive.name}/{member}")
+            if tables:
+                yield copy
+            else:
+                yield from _tables_in(copy, folder / f"sheets{number}")
+
+
+def _sheets(workbook: TableFile, folder: Path) -> Iterator[TableFile]:
+    """A workbook's visible sheets."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
-        with file.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
-            shown = [own.name for own in book.sheets_metadata if own.visible == SheetVisibleEnum.Visible]
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, shown) if sheet.height]
+        with workbook.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
+            visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
+            sheets = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
             # Beside a table, one row or column is a page of notes.
-            for number, sheet in enumerate([own for own in sheets if min(own.width, own.height) > 1] or sheets):
-                rows = sheet.to_python(skip_empty_area=False)
-                # Cells merged downwards share the top one's value, which is how pandas writes an index.
-                for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
-                    for row in rows[top + 1 : bottom + 1]:
-                        row[column : column + 1] = rows[top][column : column + 1]
-                left = sheet.start[1] if sheet.start else 0
-                with (copy := folder / f"{number}{SHEET}").open("w", encoding="utf-8", newline="") as out:
-                    csv.writer(out).writerows(map(_cell, row[left:]) for row in rows)
-                yield copy, name / sheet.name
+            tables = [sheet for sheet in sheets if min(sheet.width, sheet.height) > 1]
+            for number, sheet in enumerate(tables or sheets):
+                copy = folder / f"{number}{SHEET}"
+                with copy.open("w", encoding="utf-8", newline="") as out:
+                    csv.writer(out).writerows(_rows(sheet))
+                yield TableFile(copy, f"{workbook.name}/{sheet.name}")
     except CalamineError as error:
-        raise DataError(f"Cannot read the workbook {name}: {error}. Save it as CSV.") from None
+        raise DataError(f"Cannot read the workbook {workbook.name}: {error}. Save it as CSV.") from None
 
 
-def _cell(value: object) -> object:
-    """A workbook holds every number as a float, of 15 digits."""
-    return f"{value:.15G}" if isinstance(value, float) else value
+def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:
+    rows = sheet.to_python(skip_empty_area=False)
+    # Cells merged downwards share the top one's value, which is how pandas writes an index.
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    first_column = sheet.start[1] if sheet.start else 0
+    for row in rows:
+        # A workbook holds every number as a float, of 15 digits.
+        yield [f"{value:.15G}" if isinstance(value, float) else value for value in row[first_column:]]

@@ -36,10 +36,12 @@ class Impressions:
         return len(self.ids)
 
     def history(self, number: int) -> np.ndarray:
+        """The known items in the history of the impression with this `number`."""
         rows = self.histories[number]
         return rows[rows >= 0]
 
     def only(self, keep: np.ndarray) -> Self:
+        """The impressions in the mask `keep`."""
         return replace(
             self,
             ids=self.ids[keep],
@@ -52,7 +54,13 @@ class Impressions:
 
 
 def read_behaviors(file: File, items: Ids, encoding: str = "utf-8") -> Impressions:
-    histories, candidates, heads, numbers = _Tokens(), _Tokens(), [], []
+    """The impressions of a `file` in this `encoding`, by their rows among a catalogue's `items`."""
+    histories = _Tokens()
+    candidates = _Tokens()
+    ids = []
+    users = []
+    times = []
+    line_numbers = []
     with tab_lines(file, encoding) as lines:
         for number, cells in lines:
             if len(cells) < _FIELDS or any(cells[_FIELDS:]):
@@ -60,29 +68,44 @@ def read_behaviors(file: File, items: Ids, encoding: str = "utf-8") -> Impressio
             impression, user, time, history, shown = cells[:_FIELDS]
             if not shown:
                 raise malformed(file, number, "has no candidates")
-            if (moment := _moment(time)) is None:
+            moment = _moment(time)
+            if moment is None:
                 raise malformed(file, number, f"has {time!r:.40} for a time such as 11/15/2019 2:14:46 PM")
-            heads.append((check_id(file, number, impression), check_id(file, number, user), moment))
-            numbers.append(number)
+            ids.append(check_id(file, number, impression))
+            users.append(check_id(file, number, user))
+            times.append(moment)
+            line_numbers.append(number)
             histories.add(history.split())
             candidates.add(shown.split())
-    if not heads:
+    if not ids:
         raise empty(file)
-    names, codes, clicks = list(candidates.codes), candidates.lists(), None
-    labelled = np.array([name.endswith(_LABELS) for name in names])[codes.values]
-    # An id may itself end in -1, so it takes the whole file to tell whether there are labels.
-    if labelled.mean() > 0.5:
-        if not labelled.all():
-            first = labelled.argmin()
-            fault = f"has the candidate {names[codes.values[first]]!r:.40}, without the -0 or -1 of the others"
-            raise malformed(file, numbers[codes.owners()[first]], fault)
-        clicks = replace(codes, values=np.array([name.endswith("1") for name in names])[codes.values])
-        names = [name[:-2] for name in names]
-    ids, users, times = zip(*heads, strict=True)
-    past = _as_rows(histories.lists(), list(histories.codes), items)
+
+    clicks = _clicks(candidates, file, line_numbers)
+    candidate_ids = [text if clicks is None else text[:-2] for text in candidates.codes]
     return Impressions(
-        np.array(ids, object), np.array(users, object), np.array(times), past, _as_rows(codes, names, items), clicks
+        ids=np.array(ids, object),
+        users=np.array(users, object),
+        times=np.array(times),
+        histories=_as_rows(histories.lists(), list(histories.codes), items),
+        candidates=_as_rows(candidates.lists(), candidate_ids, items),
+        clicks=clicks,
     )
+
+
+def _clicks(candidates: "_Tokens", file: File, line_numbers: Sequence[int]) -> Lists | None:
+    """Whether each candidate was clicked, or None if they have no labels."""
+    texts = list(candidates.codes)
+    codes = candidates.lists()
+    is_labelled = np.array([text.endswith(_LABELS) for text in texts])[codes.values]
+    # An id may itself end in -1, so it takes the whole file to tell whether there are labels.
+    if is_labelled.mean() <= 0.5:
+        return None
+    if not is_labelled.all():
+        first = is_labelled.argmin()
+        fault = f"has the candidate {texts[codes.values[first]]!r:.40}, without the -0 or -1 of the others"
+        raise malformed(file, line_numbers[codes.owners()[first]], fault)
+    is_click = np.array([text.endswith("1") for text in texts])
+    return replace(codes, values=is_click[codes.values])
 
 
 class _Tokens:
@@ -90,7 +113,8 @@ class _Tokens:
 
     def __init__(self) -> None:
         self.codes: dict[str, int] = defaultdict(count().__next__)
-        self._values, self._offsets = array("i"), [0]
+        self._values = array("i")
+        self._offsets = [0]
 
     def add(self, texts: Iterable[str]) -> None:
         self._values.extend(map(self.codes.__getitem__, texts))

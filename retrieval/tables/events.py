@@ -10,9 +10,12 @@ from retrieval.query import MAX_HISTORY
 from retrieval.tables import Frame, Rows
 from retrieval.tables.columns import Columns, choose_columns
 from retrieval.tables.flags import RecordFlags
-from retrieval.tables.names import EVENT, USER, listed, plain
+from retrieval.tables.names import USER, listed, plain
 from retrieval.tables.rows import FILTERED, add_quantities, judge_rows, left_out, needed_columns
-from retrieval.tables.tables import Table, literal, open_table
+from retrieval.tables.sql import literals
+from retrieval.tables.table import Table
+from retrieval.tables.tables import open_table
+from retrieval.tables.type_columns import likeliest_type_columns
 from retrieval.tables.where import mentioned
 
 _PASSED_OVER = ("blank", "repeated header", FILTERED)
@@ -45,7 +48,10 @@ def read_events(rows: Rows, limit: int, flags: RecordFlags, known: EventTypes | 
 
 
 def read_history(frame: Frame, known: EventTypes | None) -> list[tuple]:
-    """One user's events, as a query's `history`. The frame needs no column for the user."""
+    """One user's events in a `frame`, as the `history` of a query to a model with the `known` types.
+
+    The frame needs no column for the user.
+    """
     if getattr(frame, "shape", [None])[0] == 0:
         return []
     try:
@@ -53,8 +59,7 @@ def read_history(frame: Frame, known: EventTypes | None) -> list[tuple]:
             if not table.header and len(table.columns) < 3:
                 raise DataError("The frame's columns have no names. Name them item and, if it has times, time.")
             if not USER.matches(table.columns):
-                table.source = f"SELECT *, 'user' AS c{len(table.columns)} FROM ({table.source})"
-                table.columns = [*table.columns, "user_id"]
+                table.add_column("user_id", "'user'")
             rows = _read(table, MAX_HISTORY, RecordFlags(), known, consequence="").rows
     except DataError as error:
         raise QueryError(f"Bad query: field `history`: {error}", field="history") from None
@@ -69,13 +74,16 @@ def _read(table: Table, limit: int, flags: RecordFlags, known: EventTypes | None
     """`consequence` ends the message for a bad row."""
     if known is not None:
         flags = _as_fitted(table, flags, known)
-    columns = _with_type(table, _with_quantity(table, choose_columns(table, flags)), known)
+    columns = choose_columns(table, flags)
+    columns = _with_quantity(table, columns)
+    columns = _with_type(table, columns, known)
     if table.load(needed_columns(table, columns, flags), limit + 1) > limit:
-        raise DataError(f"{table.path} has over {limit:,} rows, which is the most for one call. Split it.")
+        raise DataError(f"{table.name} has over {limit:,} rows, which is the most for one call. Split it.")
     if table.malformed:
         raise DataError(f"The fields of {table.first_malformed} do not match the rest.{consequence}")
     judge_rows(table, columns, flags)
-    _refuse_faults(table, columns, [*_PASSED_OVER, "no user"] if flags.skip_guests else _PASSED_OVER, consequence)
+    allowed_faults = [*_PASSED_OVER, "no user"] if flags.skip_guests else _PASSED_OVER
+    _refuse_faults(table, columns, allowed_faults, consequence)
     if columns.quantity is not None:
         add_quantities(table, columns.quantity)
     events = table.db.execute(
@@ -108,7 +116,7 @@ def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Colu
         return columns
     free = _free(table, columns)
     extras = [name for name in table.extras if name != columns.id]
-    found = EVENT.matches(free) or [name for name in free if plain(name) == "type"] or EVENT.matches(extras)
+    found = likeliest_type_columns(table, [*free, *extras], known.names if known else ())
     is_needed = known is not None and known.from_column
     if len(found) > 1 or (is_needed and free and not found):
         raise DataError(
@@ -127,7 +135,7 @@ def _refuse_faults(table: Table, columns: Columns, allowed: Sequence[str], conse
     first_bad = table.db.execute(
         rf"""SELECT place + 1, count(*) OVER (), why, {cells} FROM (
                  SELECT *, CASE WHEN fault = 'unreadable time' THEN 'has a time that cannot be read'
-                                WHEN fault NOT IN ({", ".join(map(literal, allowed))}) THEN 'has ' || fault
+                                WHEN fault NOT IN ({literals(allowed)}) THEN 'has ' || fault
                                 WHEN fault NOTNULL THEN NULL
                                 WHEN regexp_full_match(item, '\[.*,.*\]') THEN 'has a list for its item' END AS why
                  FROM judged JOIN cells ON place = cells.rowid)
@@ -136,8 +144,10 @@ def _refuse_faults(table: Table, columns: Columns, allowed: Sequence[str], conse
     if first_bad is None:
         return
     number, count, fault, *values = first_bad
-    row = f"Row {number:,} after the header" if table.header and table.form.startswith("fields") else f"Row {number:,}"
+    row = f"Row {number:,}"
+    if table.header and table.form.startswith("fields"):
+        row += " after the header"
     shown = ", ".join(f"{value or '':.40}" for value in values)
     others = f", and {count - 1:,} more rows are bad" if count > 1 else ""
     way_out = " --skip-guests leaves out the rows without one." if fault == "has no user" else ""
-    raise DataError(f"{row} of {table.path} ({shown}) {fault}{others}.{way_out}{consequence}", row=number)
+    raise DataError(f"{row} of {table.name} ({shown}) {fault}{others}.{way_out}{consequence}", row=number)

@@ -10,8 +10,12 @@ from retrieval.errors import DataError
 
 _Flags = TypeVar("_Flags")
 
+TABLE_KEYWORDS = ("log", "items", "item_vectors", "recommendations")
+"""The flags that Python's callers may give a frame for."""
+
 
 def reading(summary: str, metavar: str | None, *names: str) -> Any:
+    """A flag that `--help` lists under reading, with its `summary`, its `metavar` and any `names` of its own."""
     return Option(*names, help=summary, metavar=metavar, rich_help_panel="Reading the log")
 
 
@@ -37,9 +41,11 @@ class LogFlags:
     encoding: Annotated[str, reading("Of text files.", "NAME")] = "utf-8"
 
     def conditions(self) -> list[str]:
+        """All the SQL that the flags hold."""
         return [*(self.where or []), *filter(None, [self.neutral, self.dislike])]
 
     def names(self) -> list[str]:
+        """The columns that the flags name."""
         return list(filter(None, [self.user_column, self.item_column, self.time_column, self.event, self.quantity]))
 
 
@@ -49,21 +55,29 @@ class RecordFlags(LogFlags):
 
 
 def from_keywords(flags: type[_Flags], keywords: dict[str, Any]) -> _Flags:
-    """Check a Python caller's values as the command line checks its own. One text will do for a list of them."""
+    """A dataclass of `flags` from a Python caller's `keywords`, checked as the command line checks its own values."""
     checked = dict(keywords)
     for field in fields(flags):  # type: ignore[arg-type]
         value = keywords.get(field.name, field.default)
-        if value is field.default or get_origin(field.type) is not Annotated or "Path" in str(get_args(field.type)[0]):
+        if value is field.default or get_origin(field.type) is not Annotated:
             continue
         kind, option = get_args(field.type)
-        value = value.item() if getattr(value, "shape", None) == () else value
-        if kind in (str | None, list[str] | None):
-            several = isinstance(value, list | tuple | set)
-            texts = [str(own) for own in (value if several else [value])]
-            value = texts if several or kind != str | None else texts[0]
-        try:
-            limits = msgspec.Meta(ge=option.min, le=option.max) if kind is int else None
-            checked[field.name] = msgspec.convert(value, Annotated[kind, limits])
-        except msgspec.ValidationError as error:
-            raise DataError(f"Bad {field.name}={value!r:.40}: {error}.") from None
+        if field.name not in TABLE_KEYWORDS and "Path" not in str(kind):
+            checked[field.name] = _converted(field.name, value, kind, option)
     return flags(**checked)
+
+
+def _converted(name: str, value: Any, kind: Any, option: Any) -> Any:
+    """The keyword's `value` as its type, `kind`. A number will do for a text, and one text for a list of them."""
+    if getattr(value, "shape", None) == ():  # One of NumPy's scalars.
+        value = value.item()
+    if kind in (str | None, list[str] | None):
+        if isinstance(value, list | tuple | set):
+            value = [str(element) for element in value]
+        else:
+            value = str(value) if kind == str | None else [str(value)]
+    limits = msgspec.Meta(ge=option.min, le=option.max) if kind is int else None
+    try:
+        return msgspec.convert(value, Annotated[kind, limits])
+    except msgspec.ValidationError as error:
+        raise DataError(f"Bad {name}={value!r:.40}: {error}.") from None

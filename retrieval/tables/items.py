@@ -7,12 +7,14 @@ from msgspec import structs
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Branch, Catalogue, Ids, ItemColumns, Taxonomy, Texts
-from retrieval.tables import Rows, is_frame
+from retrieval.tables import Rows
+from retrieval.tables.attribute_cells import read_attribute
 from retrieval.tables.files import File
-from retrieval.tables.ids import id_expression, is_value
+from retrieval.tables.ids import id_expression
 from retrieval.tables.mind import find_news, read_news
 from retrieval.tables.names import ITEM, SUBTOPIC, TITLE, TOPIC, choose, listed, named, plain
-from retrieval.tables.tables import Table, as_path, open_table
+from retrieval.tables.table import Table
+from retrieval.tables.tables import open_table
 
 # Longer text is prose, which no one filters by, and which would only swell the bundle.
 _LONGEST_ATTRIBUTE = 300
@@ -22,110 +24,136 @@ _LONGEST_ATTRIBUTE = 300
 class ItemsFile:
     catalogue: Catalogue
     notes: list[str]
+    """What was left out, or read in a way that the user should know of."""
 
 
 def read_items(
-    path: Rows, encoding: str = "utf-8", names: ItemColumns | None = None, *, topics: bool = False, insist: bool = True
+    rows: Rows, encoding: str = "utf-8", names: ItemColumns | None = None, *, topics: bool = False, insist: bool = True
 ) -> ItemsFile:
-    """Of rows with one id, the first counts. With `topics`, the file must give them.
+    """Read a table with a row for each item. Of rows with one id, the first counts.
 
-    `names` overrides the choice of columns. Its `item` is only a hint, and without `insist` so are the others.
+    Args:
+        rows: The table, or MIND's news.
+        encoding: Of text files.
+        names: The columns to take, in place of those that would be chosen. Its `item` is only a hint.
+        topics: Whether the items' topics are needed.
+        insist: Whether it is an error that the table lacks one of the `names`.
     """
-    if not is_frame(path) and (news := find_news(as_path(path), encoding)):
+    news = find_news(rows, encoding)
+    if news is not None:
         return news_items(news, encoding, topics)
     names = names or ItemColumns()
     expected = list(filter(None, [names.item, names.title, names.topic, names.subtopic]))
-    with open_table(path, encoding, expected) as table:
-        columns = _choose_columns(table, names, topics, insist)
-        assert columns.item is not None
-        others = [name for name in table.columns if name != columns.item]
-        others = [name for name in others if name not in table.nested or name in structs.astuple(columns)]
-        count = table.load([columns.item, *others])
-        keys = "".join(f", {cell_expression(table, name)}" for name in others)
-        rows = table.db.execute(
-            f"""SELECT {id_expression(table, columns.item)} AS id{keys} FROM cells WHERE id NOTNULL
-                QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY rowid"""
-        ).fetchall()
-    if not rows:
-        raise DataError(f"Column {columns.item} of {table.path} holds no ids. Export the file again.")
-    cells = dict(zip([columns.item, *others], zip(*rows, strict=True), strict=True))
-    nothing = (None,) * len(rows)
-    titles, coarse, fine = (cells.get(name or "", nothing) for name in (columns.title, columns.topic, columns.subtopic))
-    texts = {name: Texts.of(cells[name]) for name in others if name != columns.title}
-    attributes = {name: t for name, t in texts.items() if 0 < len(t.data) <= _LONGEST_ATTRIBUTE * len(rows)}
-    taxonomy = Taxonomy.of(_branches(coarse, fine)) if topics else None
-    notes = []
-    if table.malformed:
-        notes.append(f"Left out {table.malformed:,} malformed lines, such as {table.first_malformed}.")
-    if count > len(rows):
-        notes.append(f"Left out {count - len(rows):,} rows of {table.path} whose id is missing or repeated.")
-    return ItemsFile(Catalogue(Ids.of(cells[columns.item]), Texts.of(titles), attributes, taxonomy, columns), notes)
+    with open_table(rows, encoding, expected) as table:
+        item_column = id_column(table, names.item)
+        columns = _choose_columns(table, item_column, names, topics, insist)
+        chosen = (columns.title, columns.topic, columns.subtopic)
+        others = [
+            name for name in table.columns if name != item_column and (name in chosen or name not in table.nested)
+        ]
+        ids, cells = _first_of_each_id(table, item_column, others)
+
+    titles = cells.pop(columns.title or "", [None] * len(ids))
+    list_styles = {}
+    attributes = {}
+    for name in cells:
+        cells[name], style = read_attribute(table, name, cells[name])
+        texts = Texts.of(cells[name])
+        if 0 < len(texts.data) <= _LONGEST_ATTRIBUTE * len(ids):
+            attributes[name] = texts
+            if style is not None:
+                list_styles[name] = style
+
+    taxonomy = None
+    if topics:
+        topic_names = cells.get(columns.topic or "", titles)
+        subtopic_names = cells.get(columns.subtopic or "", [None] * len(ids))
+        taxonomy = Taxonomy.of(_branches(topic_names, subtopic_names))
+    columns = structs.replace(columns, list_styles=list_styles)
+    return ItemsFile(Catalogue(Ids.of(ids), Texts.of(titles), attributes, taxonomy, columns), table.notes)
 
 
 def read_item_ids(rows: Rows) -> list[str]:
+    """The item id of each of these `rows`."""
     with open_table(rows) as table:
-        table.load([column := id_column(table, None)])
-        found = table.db.execute(f"SELECT {id_expression(table, column)} AS id FROM cells WHERE id NOTNULL")
-        return [name for (name,) in found.fetchall()]
+        column = id_column(table, None)
+        table.load([column])
+        ids = table.db.execute(f"SELECT {id_expression(table, column)} AS id FROM cells WHERE id NOTNULL")
+        return [item for (item,) in ids.fetchall()]
 
 
 def news_items(file: File, encoding: str, topics: bool) -> ItemsFile:
+    """The articles in MIND's news `file`, which has this `encoding`, with their `topics` or without."""
     catalogue, repeats = read_news(file, encoding)
     notes = [f"Left out {repeats:,} lines of {file} whose id is repeated."] if repeats else []
     return ItemsFile(catalogue if topics else replace(catalogue, taxonomy=None), notes)
 
 
-def id_column(table: Table, id_name: str | None) -> str:
-    """The column of item ids in a table about items."""
+def id_column(table: Table, hint: str | None) -> str:
+    """The column of ids in a `table` about items. `hint` is what the log calls its column of items."""
     if not table.header:
         return table.columns[0]
-    for found in (
-        [name for name in table.columns if id_name and plain(name) == plain(id_name)],
-        ITEM.matches(table.by_standing(table.columns)[0]),
-        [name for name in table.columns if plain(name) == "id"],
-        ITEM.matches(table.columns),
-    ):
-        if len(found) == 1:
-            return found[0]
+    as_in_log = [name for name in table.columns if hint and plain(name) == plain(hint)]
+    plain_columns = table.by_standing(table.columns)[0]
+    named_id = [name for name in table.columns if plain(name) == "id"]
+    for matches in (as_in_log, ITEM.matches(plain_columns), named_id, ITEM.matches(table.columns)):
+        if len(matches) == 1:
+            return matches[0]
     raise DataError(
-        f"Cannot tell which column of {table.path} holds the item's id: {listed(table.columns)}. "
-        f"Name it {id_name or 'item'}."
+        f"Cannot tell which column of {table.name} holds the item's id: {listed(table.columns)}. "
+        f"Name it {hint or 'item'}."
     )
 
 
-def cell_expression(table: Table, column: str) -> str:
-    """SQL for an attribute in `cells`. A column of lists, such as `["jazz", "pop"]`, is written as `jazz|pop`."""
-    key = table.key(column)
-    lists = rf"bool_and(regexp_full_match({key}, '\[[^\[{{]*\]')) FILTER ({is_value(key)})"
-    if TITLE.fits(column) or plain(column) == "vector" or not table.value(f"SELECT {lists} FROM cells"):
-        return key
-    commas = rf"""regexp_replace({key}, '([''"])\s+([''"])', '\1,\2', 'g')"""  # NumPy writes none.
-    return f"nullif(coalesce(array_to_string(try_cast({commas} AS TEXT[]), '|'), {key}), '')"
-
-
-def _choose_columns(table: Table, names: ItemColumns, topics: bool, insist: bool) -> ItemColumns:
+def _choose_columns(table: Table, item: str, names: ItemColumns, topics: bool, insist: bool) -> ItemColumns:
     present = set(map(plain, table.columns))
-    given = {
-        role: named(table.columns, name, role.flag)
-        for role, name in {TITLE: names.title, TOPIC: names.topic, SUBTOPIC: names.subtopic}.items()
-        if name is not None and (insist or plain(name) in present)
-    }
-    item = id_column(table, names.item)
+    given = {}
+    for role, name in {TITLE: names.title, TOPIC: names.topic, SUBTOPIC: names.subtopic}.items():
+        if name is not None and (insist or plain(name) in present):
+            given[role] = named(table.columns, name, role.flag)
     free = [name for name in table.columns if name not in (item, *given.values(), *table.nested)]
-    title = given.get(TITLE) or next(iter(TITLE.matches(free) if table.header else free), None)
+    likely_titles = TITLE.matches(free) if table.header else free
+    title = given.get(TITLE) or next(iter(likely_titles), None)
     if not topics:
         return ItemColumns(item, title)
+
     free = [name for name in free if name != title]
-    # Without a header there is only MovieLens's shape to go by: id, title, genres.
-    topic = given.get(TOPIC) or (free[0] if not table.header and len(free) == 1 else choose(TOPIC, free))
-    if topic is None:
+    if TOPIC in given:
+        topic = given[TOPIC]
+    elif not table.header and len(free) == 1:  # There is only MovieLens's shape to go by: id, title, genres.
+        topic = free[0]
+    else:
+        topic = choose(TOPIC, free) or ""
+    if not topic:
         way_out = f"Choose with {TOPIC.flag}." if insist else f"Name it {names.topic or 'category'}."
-        raise DataError(f"Cannot tell which column of {table.path} is the topic: {listed(table.columns)}. {way_out}")
+        raise DataError(f"Cannot tell which column of {table.name} is the topic: {listed(table.columns)}. {way_out}")
     return ItemColumns(item, title, topic, given.get(SUBTOPIC) or choose(SUBTOPIC, free))
+
+
+def _first_of_each_id(
+    table: Table, item_column: str, others: Sequence[str]
+) -> tuple[list[str], dict[str, list[str | None]]]:
+    """The distinct ids, and by column the cells of each one's first row."""
+    row_count = table.load([item_column, *others])
+    selected = ", ".join([f"{id_expression(table, item_column)} AS id", *map(table.key, others)])
+    rows = table.db.execute(
+        f"""SELECT {selected} FROM cells WHERE id NOTNULL
+            QUALIFY row_number() OVER (PARTITION BY id ORDER BY rowid) = 1 ORDER BY rowid"""
+    ).fetchall()
+    if not rows:
+        raise DataError(f"Column {item_column} of {table.name} holds no ids. Export the file again.")
+    if table.malformed:
+        table.notes.append(f"Left out {table.malformed:,} malformed lines, such as {table.first_malformed}.")
+    if row_count > len(rows):
+        table.notes.append(f"Left out {row_count - len(rows):,} rows of {table.name} whose id is missing or repeated.")
+    ids, *columns = map(list, zip(*rows, strict=True))
+    return ids, dict(zip(others, columns, strict=True))
 
 
 def _branches(topics: Sequence[str | None], subtopics: Sequence[str | None]) -> list[Branch]:
     """A list such as `Comedy|Romance` gives its first as the topic, and is the subtopic where there is none."""
-    lists = any("|" in (topic or "") for topic in topics) and not any(subtopics)
+    has_lists = any("|" in topic for topic in topics if topic)
+    if has_lists and not any(subtopics):
+        subtopics = topics
     firsts = [(topic or "").partition("|")[0].strip() or None for topic in topics]
-    return list(zip(firsts, topics if lists else subtopics, strict=True))
+    return list(zip(firsts, subtopics, strict=True))

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile
+from typing import NamedTuple
 
 from retrieval.tables.names import is_known, plain
 
@@ -16,9 +17,11 @@ SEPARATORS = {"\t": "tabs", "::": "::", ";": "semicolons", ",": "commas", "|": "
 # Files with other separators often hold stray quotes, so there a quote never hides a separator.
 QUOTED = (",", ";", "|")
 TITLE_ROWS = 20
+"""How many rows may stand above a header."""
+# Text is full of spaces, so they must split the rows much more regularly than any other separator does.
+_WEIGHT_OF_SPACES = 0.4
+_LONGEST_SAMPLED = 100_000
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eTZ]*")
-
-_Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -30,75 +33,94 @@ class Layout:
     """The lines above the first row of data."""
 
 
+class _Row(NamedTuple):
+    last_line: int
+    cells: list[str]
+
+
 def find_layout(lines: Sequence[str], expected: Collection[str] = ()) -> Layout | None:
-    """None if the lines hold nothing. `expected` holds column names that the user has given."""
-    readings = {separator: _rows(lines, separator) for separator in SEPARATORS}
-    if not readings[","]:
-        return None
-    separator = max(readings, key=lambda s: _regularity(readings[s]) * (0.4 if s == " " else 1))
-    if not _regularity(readings[separator]):
-        separator = ","
-    rows = readings[separator]
+    """The layout of a file with these first `lines`, or None if they hold nothing.
+
+    `expected` holds column names that the user has given.
+    """
+    separator, rows = _split_best(lines)
     if not rows:
         return None
-    width = _width(rows)
-    given = {plain(name) for name in expected if not name.isdecimal()}
+    width = _commonest_width(rows)
+    expected_names = {plain(name) for name in expected if not name.isdecimal()}
 
     def names_in(row: _Row) -> int:
-        return sum(is_known(cell) or plain(cell) in given for cell in row[1])
+        return sum(is_known(cell) or plain(cell) in expected_names for cell in row.cells)
 
     # A spreadsheet pads a title to the table's width.
-    untitled = list(dropwhile(lambda row: sum(map(bool, row[1])) == 1, rows))
-    if untitled and names_in(untitled[0]) and len(untitled[0][1]) == width and _looks_like_header(untitled[0][1], []):
+    untitled = list(dropwhile(lambda row: sum(map(bool, row.cells)) == 1, rows))
+    if untitled and names_in(untitled[0]) and len(untitled[0].cells) == width and _is_header(untitled[0], below=[]):
         rows = untitled
+
     top = max(rows[:TITLE_ROWS], key=names_in)
     if names_in(top) < 2:
-        top, *below = [row for row in rows if len(row[1]) == width]
-        first = next(cell for cell in top[1] if cell)  # A data frame's index has no name.
-        if not is_known(first) and not _looks_like_header(top[1], [cells for _, cells in below]):
-            skip = 0 if top == rows[0] else top[0] - 1
-            return Layout(separator, tuple(f"column{n + 1}" for n in range(width)), False, skip)
-    return Layout(separator, distinct_names(top[1]), True, top[0])
+        top, *below = [row for row in rows if len(row.cells) == width]
+        first_name = next(cell for cell in top.cells if cell)  # A data frame's index has no name.
+        if not is_known(first_name) and not _is_header(top, below):
+            columns = tuple(f"column{number + 1}" for number in range(width))
+            return Layout(separator, columns, header=False, skip=0 if top == rows[0] else top.last_line - 1)
+    return Layout(separator, distinct_names(top.cells), header=True, skip=top.last_line)
 
 
 def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
+    """Names for columns whose header has these `cells`, none of them empty or alike."""
     names: list[str] = []
     for number, cell in enumerate(cells, 1):
-        repeated = cell.casefold() in map(str.casefold, names)
-        # A repeat keeps its plain name, so that choosing between the two is left to the user.
-        names.append(f"column{number}" if not cell else cell + "_" * number if repeated else cell)
+        if not cell:
+            names.append(f"column{number}")
+        elif cell.casefold() in map(str.casefold, names):
+            # A repeat keeps its plain name, so that choosing between the two is left to the user.
+            names.append(cell + "_" * number)
+        else:
+            names.append(cell)
     return tuple(names)
 
 
-def _rows(lines: Sequence[str], separator: str) -> list[_Row]:
-    """The rows that are not blank, each with the number of its last line."""
+def _split_best(lines: Sequence[str]) -> tuple[str, list[_Row]]:
+    """The separator that splits the lines most regularly, and the rows that it gives."""
+    splits = {separator: _split(lines, separator) for separator in SEPARATORS}
+    scores = {separator: _regularity(rows) for separator, rows in splits.items()}
+    scores[" "] *= _WEIGHT_OF_SPACES
+    best = max(scores, key=scores.__getitem__)
+    separator = best if scores[best] and splits[","] else ","
+    return separator, splits[separator]
+
+
+def _split(lines: Sequence[str], separator: str) -> list[_Row]:
+    """The rows that are not blank."""
     if separator in QUOTED:
-        reader = csv.reader((line[:100_000] for line in lines), delimiter=separator, skipinitialspace=True)
+        reader = csv.reader((line[:_LONGEST_SAMPLED] for line in lines), delimiter=separator, skipinitialspace=True)
         try:
-            rows = [(reader.line_num, cells) for cells in reader]
+            rows = [_Row(reader.line_num, cells) for cells in reader]
         except csv.Error:
             return []
     else:
-        rows = [(number, line.rstrip("\n ").split(separator)) for number, line in enumerate(lines, 1)]
-    rows = [(number, [cell.strip().strip('"') for cell in cells]) for number, cells in rows]
-    return [row for row in rows if any(row[1])]
+        rows = [_Row(number, line.rstrip("\n ").split(separator)) for number, line in enumerate(lines, 1)]
+    rows = [_Row(row.last_line, [cell.strip().strip('"') for cell in row.cells]) for row in rows]
+    return [row for row in rows if any(row.cells)]
 
 
-def _width(rows: list[_Row]) -> int:
-    counts = Counter(len(cells) for _, cells in rows)
+def _commonest_width(rows: Sequence[_Row]) -> int:
+    counts = Counter(len(row.cells) for row in rows)
     return max(counts, key=lambda width: (counts[width], width))
 
 
-def _regularity(rows: list[_Row]) -> float:
-    """The share of rows that have the commonest number of fields, among rows with several."""
-    split = [row for row in rows if len(row[1]) > 1]
-    return [len(cells) for _, cells in split].count(_width(split)) / len(rows) if split else 0
+def _regularity(rows: Sequence[_Row]) -> float:
+    """The share of the rows that have the commonest number of fields, among the numbers above one."""
+    counts = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    return max(counts.values()) / len(rows) if counts else 0
 
 
-def _looks_like_header(first: list[str], below: list[list[str]]) -> bool:
-    if any(_NUMBER_OR_DATE.fullmatch(cell) for cell in first):
+def _is_header(top: _Row, below: Sequence[_Row]) -> bool:
+    """Whether a row looks like names, for the rows `below` it: words over numbers, or words that never recur."""
+    if any(_NUMBER_OR_DATE.fullmatch(cell) for cell in top.cells):
         return False
-    columns = list(zip(first, *below, strict=True))
-    if below and any(name and all(map(_NUMBER_OR_DATE.fullmatch, rest)) for name, *rest in columns):
+    columns = list(zip(top.cells, *(row.cells for row in below), strict=True))
+    if below and any(name and all(map(_NUMBER_OR_DATE.fullmatch, cells)) for name, *cells in columns):
         return True
-    return not any(re.search(r"\d", name) or name in rest for name, *rest in columns)
+    return not any(re.search(r"\d", name) or name in cells for name, *cells in columns)

@@ -18,20 +18,24 @@ class Role:
 
     @property
     def flag(self) -> str:
+        """The one that chooses this role's column."""
         return f"--{self.name}-column"
 
     def matches(self, columns: Sequence[str]) -> list[str]:
-        """The columns in the likeliest tier that has any."""
+        """Those of these `columns` that are in the likeliest tier that has any, or else have one of the `endings`."""
         for tier in self.tiers:
-            if found := [column for column in columns if plain(column) in tier]:
-                return found
+            in_tier = [column for column in columns if plain(column) in tier]
+            if in_tier:
+                return in_tier
         return [column for column in columns if plain(column).endswith(self.endings)]
 
     def fits(self, column: str) -> bool:
+        """Whether the name of a `column` suits this role."""
         return bool(self.matches([column]))
 
 
 def _names(stems: str, suffixes: str = "") -> frozenset[str]:
+    """Each of the words in `stems`, followed by each of those in `suffixes`."""
     return frozenset(map("".join, product(stems.split(), suffixes.split() or [""])))
 
 
@@ -49,6 +53,10 @@ ITEM = Role(
     (_names(_ITEMS, _KEYS) | {"iid", "parentasin"}, _names(_ITEMS.replace("stock ", "") + " asin isbn")),
     ("itemid", "productid", "articleid"),
 )
+ITEM_LIST = Role(
+    "item", (_names(_ITEMS, "ids idlist idseq list seq sequence"), _names("item product article sku", "s"))
+)
+"""For a column that holds all the items of a basket or a history."""
 TIME = Role("time", (_names("timestamp ts datetime eventtime unixtime unixreviewtime"), _names("time date")))
 TITLE = Role("title", (_names("title headline") | _names(_ITEMS, "title name"), _names("name"), _names("description")))
 TOPIC = Role(
@@ -65,8 +73,8 @@ SUBTOPIC = Role("subtopic", (_names("subtopic subcategory subgenre subsection"),
 EVENT = Role(
     "event",
     (
-        _names("event action behavior behaviour interaction", "type name"),
-        _names("event action behavior behaviour interaction"),
+        _names("event action behavior behaviour interaction", "type name kind") | _names("activity feedback", "type"),
+        _names("event action behavior behaviour interaction verb"),
     ),
 )
 
@@ -78,30 +86,35 @@ _KNOWN = frozenset({"id"}).union(*(tier for role in (USER, ITEM, TIME, TITLE, TO
 
 
 def plain(name: str) -> str:
-    """`Customer ID` and RecBole's `customer_id:token` are both `customerid`."""
+    """A `name` as names are compared: `Customer ID` and RecBole's `customer_id:token` are both `customerid`."""
     return re.sub(r":(token|float)(_seq)?$|[\W_]", "", name.casefold())
 
 
 def is_known(name: str) -> bool:
+    """Whether a column's `name` is a usual one, and so shows that its row is a header."""
     return plain(name) in _KNOWN
 
 
 def named(columns: Sequence[str], given: str, flag: str) -> str:
-    """The column that a flag gives by name or by number."""
+    """The one of these `columns` that a `flag` has been `given`, by name or by number."""
+    if given in columns:
+        return given
     alike = [column for column in columns if plain(column) == plain(given)]
-    if given in columns or len(alike) == 1:
-        return given if given in columns else alike[0]
+    if len(alike) == 1:
+        return alike[0]
     if given.isdecimal() and 1 <= int(given) <= len(columns):
         return columns[int(given) - 1]
     raise DataError(f"{flag} {given} names no one column. Give a number from 1, or one of: {listed(columns)}.")
 
 
 def choose(role: Role, columns: Sequence[str]) -> str | None:
-    found = role.matches(columns)
-    if len(found) > 1:
-        raise DataError(f"Any of {listed(found)} could be the {role.name} column. Choose with {role.flag}.")
-    return found[0] if found else None
+    """The one of these `columns` whose name suits a `role`, if any does. It is an error if two suit it equally."""
+    matches = role.matches(columns)
+    if len(matches) > 1:
+        raise DataError(f"Any of {listed(matches)} could be the {role.name} column. Choose with {role.flag}.")
+    return matches[0] if matches else None
 
 
 def listed(columns: Sequence[str]) -> str:
+    """The first of these `columns`, for a message."""
     return ", ".join(f"{column:.40}" for column in columns[:20]) + (", …" if len(columns) > 20 else "")

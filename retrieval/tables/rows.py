@@ -3,52 +3,62 @@
 from retrieval.errors import DataError
 from retrieval.model.catalogue.event_types import DISLIKE, NEUTRAL
 from retrieval.query import MAX_QUANTITY
-from retrieval.tables.columns import MIDNIGHT, Columns
+from retrieval.tables.columns import Columns
 from retrieval.tables.flags import LogFlags
 from retrieval.tables.ids import id_expression, is_value
-from retrieval.tables.tables import Table, literal
+from retrieval.tables.numbers import number_expression
+from retrieval.tables.sql import literal
+from retrieval.tables.table import Table
+from retrieval.tables.time_columns import MIDNIGHT
 from retrieval.tables.times import TimeReading, read_times
 from retrieval.tables.where import mentioned, passing_rows
 
 FILTERED = "filtered by --where"
+EVENTS = "(FROM judged WHERE fault ISNULL)"
+"""SQL for the rows that are events, once `judge_rows` has been called."""
 
 
 def needed_columns(table: Table, columns: Columns, flags: LogFlags) -> list[str]:
-    others = filter(None, [columns.title, columns.event, columns.quantity, columns.id])
-    return [columns.user, columns.item, *columns.time, *others, *mentioned(table, flags.conditions())]
+    """What to load of a `table` with these `columns`, for `judge_rows` with these `flags`."""
+    optional = filter(None, [columns.title, columns.event, columns.quantity, columns.id])
+    return [columns.user, columns.item, *columns.time, *optional, *mentioned(table, flags.conditions())]
 
 
 def judge_rows(table: Table, columns: Columns, flags: LogFlags) -> TimeReading | None:
-    """Make the table `judged`, with a row for each of `cells`, in which `fault` says why a row is no event."""
-    user, item = id_expression(table, columns.user), id_expression(table, columns.item)
+    """Make the table `judged` from a loaded `table` with these `columns`, as the `flags` say.
+
+    It has a row for each of `cells`: its `place` there, `user`, `item`, `time`, `type`, `title`, `quantity` and
+    `event_id`, and a `fault` that says why the row is no event. Returns how the times were read, if there are any.
+    """
+    user = id_expression(table, columns.user)
+    item = id_expression(table, columns.item)
     times = _add_moments(table, columns, flags)
     time = times.expression if times else "NULL::BIGINT"
-    ready = {columns.user: user, columns.item: item}
+    settled = {columns.user: user, columns.item: item}
     if times and not times.numeric:
-        ready[columns.time[0]] = f"epoch_ms({time})"
-    event = f"lower({id_expression(table, columns.event)})" if columns.event else "NULL::TEXT"
-    for kind, condition in {NEUTRAL: flags.neutral, DISLIKE: flags.dislike}.items():
-        if condition is not None:
-            event = (
-                f"CASE WHEN rowid IN ({passing_rows(table, kind, [condition], ready)}) THEN '{kind}' ELSE {event} END"
-            )
+        settled[columns.time[0]] = f"epoch_ms({time})"
+    event_type = _type_expression(table, columns, flags, settled)
+    title = table.key(columns.title) if columns.title else "NULL"
+
+    # The first of these that holds is the row's fault.
     faults = {
         "blank": f"coalesce({table.key(columns.user)}, {table.key(columns.item)}, moment) ISNULL",
         "repeated header": f'"user" = {literal(columns.user)} AND item = {literal(columns.item)}',
-        FILTERED: f"place NOT IN ({passing_rows(table, 'where', flags.where, ready)})" if flags.where else "false",
-        "no user": '"user" ISNULL',
-        "no item": "item ISNULL",
-        "no event type": "type ISNULL" if columns.event else "false",
-        "no time": "moment ISNULL" if times else "false",
-        "unreadable time": "time ISNULL" if times else "false",
     }
+    if flags.where:
+        faults[FILTERED] = f"place NOT IN ({passing_rows(table, 'where', flags.where, settled)})"
+    faults |= {"no user": '"user" ISNULL', "no item": "item ISNULL"}
+    if columns.event:
+        faults["no event type"] = "type ISNULL"
+    if times:
+        faults |= {"no time": "moment ISNULL", "unreadable time": "time ISNULL"}
     cases = " ".join(f"WHEN {condition} THEN '{fault}'" for fault, condition in faults.items())
-    title = table.key(columns.title) if columns.title else "NULL"
+
     table.db.execute(
         f"""CREATE TABLE judged AS
             SELECT place, "user", item, time, type, {title} AS title, CASE {cases} END AS fault,
                    NULL::DOUBLE AS quantity, NULL::TEXT AS event_id
-            FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, {event} AS type, *
+            FROM (SELECT rowid AS place, {user} AS "user", {item} AS item, {time} AS time, {event_type} AS type, *
                   FROM cells)"""
     )
     if columns.id is not None:
@@ -57,55 +67,58 @@ def judge_rows(table: Table, columns: Columns, flags: LogFlags) -> TimeReading |
 
 
 def add_quantities(table: Table, column: str) -> None:
-    """Fill the `quantity` of `judged` from this column of `cells`."""
+    """Fill the `quantity` of the `table`'s `judged` from this `column` of its `cells`."""
     key = table.key(column)
-    rows = f"SELECT rowid AS place, {key} AS text, {as_number(key)} AS units FROM cells WHERE {is_value(key)}"
-    events = f"({rows}) AS amounts SEMI JOIN (FROM judged WHERE fault ISNULL) USING (place)"
-    word = table.value(f"SELECT min(text) FROM {events} WHERE (abs(units) < {MAX_QUANTITY}) IS NOT TRUE")
+    units = number_expression(table, column)
+    amounts = f"(SELECT rowid AS place, {key} AS text, {units} AS units FROM cells WHERE {is_value(key)}) AS amounts"
+    word = table.value(
+        f"""SELECT min(text) FROM {amounts} SEMI JOIN {EVENTS} USING (place)
+            WHERE (abs(units) < {MAX_QUANTITY}) IS NOT TRUE"""
+    )
     if word is not None:
-        raise DataError(f"Column {column} of {table.path} holds {word!r:.40}, which is no quantity. Write it as -1234.")
-    if table.separator == ";":
-        # Spreadsheets save with semicolons where the comma is decimal, and there a point parts the thousands.
-        word = table.value(rf"SELECT min(text) FROM {events} WHERE text ~ '-?[1-9]\d{{0,2}}\.\d{{3}}'")
-        if word is not None:
-            raise DataError(
-                f"Column {column} of {table.path} holds {word!r}, whose point may be decimal or part the thousands. "
-                "Write whole numbers without one, and fractions with a comma."
-            )
-    table.db.execute(f"UPDATE judged SET quantity = units FROM ({rows}) AS amounts WHERE amounts.place = judged.place")
+        raise DataError(f"Column {column} of {table.name} holds {word!r:.40}, which is no quantity. Write it as -1234.")
+    table.db.execute(f"UPDATE judged SET quantity = units FROM {amounts} WHERE amounts.place = judged.place")
+
+
+def left_out(table: Table) -> dict[str, int]:
+    """How many rows of a judged `table` are no event, for each reason, the commonest first."""
+    faults = table.db.execute("SELECT fault, count(*) FROM judged WHERE fault != 'blank' GROUP BY 1 ORDER BY 2 DESC, 1")
+    counts = dict(faults.fetchall())
+    if table.malformed:
+        counts["malformed line"] = table.malformed
+    return counts
+
+
+def _type_expression(table: Table, columns: Columns, flags: LogFlags, settled: dict[str, str]) -> str:
+    """SQL for a row's type. --dislike goes over --neutral, and both over the column of types."""
+    expression = f"lower({id_expression(table, columns.event)})" if columns.event else "NULL::TEXT"
+    for name, condition in {NEUTRAL: flags.neutral, DISLIKE: flags.dislike}.items():
+        if condition is not None:
+            rows = passing_rows(table, name, [condition], settled)
+            expression = f"CASE WHEN rowid IN ({rows}) THEN '{name}' ELSE {expression} END"
+    return expression
 
 
 def _add_ids(table: Table, column: str) -> None:
     """Fill the `event_id` of `judged`, unless different users or items share one, as the lines of an order would."""
     key = table.key(column)
-    rows = f"SELECT rowid AS place, {key} AS id FROM cells WHERE {is_value(key)}"
-    events = f"({rows}) JOIN judged USING (place) WHERE fault ISNULL"
-    shared = f"""SELECT id FROM {events} GROUP BY id HAVING min("user") != max("user") OR min(item) != max(item)"""
+    ids = f"(SELECT rowid AS place, {key} AS id FROM cells WHERE {is_value(key)}) AS ids"
+    shared = f"""SELECT id FROM {ids} JOIN {EVENTS} USING (place)
+                 GROUP BY id HAVING min("user") != max("user") OR min(item) != max(item)"""
     if not table.value(f"SELECT count(*) FROM ({shared})"):
-        table.db.execute(f"UPDATE judged SET event_id = ids.id FROM ({rows}) AS ids WHERE ids.place = judged.place")
-
-
-def as_number(text: str) -> str:
-    """SQL that also reads a decimal comma. `1,000` could be either, and is no number."""
-    comma = r"^(-?0),(\d+)$|^(-?\d+),(\d\d?|\d{4,})$"
-    return rf"try_cast(regexp_replace(replace({text}, '−', '-'), '{comma}', '\1\3.\2\4') AS DOUBLE)"
-
-
-def left_out(table: Table) -> dict[str, int]:
-    counts = table.db.execute("SELECT fault, count(*) FROM judged WHERE fault != 'blank' GROUP BY 1 ORDER BY 2 DESC, 1")
-    return dict(counts.fetchall()) | ({"malformed line": table.malformed} if table.malformed else {})
+        table.db.execute(f"UPDATE judged SET event_id = ids.id FROM {ids} WHERE ids.place = judged.place")
 
 
 def _add_moments(table: Table, columns: Columns, flags: LogFlags) -> TimeReading | None:
     """Give `cells` the column `moment`, of each row's time as text, and say how to read it if any row has one."""
-    parts = list(map(table.key, columns.time)) or ["''"]
-    if len(parts) > 1:  # A frame or a workbook writes a date as its midnight.
-        parts[0] = f"regexp_replace({parts[0]}, '{MIDNIGHT}', '')"
-    text = f"concat_ws(' ', {', '.join(parts)})"
-    table.db.execute(
-        f"""ALTER TABLE cells ADD COLUMN moment VARCHAR;
-            UPDATE cells SET moment = {text}
-            WHERE {text} != '' AND {is_value(text)}"""
-    )
-    timed = table.value("SELECT count(moment) FROM cells")
-    return read_times(table, "moment", columns.time[0], flags.time_format) if timed else None
+    table.db.execute("ALTER TABLE cells ADD COLUMN moment VARCHAR")
+    if not columns.time:
+        return None
+    text = table.key(columns.time[0])
+    if len(columns.time) > 1:
+        date = f"regexp_replace({text}, '{MIDNIGHT}', '')"  # A frame or a workbook writes a date as its midnight.
+        text = f"concat_ws(' ', {date}, {table.key(columns.time[1])})"
+    table.db.execute(f"UPDATE cells SET moment = {text} WHERE {text} != '' AND {is_value(text)}")
+    if not table.value("SELECT count(moment) FROM cells"):
+        return None
+    return read_times(table, "moment", columns.time[0], flags.time_format)

@@ -9,39 +9,28 @@ import duckdb
 
 from retrieval.errors import DataError
 from retrieval.query import FIRST_MILLISECOND
-from retrieval.tables.tables import Table, first_line, literal
+from retrieval.tables.sql import first_line, literal, literals
+from retrieval.tables.table import Table
+from retrieval.tables.zones import split_zones
 
 _UNITS = {"seconds": 1000, "milliseconds": 1, "days": 86_400_000}
 _ORDERS = ("day-first", "month-first")
+# 1970 and 2064, as a spreadsheet counts days.
 _SPREADSHEET_EPOCH = 25_569
+_LAST_SPREADSHEET_DAY = 60_000
+_FORMAT_WITH_ZONE = re.compile(r"(?:(?P<format>.+) )?(?P<zone>[A-Z]{3,4})=(?P<hours>[-+]\d\d?(?:\.\d+)?)")
 
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
-_MONTH_NAME = r"(?i)\b(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d"
+_FROM_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d"
+_MONTH_NAME = rf"(?i)\b{_FROM_MONTH}"
+_STARTS_AS_DATE = re.compile(rf"{_YEAR_FIRST}|{_YEAR_LAST}|(\d\d?[ -])?{_FROM_MONTH}", re.IGNORECASE)
 # A weekday, and the colon that a web server puts after the year.
 _NOISE = r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\w* |(/\d{4}):"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%d/%b/%Y")
 # The date's digits run together, down to the day, the hour, the minute, the second or the millisecond.
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d([0-5]\d(\d{3})?)?)?)?(\.0)?"
-# Hours from UTC. DuckDB knows few of these, and takes BST for Bangladesh's.
-_ZONES: dict[str, float] = {
-    "Z": 0,
-    "UTC": 0,
-    "GMT": 0,
-    "WET": 0,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-    "MSK": 3,
-}
-_ZONES |= {"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10}
-_ZONES |= {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
-_AMBIGUOUS = {"BST": 1, "CST": -6, "IST": 5.5, "AST": -4}
-_ABBREVIATION = r"\d:\d\d(?:\.\d+)?(?: ?[AP]M)? ?([A-Z]{3,4}|Z)$"
-_OFFSET = r"(\d:\d\d(?:\.\d+)?(?: ?[AP]M)?) ?(?:UTC|GMT)?([-+]\d\d):?(\d\d)?(?: [-+\w]+| \(.*\))?(?: m=.*)?$"
 _EPOCH = re.compile(r"([3-9]\d{8}|[1-3]\d{9})(\d{3}){0,3}(\.\d+)?")
 
 
@@ -50,50 +39,66 @@ class TimeReading:
     expression: str
     """SQL for epoch milliseconds, or NULL where the text is no time."""
     form: str
+    """The format, in words."""
     numeric: bool
+    """Whether the times are written as numbers."""
     guessed: str = ""
     """A zone of several meanings, and the one that was taken: `BST=+1`."""
 
 
 def looks_like_times(values: Sequence[str]) -> bool:
-    """Whether nearly all are dates, or epoch times from 1980 to 2090."""
-    dates = (_YEAR_FIRST, _YEAR_LAST, _MONTH_NAME.replace(r"\b(", r"^(\d\d?[ -])?(", 1))
-    times = sum(bool(_EPOCH.fullmatch(text)) or any(re.search(d, text) for d in dates) for text in values)
+    """Whether nearly all these `values` are dates, or epoch times from 1980 to 2090."""
+    times = sum(bool(_EPOCH.fullmatch(text) or _STARTS_AS_DATE.match(text)) for text in values)
     return times > 0.9 * len(values)
 
 
-def read_times(table: Table, text: str, column: str, given: str | None) -> TimeReading:
-    """How to read `text`, an expression over `cells`. `given` is the user's --time-format."""
+def read_times(table: Table, text: str, column: str, time_format: str | None) -> TimeReading:
+    """How to read the times of a loaded `table`.
+
+    Args:
+        table: Its `cells` hold the times.
+        text: SQL for a row's time as text.
+        column: What messages call that column.
+        time_format: The user's --time-format, which may end in the meaning of a zone, such as `CST=+8`.
+    """
+    zones = {}
+    with_zone = _FORMAT_WITH_ZONE.fullmatch(time_format or "")
+    if with_zone:
+        time_format = with_zone["format"]
+        zones[with_zone["zone"]] = float(with_zone["hours"])
     number = f"try_cast({text} AS DOUBLE)"
-    zone = {}
-    if given is not None and (meant := re.fullmatch(r"(?:(.+) )?([A-Z]{3,4})=([-+]\d\d?(?:\.\d+)?)", given)):
-        given, zone[meant[2]] = meant[1], float(meant[3])
-    if given in _UNITS:
-        return TimeReading(_bounded(f"{number} * {_UNITS[given]}"), given, True)
-    if given is not None and given not in _ORDERS:
-        return TimeReading(_by_pattern(table, text, given), given, False)
-    count, numbers, low, middle, high, compact = table.row(
-        rf"""SELECT count(text), count(number), min(number), approx_quantile(number, 0.5), max(number),
-                    bool_and(regexp_full_match(text, '{_COMPACT}'))
-                        FILTER (number NOTNULL)
-             FROM (SELECT {text} AS text, CASE WHEN isfinite({number}) THEN {number} END AS number FROM cells)"""
+    if time_format in _UNITS:
+        return TimeReading(_bounded(f"{number} * {_UNITS[time_format]}"), time_format, numeric=True)
+    if time_format is not None and time_format not in _ORDERS:
+        return TimeReading(_by_pattern(table, text, time_format), time_format, numeric=False)
+    if table.value(f"SELECT 2 * count(*) FILTER (isfinite({number})) < count({text}) FROM cells"):
+        return _dates(table, text, column, time_format, zones)
+    return _numbers(table, text)
+
+
+def _numbers(table: Table, text: str) -> TimeReading:
+    """A column of numbers holds dates without their separators, a spreadsheet's days, or epoch times."""
+    number = f"try_cast({text} AS DOUBLE)"
+    low, middle, high, are_compact = table.row(
+        f"""SELECT min({number}), approx_quantile({number}, 0.5), max({number}),
+                   bool_and(regexp_full_match({text}, '{_COMPACT}'))
+            FROM cells WHERE isfinite({number})"""
     )
-    if 2 * numbers < count:
-        return _dates(table, text, column, given, zone)
-    if compact:
+    if are_compact:
         digits = f"rpad(split_part({text}, '.', 1), 17, '0')"
-        return TimeReading(f"epoch_ms(try_strptime({digits}, '%Y%m%d%H%M%S%g'))", "dates", True)
-    if low is not None and low > _SPREADSHEET_EPOCH and high < 60_000:
-        days = f"round(({number} - {_SPREADSHEET_EPOCH}) * 86400)"
-        return TimeReading(_bounded(f"{days} * 1000"), "spreadsheet days", True)
+        return TimeReading(f"epoch_ms(try_strptime({digits}, '%Y%m%d%H%M%S%g'))", "dates", numeric=True)
+    if low > _SPREADSHEET_EPOCH and high < _LAST_SPREADSHEET_DAY:
+        seconds = f"round(({number} - {_SPREADSHEET_EPOCH}) * 86400)"
+        return TimeReading(_bounded(f"{seconds} * 1000"), "spreadsheet days", numeric=True)
     # Each value's size gives its unit, so a log that changed units on the way is read too.
     limits = {"seconds": FIRST_MILLISECOND, "milliseconds": 1e14, "microseconds": 1e17, "nanoseconds": 1e20}
     cases = " ".join(f"WHEN abs({number}) < {limit} THEN {number} / {limit / 1e14}" for limit in limits.values())
-    unit = next((name for name, limit in limits.items() if abs(middle or 0) < limit), "nanoseconds")
-    return TimeReading(_bounded(f"CASE {cases} END"), f"epoch {unit}", True)
+    unit = next((name for name, limit in limits.items() if abs(middle) < limit), "nanoseconds")
+    return TimeReading(_bounded(f"CASE {cases} END"), f"epoch {unit}", numeric=True)
 
 
 def _bounded(milliseconds: str) -> str:
+    """SQL for whole milliseconds, or NULL for a number too large to be a time."""
     return f"CASE WHEN abs({milliseconds}) < 1e14 THEN round({milliseconds})::BIGINT END"
 
 
@@ -109,44 +114,34 @@ def _by_pattern(table: Table, text: str, pattern: str) -> str:
 
 
 def _dates(table: Table, text: str, column: str, order: str | None, zones: dict[str, float]) -> TimeReading:
-    text, ahead, guessed = _without_zones(table, rf"regexp_replace({text}, '\[.*\]$', '')", column, zones)
-    order = order or _day_or_month(table, text, column)
-    day, month = (r"\1", r"\2") if order == "day-first" else (r"\2", r"\1")
-    iso = rf"regexp_replace(regexp_replace({text}, '{_YEAR_FIRST}', '\1-\2-\3'), '{_YEAR_LAST},?', '\3-{month}-{day}')"
-    # Two-digit years turn at 1969, as strptime's do.
-    iso = rf"regexp_replace(regexp_replace({iso}, '^([0-5]\d|6[0-8])-', '20\1-'), '^(\d\d)-', '19\1-')"
-    worded = f"trim(regexp_replace(replace({text}, ',', ''), '{_NOISE}', '\\1 '))"
-    named = ", ".join(literal(date + clock) for date, clock in product(_NAMED_DATES, _CLOCKS))
-    expression = f"""CASE
-        WHEN regexp_matches({text}, '{_MONTH_NAME}') THEN epoch_ms(try_strptime({worded}, [{named}]))
-        WHEN NOT regexp_matches({text}, '{_YEAR_FIRST}|{_YEAR_LAST}') THEN NULL
-        WHEN {text} ILIKE '%_M' THEN epoch_ms(try_strptime({iso}, ['%Y-%m-%d %I:%M %p', '%Y-%m-%d %I:%M:%S %p']))
-        ELSE epoch_ms(try_cast(regexp_replace({iso}, '([ T]\\d\\d?:\\d\\d)(Z|[-+]|$)', '\\1:00\\2') AS TIMESTAMPTZ))
+    """`order` is one of `_ORDERS` if the user has given it, and `zones` has the hours of any that they have."""
+    text = rf"regexp_replace({text}, '\[.*\]$', '')"  # Java names the zone again, in brackets.
+    zoned = split_zones(table, text, column, zones)
+    local = zoned.local_time
+    order = order or _day_or_month(table, local, column)
+
+    iso = _year_first(local, order)
+    with_seconds = rf"regexp_replace({iso}, '([ T]\d\d?:\d\d)(Z|[-+]|$)', '\1:00\2')"
+    worded = rf"trim(regexp_replace(replace({local}, ',', ''), '{_NOISE}', '\1 '))"
+    worded_patterns = literals(date + clock for date, clock in product(_NAMED_DATES, _CLOCKS))
+    milliseconds = f"""CASE
+        WHEN regexp_matches({local}, '{_MONTH_NAME}') THEN epoch_ms(try_strptime({worded}, [{worded_patterns}]))
+        WHEN NOT regexp_matches({local}, '{_YEAR_FIRST}|{_YEAR_LAST}') THEN NULL
+        WHEN {local} ILIKE '%_M' THEN epoch_ms(try_strptime({iso}, ['%Y-%m-%d %I:%M %p', '%Y-%m-%d %I:%M:%S %p']))
+        ELSE epoch_ms(try_cast({with_seconds} AS TIMESTAMPTZ))
     END"""
-    return TimeReading(f"({expression} - {ahead})", f"dates, {order}" if order else "dates", False, guessed)
+    form = f"dates, {order}" if order else "dates"
+    return TimeReading(f"({milliseconds} - {zoned.ahead})", form, numeric=False, guessed=zoned.guessed)
 
 
-def _without_zones(table: Table, text: str, column: str, given: dict[str, float]) -> tuple[str, str, str]:
-    """SQL for the local time, SQL for the milliseconds that it is ahead of UTC, and any zone that was guessed."""
-    name = f"regexp_extract({text}, '{_ABBREVIATION}', 1)"
-    names, offsets = table.row(
-        f"""SELECT list(DISTINCT {name}) FILTER (NOT shifted), bool_or(shifted)
-            FROM (SELECT *, regexp_matches({text}, '{_OFFSET}') AS shifted FROM cells)"""
-    )
-    names, zones = sorted(filter(None, names or [])), _ZONES | _AMBIGUOUS | given
-    if unknown := [own for own in names if own not in zones]:
-        raise DataError(
-            f"Column {column} of {table.path} has times in {unknown[0]}, which is no known zone. "
-            f"Give its hours from UTC, as in --time-format {unknown[0]}=+2."
-        )
-    guessed = next((f"{own}={zones[own]:+g}" for own in names if own in _AMBIGUOUS.keys() - given.keys()), "")
-    ahead = "".join(f"({name} = '{own}')::INT * {round(zones[own] * 3_600_000)} + " for own in names if zones[own])
-    if offsets:
-        hours, minutes = (f"regexp_extract({text}, '{_OFFSET}', {group})" for group in (2, 3))
-        both = f"try_cast({hours} || rpad({minutes}, 2, '0') AS INT)"
-        ahead = f"coalesce(({both} // 100 * 60 + {both} % 100) * 60000, {ahead}0) + "
-        text = rf"regexp_replace({text}, '{_OFFSET}', '\1')"
-    return f"regexp_replace({text}, ' ?({'|'.join(names)})$', '')" if names else text, f"({ahead}0)", guessed
+def _year_first(text: str, order: str | None) -> str:
+    """SQL for the same time with its date as `2024-03-14`."""
+    month_and_day = r"\2-\1" if order == "day-first" else r"\1-\2"
+    text = rf"regexp_replace({text}, '{_YEAR_FIRST}', '\1-\2-\3')"
+    text = rf"regexp_replace({text}, '{_YEAR_LAST},?', '\3-{month_and_day}')"
+    # Two-digit years turn at 1969, as strptime's do.
+    text = rf"regexp_replace({text}, '^([0-5]\d|6[0-8])-', '20\1-')"
+    return rf"regexp_replace({text}, '^(\d\d)-', '19\1-')"
 
 
 def _day_or_month(table: Table, text: str, column: str) -> str | None:
@@ -159,7 +154,7 @@ def _day_or_month(table: Table, text: str, column: str) -> str | None:
                           regexp_extract(text, '{_YEAR_LAST}', 2)::INT AS second
                    FROM (SELECT DISTINCT {text} AS text FROM cells) WHERE regexp_matches(text, '{_YEAR_LAST}'))"""
     )
-    where = f"Column {column} of {table.path}"
+    where = f"Column {column} of {table.name}"
     if short:
         raise DataError(
             f"{where} holds {short}, whose year could be first or last. Add --time-format '%y-%m-%d' or so."

@@ -1,12 +1,22 @@
-"""A file of changes to items. Unlike an items file, it may have no bad row at all."""
+"""A table of changes to items. Unlike an items file, it may have no bad row at all."""
+
+from collections.abc import Sequence
+from typing import TypeAlias
 
 from retrieval.errors import DataError
-from retrieval.tables import Rows, is_frame
+from retrieval.tables import Rows
+from retrieval.tables.attribute_cells import read_attribute
+from retrieval.tables.files import File
 from retrieval.tables.ids import NEVER_A_VALUE, id_expression
-from retrieval.tables.items import cell_expression, id_column
+from retrieval.tables.items import id_column
 from retrieval.tables.mind import find_news, read_news
 from retrieval.tables.names import named, plain
-from retrieval.tables.tables import as_path, open_table
+from retrieval.tables.table import Table
+from retrieval.tables.tables import open_table
+
+_Columns: TypeAlias = dict[str, list[str | None]]
+"""Cells by column, with the ids under `item`."""
+_Row: TypeAlias = tuple[str | None, ...]
 
 
 def read_updates(
@@ -18,43 +28,70 @@ def read_updates(
     hint: str | None = None,
     clear: bool = False,
 ) -> list[dict[str, str | None]]:
-    """Rows for `Store.update_items`. `column` holds the ids, or else `hint` may. With `clear`, empty cells count."""
-    if not is_frame(rows) and (news := find_news(as_path(rows), encoding)):
-        catalogue, _ = read_news(news, encoding)
-        names = ["item", "title", *catalogue.attributes]
-        columns = [texts.take() for texts in (catalogue.titles, *catalogue.attributes.values())]
-        found = list(zip(catalogue.ids.take(), *columns, strict=True))
+    """Read a table of changes as the rows that `Store.update_items` takes.
+
+    Args:
+        rows: The table, or MIND's news.
+        limit: The most rows that it may have.
+        encoding: Of text files.
+        column: The column of ids, if the user has named it.
+        hint: What that column is likely to be called otherwise.
+        clear: Whether an empty cell takes a value away. Otherwise it is left out of its row.
+    """
+    news = find_news(rows, encoding)
+    if news is not None:
+        columns = _news_columns(news, encoding)
     else:
-        names, found = _table(rows, limit, encoding, column, hint)
-    return [{name: cell for name, cell in zip(names, row, strict=True) if clear or cell} for row in found]
+        with open_table(rows, encoding, list(filter(None, [column or hint]))) as table:
+            columns = _table_columns(table, limit, column, hint)
+    updates = []
+    for cells in zip(*columns.values(), strict=True):
+        updates.append({name: cell for name, cell in zip(columns, cells, strict=True) if clear or cell})
+    return updates
 
 
-def _table(
-    given: Rows, limit: int, encoding: str, column: str | None, hint: str | None
-) -> tuple[list[str], list[tuple[str | None, ...]]]:
-    with open_table(given, encoding, list(filter(None, [column or hint]))) as table:
-        path = table.path
-        if not table.header:
-            raise DataError(f"{path} has no header. Add a line that names its columns, such as item,title,price.")
-        item = named(table.columns, column, "--item-column") if column else id_column(table, hint)
-        if clashing := [name for name in table.columns if name != item and plain(name) == "item"]:
-            raise DataError(f"The ids of {path} are in {item}, so no other column may be named {clashing[0]}.")
-        if table.load(table.columns, limit + 1) > limit:
-            raise DataError(f"{path} has over {limit:,} rows, which is the most for one call. Split it.")
-        if table.malformed:
-            raise DataError(f"The fields of {table.first_malformed} do not match the rest. Nothing was changed.")
-        others = [name for name in table.columns if name not in (item, *table.nested)]
-        cells = "".join(
-            f", if({table.key(name)} IN {NEVER_A_VALUE}, NULL, {cell_expression(table, name)})" for name in others
-        )
-        found = table.db.execute(f"SELECT {id_expression(table, item)}{cells} FROM cells ORDER BY rowid").fetchall()
-    rows: dict[str, tuple[str | None, ...]] = {}
-    for number, row in enumerate(found, 1):
-        if not any(row) or list(row[1:]) == others != []:  # An empty line, or the header again.
+def _news_columns(news: File, encoding: str) -> _Columns:
+    catalogue, _ = read_news(news, encoding)
+    attributes = {name: texts.take() for name, texts in catalogue.attributes.items()}
+    return {"item": list(catalogue.ids.take()), "title": catalogue.titles.take(), **attributes}
+
+
+def _table_columns(table: Table, limit: int, column: str | None, hint: str | None) -> _Columns:
+    if not table.header:
+        raise DataError(f"{table.name} has no header. Add a line that names its columns, such as item,title,price.")
+    item = named(table.columns, column, "--item-column") if column else id_column(table, hint)
+    others = [name for name in table.columns if name != item and name not in table.nested]
+    clashing = [name for name in others if plain(name) == "item"]
+    if clashing:
+        raise DataError(f"The ids of {table.name} are in {item}, so no other column may be named {clashing[0]}.")
+    if table.load(table.columns, limit + 1) > limit:
+        raise DataError(f"{table.name} has over {limit:,} rows, which is the most for one call. Split it.")
+    if table.malformed:
+        raise DataError(f"The fields of {table.first_malformed} do not match the rest. Nothing was changed.")
+
+    selected = [id_expression(table, item)]
+    selected += [f"if({key} IN {NEVER_A_VALUE}, NULL, {key})" for key in map(table.key, others)]
+    rows = table.db.execute(f"SELECT {', '.join(selected)} FROM cells ORDER BY rowid").fetchall()
+    rows = _one_row_for_each_item(rows, others, table.name)
+    columns = {"item": [row[0] for row in rows]}
+    for place, name in enumerate(others, 1):
+        columns[name] = read_attribute(table, name, [row[place] for row in rows]).cells
+    return columns
+
+
+def _one_row_for_each_item(rows: Sequence[_Row], other_columns: list[str], name: str) -> list[_Row]:
+    """Each row is an id and the cells of the `other_columns`. `name` is the table's."""
+    by_item: dict[str, _Row] = {}
+    for number, row in enumerate(rows, 1):
+        item, *cells = row
+        is_header_again = bool(cells) and cells == other_columns
+        if is_header_again or not any(row):
             continue
-        if number == len(found) and plain(row[0] or "") in ("total", "totals", "grandtotal", "sum"):
-            raise DataError(f"The last row of {path} is a total, and no item. Remove it. Nothing was changed.")
-        if row[0] is None or rows.setdefault(row[0], row) != row:
-            fault = "has no id" if row[0] is None else f"differs from an earlier row of item {row[0]!r:.40}"
-            raise DataError(f"Row {number:,} after the header of {path} {fault}. Nothing was changed.")
-    return ["item", *others], list(rows.values())
+        where = f"Row {number:,} after the header of {name}"
+        if item is None:
+            raise DataError(f"{where} has no id. Nothing was changed.")
+        if number == len(rows) and plain(item) in ("total", "totals", "grandtotal", "sum"):
+            raise DataError(f"The last row of {name} is a total, and no item. Remove it. Nothing was changed.")
+        if by_item.setdefault(item, row) != row:
+            raise DataError(f"{where} differs from an earlier row of item {item!r:.40}. Nothing was changed.")
+    return list(by_item.values())

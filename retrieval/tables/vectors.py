@@ -1,5 +1,6 @@
 """Given item vectors: a table with an id and numbers in each row, or an .npz of `ids` and `vectors`."""
 
+import tempfile
 import zipfile
 from pathlib import Path
 
@@ -7,92 +8,128 @@ import numpy as np
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Ids
-from retrieval.tables import Rows, is_frame, name_of
+from retrieval.tables import Rows, local_path, name_of
+from retrieval.tables.fetching import fetch
 from retrieval.tables.files import starts_with
 from retrieval.tables.ids import id_expression
 from retrieval.tables.items import id_column
-from retrieval.tables.tables import as_path, open_table
+from retrieval.tables.locations import parse_location
+from retrieval.tables.numbers import number_expression
+from retrieval.tables.table import Table
+from retrieval.tables.tables import open_table
 
 MAX_WIDTH = 8192
 _SHAPES = "Give a table with an id and numbers in each row, or an .npz file of `ids` and `vectors`."
 
 
 def read_vectors(rows: Rows, encoding: str = "utf-8", id_name: str | None = None) -> tuple[Ids, np.ndarray]:
-    """Distinct ids, and their finite vectors `[ids, width]`."""
-    path, file = name_of(rows), Path() if is_frame(rows) else as_path(rows)
-    if file.is_file() and starts_with(file, b"\x93NUMPY"):
-        raise DataError(f"{path} is a bare array, with no ids. {_SHAPES}")
-    ids, vectors = _from_npz(file) if file.suffix.lower() == ".npz" else _from_table(rows, encoding, id_name)
-    if not 1 <= vectors.shape[1] <= MAX_WIDTH:
-        raise DataError(f"{path} has {vectors.shape[1]:,} numbers for each item. Give 1 to {MAX_WIDTH:,}.")
+    """The distinct ids of these `rows`, and their finite vectors `[ids, width]`.
+
+    `encoding` is that of a text file, and `id_name` what the log calls its column of items.
+    """
+    name = name_of(rows)
+    path = local_path(rows)
+    if path is not None and path.is_file() and starts_with(path, b"\x93NUMPY"):
+        raise DataError(f"{name} is a bare array, with no ids. {_SHAPES}")
+    if name.lower().endswith(".npz"):
+        ids, vectors = _from_npz(rows)
+    else:
+        with open_table(rows, encoding, [id_name] if id_name else []) as table:
+            ids, vectors = _from_table(table, id_column(table, id_name))
+
+    width = vectors.shape[1]
+    if not 1 <= width <= MAX_WIDTH:
+        raise DataError(f"{name} has {width:,} numbers for each item. Give 1 to {MAX_WIDTH:,}.")
     bad = np.flatnonzero(~np.isfinite(vectors).all(axis=1))
     if len(bad):
         raise DataError(
-            f"{path} has NaN, infinite or empty values for {len(bad):,} items, such as {ids[bad[0]]}. Fill them in."
+            f"{name} has NaN, infinite or empty values for {len(bad):,} items, such as {ids[bad[0]]}. Fill them in."
         )
     known = Ids.of(ids)
-    repeats = known.order[1:][known.values[known.order[1:]] == known.values[known.order[:-1]]]
+    in_order = known.values[known.order]
+    repeats = in_order[1:][in_order[1:] == in_order[:-1]]
     if len(repeats):
-        raise DataError(f"{path} has more than one vector for item {ids[repeats[0]]}. Keep one.")
+        raise DataError(f"{name} has more than one vector for item {repeats[0].decode()}. Keep one.")
     return known, vectors
 
 
-def vectors_for(wanted: Ids, ids: Ids, vectors: np.ndarray, path: Rows) -> np.ndarray:
+def vectors_for(wanted: Ids, ids: Ids, vectors: np.ndarray, source: Rows) -> np.ndarray:
+    """The vector of each `wanted` item, from the `ids` and `vectors` that were read from a `source`."""
     rows = ids.find(wanted.take())
     missing = np.flatnonzero(rows < 0)
     if len(missing):
         raise DataError(
-            f"{name_of(path)} has no vector for {len(missing):,} of the {len(rows):,} items, such as "
+            f"{name_of(source)} has no vector for {len(missing):,} of the {len(rows):,} items, such as "
             f"{wanted.take(missing[:1])[0]}. Add them, or leave those items out."
         )
     return vectors[rows]
 
 
-def _from_npz(path: Path) -> tuple[list[str], np.ndarray]:
-    try:
-        with np.load(path, allow_pickle=False) as arrays, np.errstate(over="ignore"):
-            ids, vectors = arrays["ids"], arrays["vectors"].astype(np.float32)
-    except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
-        raise DataError(f"Cannot read {path}: {error}. Save `ids` as text or whole numbers, and `vectors`.") from None
+def _from_npz(rows: Rows) -> tuple[list[str], np.ndarray]:
+    name = name_of(rows)
+    with tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:
+        file, *others = fetch(parse_location(rows), Path(scratch))
+        if others:
+            raise DataError(f"{name} matches several files. Name one.")
+        try:
+            with np.load(file.path, allow_pickle=False) as arrays, np.errstate(over="ignore"):
+                ids = arrays["ids"]
+                vectors = arrays["vectors"].astype(np.float32)
+        except (KeyError, ValueError, EOFError, zipfile.BadZipFile) as error:
+            way_out = "Save `ids` as text or whole numbers, and `vectors`."
+            raise DataError(f"Cannot read {name}: {error}. {way_out}") from None
     if ids.ndim != 1 or vectors.ndim != 2 or len(ids) != len(vectors) or not len(ids):
-        raise DataError(f"{path} has ids of shape {ids.shape} and vectors of {vectors.shape}. Give a row to each id.")
-    ids = ids.astype(np.int64) if ids.dtype.kind == "f" and (ids % 1 == 0).all() else ids
+        raise DataError(f"{name} has ids of shape {ids.shape} and vectors of {vectors.shape}. Give a row to each id.")
+    if ids.dtype.kind == "f" and (ids % 1 == 0).all():
+        ids = ids.astype(np.int64)
     return ids.astype(str).tolist(), vectors
 
 
-def _from_table(rows: Rows, encoding: str, id_name: str | None) -> tuple[list[str], np.ndarray]:
-    with open_table(rows, encoding, [id_name] if id_name else []) as table:
-        column, sample, path = id_column(table, id_name), table.sample, table.path
-        # A column with no name in a header is a data frame's index.
-        others = [
-            name
-            for number, name in enumerate(table.columns, 1)
-            if name not in (column, *table.extras)
-            and sample[name]
-            and not (table.header and name in (f"column{number}", "Unnamed: 0"))
-        ]
-        lists = [name for name in others if sample[name][0].startswith("[")]
-        table.load([column, *(lists or others)])
-        if table.malformed:
-            raise DataError(f"The number of fields differs on {table.first_malformed}. {_SHAPES}")
-        if len(lists) > 1 or not others:
-            raise DataError(f"Cannot tell which columns of {path} hold the vector. {_SHAPES}")
-        for name in [] if lists else others:
-            word = table.value(
-                f"SELECT min({table.key(name)}) FROM cells WHERE try_cast({table.key(name)} AS FLOAT) ISNULL"
-            )
-            if word is not None:
-                raise DataError(f"Column {name} of {path} holds {word!r:.40}, which is no number. {_SHAPES}")
-        vector = table.key(lists[0]) if lists else f"[{', '.join(map(table.key, others))}]"
-        table.db.execute(
-            f"""CREATE TABLE given AS FROM (
-                    SELECT {id_expression(table, column)} AS id, try_cast({vector} AS FLOAT[]) AS vector FROM cells
-                ) WHERE id NOTNULL"""
-        )
-        width = table.value("SELECT mode(len(vector)) FROM given") or 0
-        odd = table.value("SELECT min(id) FROM given WHERE len(vector) IS DISTINCT FROM ?", width)
-        if odd is not None or not width:
-            raise DataError(f"In {path}, item {odd} does not have a list of {width} numbers. {_SHAPES}")
-        ids = [name for (name,) in table.db.execute("SELECT id FROM given").fetchall()]
-        numbers = table.db.execute("SELECT coalesce(unnest(vector), 'nan'::FLOAT) AS x FROM given").fetchnumpy()["x"]
-        return ids, np.asarray(numbers, np.float32).reshape(len(ids), width)
+def _from_table(table: Table, item_column: str) -> tuple[list[str], np.ndarray]:
+    columns = _value_columns(table, item_column)
+    list_columns = [name for name in columns if table.sample[name][0].startswith(("[", "{"))]
+    list_columns = [name for name in list_columns if ":" not in table.sample[name][0]]
+    table.load([item_column, *(list_columns or columns)])
+    if table.malformed:
+        raise DataError(f"The number of fields differs on {table.first_malformed}. {_SHAPES}")
+    if len(list_columns) > 1 or not columns:
+        raise DataError(f"Cannot tell which columns of {table.name} hold the vector. {_SHAPES}")
+    if list_columns:
+        vector = f"translate({table.key(list_columns[0])}, '{{}}', '[]')"  # PostgreSQL's arrays are in braces.
+    else:
+        vector = f"[{', '.join(_number(table, name) for name in columns)}]"
+
+    table.db.execute(
+        f"""CREATE TABLE given AS
+            FROM (SELECT {id_expression(table, item_column)} AS id, try_cast({vector} AS FLOAT[]) AS vector FROM cells)
+            WHERE id NOTNULL"""
+    )
+    width = table.value("SELECT mode(len(vector)) FROM given") or 0
+    odd = table.value("SELECT min(id) FROM given WHERE len(vector) IS DISTINCT FROM ?", width)
+    if odd is not None or not width:
+        raise DataError(f"In {table.name}, item {odd} does not have a list of {width} numbers. {_SHAPES}")
+    ids = [item for (item,) in table.db.execute("SELECT id FROM given").fetchall()]
+    numbers = table.db.execute("SELECT coalesce(unnest(vector), 'nan'::FLOAT) AS x FROM given").fetchnumpy()["x"]
+    return ids, np.asarray(numbers, np.float32).reshape(len(ids), width)
+
+
+def _value_columns(table: Table, item_column: str) -> list[str]:
+    """Those that may hold a vector or a part of one."""
+    columns = []
+    for number, name in enumerate(table.columns, 1):
+        is_frames_index = table.header and name in (f"column{number}", "Unnamed: 0")
+        if name != item_column and name not in table.extras and table.sample[name] and not is_frames_index:
+            columns.append(name)
+    return columns
+
+
+def _number(table: Table, column: str) -> str:
+    """SQL for a column that is to hold one number of each vector."""
+    key = table.key(column)
+    number = f"try_cast({key} AS FLOAT)"
+    if table.value(f"SELECT count({key}) > count({number}) FROM cells"):
+        number = f"try_cast({number_expression(table, column)} AS FLOAT)"
+        word = table.value(f"SELECT min({key}) FROM cells WHERE {number} ISNULL")
+        if word is not None:
+            raise DataError(f"Column {column} of {table.name} holds {word!r:.40}, which is no number. {_SHAPES}")
+    return number

@@ -1,7 +1,7 @@
 """`--where`, `--neutral` and `--dislike`: SQL conditions over a log's own columns."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from operator import and_
 
@@ -10,42 +10,61 @@ import duckdb
 from retrieval.errors import DataError
 from retrieval.tables.ids import is_value
 from retrieval.tables.names import listed
-from retrieval.tables.tables import Table, first_line, identifier
+from retrieval.tables.numbers import number_expression
+from retrieval.tables.sql import first_line, identifier
+from retrieval.tables.table import Table
 
 _EXAMPLE = """Write one SQL condition, such as "rating >= 4 AND country = 'France'"."""
 
 
-def mentioned(table: Table, where: Sequence[str]) -> list[str]:
-    """The columns that the conditions may refer to."""
-    text = " ".join(where).replace('""', '"')
+def mentioned(table: Table, conditions: Sequence[str]) -> list[str]:
+    """The columns of a `table` that these `conditions` may refer to."""
+    text = " ".join(conditions).replace('""', '"')
     return [name for name in table.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)]
 
 
-def passing_rows(table: Table, flag: str, where: Sequence[str], ready: dict[str, str]) -> str:
-    """A query for the row ids in `cells` that meet every condition.
+def passing_rows(table: Table, flag: str, conditions: Sequence[str], settled: Mapping[str, str]) -> str:
+    """A query for the row ids in the `table`'s `cells` that meet all the `conditions` of a `flag`, such as `where`.
 
-    `ready` gives SQL for the columns whose type is settled. Any other is a number if all its values are.
+    `settled` gives SQL for the columns whose type is known. Any other is a number if all its values are.
     """
-    typed, hint = ["rowid AS _row"], ""
-    for name in mentioned(table, where):
-        key = table.key(name)
-        numbers, word = table.row(
-            rf"""SELECT avg(is_number::INT), min(text) FILTER (NOT is_number) FROM (
-                     SELECT {key} AS text,
-                            try_cast({key} AS DOUBLE) NOTNULL AND NOT regexp_full_match({key}, '0\d+') AS is_number
-                     FROM cells WHERE {is_value(key)}
-                         AND {key} != ?)""",
-            name,
-        )
-        # NaN is above every number in SQL, and would pass `rating >= 4`.
-        number = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
-        typed.append(f"{ready.get(name, number if numbers == 1 else key)} AS {identifier(name)}")
-        if name not in ready and word and re.search(r"\d", word):
-            hint = f" Column {name} is text, as it holds {word!r:.40}."
+    expressions = {}
+    hint = ""
+    for column in mentioned(table, conditions):
+        if column in settled:
+            expressions[column] = settled[column]
+            continue
+        expressions[column], word = _typed(table, column, conditions)
+        if word and re.search(r"\d", word):
+            hint = f" Column {column} is text, as it holds {word!r:.40}."
+    selected = ["rowid AS _row", *(f"{sql} AS {identifier(column)}" for column, sql in expressions.items())]
     try:
-        condition = reduce(and_, map(duckdb.SQLExpression, where))
-        table.db.sql(f"SELECT {', '.join(typed)} FROM cells").filter(condition).select("_row").create(f"by_{flag}")
+        condition = reduce(and_, map(duckdb.SQLExpression, conditions))
+        table.db.sql(f"SELECT {', '.join(selected)} FROM cells").filter(condition).select("_row").create(f"by_{flag}")
     except duckdb.Error as error:
-        columns = f" The columns are {listed(table.columns)}." if "not found" in str(error) else hint
-        raise DataError(f"Cannot apply --{flag}: {first_line(error)}.{columns} {_EXAMPLE}") from None
+        if "not found" in str(error):
+            hint = f" The columns are {listed(table.columns)}."
+        raise DataError(f"Cannot apply --{flag}: {first_line(error)}.{hint} {_EXAMPLE}") from None
     return f"FROM by_{flag}"
+
+
+def _typed(table: Table, column: str, conditions: Sequence[str]) -> tuple[str, str | None]:
+    """SQL for a column as numbers, or else as text, together with a cell that is no number."""
+    key = table.key(column)
+    number = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
+    if not _is_used_as_text(column, conditions):
+        number = number_expression(table, column)
+    values, word = table.row(
+        rf"""SELECT count(*), min({key}) FILTER ({number} ISNULL OR regexp_full_match({key}, '0\d+'))
+             FROM cells WHERE {is_value(key)} AND {key} != ?""",
+        column,  # A repeated header is no value.
+    )
+    return (number, None) if values and word is None else (key, word)
+
+
+def _is_used_as_text(column: str, conditions: Sequence[str]) -> bool:
+    """A condition such as `replace(price, ',', '.')` or `price LIKE '$%'` reads the cells in its own way."""
+    name = rf'"?{re.escape(column)}"?'
+    as_argument = rf"(?:replace|trim|substr\w*|split\w*|regexp_\w+|contains|starts_with)\(\s*{name}"
+    beside_text = rf"{name}\s*(?:::\s*(?:TEXT|VARCHAR)|(?:NOT\s+)?I?LIKE\b|(?:[!<>]?=|<>|(?:NOT\s+)?IN\s*\()\s*')"
+    return bool(re.search(f"{as_argument}|{beside_text}", " ".join(conditions), re.IGNORECASE))

@@ -1,5 +1,6 @@
 """Items as numbered traits: an attribute's value, a range of a number, a decade, or a word of the title."""
 
+import math
 import re
 from bisect import bisect_right
 from collections import Counter
@@ -11,6 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from retrieval.model.catalogue import Catalogue, Texts, is_missing
+from retrieval.model.catalogue.written_numbers import parse_number
 from retrieval.support.progress import Advance, unwatched
 from retrieval.text.words import words_of
 
@@ -22,14 +24,11 @@ _MOST_SLOTS = {"values": 8, "words": 12}
 _FEWEST_ITEMS, _LARGEST_SHARE = {"words": 5}, 0.9
 _TITLE_YEAR = re.compile(r"\((1[89]\d\d|20\d\d)\)\s*$")
 _YEAR = re.compile(r"(1[89]\d\d|20\d\d)(s|\.0+|-\d\d-\d\d.*)?")
-_NUMBER = re.compile(r"[$€£¥]?\s?([-+]?(?:\d+(?:,\d{3})*(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?)\s?[$€£¥%]?", re.IGNORECASE)
-_DECIMAL_COMMA = re.compile(r",(?=\d\d?\D*$)")
 # In a column of such a name, a number is a label and no amount.
 _CODE = re.compile(
     r"(^|[\W_])(ids?|code|key)$|[a-z](Id|ID)$|categor|brand|genre|tag(s|$)|type$|department|aisle|group$"
 )
 _TRUE, _FALSE = {"true", "yes", "y", "t", "1", "1.0"}, {"false", "no", "n", "f", "0", "0.0"}
-_SEPARATORS = "|;>,"
 _NO_TAGS = "(no genres listed)"
 
 
@@ -79,7 +78,9 @@ class Field(Struct, frozen=True):
             return [self.name] if text.lower() in _TRUE else []
         if self.form == "ranges":
             return [] if (number := number_in(text)) is None else [self.labels[bisect_right(self.edges, number)]]
-        parts = (_present(part.strip("[] \"'")) for part in (text.split(self.separator) if self.separator else [text]))
+        # A catalogue parts lists by bars, though an earlier run may have learned its traits from another separator.
+        pieces = text.replace(self.separator or "|", "|").split("|")
+        parts = (_present(piece.strip("[] \"'")) for piece in pieces)
         return [
             f"{self.name} {part.removesuffix('.0')}" if part[0].isdigit() and number_in(part) is not None else part
             for part in parts
@@ -126,9 +127,13 @@ def find_fields(catalogue: Catalogue) -> list[Field]:
 
 
 def number_in(text: str | None) -> float | None:
-    """The number in a cell such as `1,299.00`, `12,50 €` or `$5`."""
-    found = _NUMBER.fullmatch(_DECIMAL_COMMA.sub(".", (text or "").strip()))
-    return float(found[1].replace(",", "")) if found else None
+    """The number in a `text` such as `1,299.00`, `12,50 €` or `007`. In doubt, its point is the decimal mark."""
+    text = (text or "").strip()
+    written = parse_number(re.sub(r"^0+(?=[0-9])", "", text))
+    if written is None:
+        return None
+    number = float(written.plain or written.readings["."])
+    return number if math.isfinite(number) else None
 
 
 def _present(text: str | None) -> str:
@@ -146,10 +151,20 @@ def _attribute_field(name: str, texts: Sequence[str | None]) -> Field | None:
             return _counted(Field(name, "decades"), texts)
         if len(values) > _RANGES and _mostly([number_in(value) is not None for value in values]):
             return _ranges(name, [number for number in map(number_in, given) if number is not None])
-    # A bar always parts a list. The others may be part of a name, unless many cells have them.
-    counts = {mark: sum(mark in text for text in given) for mark in _SEPARATORS}
-    separator = next((mark for mark, count in counts.items() if count > (mark != "|") * len(given) / 5), "")
-    return _counted(Field(name, "values", separator=separator), texts)
+    return _counted(Field(name, "values", separator=_separator(given)), texts)
+
+
+def _separator(cells: Sequence[str]) -> str:
+    """A bar always parts a list. The other marks may be part of a name, unless many of the cells have them."""
+    if any("|" in cell for cell in cells):
+        return "|"
+    common = [mark for mark in ";>," if sum(mark in cell for cell in cells) > len(cells) / 5]
+    if common == [","]:  # `Smith, John` is one name, since neither half stands alone in another cell.
+        distinct = set(cells)
+        parts = [part.strip("[] \"'") for cell in distinct if "," in cell for part in cell.split(",")]
+        if 2 * sum(part in distinct for part in parts) <= len(parts):
+            return ""
+    return common[0] if common else ""
 
 
 def _mostly(truths: list[bool]) -> bool:

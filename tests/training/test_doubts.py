@@ -62,9 +62,8 @@ def test_the_warning_names_the_column_and_its_flags_put_it_right(tmp_path, case)
     assert found == [30, len(set(ITEMS)), 180, "2023-11-15T00:00:00Z", []]
 
 
-@pytest.mark.parametrize("join", [list, tuple, "|".join, " ".join, lambda own: {"ids": list(own)}])
-def test_a_cell_with_many_items(join):
-    frame = CLEAN.astype(str).groupby("user_id").sku.agg(join).astype(str)
+def test_a_cell_with_an_object_for_its_item():
+    frame = CLEAN.astype(str).groupby("user_id").sku.agg(lambda items: {"ids": list(items)}).astype(str)
     warning, *_ = load_dataset(Source(frame.reset_index()))[1].warnings
     assert "sku holds lists" in warning.text
 
@@ -86,7 +85,11 @@ def types_of(frame, **flags):
     [
         ("rating", [5, 3.5, 4, None], "neutral", "rating < 4"),
         ("Book-Rating", [9, 5, 8, 10], "neutral", '"Book-Rating" < 8'),
-        ("stars", ["4,5", "2,5", "4", "5"], "neutral", "try_cast(replace(stars, ',', '.') AS DOUBLE) < 4"),
+        ("stars", ["4,5", "2,5", "4", "5"], "neutral", "stars < 4"),
+        ("stars", ["4,5", "2,5", "4", "unrated"], "neutral", "try_cast(replace(stars::TEXT, ',', '.') AS DOUBLE) < 4"),
+        ("watch_ratio", [0.9, 0.03, 1.4, None], "neutral", "watch_ratio < 0.1"),
+        ("percent_watched", ["90%", "3%", "55%", "100%"], "neutral", "percent_watched < 10"),
+        ("value", [5, 1, 4, 4], "neutral", "value < 4"),
         ("liked", [True, False, True, None], "dislike", "liked IN ('false')"),
     ],
 )

@@ -14,6 +14,7 @@ from retrieval.errors import DataError, QueryError
 from retrieval.tables import history_of
 from retrieval.tables.id_lists import read_ids
 from retrieval.tables.names import USER
+from tests.logs import read
 from training.data.loading import load_dataset
 from training.data.source import Source
 
@@ -29,14 +30,6 @@ EVENTS = [
 def lines(row, header=None, end="\n"):
     rows = [row.format(u=u, i=i, t=t, d=datetime.fromtimestamp(t, UTC)) for u, i, t in EVENTS]
     return end.join([header, *rows] if header else rows) + end
-
-
-def read(path, **flags):
-    data, reading = load_dataset(Source(path, **flags))
-    histories = data.histories
-    users, items = histories.users.take(histories.owners()), data.catalogue.ids.take(histories.items)
-    times = (histories.times // 1000).tolist() if histories.timed else [None] * len(items)
-    return list(zip(users, items, times, strict=True)), reading
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """Everything that a model learns from."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,8 @@ class Dataset:
     """A fit chooses them."""
     kept: Kept | None = None
     """What the run is to keep of the store."""
+    origin: dict[str, Any] | None = None
+    """Where the log and the items were read from, and how. See `Source.origin`."""
 
     @property
     def feature_kind(self) -> FeatureKind | None:

@@ -1,20 +1,21 @@
 """Signs that a column is not what it was taken for. Each is a fact that a real log would hardly show."""
 
 import re
-import shlex
 import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from retrieval.support.console import counted
 from retrieval.tables.columns import Columns
 from retrieval.tables.flags import LogFlags
 from retrieval.tables.names import ITEM, TITLE, USER, Role, plain
-from retrieval.tables.rows import FILTERED
-from retrieval.tables.tables import Table
+from retrieval.tables.rows import EVENTS, FILTERED
+from retrieval.tables.table import Table
+from retrieval.tables.time_columns import NOT_OF_EVENTS
 from retrieval.tables.times import TimeReading, looks_like_times
+from training.data.conditions import flag_with
 from training.data.source import Advice, iso_time
 
-EVENTS = "(FROM judged WHERE fault ISNULL)"
 # A smaller log can show any of these by chance.
 _FEWEST_EVENTS = 20
 _NEARLY_ALL = 0.95
@@ -24,27 +25,38 @@ _RELATED = {
     ITEM: re.compile(r"item|product|sku|article|variant|asin|ean$|upc|gtin"),
 }
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)|\w*\d\w*([,;| ] ?\w*\d\w*)+", re.DOTALL)
-_NO_EVENT_TIME = re.compile(r"sign|regist|join|birth|since|release|launch|publish")
 _YEAR = 31_557_600_000
 _EARLIEST = 25 * _YEAR
 
 
 def column_doubts(table: Table, columns: Columns, times: TimeReading | None, flags: LogFlags) -> Iterator[Advice]:
-    """At most one for each column. One that the user has named is doubted only for what its cells hold."""
+    """At most one doubt about each of the chosen `columns` of a judged `table`, whose `times` were read so.
+
+    A column that the `flags` name is doubted only for what its cells hold.
+    """
     rest = [name for name in table.columns if name not in (columns.user, columns.item, *columns.time, columns.event)]
-    roles = (USER, columns.user, flags.user_column), (ITEM, columns.item, flags.item_column)
-    compound = [advice for role, column, _ in roles if (advice := _compound(table, role, column))]
-    yield from compound
-    for role, column, named in () if compound else roles:
-        if named is None and (advice := _gaps(table, role, column, rest) or _odd_ids(table, role, columns, rest)):
-            yield advice
+    doubts = list(filter(None, [_compound(table, USER, columns.user), _compound(table, ITEM, columns.item)]))
+    if not doubts:
+        doubts = list(_id_doubts(table, columns, flags, rest))
+    yield from doubts
+    time_doubt = None if times is None else _odd_times(table, columns.time[0], times, flags, rest)
+    if time_doubt is not None:
+        yield time_doubt
+
+
+def _id_doubts(table: Table, columns: Columns, flags: LogFlags, rest: Sequence[str]) -> Iterator[Advice]:
+    for role, column, flag in ((USER, columns.user, flags.user_column), (ITEM, columns.item, flags.item_column)):
+        if flag is not None:
+            continue
+        doubt = _gaps(table, role, column, rest) or _odd_ids(table, role, columns, rest)
+        if doubt is not None:
+            yield doubt
             if not table.header:  # The columns were taken in order, so one flag moves both.
-                break
-    if times is not None and (advice := _odd_times(table, columns.time[0], times, flags, rest)):
-        yield advice
+                return
 
 
 def _compound(table: Table, role: Role, column: str) -> Advice | None:
+    """Objects, and what may be lists or ids in several parts. Lists that are plainly so have been spread by now."""
     cells = table.sample[column]
     lists = [cell for cell in cells if _LIST.fullmatch(cell)]
     # Ids such as `12 345` all have one length. Lists seldom do, and share their parts.
@@ -56,11 +68,12 @@ def _compound(table: Table, role: Role, column: str) -> Advice | None:
     text = f"Column {column} holds lists or objects, and each is taken for one {role.name}."
     if fields:
         field = next((name for name in fields if plain(name).endswith("id")), fields[0])
-        return Advice("lists in a column", text, _flag(role.flag, field))
+        return Advice("lists in a column", text, flag_with(role.flag, field))
     return Advice("lists in a column", f"{text} Give each {role.name} a row of its own, as pandas' `explode` does.", "")
 
 
 def _gaps(table: Table, role: Role, column: str, rest: Sequence[str]) -> Advice | None:
+    """A column that is often empty, beside another that suits its role and is full."""
     empty = table.value(
         f"""SELECT avg(("{role.name}" ISNULL)::INT) FROM judged WHERE fault ISNULL OR fault LIKE 'no %'"""
     )
@@ -68,10 +81,11 @@ def _gaps(table: Table, role: Role, column: str, rest: Sequence[str]) -> Advice 
     if not full or (empty or 0) < 1 / 3:
         return None
     text = f"Column {column} has no {role.name} on {empty:.0%} of the rows, which are left out. {full[0]} is full."
-    return Advice(f"{role.name} column", text, _flag(role.flag, full[0]))
+    return Advice(f"{role.name} column", text, flag_with(role.flag, full[0]))
 
 
 def _odd_ids(table: Table, role: Role, columns: Columns, rest: Sequence[str]) -> Advice | None:
+    """A column with too many different values for its role, or too few."""
     column = getattr(columns, role.name)
     events, distinct = table.row(
         f"""SELECT count(*), count(DISTINCT "{role.name}") FROM judged WHERE fault ISNULL OR fault = '{FILTERED}'"""
@@ -82,14 +96,15 @@ def _odd_ids(table: Table, role: Role, columns: Columns, rest: Sequence[str]) ->
     if distinct >= _NEARLY_ALL * events:
         sign = f"a different value on nearly every row, as a row number does, so each {role.name} has one event"
     elif distinct < _FEWEST[role] and events > 4 * distinct:
-        sign = f"only {distinct} different value{'s' * (distinct > 1)}, as a type or a rating does"
-    elif role == ITEM and (rivals := [name for name in rivals if _unrelated(table, column, name)]):
-        sign = f"values that each stand beside many of {rivals[0]}, as the numbers of an order's lines do"
+        sign = f"only {counted(distinct, 'different value')}, as a type or a rating does"
     else:
-        return None
+        rivals = [name for name in rivals if role == ITEM and _unrelated(table, column, name)]
+        if not rivals:
+            return None
+        sign = f"values that each stand beside many of {rivals[0]}, as the numbers of an order's lines do"
     text = f"Column {column} is taken for the {role.name}, but holds {sign}."
     if table.header:
-        return Advice(f"{role.name} column", text, _flag(role.flag, rivals[0] if rivals else "COLUMN"))
+        return Advice(f"{role.name} column", text, flag_with(role.flag, rivals[0] if rivals else "COLUMN"))
     others = [
         name
         for name in (columns.user, columns.item, *rest)
@@ -101,21 +116,24 @@ def _odd_ids(table: Table, role: Role, columns: Columns, rest: Sequence[str]) ->
 
 
 def _odd_times(table: Table, column: str, times: TimeReading, flags: LogFlags, rest: Sequence[str]) -> Advice | None:
+    """Times that are rounded, in a doubtful zone or unit, or not the events' own."""
     events, middle, distinct = table.row(
         f"SELECT count(*), approx_quantile(time, 0.5), count(DISTINCT time) FROM {EVENTS}"
     )
     if not events:
         return None
-    others = [name for name in rest if looks_like_times(table.sample[name]) and not _NO_EVENT_TIME.search(plain(name))]
+    others = [name for name in rest if looks_like_times(table.sample[name]) and not NOT_OF_EVENTS.search(plain(name))]
     others.sort(key=lambda name: -len(set(table.sample[name])))
-    instead = _flag("--time-column", others[0] if others else "none")
+    instead = flag_with("--time-column", others[0] if others else "none")
     rounded = [cell for cell in table.sample[column] if re.fullmatch(r"\d([.,]\d{1,6})?[eE]\+\d+", cell)]
     if 2 * len(rounded) > len(table.sample[column]):
         text = f"Column {column} holds times that were rounded, such as {rounded[0]}. Export them again in full."
         return Advice("time column", text, instead)
     if times.guessed:
         text = f"Column {column} has times in {times.guessed[:3]}, which names several zones. It is read as:"
-        return Advice("time zone", text, _flag("--time-format", f"{flags.time_format or ''} {times.guessed}".strip()))
+        return Advice(
+            "time zone", text, flag_with("--time-format", f"{flags.time_format or ''} {times.guessed}".strip())
+        )
     if times.numeric and flags.time_format is None and not _EARLIEST < middle < 1000 * time.time() + _YEAR:
         text = (
             f"Column {column} is read as {times.form}, which puts the events near {iso_time(middle)[:10]}. "
@@ -148,8 +166,10 @@ def _likely_format(cells: Sequence[str]) -> str:
         r"\d{1,5}(\.\d+)?": "days",
         r"\d{1,10}(\.\d+)?": "seconds",
     }
-    found = (form for own, form in patterns.items() if all(re.fullmatch(own, cell) for cell in cells))
-    return next((f"--time-format {form}" for form in found), "")
+    for pattern, time_format in patterns.items():
+        if all(re.fullmatch(pattern, cell) for cell in cells):
+            return f"--time-format {time_format}"
+    return ""
 
 
 def _rivals(table: Table, role: Role, rest: Sequence[str]) -> list[str]:
@@ -173,7 +193,3 @@ def _unrelated(table: Table, column: str, rival: str) -> bool:
     pairs = {pair for pair in zip(table.first_rows[column], table.first_rows[rival], strict=True) if all(pair)}
     counts = [len({pair[side] for pair in pairs}) for side in (0, 1)]
     return len(pairs) > 1.2 * max(counts) and counts[0] < counts[1]
-
-
-def _flag(flag: str, value: str) -> str:
-    return f"{flag} {shlex.quote(value)}"

@@ -11,15 +11,19 @@ from training.data.source import Source
 
 
 def choose_event_types(found: Sequence[str], column: str | None, source: Source, made: set[str]) -> EventTypes:
-    """`found` holds the log's types, in lower case, and `made` the negative ones that flags have added."""
+    """The roles that the flags of a `source` give to the types `found` in a `column`, which are in lower case.
+
+    `made` holds the negative types that other flags have added.
+    """
     if len(found) > MAX_EVENT_TYPES:
         raise DataError(
             f"Column {column} has over {MAX_EVENT_TYPES} values, such as {listed(found[:3])}, so they are no event "
             "types. Choose another with --event."
         )
-    targets, negatives = _named("--target", source.target, found), _named("--negative", source.negative, found) | made
-    if both := targets & negatives:
-        raise DataError(f"{listed(sorted(both))} is both a --target and --negative. Choose one.")
+    targets = _named("--target", source.target, found)
+    negatives = _named("--negative", source.negative, found) | made
+    if targets & negatives:
+        raise DataError(f"{listed(sorted(targets & negatives))} is both a --target and --negative. Choose one.")
     negatives |= set(found).intersection(REJECTIONS) - targets
     neutral = set() if source.neutral is None else {NEUTRAL}
     if neutral & (targets | negatives):
@@ -27,13 +31,16 @@ def choose_event_types(found: Sequence[str], column: str | None, source: Source,
     targets = targets or set(found) - negatives - neutral
     if not targets:
         raise DataError("No event is a liking, so there is nothing to find. Check --negative, --neutral and --dislike.")
-    names = *sorted(targets), *sorted(set(found) - targets - negatives - neutral), *neutral, *sorted(negatives)
+    others = set(found) - targets - negatives - neutral
+    names = (*sorted(targets), *sorted(others), *neutral, *sorted(negatives))
     return EventTypes(names, len(targets), len(negatives))
 
 
 def _named(flag: str, given: list[str] | None, found: Sequence[str]) -> set[str]:
     names = [name.lower() for name in split_list(given)]
-    for name in names if names or given is None else [""]:
+    if given is not None and not names:
+        names = [""]
+    for name in names:
         if name not in found:
             raise DataError(f"{flag} {name!r:.40} is not one of the log's event types: {', '.join(sorted(found))}.")
     return set(names)

@@ -7,21 +7,22 @@ from msgspec import structs
 
 from retrieval.model.catalogue import Catalogue, ItemColumns
 from retrieval.store.backend import wall_clock
-from retrieval.tables import Rows, is_frame
-from retrieval.tables.tables import as_path
+from retrieval.tables import Rows, local_path
 
 
 def dated(catalogue: Catalogue, items: Rows, earlier: ItemColumns | None) -> Catalogue:
     """The `catalogue` that was read from these `items`, with their time and their digest.
 
     Items that say just what the `earlier` run's did are no newer than those, even in a file that was written again.
-    A frame has no time of its own: it is new if it differs from the earlier run's, and otherwise older than any update.
+    What is no local file has no time of its own. It is new if it differs from the earlier run's, and otherwise older
+    than any update.
     """
     digest = _digest(catalogue)
+    path = local_path(items)
     if earlier is not None and earlier.digest == digest:
         written = earlier.written
-    elif not is_frame(items) and as_path(items).is_file():
-        written = min(as_path(items).stat().st_mtime_ns // 1_000_000, wall_clock())
+    elif path is not None and path.is_file():
+        written = min(path.stat().st_mtime_ns // 1_000_000, wall_clock())
     elif earlier is not None and earlier.digest:
         written = wall_clock()
     else:

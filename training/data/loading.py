@@ -8,12 +8,10 @@ from msgspec import structs
 from retrieval.errors import DataError
 from retrieval.live import updated
 from retrieval.model.catalogue import Catalogue, Histories, Ids, ItemColumns, Texts
-from retrieval.store.backend import Change
 from retrieval.store.opening import NO_STORE
-from retrieval.tables import is_frame, name_of
+from retrieval.tables import name_of
 from retrieval.tables.items import read_items
 from retrieval.tables.mind import find_behaviors
-from retrieval.tables.tables import as_path
 from retrieval.tables.vectors import read_vectors, vectors_for
 from training.data.dataset import Dataset
 from training.data.habits import measure_habits
@@ -32,9 +30,14 @@ def load_dataset(
 
     For a model that needs `topics`, or knows items `by_text`, events on undescribed items are left out.
     """
+    tables = (source.log, source.items, source.item_vectors)
+    if sum(isinstance(rows, str) and rows == "-" for rows in tables) > 1:
+        raise DataError("Only one table can come from standard input. Name a file or a URL for the other.")
     stored = None if source.store is None or source.store == NO_STORE else Stored(source.store, earlier)
     updates = [] if stored is None else stored.updates
-    if not is_frame(source.log) and (behaviors := find_behaviors(as_path(source.log))):
+
+    behaviors = find_behaviors(source.log)
+    if behaviors is not None:
         data, reading = read_mind(source, behaviors, topics)
     else:
         if topics and source.items is None:
@@ -43,7 +46,14 @@ def load_dataset(
         columns = ItemColumns(reading.columns["item"], reading.columns["title"])
         data = Dataset(replace(catalogue, columns=columns), histories)
         if source.items is not None:
-            data = _described(data, source, reading, topics, by_text, updates, earlier)
+            described = _read_items(source, reading, topics, earlier)
+            if updates:
+                described = updated(described, updates, adding=True)
+            _check_ids_match(data, described, source, reading)
+            if topics or by_text:
+                data = _without_undescribed(data, described, reading, titles_suffice=not topics)
+            data = replace(data, catalogue=_joined(data.catalogue, described))
+
     if stored is None:  # What the earlier run keeps may be the only copy, so it is handed on.
         data = replace(data, kept=earlier.kept())
     else:
@@ -53,15 +63,15 @@ def load_dataset(
         data = replace(data, catalogue=updated(data.catalogue, updates, adding=False))
         reading.notes.append(f"The store has updates of {len(updates):,} items, which go over an older items file.")
     if source.item_vectors is not None:
-        given = read_vectors(source.item_vectors, source.encoding, data.catalogue.columns.item)
-        given = with_stored_vectors(*given, updates)
-        data = replace(data, features=vectors_for(data.catalogue.ids, *given, source.item_vectors))
+        ids, vectors = read_vectors(source.item_vectors, source.encoding, data.catalogue.columns.item)
+        ids, vectors = with_stored_vectors(ids, vectors, updates)
+        data = replace(data, features=vectors_for(data.catalogue.ids, ids, vectors, source.item_vectors))
     _summarise(data, reading)
-    return replace(data, reading=reading), reading
+    return replace(data, reading=reading, origin=source.origin()), reading
 
 
 def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray]:
-    """The dataset with these histories and only the items in them, and the rows that those had before."""
+    """The `data` with these `histories` and only the items in them, and the rows that those had before."""
     rows, items = np.unique(histories.items, return_inverse=True)
     features = None if data.features is None else data.features[rows]
     purchases = histories.purchases
@@ -73,40 +83,49 @@ def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray
     return replace(data, catalogue=data.catalogue.subset(rows), histories=histories, features=features), rows
 
 
-def _described(
-    data: Dataset,
-    source: Source,
-    reading: Reading,
-    topics: bool,
-    by_text: bool,
-    updates: list[Change],
-    earlier: Earlier,
-) -> Dataset:
+def _read_items(source: Source, reading: Reading, topics: bool, earlier: Earlier) -> Catalogue:
+    """The source's items file, of which the `reading` gets an account."""
     assert source.items is not None
-    name = name_of(source.items, "the frame of items")
     names = structs.replace(source.item_columns(), item=reading.columns["item"])
     items = read_items(source.items, source.encoding, names, topics=topics)
-    described = dated(items.catalogue, source.items, earlier.item_columns())
-    if updates:
-        described = updated(described, updates, adding=True)
-    ids = data.catalogue.ids
-    missing = described.ids.find(ids.take()) < 0
-    if missing.all():
+    reading.notes += items.notes
+    reading.columns["title"] = items.catalogue.columns.title or reading.columns["title"]
+    return dated(items.catalogue, source.items, earlier.item_columns())
+
+
+def _check_ids_match(data: Dataset, described: Catalogue, source: Source, reading: Reading) -> None:
+    """Refuse an items file that is not about the log's items, and note how many of them it lacks."""
+    assert source.items is not None
+    name = name_of(source.items, "the frame of items")
+    items = data.catalogue.ids.take()
+    is_described = described.ids.find(items) >= 0
+    were_taken_in_order = reading.columns["user"] == "column1" and not source.user_column and not source.item_column
+    if were_taken_in_order and is_described.mean() < 0.5:
+        are_users_described = described.ids.find(data.histories.users.take()) >= 0
+        if are_users_described.mean() > 0.95 and 2 * are_users_described.sum() > len(described):
+            raise DataError(
+                f"The log has no header, and its first column holds the items of {name}. "
+                "Add --user-column 2 --item-column 1."
+            )
+    if not is_described.any():
         raise DataError(
             f"No id in {name} is in the log: it has {described.ids.take(slice(1))[0]}, "
-            f"and the log has {ids.take(slice(1))[0]}. Write ids the same way in both."
+            f"and the log has {items[0]}. Write ids the same way in both."
         )
-    reading.notes += items.notes
-    if missing.any():
-        reading.notes.append(f"{missing.sum():,} of the log's items are not in {name}.")
-    if by_text and not topics:
-        missing &= np.diff(data.catalogue.titles.offsets) == 0
-    if (topics or by_text) and missing.any():
-        skipped = missing[data.histories.items]
-        reading.left_out["item not in the items file"] = int(skipped.sum())
-        data, _ = only_items(data, data.histories.select(~skipped))
-    reading.columns["title"] = described.columns.title or reading.columns["title"]
-    return replace(data, catalogue=_joined(data.catalogue, described))
+    if not is_described.all():
+        reading.notes.append(f"{np.sum(~is_described):,} of the log's items are not in {name}.")
+
+
+def _without_undescribed(data: Dataset, described: Catalogue, reading: Reading, titles_suffice: bool) -> Dataset:
+    """Without the events on items that the items file lacks, unless a title in the log will do and they have one."""
+    is_lacking = described.ids.find(data.catalogue.ids.take()) < 0
+    if titles_suffice:
+        is_lacking &= np.diff(data.catalogue.titles.offsets) == 0
+    if not is_lacking.any():
+        return data
+    is_skipped = is_lacking[data.histories.items]
+    reading.left_out["item not in the items file"] = int(is_skipped.sum())
+    return only_items(data, data.histories.select(~is_skipped))[0]
 
 
 def _joined(catalogue: Catalogue, described: Catalogue) -> Catalogue:
@@ -115,24 +134,30 @@ def _joined(catalogue: Catalogue, described: Catalogue) -> Catalogue:
     blank = Catalogue(Ids.of(catalogue.ids.take(lacking)), Texts.of([None] * len(lacking)))
     whole = described.followed_by(blank) if len(lacking) else described
     joined = whole.subset(whole.ids.find(catalogue.ids.take()))
-    titles = [given or own for given, own in zip(joined.titles.take(), catalogue.titles.take(), strict=True)]
+    titles = [in_file or in_log for in_file, in_log in zip(joined.titles.take(), catalogue.titles.take(), strict=True)]
     return replace(joined, titles=Texts.of(titles))
 
 
 def _summarise(data: Dataset, reading: Reading) -> None:
-    catalogue, histories = data.catalogue, data.histories
+    """Put the dataset's figures into the `reading`."""
+    catalogue = data.catalogue
+    histories = data.histories
     if histories.timed:
-        reading.first_time, reading.last_time = iso_time(histories.times.min()), iso_time(histories.times.max())
-    reading.items, reading.events = len(catalogue), len(histories.items)
+        reading.first_time = iso_time(histories.times.min())
+        reading.last_time = iso_time(histories.times.max())
+    reading.items = len(catalogue)
+    reading.events = len(histories.items)
     reading.median_history = data.profile().typical_history
     measure_habits(histories, len(catalogue), reading)
-    if (known := histories.event_types) is not None:
-        counts = np.bincount(histories.types, minlength=len(known.names))
-        reading.event_types = dict(zip(known.names, counts.tolist(), strict=True))
+    if histories.event_types is not None:
+        names = histories.event_types.names
+        counts = np.bincount(histories.types, minlength=len(names))
+        reading.event_types = dict(zip(names, counts.tolist(), strict=True))
     reading.titles = int(np.count_nonzero(np.diff(catalogue.titles.offsets)))
     reading.attributes = list(catalogue.attributes)
     reading.vector_width = None if data.features is None else data.features.shape[1]
-    if (taxonomy := catalogue.taxonomy) is not None:
+    taxonomy = catalogue.taxonomy
+    if taxonomy is not None:
         reading.columns |= {"topic": catalogue.columns.topic, "subtopic": catalogue.columns.subtopic}
         reading.topics = len(taxonomy.topic_names)
-        reading.subtopics = len(taxonomy.subtopic_names) * taxonomy.has_subtopics
+        reading.subtopics = len(taxonomy.subtopic_names) if taxonomy.has_subtopics else 0

@@ -11,14 +11,20 @@ from retrieval.model.catalogue import MAX_EVENT_TYPES, REJECTIONS, UNTYPED, Cata
 from retrieval.model.catalogue.event_types import DISLIKE, LIKE, NEUTRAL, RETURN
 from retrieval.support.console import split_list
 from retrieval.tables.columns import Columns, choose_columns
-from retrieval.tables.rows import add_quantities, as_number, judge_rows, left_out, needed_columns
-from retrieval.tables.tables import Table, literal, open_table
-from training.data.doubts import EVENTS, column_doubts
+from retrieval.tables.numbers import number_expression
+from retrieval.tables.rows import EVENTS, add_quantities, judge_rows, left_out, needed_columns
+from retrieval.tables.sql import literals
+from retrieval.tables.table import Table
+from retrieval.tables.tables import open_table
+from retrieval.tables.times import TimeReading
+from training.data.doubts import column_doubts
 from training.data.event_types import choose_event_types
+from training.data.likings import false_likings, quantity_columns, suspect_columns
 from training.data.returns import purchases_of, settle_returns, type_returns
+from training.data.row_order import is_sorted_by_item, shuffle_rows
 from training.data.source import Advice, Reading, Source
 from training.data.stored import Stored, take_back_rejected
-from training.data.warnings import quantity_columns, row_warnings, suspect_columns
+from training.data.warnings import row_warnings
 
 # Past this share of unreadable times, it is the format that is wrong and not the rows.
 _MOST_UNREADABLE = 0.02
@@ -31,9 +37,8 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
     """
     if source.event is None and (source.target or source.negative):
         raise DataError("--target and --negative name event types. Say which column holds those, with --event.")
-    title = source.title_column if source.items is None else None
     with open_table(source.log, source.encoding, source.names()) as table:
-        columns = choose_columns(table, source, title)
+        columns = choose_columns(table, source, title=source.title_column if source.items is None else None)
         table.load([*needed_columns(table, columns, source), *suspect_columns(table, columns)])
         times = judge_rows(table, columns, source)
         _check_times(table, columns)
@@ -42,50 +47,77 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         if columns.id is not None:
             _rule_out_repeated_ids(table)
         columns = _with_returns(table, columns, source)
-        warnings += row_warnings(table, columns, times, source)
+        warnings += false_likings(table, columns, source)
+        warnings += row_warnings(table, columns, times)
         table.db.execute("DROP TABLE cells")
-        known = _event_types(table, columns, source)
-        notes = [f"One malformed line is {table.first_malformed}."] if table.malformed else []
+
+        if table.malformed:
+            table.notes.append(f"One malformed line is {table.first_malformed}.")
+        if is_sorted_by_item(table):
+            shuffle_rows(table)
+            table.notes.append(
+                f"The rows are sorted by {columns.item}, so their order is not that of time. "
+                "Events that no time tells apart are read in a random order."
+            )
+        types = _event_types(table, columns, source)
         if stored is not None:
-            stored.merge_into(table, times is not None, known or UNTYPED)
-        settle_returns(table, known or UNTYPED)
+            stored.merge_into(table, times is not None, types or UNTYPED)
+        settle_returns(table, types or UNTYPED)
         if stored is not None:
-            take_back_rejected(table, known or UNTYPED)
-        skipped = left_out(table)
-        codes = f"list_position([{', '.join(map(literal, known.names))}], type) - 1" if known else "0"
+            take_back_rejected(table, types or UNTYPED)
+
         # Without times, the order in which users came is all that tells the log's end from its start.
         users = _number(table, "user", order="id" if times is not None else "max(place), id")
         items = _number(table, "item", order="id")
-        events = table.db.execute(
-            f"""SELECT users.number AS owner, items.number AS item, coalesce(time, ({NO_TIME})::BIGINT) AS time,
-                       ({codes})::TINYINT AS code
-                FROM judged JOIN users ON users.id = "user" JOIN items ON items.id = item
-                WHERE fault ISNULL ORDER BY owner, time, place"""
-        ).fetchnumpy()
-        owners, rows, moments, types = (np.asarray(events[name]) for name in ("owner", "item", "time", "code"))
-        histories = replace(Histories.of(users, owners, rows, moments, types, known), purchases=purchases_of(table))
-        found = _titles(table) if columns.title else None
-        reading = Reading(
-            users=len(users),
-            items=len(items),
-            events=len(histories.items),
-            rows=len(histories.items) + sum(skipped.values()),
-            left_out=skipped,
-            format=table.form,
-            files=len(table.originals),
-            columns={
-                "user": columns.user,
-                "item": columns.item,
-                "time": " + ".join(columns.time) if times else None,
-                "title": columns.title if found else None,
-                "event": columns.event,
-            }
-            | ({"quantity": columns.quantity} if columns.quantity else {}),
-            time_format=times.form if times else None,
-            notes=notes,
-            warnings=warnings,
-        )
-    return Catalogue(items, found or Texts.of([None] * len(items))), histories, reading
+        histories = _histories(table, users, types)
+        titles = _titles(table) if columns.title else None
+        if titles is None:
+            columns = replace(columns, title=None)
+        catalogue = Catalogue(items, titles or Texts.of([None] * len(items)))
+        reading = _account(table, columns, times, catalogue, histories)
+    reading.warnings = warnings
+    return catalogue, histories, reading
+
+
+def _histories(table: Table, users: Ids, types: EventTypes | None) -> Histories:
+    """The events of `judged`, by the numbers in the tables `users` and `items`."""
+    code = f"list_position([{literals(types.names)}], type) - 1" if types else "0"
+    events = table.db.execute(
+        f"""SELECT users.number AS owner, items.number AS item, coalesce(time, ({NO_TIME})::BIGINT) AS time,
+                   ({code})::TINYINT AS code
+            FROM judged JOIN users ON users.id = "user" JOIN items ON items.id = item
+            WHERE fault ISNULL ORDER BY owner, time, place"""
+    ).fetchnumpy()
+    owners, items, times, codes = (np.asarray(events[name]) for name in ("owner", "item", "time", "code"))
+    histories = Histories.of(users, owners, items, times, codes, types)
+    return replace(histories, purchases=purchases_of(table))
+
+
+def _account(
+    table: Table, columns: Columns, times: TimeReading | None, catalogue: Catalogue, histories: Histories
+) -> Reading:
+    names = {
+        "user": columns.user,
+        "item": columns.item,
+        "time": " + ".join(columns.time) if times else None,
+        "title": columns.title,
+        "event": columns.event,
+    }
+    if columns.quantity:
+        names["quantity"] = columns.quantity
+    skipped = left_out(table)
+    return Reading(
+        users=len(histories.users),
+        items=len(catalogue),
+        events=len(histories.items),
+        rows=len(histories.items) + sum(skipped.values()),
+        left_out=skipped,
+        format=table.form,
+        files=len(table.originals),
+        columns=names,
+        time_format=times.form if times else None,
+        notes=table.notes,
+    )
 
 
 def _check_times(table: Table, columns: Columns) -> None:
@@ -96,7 +128,7 @@ def _check_times(table: Table, columns: Columns) -> None:
     if unreadable > max(1, _MOST_UNREADABLE * count) or (unreadable and not count):
         example = table.value("SELECT moment FROM cells WHERE rowid = ?", first)
         raise DataError(
-            f"Column {columns.time[0]} of {table.path} has {unreadable:,} values that are no times, such as "
+            f"Column {columns.time[0]} of {table.name} has {unreadable:,} values that are no times, such as "
             f"{example!r:.40}. Give a pattern with --time-format, or another --time-column (or none)."
         )
 
@@ -105,7 +137,7 @@ def _check_some_events(table: Table, doubts: list[Advice]) -> None:
     if not table.value(f"SELECT count(*) FROM {EVENTS}"):
         reasons = ", ".join(f"{fault}: {count:,}" for fault, count in left_out(table).items()) or "all are blank"
         way_out = f"Try {doubts[0].flags}" if doubts and doubts[0].flags else "Check the columns and any --where."
-        raise DataError(f"No row of {table.path} is an event ({reasons}). {way_out}")
+        raise DataError(f"No row of {table.name} is an event ({reasons}). {way_out}")
 
 
 def _rule_out_repeated_ids(table: Table) -> None:
@@ -119,16 +151,17 @@ def _rule_out_repeated_ids(table: Table) -> None:
 def _with_returns(table: Table, columns: Columns, source: Source) -> Columns:
     """A column of quantities is taken unasked where its returns are all --negative events already."""
     negatives = [name.lower() for name in split_list(source.negative)]
-    if negatives and columns.quantity is None:
-        for name in quantity_columns(table, columns)[:1]:
-            key = table.key(name)
-            if table.value(
-                f"""SELECT bool_and(list_contains(?, type)) FILTER ({as_number(key)} < 0)
-                           AND count({key}) = count({as_number(key)})
-                    FROM {EVENTS} JOIN cells ON place = cells.rowid""",
-                negatives,
-            ):
-                columns = replace(columns, quantity=name)
+    likely = quantity_columns(table, columns)
+    if negatives and likely and columns.quantity is None:
+        units = number_expression(table, likely[0], insist=False)
+        are_typed_returns = table.value(
+            f"""SELECT bool_and(list_contains(?, type)) FILTER ({units} < 0)
+                       AND count({table.key(likely[0])}) = count({units})
+                FROM {EVENTS} JOIN cells ON place = cells.rowid""",
+            negatives,
+        )
+        if are_typed_returns:
+            columns = replace(columns, quantity=likely[0])
     if columns.quantity is not None:
         add_quantities(table, columns.quantity)
         type_returns(table, [*negatives, *REJECTIONS])
@@ -145,11 +178,10 @@ def _event_types(table: Table, columns: Columns, source: Source) -> EventTypes |
         if not made and source.neutral is None:
             return None
         table.db.execute(f"UPDATE judged SET type = '{LIKE}' WHERE type ISNULL")
-    found = table.db.execute(f"SELECT DISTINCT type FROM judged WHERE fault ISNULL LIMIT {MAX_EVENT_TYPES + 1}")
-    known = choose_event_types(
-        sorted({name for (name,) in found.fetchall()} | made | neutral), columns.event, source, made
-    )
-    return structs.replace(known, neutral=source.neutral, dislike=source.dislike, quantity=columns.quantity)
+    in_log = table.db.execute(f"SELECT DISTINCT type FROM {EVENTS} LIMIT {MAX_EVENT_TYPES + 1}").fetchall()
+    names = {name for (name,) in in_log} | made | neutral
+    types = choose_event_types(sorted(names), columns.event, source, made)
+    return structs.replace(types, neutral=source.neutral, dislike=source.dislike, quantity=columns.quantity)
 
 
 def _number(table: Table, role: str, order: str) -> Ids:

@@ -7,14 +7,15 @@ import numpy as np
 from retrieval.kernels import NO_TIME
 from retrieval.model.catalogue import REJECTIONS, EventTypes, Purchases
 from retrieval.model.catalogue.event_types import RETURN, RETURNING
-from retrieval.tables.tables import Table, literal
+from retrieval.tables.sql import literals
+from retrieval.tables.table import Table
 
 PARTIAL = "partial return"
 
 
 def is_among(names: Iterable[str]) -> str:
     """SQL for whether a row's type is one of these. In a log without types, it is empty."""
-    return f"list_contains([{', '.join(map(literal, names))}]::TEXT[], coalesce(type, ''))"
+    return f"list_contains([{literals(names)}]::TEXT[], coalesce(type, ''))"
 
 
 def is_negative(types: EventTypes) -> str:

@@ -1,16 +1,17 @@
 """Where a dataset comes from, and the account of what was read."""
 
 import shlex
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Annotated
+from dataclasses import dataclass, fields
+from itertools import zip_longest
+from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Struct
 from typer import Argument
 
 from retrieval.support.console import counted
 from retrieval.support.notebook import html_table
-from retrieval.tables import Rows
-from retrieval.tables.flags import LogFlags, reading
+from retrieval.tables import Rows, origin_of
+from retrieval.tables.flags import TABLE_KEYWORDS, LogFlags, reading
 
 if TYPE_CHECKING:
     from retrieval.model.catalogue import ItemColumns
@@ -22,7 +23,7 @@ class Source(LogFlags):
 
     log: Annotated[
         Rows,
-        Argument(metavar="LOG", help="CSV, Parquet, JSON, a workbook or a zip (a file, a folder or a glob), or MIND."),
+        Argument(metavar="LOG", help="A file, a folder or a glob; an s3://, postgresql:// or sqlite:// URL; or `-`."),
     ]
     items: Annotated[Rows | None, reading("A table of the items' titles and attributes.", "FILE")] = None
     item_vectors: Annotated[Rows | None, reading("Each item's features, which stay frozen.", "FILE")] = None
@@ -35,7 +36,20 @@ class Source(LogFlags):
     negative: Annotated[list[str] | None, reading("The types that reject an item.", "TYPE,…")] = None
     store: Annotated[str | None, reading("Add its events, and leave out forgotten users.", "FILE|URL")] = None
 
+    def origin(self) -> dict[str, Any]:
+        """What a run remembers of this source: the keywords of a `Source` that reads the same tables in the same way.
+
+        It holds no password, and leaves out the store. A frame or a pipe cannot be read again, so its value is None.
+        """
+        origin = {}
+        for field in fields(Source):
+            value = getattr(self, field.name)
+            if value is not field.default and field.name != "store":
+                origin[field.name] = origin_of(value) if field.name in TABLE_KEYWORDS else value
+        return origin
+
     def item_columns(self) -> "ItemColumns":
+        """The columns of the items file that the flags name."""
         from retrieval.model.catalogue import ItemColumns
 
         return ItemColumns(None, self.title_column, self.topic_column, self.subtopic_column)
@@ -50,9 +64,11 @@ class Advice(Struct, frozen=True):
 
     def in_python(self) -> str:
         """With its flags as keywords: `--where "a > 1"` is `where=['a > 1']`."""
-        words, keywords = shlex.split(self.flags), []
-        for flag, value in zip(words[::2], [*words[1::2], True], strict=False):
-            keywords.append(f"{flag[2:].replace('-', '_')}={[value] if flag == '--where' else value!r}")
+        words = shlex.split(self.flags)
+        keywords = []
+        for flag, value in zip_longest(words[::2], words[1::2], fillvalue=True):
+            name = str(flag).removeprefix("--").replace("-", "_")
+            keywords.append(f"{name}={[value] if name == 'where' else value!r}")
         return self.text + (f" Try {', '.join(keywords)}." if keywords else "")
 
 
@@ -88,8 +104,10 @@ class Reading(Struct, kw_only=True):
         """The figures in words, each with its label."""
         columns = ", ".join(f"{role} = {name}" for role, name in self.columns.items() if name)
         times = f"{self.first_time} to {self.last_time} ({self.time_format})"
+        files = f" in {self.files:,} files" if self.files > 1 else ""
+        has_turnover = self.repeat_rate is not None and self.first_time != self.last_time
         lines = {
-            "Read": f"{self.rows:,} rows" + (f" in {self.files:,} files" * (self.files > 1)) + f" ({self.format})",
+            "Read": f"{self.rows:,} rows{files} ({self.format})",
             "Columns": columns,
             "Left out": ", ".join(f"{count:,} ({why})" for why, count in self.left_out.items()),
             "Events": f"{self.events:,}, by {self.users:,} users, on {self.items:,} items",
@@ -97,9 +115,7 @@ class Reading(Struct, kw_only=True):
             "History": f"{self.median_history:g} different items for the median user",
             "Times": times if self.first_time else "none, so events are in the order of the rows",
             "Repeats": "" if self.repeat_rate is None else f"{self.repeat_rate:.0%} of the latest items chosen",
-            "Turnover": ""
-            if self.repeat_rate is None or self.first_time == self.last_time
-            else _turnover(self.half_life_seconds),
+            "Turnover": _turnover(self.half_life_seconds) if has_turnover else "",
             "Titles": f"for {self.titles:,} items" if self.titles else "",
             "Topics": f"{self.topics:,}, with {self.subtopics or 'no'} subtopics" if self.topics else "",
             "Attributes": ", ".join(self.attributes),
@@ -108,9 +124,11 @@ class Reading(Struct, kw_only=True):
         return [(label, text) for label, text in lines.items() if text]
 
     def _repr_html_(self) -> str:
-        advice = [("Warning", own) for own in self.warnings] + [("Try", own) for own in self.suggestions]
-        notes = [*(("Note", note) for note in self.notes), *((label, own.in_python()) for label, own in advice)]
-        return html_table([], self.lines() + notes)
+        lines = self.lines()
+        lines += [("Note", note) for note in self.notes]
+        lines += [("Warning", advice.in_python()) for advice in self.warnings]
+        lines += [("Try", advice.in_python()) for advice in self.suggestions]
+        return html_table([], lines)
 
 
 def _turnover(seconds: float | None) -> str:
@@ -118,6 +136,7 @@ def _turnover(seconds: float | None) -> str:
 
 
 def iso_time(milliseconds: int) -> str:
+    """Epoch `milliseconds` as an ISO time in UTC, to the second."""
     import numpy as np
 
     return f"{np.datetime64(int(milliseconds), 'ms').astype('datetime64[s]')}Z"

@@ -15,7 +15,7 @@ from retrieval.store.hidden import read_hidden
 from retrieval.store.opening import open_backend
 from retrieval.store.recording import UNDATED
 from retrieval.store.rows import VECTOR, numbers_in
-from retrieval.tables.tables import Table
+from retrieval.tables.table import Table
 from training.data.kept import Earlier, Kept, packed
 from training.data.returns import is_among, is_negative
 

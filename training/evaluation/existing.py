@@ -16,7 +16,7 @@ from retrieval.tables.columns import choose_columns
 from retrieval.tables.flags import LogFlags
 from retrieval.tables.ids import id_expression
 from retrieval.tables.names import plain
-from retrieval.tables.rows import as_number
+from retrieval.tables.numbers import number_expression
 from retrieval.tables.tables import open_table
 from training.data.dataset import Dataset
 from training.data.source import iso_time
@@ -137,12 +137,12 @@ def _read_lists(rows: Rows, encoding: str, users: list[str], items: Ids, k: int)
             raise DataError(f"The fields of {table.first_malformed} do not match the rest. Export the file again.")
         user, item = id_expression(table, columns.user), id_expression(table, columns.item)
         if stray := table.value(f"SELECT min({item}) FROM cells WHERE {user} ISNULL"):
-            raise DataError(f"A row of {table.path} has the item {stray!r:.40} and no user. Give every row its user.")
+            raise DataError(f"A row of {table.name} has the item {stray!r:.40} and no user. Give every row its user.")
         order = ""
         if by is not None:
-            number = as_number(table.key(by))
+            number = number_expression(table, by)
             if word := table.value(f"SELECT min({table.key(by)}) FROM cells WHERE coalesce(isnan({number}), true)"):
-                raise DataError(f"Column {by} of {table.path} holds {word!r:.40}. Write its numbers as 1234.5.")
+                raise DataError(f"Column {by} of {table.name} holds {word!r:.40}. Write its numbers as 1234.5.")
             order = f"{number} {_ORDERS[plain(by)]}, "
         found = table.db.execute(
             f"""SELECT "user", item, row_number() OVER (PARTITION BY "user" ORDER BY place) - 1 AS rank FROM (
@@ -154,7 +154,7 @@ def _read_lists(rows: Rows, encoding: str, users: list[str], items: Ids, k: int)
     owners, names = Ids.of(users).find(list(found["user"])), list(found["item"])
     for role, known in {"user": owners, "item": items.find(names)}.items():
         if not (known >= 0).any():
-            raise DataError(f"No {role} of {table.path} is in the log. Write ids the same way in both.")
+            raise DataError(f"No {role} of {table.name} is in the log. Write ids the same way in both.")
     items, lists = _union([items, Ids.of(list(dict.fromkeys(names)))]), np.full((len(users), k), -1)
     lists[owners[owners >= 0], found["rank"][owners >= 0]] = items.find(names)[owners >= 0]
     return lists, items

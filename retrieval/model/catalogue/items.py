@@ -84,6 +84,8 @@ class ItemColumns(msgspec.Struct, frozen=True):
     """When the items file was written, in epoch milliseconds. What it says goes over any earlier update."""
     digest: str = ""
     """Of what it says, by which a later fit tells whether it has changed."""
+    list_styles: dict[str, str] = {}
+    """By attribute, how the file wrote its lists, so that those of later updates are parted in the same way."""
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import numpy as np
 
 from retrieval.errors import bad_field
 from retrieval.model.catalogue.columns import NEVER_A_VALUE, is_missing
+from retrieval.model.catalogue.written_numbers import PLAIN_NUMBER, parse_number
 from retrieval.query import Condition, Value, comparisons, milliseconds
 
 Key: TypeAlias = Decimal | str
@@ -20,8 +21,6 @@ Form = Literal["number", "truth", "date", "text", "any"]
 
 _ORDERS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _TRUTHS = {"true": 1, "yes": 1, "y": 1, "t": 1, "false": 0, "no": 0, "n": 0, "f": 0}
-# A leading zero makes a code, such as 007.
-_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 _DESCRIPTIONS = {"number": "numbers", "truth": "true or false", "date": "dates such as 2024-03-01"}
 
@@ -34,8 +33,11 @@ def key_of(form: Form, value: Value) -> Key | None:
     if form == "date":
         moment = milliseconds(text) if _DATE.match(text) else None
         return None if moment is None else Decimal(moment)
-    if _NUMBER.fullmatch(text):  # A column of 0 and 1 may be one of counts.
+    if PLAIN_NUMBER.fullmatch(text):  # A column of 0 and 1 may be one of counts.
         return Decimal(text)
+    if form == "number":  # A filter or an update may write a price as the shop does.
+        written = parse_number(text)
+        return None if written is None or written.plain is None else Decimal(written.plain)
     if form == "any":
         # A single letter is likelier a size or a grade than a truth.
         key = key_of("truth", text) if len(text) > 1 else None
@@ -53,7 +55,7 @@ def form_of(texts: Iterable[str | None]) -> Form:
         return "any"
     if all(key_of("truth", text) in (0, 1) for text in values):
         return "truth"
-    if all(key_of("number", text) is not None for text in values):
+    if all(PLAIN_NUMBER.fullmatch(text.strip()) for text in values):
         return "number"
     if all(key_of("date", text) is not None for text in values):
         return "date"
@@ -131,8 +133,9 @@ class Values:
 
     def _checked(self, sign: str, value: Value, option: str) -> Key:
         if sign in _ORDERS and self.form == "text":
-            words = (text for text in list(self._codes) if not fits("number", text))
-            example = next(words, "")
+            texts = [text for text in list(self._codes) if not fits("truth", text)]
+            words = (text for text in texts if not fits("number", text))
+            example = next(words, texts[0] if texts else "")
             raise bad_field(
                 option, f"{self.name} holds text, such as {example!r:.40}, so it takes = and != but not {sign}"
             )

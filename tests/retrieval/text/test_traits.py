@@ -41,6 +41,10 @@ def test_a_comma_in_a_few_names_parts_nothing():
     assert labels_of(catalogue(brand=["Acme, Inc."] * 2 + ["Zeta", "Yota"] * 5))[0] == ["Acme, Inc."]
 
 
+def test_a_comma_in_every_name_parts_nothing():
+    assert labels_of(catalogue(author=["Smith, John", "Smith, Jane", "Doe, John"] * 2))[0] == ["Smith, John"]
+
+
 @pytest.mark.parametrize("form", ["{}00", "{}00.0", "${}00.00", "{}00,00 €"])
 def test_numbers_fall_into_ranges(form):
     known = catalogue(price=[form.format(number) for number in range(1, 18)] + ["on request"])

@@ -1,0 +1,187 @@
+"""Lists within a cell, however they are written. A catalogue keeps them all as `a|b`.
+
+A list in brackets shows what it is. For a bare one, such as `Action, Drama`, the column must show that its commas join
+values, since `Smith, John` is one name. It does so when the same values turn up alone, first and after others.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+
+from retrieval.tables.names import plain
+
+BRACKETS = "brackets"
+# Each way to part a list's values, by the name that a catalogue remembers it by, in the order in which they are tried.
+_SEPARATORS = {
+    "bars": r"\|",
+    "lines": r"\n",
+    "semicolons": r"(?<!&amp)(?<!&quot)(?<!&#\d\d)[;\uff1b]",
+    "commas": r"[,\u3001\uff0c](?! ?(?:Jr|Sr|I{2,3}|Inc|Ltd|LLC|Co|Ph\.?D|The)\.?\s*(?:,|$))",
+    "tight commas": r",(?! )",
+    "dots": r"[\u00b7\u2022]",
+    "slashes": r"/",
+    "spaces": r"\s+",
+}
+
+# JSON, Python, NumPy, PostgreSQL and R.
+_BRACKETED = re.compile(r"""(?:array\()?\[.*\](?:, dtype=.*\))?|\{.*\}|c?\(\s*(?:["']|\d+,(?!\d{3})).*\)""", re.DOTALL)
+_QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.|'(?=\w))*'"""
+_ELEMENT = re.compile(rf"""{_QUOTED}|[^,\[\]{{}}\s][^,\[\]{{}}]*""")
+_OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:")
+_NAME_FIELD = re.compile(rf"""["'](?:name|label|title)["']:\s*({_QUOTED}|[^,}}]+)""")
+# How Python prints one of NumPy's or pandas' values within a list: `np.int64(5)` or `Timestamp('…', tz='UTC')`.
+_WRAPPED = re.compile(r"\b(?:np\.\w+|numpy\.\w+|Timestamp)\(('[^']*'|[^,)]*)[^)]*\)")
+
+_ALWAYS_LISTS = re.compile(r".*(genres?|tags|keywords|labels|list)|tag")
+_PLURAL = re.compile(r"(?!.*(note|comment|detail|remark|instruction|serie|dimension)s$).*[^sui]s|cast|crew|starring")
+_PEOPLE = re.compile(r"author|artist|actor|cast$|crew|star(s|ring)|director|writer|creator|editor|narrator|composer")
+_NUMBERED = re.compile(r".*(ids|codes|sizes|skus|tags|genres|categories|list)")
+_INVERTED_NAME = re.compile(r"(?:(?:[a-z]+ )*[^\s,]+, [^,]+|[^,]+, [^\s,]+(?: ?\w\.)*)")
+_SAMPLED_CELLS = 5000
+# Parts with more words than this, on average, are prose.
+_MOST_WORDS = 4
+
+
+def is_bracketed(cell: str) -> bool:
+    """Whether a `cell` is a list in brackets. An object, such as `{"a": 1}`, is not."""
+    return bool(_BRACKETED.fullmatch(cell)) and not _OBJECT.match(cell)
+
+
+def holds_objects(cell: str) -> bool:
+    """Whether a `cell` is a list of objects."""
+    return is_bracketed(cell) and bool(_OBJECT.match(cell.lstrip("[ \n")))
+
+
+def names_a_list(column: str) -> bool:
+    """Whether the name of a `column` says that digits between commas are a list, and no number."""
+    return bool(_NUMBERED.fullmatch(plain(column))) or column.endswith("_seq")
+
+
+def values_in(cell: str, style: str) -> list[str]:
+    """The values of a `cell`, in a column whose lists have this `style`. An empty one keeps its place."""
+    if style == BRACKETS:
+        return _bracketed_values(cell) if is_bracketed(cell) else [cell]
+    if style == "commas" and re.match(rf"(?:.*,\s*)?(?:{_QUOTED})\s*(?:,|$)", cell):
+        return _bracketed_values(f"[{cell}]")
+    return [value.strip() for value in re.split(_SEPARATORS[style], cell)]
+
+
+def with_bars(cell: str, column: str, style: str, known_values: Collection[str] = ()) -> str:
+    """A `cell` of a `column` whose lists have this `style`, as `a|b`.
+
+    `known_values` are those that the column shows to be values of their own, and so no halves of a name.
+    """
+    if "|" in cell and style != BRACKETS:
+        return cell
+    values = values_in(cell, style)
+    if style == "commas":
+        is_phrase = any(value.startswith("& ") for value in values)  # As in `Folk, World, & Country`.
+        is_name = _PEOPLE.search(plain(column)) and _INVERTED_NAME.fullmatch(cell)
+        if is_phrase or (is_name and not any(value in known_values for value in values)):
+            return cell
+    return "|".join(filter(None, values))
+
+
+def find_style(column: str, cells: Sequence[str]) -> str | None:
+    """How a `column` with these distinct `cells` writes its lists, if it has any: `BRACKETS` or a separator's name."""
+    cells = cells[:_SAMPLED_CELLS]
+    bracketed = [cell for cell in cells if is_bracketed(cell)]
+    if 2 * len(bracketed) > len(cells) or any(re.match(r"""\w*[\[{(]["'].*["'],""", cell) for cell in bracketed):
+        return BRACKETS
+    for style, separator in _SEPARATORS.items():
+        if style == "tight commas" or not any(re.search(separator, cell) for cell in cells):
+            continue
+        if style == "bars" or _joins_values(column, cells, style):
+            return "tight commas" if style == "commas" and _spaced_commas_are_text(cells) else style
+    return None
+
+
+def free_values(lists: Iterable[Sequence[str]]) -> set[str]:
+    """The values that turn up in more than one kind of place among these `lists`: alone, first, or after another."""
+    places: dict[str, Counter[str]] = defaultdict(Counter)
+    for values in lists:
+        for number, value in enumerate(values):
+            place = "later" if number else "first" if len(values) > 1 else "alone"
+            places[value][place] += 1
+    free = set()
+    for value, counts in places.items():
+        # Among many people, even John is someone's surname, so a rare place does not count.
+        is_spread = max(counts.values()) < 0.9 * counts.total()
+        if is_spread or ("alone" in counts and len(counts) > 1):
+            free.add(value)
+    return free
+
+
+def free_share(lists: Sequence[Sequence[str]]) -> float:
+    """Of the values in those `lists` that have several, the share that are `free_values`."""
+    free = free_values(lists)
+    joined = [value for values in lists if len(values) > 1 for value in values]
+    return sum(value in free for value in joined) / max(len(joined), 1)
+
+
+def _bracketed_values(cell: str) -> list[str]:
+    """Lists within the list are flattened, and objects stand for their names."""
+    if holds_objects(cell):
+        return [_unquoted(name) for name in _NAME_FIELD.findall(cell)] or [cell]
+    text = _WRAPPED.sub(r"\1", cell)
+    text = re.sub(r"^array\(|, dtype=.*\)$", "", text)
+    text = re.sub(r"^c?\((.*)\)$", r"[\1]", text, flags=re.DOTALL)
+    if re.fullmatch(r"\[[-+\d.e\s]*\]", text):  # NumPy writes no commas.
+        return text[1:-1].split()
+    return [_unquoted(element) for element in _ELEMENT.findall(text)]
+
+
+def _unquoted(element: str) -> str:
+    element = element.strip()
+    if element in ("NULL", "null", "None", "nan", "NaT"):
+        return ""
+    if not re.fullmatch(_QUOTED, element):
+        return element
+    with suppress(ValueError):
+        return json.loads(element).strip()
+    return re.sub(r"\\(.)", r"\1", element[1:-1]).strip()
+
+
+def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
+    """Whether the separator of this style parts values in these cells, and is no part of them."""
+    name = plain(column)
+    lists = [list(filter(None, values_in(cell, style))) for cell in cells]
+    joined = [values for values in lists if len(values) > 1]
+    values = [value for values in joined for value in values]
+    if not joined or sum(len(value.split()) for value in values) > _MOST_WORDS * len(values):
+        return False
+    if column.endswith(":token_seq") and style in ("commas", "spaces"):  # RecBole's mark of a list.
+        return style == "spaces" or 2 * len(joined) > len(lists)
+    has_words = 2 * sum(bool(re.search(r"[^\W\d]", value)) for value in values) > len(values)
+    if not has_words:  # They may be dates, fractions or coordinates.
+        return names_a_list(column) and style != "slashes"
+
+    is_plural = bool(_PLURAL.fullmatch(name) or _ALWAYS_LISTS.fullmatch(name))
+    share = free_share(lists)
+    if style == "spaces":
+        are_hashtags = all(value.startswith("#") for value in values)
+        return are_hashtags or (is_plural and len(joined) >= 3 and share > 0.8)
+    if share > 0.6:
+        return True
+    if _PEOPLE.search(name) and style != "semicolons":
+        whole_names = [values for values in joined if all(re.search(r"\S \S*\w\w", value) for value in values)]
+        return 2 * len(whole_names) > len(joined)
+    if style == "slashes":
+        return False
+    if style == "commas":
+        # Values of one length, such as `Paris, France`, are more likely one thing in parts.
+        lengths_vary = len({len(values) for values in joined}) > 1
+        return bool(_ALWAYS_LISTS.fullmatch(name)) or (is_plural and (lengths_vary or share > 0.3))
+    return is_plural or bool(_PEOPLE.search(name)) or (style != "lines" and 5 * len(joined) > len(lists))
+
+
+def _spaced_commas_are_text(cells: Sequence[str]) -> bool:
+    """Whether the lists are like `Clothing, Shoes & Jewelry,Women,Tops`."""
+    tight = [cell for cell in cells if re.search(r",\S", cell)]
+    after_spaces = [value.strip() for cell in cells for value in re.findall(r", ([^,]+)", cell)]
+    if not after_spaces or 2 * len(tight) <= sum("," in cell for cell in cells):
+        return False
+    elsewhere = {value for cell in cells for value in values_in(cell, "tight commas")}
+    return 2 * sum(value in elsewhere for value in after_spaces) < len(after_spaces)
