@@ -1,6 +1,5 @@
 """A real PostgreSQL and a real S3 server on free ports of this machine, and a connection to either that breaks."""
 
-import json
 import os
 import select
 import shutil
@@ -16,7 +15,7 @@ from pathlib import Path
 import adbc_driver_postgresql.dbapi
 import pyarrow.fs
 
-from tests.environments import seaweedfs
+from tests.environments import minio
 from tests.servers import free_ports
 from triton_repo.server import LOOPBACK
 
@@ -98,9 +97,8 @@ def postgres():
         # Its own zone and style of dates must not show in what is read.
         settings = ["fsync=off", "unix_socket_directories=", "timezone=Asia/Tokyo", "datestyle=SQL,DMY"]
         command = [Path(initdb).with_name("postgres"), "-D", "data", "-h", LOOPBACK, "-p", str(port)]
-        with _running(
-            [*command, *(f"--{setting}" for setting in settings)], folder, account, subprocess.Popen.terminate
-        ):
+        command += [f"--{setting}" for setting in settings]
+        with _running(command, subprocess.Popen.terminate, cwd=folder, user=account):
             server = Postgres(port)
             _wait_until_done(lambda: server.execute("SELECT 1"))
             yield server
@@ -108,23 +106,21 @@ def postgres():
 
 @contextmanager
 def s3():
-    """SeaweedFS, with the bucket `shop`. The environment must have `AWS_EC2_METADATA_DISABLED` by now."""
-    parts = ["s3.port", "s3.port.grpc", "master.port", "master.port.grpc", "volume.port", "volume.port.grpc"]
-    parts += ["filer.port", "filer.port.grpc"]
-    ports = dict(zip(parts, free_ports(len(parts)), strict=True))
-    keys = {"name": "ada", "credentials": [{"accessKey": "ada", "secretKey": PASSWORD}], "actions": ["Admin"]}
+    """MinIO, with the bucket `shop`. The environment must have `AWS_EC2_METADATA_DISABLED` by now."""
+    (port,) = free_ports(1)
+    settings = {
+        "MINIO_ROOT_USER": "ada",
+        "MINIO_ROOT_PASSWORD": PASSWORD,
+        "MINIO_UPDATE": "off",
+        "MINIO_BROWSER": "off",
+    }
     with tempfile.TemporaryDirectory(prefix="polyrec-s3-") as folder:
-        Path(folder, "keys.json").write_text(json.dumps({"identities": [keys]}))
-        command = [seaweedfs(), "server", f"-dir={folder}", f"-ip={LOOPBACK}", f"-ip.bind={LOOPBACK}"]
-        command += ["-master.peers=none", "-master.telemetry=false", "-master.volumeSizeLimitMB=64"]
-        command += ["-volume.max=32", "-volume.minFreeSpace=1MiB", f"-filer.localSocket={folder}/filer"]
-        command += ["-s3", "-s3.config=keys.json", "-s3.port.iceberg=0", f"-s3.localSocket={folder}/s3"]
-        command += [f"-{part}={port}" for part, port in ports.items()]
-        with _running(command, folder, None, subprocess.Popen.kill):
-            server = S3(ports["s3.port"])
-            _wait_until_done(lambda: socket.create_connection((LOOPBACK, server.port)).close())
+        command = [minio(), "server", "data", f"--address={LOOPBACK}:{port}", "--certs-dir=certs", "--quiet"]
+        with _running(command, subprocess.Popen.kill, cwd=folder, env=settings | {"HOME": folder}):
+            server = S3(port)
+            _wait_until_done(lambda: socket.create_connection((LOOPBACK, port)).close())
             _wait_until_done(lambda: server.client().create_dir("shop"))
-            _wait_until_done(lambda: server.put("shop/ready", b"yes"))
+            server.put("shop/ready", b"yes")
             yield server
 
 
@@ -155,8 +151,8 @@ def breaking(port, after):
 
 
 @contextmanager
-def _running(command, folder, account, stop):
-    with subprocess.Popen(command, cwd=folder, user=account) as process:
+def _running(command, stop, **options):
+    with subprocess.Popen(command, **options) as process:
         try:
             yield
         finally:

@@ -28,7 +28,7 @@ from triton_repo.environment import prepare
 ROOT = Path(__file__).parent.parent
 HTTP_DOCKERFILE = ROOT / "client/service/Dockerfile"
 _COMPOSE = "docker-compose>=2.20"
-_SEAWEEDFS = "seaweedfs>=3.80"
+_MINIO = "minio-server>=2025"
 
 
 def instructions(dockerfile, keyword):
@@ -46,9 +46,9 @@ def docker_compose():
     return _from_conda_forge("compose", _COMPOSE) / "docker-compose"
 
 
-def seaweedfs():
-    """The program `weed`, which is a server of S3's protocol."""
-    return _from_conda_forge("seaweedfs", _SEAWEEDFS) / "weed"
+def minio():
+    """The program, which is a server of S3's protocol."""
+    return _from_conda_forge("minio", _MINIO) / "minio"
 
 
 def _from_conda_forge(name, package):
@@ -140,4 +140,4 @@ if __name__ == "__main__":
     prepare()
     http_image()
     docker_compose()
-    seaweedfs()
+    minio()

@@ -5,6 +5,7 @@ Arrow's client finds the credentials as AWS's own tools do, and fsspec matches g
 
 import os
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -28,20 +29,30 @@ def download(url: Url, scratch: Path) -> list[TableFile]:
 
 def check_writable(url: Url) -> None:
     """Raise now, before any long work, if the `url` is no file's name in a bucket that can be reached."""
-    from_bucket, _, key = url.address.partition("/")
+    bucket_name, _, key = url.address.partition("/")
     with _connected(url, ArtifactError, "write") as bucket:
         if not key or bucket.isdir(url.address):
             raise ArtifactError(f"{url} is a folder. Give the name of a file.")
-        if not bucket.exists(from_bucket):
-            raise ArtifactError(f"Cannot write {url}: there is no bucket {from_bucket}, or these keys cannot see it.")
+        if not bucket.exists(bucket_name):
+            raise ArtifactError(f"Cannot write {url}: there is no bucket {bucket_name}, or these keys cannot see it.")
 
 
 def upload(file: Path, url: Url) -> None:
     """Copy a local `file` to the `url`. S3 shows an object only once all of it has arrived."""
-    with _connected(url, ArtifactError, "write") as bucket:
-        import pyarrow.fs
+    # Arrow cannot abandon an upload: closing its stream publishes what has been written. So the file goes in one
+    # write, on a thread that Ctrl-C does not reach.
+    with _connected(url, ArtifactError, "write") as bucket, ThreadPoolExecutor(1) as thread:
+        thread.submit(_send, bucket, file, url.address).result()
 
-        pyarrow.fs.copy_files(str(file), url.address, destination_filesystem=bucket.fs)
+
+def _send(bucket: Any, file: Path, key: str) -> None:
+    """`pyarrow.fs.copy_files` would do, but that it does not report an upload that has failed."""
+    import pyarrow
+
+    with pyarrow.memory_map(str(file)) as mapped:
+        content = mapped.read_buffer()
+        with bucket.fs.open_output_stream(key, compression=None) as stream:
+            stream.write(content)
 
 
 @contextmanager

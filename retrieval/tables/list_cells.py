@@ -163,7 +163,9 @@ def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
     if style == "spaces":
         are_hashtags = all(value.startswith("#") for value in values)
         return are_hashtags or (is_plural and len(joined) >= 3 and share > 0.8)
-    if share > 0.6:
+    # In `Paris, France` beside `France`, half of the values are free. Such things in parts all have one length.
+    lengths_vary = len({len(values) for values in joined}) > 1
+    if share > (0.4 if lengths_vary else 0.6):
         return True
     if _PEOPLE.search(name) and style != "semicolons":
         whole_names = [values for values in joined if all(re.search(r"\S \S*\w\w", value) for value in values)]
@@ -171,8 +173,6 @@ def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
     if style == "slashes":
         return False
     if style == "commas":
-        # Values of one length, such as `Paris, France`, are more likely one thing in parts.
-        lengths_vary = len({len(values) for values in joined}) > 1
         return bool(_ALWAYS_LISTS.fullmatch(name)) or (is_plural and (lengths_vary or share > 0.3))
     return is_plural or bool(_PEOPLE.search(name)) or (style != "lines" and 5 * len(joined) > len(lists))
 

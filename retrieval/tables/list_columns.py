@@ -1,7 +1,6 @@
 """Rows that hold a list of items, and perhaps lists of their times and ratings beside it, as one row for each event."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 from retrieval.errors import DataError
@@ -46,6 +45,8 @@ def _list_style(table: Table, column: str) -> str | None:
     cells = [cell for cell in table.sample[column] if not is_missing(cell)]
     if not _is_mostly_bracketed(cells):
         return next((style for style in _BARE_STYLES if _are_bare_lists(table, column, style)), None)
+    if cells[0].startswith("(") and _are_ids_in_parts(cells, BRACKETS):
+        return None
     where = f"Column {column} of {table.name}"
     if any(map(holds_objects, cells)):
         raise DataError(f"{where} holds lists of objects. Give each object a row of its own, as SQL's `unnest` does.")
@@ -75,12 +76,17 @@ def _are_bare_lists(table: Table, column: str, style: str) -> bool:
         _holds_times(table, other, its_style) for other, its_style in _columns_in_step(table, column, style).items()
     ):
         return True
-    # An id in parts has a row for each of its events. Lists seldom come twice, or else they come in many lengths.
-    lengths = Counter(map(len, lists))
-    are_repeated = 2 * len(cells) <= len(table.sample[column])
-    if are_repeated and len(lengths) < 3:
+    if _are_ids_in_parts(table.sample[column], style):
         return False
+    lengths = set(map(len, lists))
     return free_share(lists) > 0.6 or (are_codes and len(lengths) > 3)
+
+
+def _are_ids_in_parts(cells: Sequence[str], style: str) -> bool:
+    """Such an id has a row for each of its events. Lists seldom come twice, or else they come in many lengths."""
+    distinct = set(cells)
+    lengths = {len(values_in(cell, style)) for cell in distinct}
+    return 2 * len(distinct) <= len(cells) and len(lengths) < 3
 
 
 def _holds_times(table: Table, column: str, style: str) -> bool:

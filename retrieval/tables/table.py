@@ -51,7 +51,7 @@ class Table:
 
     @property
     def first_rows(self) -> dict[str, list[str]]:
-        """The cells of the first rows, by column. Ask before `load`, which shuts the files."""
+        """The cells of the first rows, by column."""
         if self._first_rows is None:
             without_rejects = self.source.replace("store_rejects=true", "ignore_errors=true")
             keys = ", ".join(f"c{number}" for number in range(len(self.columns)))
@@ -100,6 +100,7 @@ class Table:
 
         Returns how many rows there are, of which at most `limit` are read.
         """
+        _ = self.first_rows  # Later, the files are shut.
         keys = sorted({self.key(column) for column in columns})
         cells = ", ".join(f"nullif(trim({key}, E' \\t\\n\u00a0\ufeff'), '') AS {key}" for key in keys)
         self.db.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({self.source}) LIMIT {limit or 'ALL'}")

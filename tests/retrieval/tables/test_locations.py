@@ -168,7 +168,7 @@ def test_sqlite(tmp_path, monkeypatch):
     assert "no such table" in error_of(f"{url}?table=orders")
     assert "sqlite:///shop.db?table=" in error_of("my shop.db")
     assert "no database at other.db" in error_of("sqlite:///other.db?table=events")
-    assert os.listdir() == ["my shop.db"]
+    assert [file.name for file in tmp_path.iterdir()] == ["my shop.db"]
 
 
 def test_files_folders_and_globs_in_a_bucket(s3):
@@ -212,8 +212,9 @@ def test_a_connection_to_a_bucket_that_drops_leaves_no_part_either_way(s3, monke
 
 
 def test_a_result_that_fails_is_not_uploaded(s3):
-    with pytest.raises(ZeroDivisionError), writing_to("s3://shop/failed.csv") as draft:
-        draft.write_text(f"{draft.write_text('half') / 0}")
+    with pytest.raises(KeyboardInterrupt), writing_to("s3://shop/failed.csv") as draft:
+        draft.write_text("half")
+        raise KeyboardInterrupt
     assert "no file" in error_of("s3://shop/failed.csv")
     for out, cause in {"s3://shop": "is a folder", "s3://nowhere/recs.csv": "no bucket nowhere"}.items():
         with pytest.raises(ArtifactError, match=cause), writing_to(out):
