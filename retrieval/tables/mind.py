@@ -30,7 +30,7 @@ class _Entity(msgspec.Struct):
 _ENTITIES = msgspec.json.Decoder(list[_Entity])
 
 
-def is_behaviors(name: str) -> bool:
+def _is_behaviors(name: str) -> bool:
     """Whether a file with this `name` is MIND's file of impressions."""
     return bool(_BEHAVIORS.fullmatch(Path(name).name))
 
@@ -42,14 +42,14 @@ def find_behaviors(rows: Rows) -> File | None:
         return None
     found: Sequence[File]
     if path.is_dir():
-        found = sorted(file for file in path.rglob("*") if is_behaviors(file.name))
+        found = sorted(file for file in path.rglob("*") if _is_behaviors(file.name))
     elif path.suffix.lower() == ".zip" and path.is_file():
         if not zipfile.is_zipfile(path):
             raise DataError(f"{path} is a damaged or unfinished zip file. Copy it again.")
         archive = zipfile.Path(path)
-        found = [archive / name for name in archive.root.namelist() if is_behaviors(name)]
+        found = [archive / name for name in archive.root.namelist() if _is_behaviors(name)]
     else:
-        found = [path] if is_behaviors(path.name) and path.is_file() else []
+        found = [path] if _is_behaviors(path.name) and path.is_file() else []
     if len(found) > 1:
         raise DataError(f"{path} holds several sets of impressions: {listed(list(map(str, found)))}. Name one.")
     return found[0] if found else None

@@ -26,6 +26,8 @@ _USER_ID = re.compile(
     r"(?i:user|usr|cus(t(omer)?)?|client|member|visitor|reader|session|u)[-_:# ]?\d\w*"
     r"|\S+@\S+\.\w+|A(?=\w*\d)[0-9A-Z]{11,27}"  # An address, and a reviewer at Amazon.
 )
+_MINDS_CANDIDATES = re.compile(r"\S+-[01]( \S+-[01])+|N\d+( N\d+)+")
+_MINDS_ENTITIES = re.compile(r"\[\]|\[.*WikidataId.*\]")
 _CHOSEN = re.compile(r"click|purchas|bought|ordered")
 _EARLIER = re.compile(r"hist|prev|prior|past|last|recent|also")
 
@@ -63,6 +65,17 @@ def refuse_wide_rows(table: Table) -> None:
     items = set(second)
     if len(items) > _FEWEST_ROWS and all(_are_alike(items, set(cells)) for cells in (third, fourth)):
         raise DataError(f"Each row of {table.name} lists a user's items across its columns. {_ONE_ROW_EACH}.")
+
+
+def refuse_mind(table: Table) -> None:
+    """Raise if the `table` is one of MIND's files, which have a reader of their own."""
+    if table.header or table.separator != "\t":
+        return
+    last_cells = table.sample[table.columns[-1]]
+    is_behaviors = len(table.columns) == 5 and _share(_MINDS_CANDIDATES, last_cells) > _NEARLY_ALL
+    is_news = len(table.columns) == 8 and _share(_MINDS_ENTITIES, last_cells) > _NEARLY_ALL
+    if is_behaviors or is_news:
+        raise DataError(f"{table.name} is in MIND's format, which is read from a local folder. Copy its files to one.")
 
 
 def refuse_other_item_columns(table: Table, item: str, others: Sequence[str]) -> None:

@@ -15,8 +15,8 @@ from retrieval.tables.databases import PRODUCTS
 from retrieval.tables.fetching import fetch_tables
 from retrieval.tables.files import PARQUET, SQLITE_DATABASE, TableFile, partitions_of, starts_with
 from retrieval.tables.locations import Url, parse_location
-from retrieval.tables.mind import is_behaviors
 from retrieval.tables.names import plain
+from retrieval.tables.shapes import refuse_mind
 from retrieval.tables.sql import first_line, literal
 from retrieval.tables.table import Table
 from retrieval.tables.text_tables import text_table
@@ -62,14 +62,14 @@ def _stored_table(
     files = fetch_tables(location, scratch)
     if isinstance(location, Url) and location.scheme in PRODUCTS:
         return parquet_table(name, db, files, form=PRODUCTS[location.scheme])
-    if isinstance(location, Url) and any(is_behaviors(file.name) for file in files):
-        raise DataError(f"{name} holds MIND's impressions, which are read from a local folder. Copy them to one.")
     if starts_with(files[0].path, SQLITE_DATABASE):
         raise DataError(f"{name} is a SQLite database. Name one of its tables, as in 'sqlite:///shop.db?table=events'.")
     if any(starts_with(file.path, PARQUET) for file in files):
         table = parquet_table(name, db, files)
     else:
         table = text_table(name, db, files, scratch / "copies", encoding, expected)
+    if not isinstance(location, Path):
+        refuse_mind(table)
     _add_partitions(table, files)
     return table
 

@@ -52,19 +52,22 @@ def _typed(table: Table, column: str, conditions: Sequence[str]) -> tuple[str, s
     """SQL for a column as numbers, or else as text, together with a cell that is no number."""
     key = table.key(column)
     number = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
-    if not _is_used_as_text(column, conditions):
+    is_used_as_text = _is_used_as_text(column, conditions)
+    if not is_used_as_text:
         number = number_expression(table, column)
     values, word = table.row(
         rf"""SELECT count(*), min({key}) FILTER ({number} ISNULL OR regexp_full_match({key}, '0\d+'))
              FROM cells WHERE {is_value(key)} AND {key} != ?""",
         column,  # A repeated header is no value.
     )
-    return (number, None) if values and word is None else (key, word)
+    if word is not None or (is_used_as_text and not values):
+        return key, word
+    return number, None
 
 
 def _is_used_as_text(column: str, conditions: Sequence[str]) -> bool:
     """A condition such as `replace(price, ',', '.')` or `price LIKE '$%'` reads the cells in its own way."""
     name = rf'"?{re.escape(column)}"?'
-    as_argument = rf"(?:replace|trim|substr\w*|split\w*|regexp_\w+|contains|starts_with)\(\s*{name}"
+    as_argument = rf"(?:replace|trim|lower|upper|substr\w*|split\w*|regexp_\w+|contains|starts_with)\(\s*{name}"
     beside_text = rf"{name}\s*(?:::\s*(?:TEXT|VARCHAR)|(?:NOT\s+)?I?LIKE\b|(?:[!<>]?=|<>|(?:NOT\s+)?IN\s*\()\s*')"
     return bool(re.search(f"{as_argument}|{beside_text}", " ".join(conditions), re.IGNORECASE))

@@ -161,6 +161,7 @@ SORTED = {
     "by title": PAIRS.assign(title=[chr(65 + int(item) * 7 % 20) for item in PAIRS.item]).sort_values(
         ["user", "title"]
     ),
+    "by plays": PAIRS.assign(plays=np.tile([90, 70, 70, 8, 3, 1], 30)),
     "with one time for each user": NUMBERED.assign(time=PAIRS.user.astype(int) * 10**7).sort_values(["user", "item"]),
 }
 
@@ -168,7 +169,8 @@ SORTED = {
 @pytest.mark.parametrize("case", SORTED)
 def test_the_items_order_is_not_taken_for_time(case):
     events, reading = read(SORTED[case])
-    assert "sorted by item" in reading.notes[0]
+    column = {"by title": "title", "by plays": "plays"}.get(case, "item")
+    assert f"sorted by {column}" in reading.notes[0]
     assert sorted(event[:2] for event in events) == sorted(event[:2] for event in EVENTS)
     assert 0.35 < share_rising(events) < 0.65
     assert [event[:2] for event in events] == [event[:2] for event in events_in(SORTED["by number"])]
@@ -209,3 +211,9 @@ def test_an_events_value_means_what_its_type_says(flags):
     flag, condition = shlex.split(read(log, **flags)[1].warnings[0].flags)
     assert flag == "--neutral"
     assert [item for _, item, _ in events_in(log, where=[condition])] == ["Rating1", "watch1", "like1"]
+
+
+def test_a_condition_on_a_value_holds_for_events_that_all_lack_one():
+    clicks = pd.DataFrame({"user": ["u"], "item": "a", "event": "click", "value": None})
+    flags = RecordFlags(neutral="event = 'rating' AND value < 4")
+    assert read_events(clicks, 9, flags).rows[0].type == "click"

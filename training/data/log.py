@@ -21,7 +21,7 @@ from training.data.doubts import column_doubts
 from training.data.event_types import choose_event_types
 from training.data.likings import false_likings, quantity_columns, suspect_columns
 from training.data.returns import purchases_of, settle_returns, type_returns
-from training.data.row_order import is_sorted_by_item, shuffle_rows
+from training.data.row_order import shuffle_rows, sorting_column, strength_columns
 from training.data.source import Advice, Reading, Source
 from training.data.stored import Stored, take_back_rejected
 from training.data.warnings import row_warnings
@@ -39,7 +39,9 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         raise DataError("--target and --negative name event types. Say which column holds those, with --event.")
     with open_table(source.log, source.encoding, source.names()) as table:
         columns = choose_columns(table, source, title=source.title_column if source.items is None else None)
-        table.load([*needed_columns(table, columns, source), *suspect_columns(table, columns)])
+        table.load(
+            [*needed_columns(table, columns, source), *suspect_columns(table, columns), *strength_columns(table)]
+        )
         times = judge_rows(table, columns, source)
         _check_times(table, columns)
         warnings = list(column_doubts(table, columns, times, source))
@@ -49,14 +51,15 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         columns = _with_returns(table, columns, source)
         warnings += false_likings(table, columns, source)
         warnings += row_warnings(table, columns, times)
+        sorted_by = sorting_column(table, columns)
         table.db.execute("DROP TABLE cells")
 
         if table.malformed:
             table.notes.append(f"One malformed line is {table.first_malformed}.")
-        if is_sorted_by_item(table):
+        if sorted_by is not None:
             shuffle_rows(table)
             table.notes.append(
-                f"The rows are sorted by {columns.item}, so their order is not that of time. "
+                f"The rows are sorted by {sorted_by}, so their order is not that of time. "
                 "Events that no time tells apart are read in a random order."
             )
         types = _event_types(table, columns, source)

@@ -1,35 +1,56 @@
-"""A log whose rows were sorted by item, and whose times cannot put them back in order.
+"""A log whose rows were sorted by item, or by a count or a rating, and whose times cannot put them back in order.
 
 Where times are missing or equal, the order of the rows stands for time. If it is only the items' order, a model learns
 that each item is followed by the next id, and is then validated on that very rule.
 """
 
+import re
+
+from retrieval.tables.columns import Columns
+from retrieval.tables.names import plain
 from retrieval.tables.rows import EVENTS
 from retrieval.tables.table import Table
 
 # Of the steps from one of a user's events to the next, this share must be left to the order of the rows.
 _UNTIMED_SHARE = 0.8
-# And this share of those must go the same way. Real visits to items that are numbered by their first visit have 80%.
+# And this share of those must go the same way. Most do anyway where items are numbered by their first visit.
 _SORTED_SHARE = 0.97
 # Fewer steps may all go one way by chance.
 _FEWEST_STEPS = 20
-# SQL for what items may have been sorted by.
-_SORT_KEYS = ("try_cast(item AS DOUBLE)", "item", "lower(item)", "lpad(item, 256, '0')", "lower(title)")
-_SAMPLED_USERS = 5000
+_SAMPLED_EVENTS = 30_000
+# SQL for what ids may have been sorted as.
+_ID_ORDERS = ("try_cast(item AS DOUBLE)", "item", "lower(item)", "(length(item), item)")
+_STRENGTH = re.compile(r"weight|plays|(play|view|click|listen)?count|rating|stars|score|playtime|hours")
 
 
-def is_sorted_by_item(table: Table) -> bool:
-    """Whether the order of each user's events in a judged `table` is mostly that of the items, and not of time."""
+def strength_columns(table: Table) -> list[str]:
+    """The columns of a `table` that say how strong each liking is. `sorting_column` needs them to be loaded."""
+    return [name for name in table.columns if _STRENGTH.fullmatch(plain(name))]
+
+
+def sorting_column(table: Table, columns: Columns) -> str | None:
+    """The column that gives each user's events their order, in a judged `table` with these `columns`.
+
+    None if they are in the order of time, or may be.
+    """
     table.db.execute(
-        f"""CREATE TABLE sampled AS FROM {EVENTS}
-            WHERE "user" IN (SELECT "user" FROM {EVENTS} GROUP BY 1 ORDER BY md5("user") LIMIT {_SAMPLED_USERS})"""
+        f"""CREATE TABLE sampled AS
+            FROM (FROM {EVENTS} ORDER BY hash("user"), place LIMIT {_SAMPLED_EVENTS})
+            JOIN cells ON place = cells.rowid"""
     )
-    steps, untimed = table.row(
+    steps, untimed_steps = table.row(
         """SELECT count(*) - count(DISTINCT "user"), count(*) - count(DISTINCT ("user", time)) FROM sampled"""
     )
-    if untimed < max(_FEWEST_STEPS, _UNTIMED_SHARE * steps):
-        return False
-    return any(_follows(table, key) for key in _SORT_KEYS) or _is_grouped_by_item(table)
+    if untimed_steps < max(_FEWEST_STEPS, _UNTIMED_SHARE * steps):
+        return None
+    if any(_follows(table, order) for order in _ID_ORDERS) or _is_grouped_by_item(table):
+        return columns.item
+    if columns.title is not None and (_follows(table, "title") or _follows(table, "lower(title)")):
+        return columns.title
+    for name in strength_columns(table):
+        if _follows(table, f"try_cast({table.key(name)} AS DOUBLE)"):
+            return name
+    return None
 
 
 def shuffle_rows(table: Table) -> None:
@@ -37,23 +58,23 @@ def shuffle_rows(table: Table) -> None:
 
     A user's events on one item keep their order, so that a return still follows its purchase.
     """
+    order = """length("user"), "user", md5("user" || ' ' || item), place"""
     table.db.execute(
-        """CREATE OR REPLACE TABLE judged AS
-           SELECT * REPLACE (
-               row_number() OVER (ORDER BY length("user"), "user", md5("user" || ' ' || item), place) - 1 AS place)
-           FROM judged"""
+        f"""CREATE OR REPLACE TABLE judged AS
+            SELECT * REPLACE (row_number() OVER (ORDER BY {order}) - 1 AS place) FROM judged"""
     )
 
 
 def _follows(table: Table, key: str) -> bool:
-    """Whether events of one user and one time go up, or down, by this SQL `key`."""
-    changes, rises, falls = table.row(
-        f"""SELECT count(*), count(*) FILTER (key > key_before), count(*) FILTER (key < key_before)
-            FROM (SELECT item, {key} AS key, lag(item) OVER run AS item_before, lag({key}) OVER run AS key_before
-                  FROM sampled WINDOW run AS (PARTITION BY "user", time ORDER BY place))
-            WHERE item != item_before"""
+    """Whether the sampled events of one user and one time go up, or go down, by this SQL `key`."""
+    has_key, rises, falls = table.row(
+        f"""SELECT avg((key NOTNULL)::INT), count(*) FILTER (key > key_before), count(*) FILTER (key < key_before)
+            FROM (SELECT {key} AS key, lag({key}) OVER (PARTITION BY "user", time ORDER BY place) AS key_before
+                  FROM sampled)
+            WHERE key_before NOTNULL OR key ISNULL"""
     )
-    return changes >= _FEWEST_STEPS and max(rises, falls) >= _SORTED_SHARE * changes
+    changes = rises + falls
+    return changes >= _FEWEST_STEPS and has_key > 0.5 and max(rises, falls) >= _SORTED_SHARE * changes
 
 
 def _is_grouped_by_item(table: Table) -> bool:

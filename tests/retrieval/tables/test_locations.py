@@ -25,7 +25,7 @@ from retrieval.tables.names import USER
 from retrieval.tables.outputs import writing_to
 from retrieval.tables.tables import open_table
 from retrieval.tables.vectors import read_vectors
-from tests import data_servers
+from tests import data_servers, planted
 from tests.commands import refusal, run
 from tests.data_servers import PASSWORD, breaking
 from tests.logs import events_in
@@ -232,6 +232,13 @@ def test_standard_input_holds_one_table_and_cannot_be_read_again(piped):
     assert "standard input is empty" in error_of("-")
     assert "Only one table" in refusal("retrieval-train", "inspect", "-", "--items", "-")
     assert Source("-").origin() == {"log": None}
+
+
+@pytest.mark.parametrize("name", ["behaviors.tsv", "news.tsv"])
+def test_minds_files_are_not_read_as_plain_tables(piped, tmp_path, name):
+    planted.write_mind(tmp_path / "mind", planted.ITEMS[::3], users=5)
+    piped((tmp_path / "mind" / name).read_bytes())
+    assert "MIND's format" in error_of("-")
 
 
 def test_a_named_pipe(tmp_path):
