@@ -1,7 +1,7 @@
 """`Recommender`'s `recommend`, `rows` and `recommend_many`, over gRPC."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, Self, Unpack
@@ -46,7 +46,7 @@ class Client:
             tls=tls,
         )
 
-    def __reduce__(self) -> tuple[Callable[[], Self], tuple[()]]:
+    def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy has a connection of its own."""
         return self._connect_again, ()
 

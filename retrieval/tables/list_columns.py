@@ -98,7 +98,7 @@ def _columns_in_step(table: Table, leader: str, leaders_style: str) -> dict[str,
     lengths = [len(values_in(cell, leaders_style)) if cell else 0 for cell in table.first_rows[leader]]
     # A list of one is as long as any single value, so it shows nothing unless it is in brackets.
     telling = [row for row, length in enumerate(lengths) if length > 1]
-    in_step = {}
+    in_step: dict[str, str] = {}
     for column, cells in table.first_rows.items():
         is_in_brackets = _is_mostly_bracketed(table.sample[column])
         rows = telling or (range(len(cells)) if is_in_brackets else [])

@@ -23,6 +23,8 @@ _WRITTEN = re.compile(
     rf"\s*(?P<after>{_UNIT})?(?P<last_minus>-)?"
 )
 _MARKS = (".", ",")
+# Japanese and Chinese keyboards type a wide form of each ASCII character.
+_FROM_FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 
 
 class WrittenNumber(NamedTuple):
@@ -51,7 +53,7 @@ class AmbiguousNumbers(DataError):
 
 def parse_number(text: str) -> WrittenNumber | None:
     """The ways to read a `text` such as `$1,299.00`, `12,50 €` or `(5.00)`. None if it is no number."""
-    text = text.strip()
+    text = text.strip().translate(_FROM_FULL_WIDTH)
     is_bracketed = text.startswith("(") and text.endswith(")")  # This is how accounts show a minus.
     parts = _WRITTEN.fullmatch(text[1:-1] if is_bracketed else text)
     if parts is None:
