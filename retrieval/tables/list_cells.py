@@ -22,8 +22,10 @@ _SEPARATORS = {
     "tight commas": r",(?! )",
     "dots": r"[\u00b7\u2022]",
     "slashes": r"/",
+    "signs": r" [-+&] ",
     "spaces": r"\s+",
 }
+_COMMON_IN_NAMES = ("slashes", "signs")
 
 # JSON, Python, NumPy, PostgreSQL and R.
 _BRACKETED = re.compile(r"""(?:array\()?\[.*\](?:, dtype=.*\))?|\{.*\}|c?\(\s*(?:["']|\d+,(?!\d{3})).*\)""", re.DOTALL)
@@ -121,6 +123,13 @@ def free_share(lists: Sequence[Sequence[str]]) -> float:
     return sum(value in free for value in joined) / max(len(joined), 1)
 
 
+def share_alone(lists: Sequence[Sequence[str]]) -> float:
+    """Of the values in those `lists` that have several, the share that are also a list by themselves."""
+    alone = {values[0] for values in lists if len(values) == 1}
+    joined = [value for values in lists if len(values) > 1 for value in values]
+    return sum(value in alone for value in joined) / max(len(joined), 1)
+
+
 def _bracketed_values(cell: str) -> list[str]:
     """Lists within the list are flattened, and objects stand for their names."""
     if holds_objects(cell):
@@ -146,7 +155,6 @@ def _unquoted(element: str) -> str:
 
 def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
     """Whether the separator of this style parts values in these cells, and is no part of them."""
-    name = plain(column)
     lists = [list(filter(None, values_in(cell, style))) for cell in cells]
     joined = [values for values in lists if len(values) > 1]
     values = [value for values in joined for value in values]
@@ -156,25 +164,43 @@ def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
         return style == "spaces" or 2 * len(joined) > len(lists)
     has_words = 2 * sum(bool(re.search(r"[^\W\d]", value)) for value in values) > len(values)
     if not has_words:  # They may be dates, fractions or coordinates.
-        return names_a_list(column) and style != "slashes"
-
-    is_plural = bool(_PLURAL.fullmatch(name) or _ALWAYS_LISTS.fullmatch(name))
-    share = free_share(lists)
+        return names_a_list(column) and style not in _COMMON_IN_NAMES
     if style == "spaces":
-        are_hashtags = all(value.startswith("#") for value in values)
-        return are_hashtags or (is_plural and len(joined) >= 3 and share > 0.8)
+        return _words_are_values(plain(column), lists)
     # In `Paris, France` beside `France`, half of the values are free. Such things in parts all have one length.
-    lengths_vary = len({len(values) for values in joined}) > 1
-    if share > (0.4 if lengths_vary else 0.6):
+    lengths_vary = len(set(map(len, joined))) > 1
+    if free_share(lists) > (0.5 if lengths_vary else 0.6):
         return True
-    if _PEOPLE.search(name) and style != "semicolons":
+    return _name_shows_lists(plain(column), lists, style)
+
+
+def _words_are_values(name: str, lists: Sequence[Sequence[str]]) -> bool:
+    """Spaces are in most names, such as `Science Fiction`, so it takes much to show that they part a list."""
+    joined = [values for values in lists if len(values) > 1]
+    if all(value.startswith("#") for values in joined for value in values):
+        return True
+    lengths = set(map(len, joined))
+    if _is_plural(name):
+        return len(joined) >= 3 and free_share(lists) > (0.6 if len(lengths) > 2 else 0.8)
+    return len(lengths) > 1 and len(joined) >= 3 and share_alone(lists) > 0.8
+
+
+def _name_shows_lists(name: str, lists: Sequence[Sequence[str]], style: str) -> bool:
+    """For a column whose values hardly recur, so that they show little."""
+    joined = [values for values in lists if len(values) > 1]
+    if _PEOPLE.search(name):
         whole_names = [values for values in joined if all(re.search(r"\S \S*\w\w", value) for value in values)]
-        return 2 * len(whole_names) > len(joined)
-    if style == "slashes":
+        return style == "semicolons" or 2 * len(whole_names) > len(joined)
+    if style in _COMMON_IN_NAMES:
         return False
     if style == "commas":
-        return bool(_ALWAYS_LISTS.fullmatch(name)) or (is_plural and (lengths_vary or share > 0.3))
-    return is_plural or bool(_PEOPLE.search(name)) or (style != "lines" and 5 * len(joined) > len(lists))
+        lengths_vary = len(set(map(len, joined))) > 1
+        return bool(_ALWAYS_LISTS.fullmatch(name)) or (_is_plural(name) and (lengths_vary or free_share(lists) > 0.3))
+    return _is_plural(name) or (style != "lines" and 5 * len(joined) > len(lists))
+
+
+def _is_plural(name: str) -> bool:
+    return bool(_PLURAL.fullmatch(name) or _ALWAYS_LISTS.fullmatch(name))
 
 
 def _spaced_commas_are_text(cells: Sequence[str]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue.columns import is_missing
-from retrieval.tables.list_cells import BRACKETS, free_share, holds_objects, is_bracketed, values_in
+from retrieval.tables.list_cells import BRACKETS, free_share, holds_objects, is_bracketed, share_alone, values_in
 from retrieval.tables.names import listed
 from retrieval.tables.sql import literal
 from retrieval.tables.table import Table
@@ -50,6 +50,8 @@ def _list_style(table: Table, column: str) -> str | None:
     where = f"Column {column} of {table.name}"
     if any(map(holds_objects, cells)):
         raise DataError(f"{where} holds lists of objects. Give each object a row of its own, as SQL's `unnest` does.")
+    if any(re.match(r".\s*[\[({]", cell) for cell in cells):
+        raise DataError(f"{where} holds lists within lists. Give each event a row of its own.")
     if any(re.search(r"[\s,]\.\.\.[\s,]", cell) for cell in cells):
         raise DataError(f"{where} holds lists that NumPy has cut short with `...`. Export them in full, as Parquet.")
     return BRACKETS
@@ -76,6 +78,13 @@ def _are_bare_lists(table: Table, column: str, style: str) -> bool:
         _holds_times(table, other, its_style) for other, its_style in _columns_in_step(table, column, style).items()
     ):
         return True
+    if share_alone(lists) > 0.8:
+        return True
+    if all(re.fullmatch(r"\w+:[\d.]+", value) for value in values):
+        raise DataError(
+            f"Column {column} of {table.name} holds lists of pairs, such as {values[0]:.40}. "
+            "Give each event a row of its own."
+        )
     if _are_ids_in_parts(table.sample[column], style):
         return False
     lengths = set(map(len, lists))

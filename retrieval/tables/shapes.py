@@ -35,11 +35,10 @@ _EARLIER = re.compile(r"hist|prev|prior|past|last|recent|also")
 def refuse_matrix(table: Table) -> None:
     """Raise if the `table` has a row for each user and a column for each item, or the other way round."""
     labels, *columns = table.first_rows.values()
-    if len(labels) <= _FEWEST_ROWS:
-        return
     # Without a header, the first row may still name the columns by numbers, beside an empty corner.
-    has_names = table.header or not labels[0]
-    if len(columns) < (3 if has_names else 4):
+    has_names = table.header or labels[:1] == [""]
+    fewest_columns, fewest_rows = (3, 3) if has_names else (4, _FEWEST_ROWS + 1)
+    if len(columns) < fewest_columns or len(labels) < fewest_rows:
         return
     labels = labels[1:]
     columns = [column[1:] for column in columns]

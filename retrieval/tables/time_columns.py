@@ -15,11 +15,11 @@ NOT_OF_EVENTS = re.compile(r"sign|regist|join|birth|dob|since|release|launch|pub
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( [AP]M)?", re.IGNORECASE)
 _HINT_OF_TIME = re.compile(r"time|date|stamp|when|ed(at|on)$")
-# What each part of a date is called, after any prefix that they share, such as `order_`.
+# What each part of a date is called, beside any word that they share, as in `order_year` or `year_viewed`.
 _PART_NAMES = {
     "year": "year|yr|yyyy|jahr",
     "month": "month|monthofyear|monthname|mon|mo|mm|monat",
-    "day": "dayofmonth|day|dd|dom|tag",
+    "day": "dayofmonth|day|date|dd|dom|tag",
     "hour": "hourofday|hour|hr|hh|stunde",
     "minute": "minute|min",
     "second": "second|sec|ss",
@@ -37,16 +37,21 @@ def find_time_columns(table: Table, free: Sequence[str]) -> tuple[str, ...]:
     """
     clocks = [name for name in free if table.sample[name] and all(map(_CLOCK.fullmatch, table.sample[name]))]
     others = [name for name in free if name not in clocks]
-    groups = _parts_by_prefix(others)
-    date = _whole_date(table, others) or _spread_date(table, groups, others)
+    groups = _group_parts(table, others)
+    days = [parts.get("day") for parts in groups.values() if "month" in parts]  # Such a column may be named `date`.
+    others = [name for name in others if name not in days]
+    date = _whole_date(table, others) or _spread_date(table, list(groups.values()), others)
     if date is None:
         return ()
     if _has_time_of_day(table.sample[date]):
         return (date,)
     if len(clocks) == 1:
         return date, clocks[0]
-    hours = [parts for parts in groups if "hour" in parts and _are_between(table.sample[parts["hour"]], 0, 23)]
-    return (date, _add_clock(table, hours[0])) if len(hours) == 1 else (date,)
+    for word, parts in groups.items():
+        # `hour` and `order_hour` go with `order_date`, and `watched_hour` does not.
+        if "hour" in parts and word in plain(date) and _are_between(table.sample[parts["hour"]], 0, 23):
+            return date, _add_clock(table, parts)
+    return (date,)
 
 
 def _whole_date(table: Table, columns: Sequence[str]) -> str | None:
@@ -79,15 +84,19 @@ def _has_time_of_day(cells: Sequence[str]) -> bool:
     return not looks_like_times(days) or any(re.search(r":|^\d+$", day) for day in days)
 
 
-def _parts_by_prefix(columns: Sequence[str]) -> list[dict[str, str]]:
-    """For each prefix, such as `order_` or none, the column of each part of a date that has it."""
+def _group_parts(table: Table, columns: Sequence[str]) -> dict[str, dict[str, str]]:
+    """For each word that their names share, such as `order` or none, the column of each part of a date."""
     groups: dict[str, dict[str, str]] = {}
     for column in columns:
+        if NOT_OF_EVENTS.search(plain(column)):
+            continue
         for part, names in _PART_NAMES.items():
-            match = re.fullmatch(f"(.*?)(?:{names})", plain(column))
-            if match and not NOT_OF_EVENTS.search(match[1]):
+            match = re.fullmatch(f"(.*?)(?:{names})", plain(column)) or re.fullmatch(
+                f"(?:{names})([^s].*)", plain(column)
+            )
+            if match and (part != "day" or _are_days(table.sample[column])):
                 groups.setdefault(match[1], {}).setdefault(part, column)
-    return list(groups.values())
+    return groups
 
 
 def _spread_date(table: Table, groups: Sequence[dict[str, str]], columns: Sequence[str]) -> str | None:
@@ -143,6 +152,11 @@ def _add_clock(table: Table, parts: dict[str, str]) -> str:
 
 def _whole_number(table: Table, column: str) -> str:
     return f"try_cast(floor(try_cast({table.key(column)} AS DOUBLE)) AS INT)"
+
+
+def _are_days(cells: Sequence[str]) -> bool:
+    """Whether most are the numbers of days in a month, and not whole dates or the names of weekdays."""
+    return 2 * sum(_are_between([cell], 1, 31) for cell in cells) > len(cells)
 
 
 def _are_between(cells: Sequence[str], low: int, high: int) -> bool:

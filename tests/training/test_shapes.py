@@ -65,6 +65,11 @@ def test_lists_of_dates_and_ratings_are_spread_in_step_and_other_cells_repeated(
         assert "item_ids holds lists" in reading.notes[0]
 
 
+def test_a_few_rows_with_two_items_among_many_with_one():
+    log = pd.DataFrame({"user": "u", "item": ["5", "6"] * 5 + ["6;5"] * 2})
+    assert [item for _, item, _ in events_in(log)] == ["5", "6"] * 5 + ["6", "5"] * 2
+
+
 def test_baskets_of_names_share_their_rows_time(tmp_path):
     baskets = pd.DataFrame(
         {"user": [1, 2, 3, 4], "items": ["oat milk,tea", "tea", "tea,jam,oat milk", None], "time": 9}
@@ -83,6 +88,8 @@ def test_an_id_in_parts_is_no_list(form):
 DATES = {
     "numbers": {"year": "%Y", "month": "%m", "day": "%d", "hour": "%H", "minute": "%M"},
     "a prefix and a month's name": {"order_day": "%d", "order_month": "%B", "order_year": "%y", "order_hour": "%H"},
+    "a suffix": {"year_read": "%Y", "month_read": "%m", "date_read": "%d", "hour_read": "%H"},
+    "a day named date": {"year": "%Y", "month": "%m", "date": "%d", "hour": "%H"},
     "a clock": {"Year": "%Y", "Month": "%m", "Day": "%d", "Time": "%H:%M"},
     "a date and an hour": {"date": "%Y-%m-%d", "hour": "%H"},
     "parts beside the whole": {"year": "%Y", "month": "%m", "hour": "%H", "created_at": "%Y-%m-%d %H:%M"},
@@ -96,6 +103,11 @@ def with_dates(patterns):
 @pytest.mark.parametrize("case", DATES)
 def test_a_date_in_several_columns(case):
     assert events_in(with_dates(DATES[case])[::-1]) == EVENTS
+
+
+def test_hours_of_play_are_no_time_of_day():
+    times = [time for *_, time in events_in(with_dates({"date": "%Y-%m-%d", "hours": "%H", "played_hour": "%H"}))]
+    assert times == (LOG.time // 86_400 * 86_400).tolist()
 
 
 def test_a_films_year_and_a_users_birthday_are_no_time():
@@ -113,6 +125,9 @@ REFUSED = {
     "items across the columns": (WIDE.map(lambda item: f"90{item}").to_csv(header=False), "across its columns"),
     "numbered columns": ("user,item,item2,item3\n1,a,b,c\n", "items in several columns"),
     "lines of any length": ("".join(f"{n} {'501 ' * (n % 7)}502\n" for n in range(50)), "a line of its own"),
+    "a small matrix": (",10,11,12\n1,5,,3\n2,,4,\n3,1,,\n", "matrix"),
+    "items with their times": ('user,items\n1,"[(5, 1700000000), (6, 1700000001)]"\n', "lists within lists"),
+    "items with their ratings": ("user,item\n1,5:4|6:1\n2,6:3|7:5|8:2\n", "lists of pairs"),
     "lists of objects": ('{"user": 1, "items": [{"id": 5, "ts": 9}]}\n', "lists of objects"),
     "uneven lists": ("user,item,ts\n" + '1,"[1,2]","[8,9]"\n' * 20 + '2,"[1,2,3]","[8,9]"\n', "differ in length"),
     "lists that were cut short": (f'user,item\n1,"{np.arange(2000)}"\n', "cut short"),

@@ -183,13 +183,12 @@ def _lowest_liking(table: Table, column: str, values: _Values) -> float | None:
     is_fraction = values.lowest >= 0 and values.highest <= 1
     if _SHARE.fullmatch(_own_name(column)) or (not is_rating and is_fraction):
         # A share passes 1 where a video is played again, so only far larger numbers are percentages.
-        return _LOW_SHARE * 100 if 10 < values.highest <= 100 and values.are_stars else _LOW_SHARE
-    if not is_rating and _CONSUMES.search(type_name):
-        return _LOW_SHARE * 100 if 90 <= values.highest <= 100 else None
-    could_be_stars = values.type is None and values.are_stars and values.distinct > 2 and values.highest in (5, 10)
+        is_percentage = values.highest > 10 and not re.search("ratio|fraction", plain(column))
+        return _LOW_SHARE * 100 if is_percentage else _LOW_SHARE
+    could_be_stars = values.are_stars and values.distinct > 2 and values.highest in (5, 10)
     if is_rating or could_be_stars:
         return next((_LOW_RATING * scale for scale in _RATING_SCALES if values.highest <= scale), None)
-    return None
+    return _LOW_SHARE * 100 if _CONSUMES.search(type_name) and 50 <= values.highest <= 100 else None
 
 
 def _as_number(table: Table, column: str, number: str) -> str:
