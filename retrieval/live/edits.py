@@ -13,7 +13,7 @@ from rpds import HashTrieMap
 
 from retrieval.live.naming import Naming, Row
 from retrieval.model.catalogue import Catalogue, EditedTexts, GrownIds, Ids, Taxonomy, Texts
-from retrieval.model.catalogue.values import fits
+from retrieval.model.catalogue.values import as_kept
 from retrieval.store.backend import Change
 
 _NO_TEXTS = Texts.of([None])
@@ -112,8 +112,8 @@ class Edits:
             cells = texts.take(rows)
             if name in self.attributes:
                 form = base.searchable.form(name)
-                misfits = {text for text in self.attributes[name].values() if not fits(form, text)}
-                cells = [None if text in misfits else text for text in cells]
+                kept = {text: as_kept(form, text) for text in self.attributes[name].values()}
+                cells = [kept.get(text, text) for text in cells]
                 if form == "any" and name not in loose:
                     loose.append(name)
             attributes[name] = Texts.of(cells)

@@ -1,4 +1,5 @@
 import asyncio
+import pickle
 import socket
 
 import pandas as pd
@@ -35,6 +36,14 @@ def test_a_client_with_a_bundle_reads_a_frame_as_that_bundle_does(at, bundle, re
         assert servers.ids(client.recommend(history=frame, k=5)) == servers.ids(
             recommender.recommend(history=frame, k=5)
         )
+
+
+@pytest.mark.parametrize("steps", [False, True])
+def test_a_pickled_client_connects_again(at, bundle, recommender, steps):
+    with Client(at, bundle=bundle if steps else None, timeout=60) as client:
+        pickled = pickle.dumps(client)
+    with pickle.loads(pickled) as client:
+        assert servers.ids(client.recommend(7, k=5)) == servers.ids(recommender.recommend(7, k=5))
 
 
 def test_a_server_with_another_bundle_is_refused(at, made):

@@ -40,6 +40,7 @@ class Labelled:
 
 
 def read_mind(source: Source, behaviors: File, topics: bool) -> tuple[Dataset, Reading]:
+    """The dataset of a `source` whose log is MIND's file `behaviors`, with the items' `topics` or without."""
     for flag in _FOR_LOGS:
         if getattr(source, flag) is not None:
             raise DataError(f"--{flag.replace('_', '-')} has no meaning for MIND's files. Leave it out.")
@@ -68,11 +69,12 @@ def read_mind(source: Source, behaviors: File, topics: bool) -> tuple[Dataset, R
 
 
 def with_test_set(data: Dataset, source: Source, test: Path) -> tuple[Dataset, Labelled]:
-    """A second set of impressions, and the dataset with its new items, on which there are no events."""
+    """The impressions at `test`, read as the `source` was, and the `data` with the items that are new in them."""
     behaviors = find_behaviors(test)
     if behaviors is None or data.impressions is None:
         raise DataError("--test and LOG must each be MIND's folder, zip or behaviors.tsv. For other logs, use --cut.")
-    if (news := beside(behaviors, NEWS)) is not None and data.features is None:
+    news = beside(behaviors, NEWS)
+    if news is not None and data.features is None:
         listed = news_items(news, source.encoding, data.catalogue.taxonomy is not None).catalogue
         new = listed.subset(data.catalogue.unknown_in(listed))
         data = replace(data, catalogue=data.catalogue.followed_by(new))
@@ -80,20 +82,28 @@ def with_test_set(data: Dataset, source: Source, test: Path) -> tuple[Dataset, L
 
 
 def read_labelled(behaviors: File, catalogue: Catalogue, encoding: str) -> Labelled:
+    """The impressions of the file `behaviors`, in this `encoding`, without the items that the `catalogue` lacks."""
     shown = read_behaviors(behaviors, catalogue.ids, encoding)
     if shown.clicks is None:
         raise DataError(f"{behaviors} has no labels such as N1-1, so it is a test set. Use `retrieval-client rank`.")
-    in_history, candidate = shown.histories.values >= 0, shown.candidates.values >= 0
+    is_known_past = shown.histories.values >= 0
+    is_known_candidate = shown.candidates.values >= 0
     notes = [
         f"Skipped {np.sum(~known):,} ids in {where} that the items file lacks."
-        for where, known in {"histories": in_history, "lists of candidates": candidate}.items()
+        for where, known in {"histories": is_known_past, "lists of candidates": is_known_candidate}.items()
         if not known.all()
     ]
-    kept = shown.histories.where(in_history), shown.candidates.where(candidate), shown.clicks.where(candidate)
-    return Labelled(Impressions(shown.ids, shown.users, shown.times, *kept), notes)
+    kept = replace(
+        shown,
+        histories=shown.histories.where(is_known_past),
+        candidates=shown.candidates.where(is_known_candidate),
+        clicks=shown.clicks.where(is_known_candidate),
+    )
+    return Labelled(kept, notes)
 
 
 def with_impressions(data: Dataset, impressions: Impressions) -> Dataset:
+    """The `data` with these `impressions` in place of its own, and with the histories that they show."""
     return replace(data, impressions=impressions, histories=histories_of(impressions))
 
 
@@ -105,17 +115,21 @@ def histories_of(shown: Impressions) -> Histories:
     last = np.zeros(len(names), int)
     np.maximum.at(last, users[in_time], np.arange(len(shown)))
     is_last = np.isin(np.arange(len(shown)), in_time[last])
-    past, clicked = shown.histories.only(is_last), shown.candidates.where(shown.clicks.values)
+    past = shown.histories.only(is_last)
+    clicked = shown.candidates.where(shown.clicks.values)
+
     by_time = np.argsort(shown.times[clicked.owners()], kind="stable")
     owners = np.append(users[is_last][past.owners()], users[clicked.owners()][by_time])
     items = np.append(past.values, clicked.values[by_time])
+    _, first_of_each_pair = np.unique(owners << 32 | items, return_index=True)
     keep = np.arange(len(items)) < len(past.values)
-    keep[np.unique(owners << 32 | items, return_index=True)[1]] = True
+    keep[first_of_each_pair] = True
     order = np.flatnonzero(keep)[np.argsort(owners[keep], kind="stable")]
     return Histories.of(Ids.of(names), owners[order], items[order], np.full(len(order), NO_TIME))
 
 
 def labels(shown: Impressions) -> Lists:
+    """Whether each candidate of the impressions that were `shown` was clicked."""
     assert shown.clicks is not None
     return shown.clicks
 
@@ -135,6 +149,7 @@ def latest(shown: Impressions, count: int) -> np.ndarray:
 def _items(source: Source, behaviors: File, topics: bool) -> ItemsFile:
     if source.items is not None:
         return read_items(source.items, source.encoding, source.item_columns(), topics=topics)
-    if (news := beside(behaviors, NEWS)) is None:
+    news = beside(behaviors, NEWS)
+    if news is None:
         raise DataError(f"There is no {NEWS} beside {behaviors}. Put it there, or give --items FILE.")
     return news_items(news, source.encoding, topics)

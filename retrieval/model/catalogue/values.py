@@ -67,6 +67,15 @@ def fits(form: Form, text: str | None) -> bool:
     return not text or is_missing(text) or key_of(form, text) is not None
 
 
+def as_kept(form: Form, text: str | None) -> str | None:
+    """An update's `text` as a column of this `form` keeps it: `$5` as `5`, and None if it does not fit."""
+    if not fits(form, text):
+        return None
+    if form == "number" and text and not is_missing(text) and not PLAIN_NUMBER.fullmatch(text):
+        return str(key_of(form, text))
+    return text
+
+
 class Values:
     """The distinct values of one attribute, each with a code.
 

@@ -44,8 +44,9 @@ class AmbiguousNumbers(DataError):
     """A column does not show what a cell such as `example` means."""
 
     def __init__(self, example: str) -> None:
+        mark = "point" if re.search(r"\d\.\d", example) else "comma"
         super().__init__(
-            f"{example!r:.40}, whose separator may be decimal or part the thousands. "
+            f"{example!r:.40}, whose {mark} may be decimal or part the thousands. "
             "Write plain numbers, such as 1234 or 1.5."
         )
         self.example = example
@@ -116,9 +117,9 @@ def _decimal_mark(numbers: Collection[WrittenNumber], example: str, points_may_g
         return other_mark
     wholes = [abs(float(number.plain)) for number in numbers if number.plain is not None]
     if wholes and max(wholes) < 1000:
-        # A format with three decimals would have written 999 as 999.000, and one without would drop a last zero.
+        # A format with three decimals would have written 999 as 999,000, and one without would drop a last zero.
         has_last_zero = any(number.readings[separator].endswith("0") for number in doubtful)
-        if has_last_zero or max(wholes) >= 100:
+        if max(wholes) >= 100 or (separator == "," and has_last_zero and len(wholes) > 1):
             return other_mark
     elif wholes and separator == ".":
         return "."

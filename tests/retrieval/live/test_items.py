@@ -186,7 +186,7 @@ def test_a_running_triton_sees_a_price_and_a_new_item(made, tmp_path):
 def test_the_command(made, tmp_path):
     flags, file = ["--bundle", made("shop").bundle, "--store", tmp_path / "store"], tmp_path / "prices.csv"
     bad = {
-        "jazz-1;4,50;": "is '4,50'",
+        "jazz-1;cheap;": "is 'cheap'",
         ";3;": "has no id",
         "a;1;\na;2;": "differs",
         "Total;1;": "a total",
@@ -195,7 +195,7 @@ def test_the_command(made, tmp_path):
         file.write_text(f"SKU;Price;Colour\njazz-2;1;\n{rows}\n")
         assert cause in refusal("retrieval-client", "update-items", file, *flags)
     assert not (tmp_path / "store").exists()
-    file.write_text("SKU;Price;Colour\njazz-1;4.50;#N/A\nteacup;;blue\n")
+    file.write_text("SKU;Price;Colour\njazz-1;4,50 €;#N/A\nteacup;;blue\n")
     done = run("retrieval-client", "update-items", file, *flags, "--json")
     assert (done.json, "attributes: Colour" in done.err, "'teacup'" in done.err) == ({"updated": 2}, True, True)
     assert stored_items(str(tmp_path / "store")) == {"jazz-1": {"Price": "4.50"}, "teacup": {"Colour": "blue"}}

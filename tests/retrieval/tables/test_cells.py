@@ -8,7 +8,7 @@ import pytest
 
 from retrieval.errors import DataError
 from retrieval.live import Naming
-from retrieval.model.catalogue.values import key_of
+from retrieval.model.catalogue.values import as_kept, key_of
 from retrieval.tables.items import read_items
 from retrieval.tables.updates import read_updates
 from tests.logs import events_in, read
@@ -151,13 +151,18 @@ def test_numbers_that_cannot_be_compared_stay_text_and_the_cause_is_named(cells,
 
 
 def test_a_point_among_semicolons_is_not_guessed_at(tmp_path):
-    with pytest.raises(DataError, match=r"Column price .* '1\.299', whose separator"):
+    with pytest.raises(DataError, match=r"Column price .* '1\.299', whose point"):
         read_items(saved(tmp_path, "item;price\na;1.299\nb;2.499\n"))
     assert read_updates(saved(tmp_path, "item;price\na;1.299\nb;999\n"), 9)[0] == {"item": "a", "price": "1299"}
 
 
 def test_a_filter_or_an_update_may_write_a_price_as_the_shop_does():
     assert [key_of("number", text) for text in ("$1,299.50", "12,5 €", "1,299", "cheap")] == [1299.5, 12.5, None, None]
+
+
+def test_a_price_that_came_so_through_the_store_is_kept_as_a_plain_number():
+    assert [as_kept("number", text) for text in ("$1,299.50", "7.0", "cheap")] == ["1299.50", "7.0", None]
+    assert as_kept("text", "$5") == "$5"
 
 
 def test_a_logs_conditions_and_quantities_read_written_numbers(tmp_path):
