@@ -113,7 +113,7 @@ class Edits:
             if name in self.attributes:
                 form = base.searchable.form(name)
                 kept = {text: as_kept(form, text) for text in self.attributes[name].values()}
-                cells = [kept.get(text, text) for text in cells]
+                cells = [text and kept.get(text, text) for text in cells]
                 if form == "any" and name not in loose:
                     loose.append(name)
             attributes[name] = Texts.of(cells)
