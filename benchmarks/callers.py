@@ -27,7 +27,7 @@ Caller: TypeAlias = Callable[[Sequence[str]], Awaitable[None]]
 
 def over_http(bundle: Path, users: Sequence[str]) -> Mapping[int, float]:
     """For each of `CALLERS`, the milliseconds of CPU that one worker on this `bundle` takes for one of the `users`."""
-    with serving("--bundle", bundle, "--store", "none", read="") as service:
+    with serving("--bundle", bundle, "--store", "none", read="", write="") as service:
 
         async def caller(own_users: Sequence[str]) -> None:
             reader, writer = await asyncio.open_connection("127.0.0.1", service.port)

@@ -159,7 +159,7 @@ def losses_without(
 def _share_lost(part: float, total: float) -> float:
     """Of a term that grows as the root of a `total`, without this `part` of that."""
     one = np.float32(1)
-    share_left = one - part / max(total, np.float32(1e-30))
+    share_left = one - part / (total + np.float32(1e-30))
     return one - np.sqrt(max(share_left, np.float32(0)))
 
 

@@ -145,7 +145,7 @@ def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) 
             bonus = _bonus_for(kinds, bonuses, line, trait)
             if bonus:
                 holder_count = dot(scene.masks, line, holders.masks, held)
-                credit += bonus / max(holder_count, np.float32(1))
+                credit += bonus / max(holder_count, 1.0)
             for event in range(credits.shape[1]):
                 credits[place, event] += credit * holders.masks[held, event]
     return credits

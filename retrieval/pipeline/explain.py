@@ -1,5 +1,6 @@
 """The last step: from catalogue rows to the user's own ids and titles, as answers or as the columns of a table."""
 
+from collections.abc import Iterator
 from itertools import count, islice
 
 import numpy as np
@@ -29,7 +30,7 @@ def explain(results: Results) -> list[Answer]:
     places = iter(sources.places.tolist())
     causes = iter(because)
     reasons = iter(phrases)
-    new_dicts = iter(dict, None)
+    new_dicts: Iterator[dict] = iter(dict, None)
 
     answers = []
     offsets = results.rows.offsets.tolist()

@@ -70,8 +70,8 @@ def _admitted_followers(followers: Array, items: Array, gate: Gate, query: int) 
     count = 0
     for item in items:
         if item < len(followers):
-            for follower in followers[item]:
-                if follower >= 0 and admits(gate, query, np.int64(follower)):
+            for follower in followers[item].astype(np.int64):
+                if follower >= 0 and admits(gate, query, follower):
                     pairs[count] = query << 32 | follower
                     count += 1
     return pairs[:count]
@@ -91,7 +91,7 @@ def _fill_cosines(values: Array, vectors: Array, about: Array, earlier: Array, t
             taste[0, column] += earlier_units[event, column]
     units = units_of(vectors, np.arange(len(vectors)), dim)
     for place in range(len(units)):
-        likeness = np.float32(-np.inf)
+        likeness = -np.inf
         for number in range(len(about)):
             likeness = max(likeness, dot(about_units, number, units, place))
         values[place, _LIKENESS] = likeness

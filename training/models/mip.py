@@ -47,6 +47,7 @@ _TINY_SQUARE = 1e-4
 _MERGE_POWER = 0.4
 # On a CPU, the encoder takes a batch in this many groups, each as wide as its longest window.
 _GROUPS = 3
+_QUERY, _KEY, _VALUE = range(3)
 
 
 class ItemTower(Tower):
@@ -140,17 +141,18 @@ class Encoder(nn.Module):
 
     def _attend(self, x: Tensor, valid: Tensor) -> Tensor:
         """Self-attention. Three products are quicker than one whose result must be cut in three."""
-        query_weight, key_weight, value_weight = self.project.weight.chunk(3)
-        query_bias, _, value_bias = self.project.bias.chunk(3)
-        scale = (len(query_weight) / self.heads) ** -0.5
-        query = self._by_head(functional.linear(x, query_weight * scale, query_bias * scale))
+        dim = self.merge.in_features
+        weights = self.project.weight.view(3, dim, dim)
+        biases = self.project.bias.view(3, dim)
+        scale = (dim / self.heads) ** -0.5
+        query = self._by_head(functional.linear(x, weights[_QUERY] * scale, biases[_QUERY] * scale))
         # A bias of the keys would add the same to all of a query's logits.
-        key = self._by_head(functional.linear(x, key_weight))
-        value = self._by_head(functional.linear(x, value_weight))
+        key = self._by_head(functional.linear(x, weights[_KEY]))
+        value = self._by_head(functional.linear(x, weights[_VALUE]))
         logits = query @ key.mT + torch.where(valid, 0.0, MASKED)[:, None, None]
         heard = (logits.softmax(-1) @ value).transpose(1, 2).flatten(2)
         # Attention sums to 1, so the values' bias can be added after it, with that of `merge`.
-        return functional.linear(heard, self.merge.weight, self.merge(value_bias))
+        return functional.linear(heard, self.merge.weight, self.merge(biases[_VALUE]))
 
     def _by_head(self, x: Tensor) -> Tensor:
         """`[batch, heads, window, dim / heads]`"""
