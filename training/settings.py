@@ -173,6 +173,7 @@ _ITEMS_PER_100_STEPS = 40_000
 _LONG_LAST_PASS = 1250
 # Up to this many events the weights decay at the full rate. Beyond, they halve once in the same share of an epoch.
 _FULL_DECAY_EVENTS = 200_000
+_SMALL_LOG_EVENTS = 300_000
 _SHORT_HISTORIES = {
     "window": 12,
     "interests": 6,
@@ -221,6 +222,9 @@ def _mip(preset: Preset, log: Profile, seed: int, aims: Aims) -> Settings:
         average=0.998,
         tie=0.01,
     )
+    if log.examples <= _SMALL_LOG_EVENTS and not is_short:
+        # Such a batch is a good part of the log, so its gradient is steady enough for steps three times as large.
+        schedule = structs.replace(schedule, learning_rate=0.01, check_every=40, patience=3)
     return Settings(mip, schedule, seed)
 
 
