@@ -9,6 +9,7 @@ from msgspec import structs
 from typer import Argument, Exit, Option
 
 from client.commands import live, updates, upkeep
+from client.commands.audience import audience
 from client.commands.flags import DEFAULT_BUNDLE, Place, RowWishes, Wishes, conditions
 from client.commands.serve import serve
 from polyrec_launch.shadowing import exit_if_shadowed
@@ -44,8 +45,8 @@ def query(
     """Recommend items for a user, a history or both, and show the interests behind them."""
     from client.commands.display import show_answer
 
-    if user is None and history is None and not wishes.about:
-        raise QueryError("Say whom to recommend for: --user ID, --history ID,ID or --about ID.")
+    if user is None and history is None and not (wishes.about or wishes.context):
+        raise QueryError("Say whom to recommend for: --user ID, --history ID,ID, --about ID or --context NAME=VALUE.")
     asked = structs.replace(wishes.query(user, history), signals=signals)
     engine = place.open()
     answer = engine.answer(asked)
@@ -162,6 +163,7 @@ def similar(
     k: Annotated[int, Option("-k", help="How many items.")] = 10,
     filter: Annotated[list[str] | None, Option(metavar="CONDITION", help="As for `query`. May be repeated.")] = None,
     exclude: Annotated[list[str] | None, Option(metavar="ID,…", help="Never these items.")] = None,
+    show: Annotated[list[str] | None, Option(metavar="NAME,…", help="Attributes to give with each item.")] = None,
     bundle: BundleFolder = DEFAULT_BUNDLE,
     store: Annotated[
         str | None, Option("--store", metavar="STORE", help="For withdrawals.", show_default=USUAL_STORE)
@@ -173,7 +175,9 @@ def similar(
     from retrieval import Recommender
 
     recommender = Recommender.load(bundle, device="cpu", store=store)
-    items = recommender.similar(item, k=k, filter=conditions(filter), exclude=split_list(exclude))
+    items = recommender.similar(
+        item, k=k, filter=conditions(filter), exclude=split_list(exclude), show=split_list(show)
+    )
     print_json({"items": items}) if as_json else show_items(items)
 
 
@@ -217,6 +221,7 @@ def doctor(place: Place, as_json: Json = False) -> None:
         raise Exit(1)
 
 
+app.command()(audience)
 app.command()(serve)
 for verb in (live.record, updates.update_items, live.withdraw, live.restore, live.forget):
     app.command(rich_help_panel="Write to the store")(verb)

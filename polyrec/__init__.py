@@ -19,11 +19,13 @@ import training
 from polyrec.keywords import takes
 from polyrec.progress import listener
 from retrieval import HomePage, Recommender, Row, Store
+from retrieval.answer import Recommendations, joined
 from retrieval.errors import PolyrecError, PolyrecWarning
-from retrieval.query import Device
+from retrieval.query import Device, Query, Time
 from retrieval.recommender import tie_to
 from retrieval.tables import Place
 from training import Recipe, Source, Trial
+from training.candidates.flags import Sampling
 from training.data.source import Reading
 from training.evaluation.figures import Evaluation
 from training.triton_name import check_triton_name
@@ -35,6 +37,7 @@ __all__ = [
     "Recommender",
     "Row",
     "Store",
+    "candidates",
     "evaluate",
     "fit",
     "inspect",
@@ -61,6 +64,12 @@ class _Fit(_Training):
 @dataclass(frozen=True, kw_only=True)
 class _Evaluate(Trial, _Training):
     bundle: Place | Recommender | Sequence[Place | Recommender] | None = None  # type: ignore[assignment]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Candidates(Sampling, _Training):
+    at: Time | Sequence[Time] = None  # type: ignore[assignment]
+    bundle: Place | Recommender | None = None  # type: ignore[assignment]
 
 
 @takes(Source)
@@ -109,6 +118,22 @@ def evaluate(given: _Evaluate) -> Evaluation:
     several: Any = given.bundle if isinstance(given.bundle, list | tuple) else filter(None, [given.bundle])
     trial = replace(given, bundle=[_part(own, "bundle") for own in several])
     return training.evaluate(given, given.recipe(), trial, listener())
+
+
+@takes(_Candidates)
+def candidates(given: _Candidates) -> Recommendations:
+    """A table for training a ranker: users' candidates at past moments, with every signal's value and a `label`.
+
+    `at` is a time or a list of them. `bundle` is a recommender or a path. Without one, a model is fitted on the events
+    up to the first of those times.
+    """
+    from training.candidates.replay import candidate_parts
+
+    times: Any = given.at if isinstance(given.at, list | tuple) else filter(None, [given.at])
+    bundle = None if given.bundle is None else _part(given.bundle, "bundle")
+    sampling = Sampling([str(time) for time in times], given.horizon, given.active, given.k, bundle)
+    parts = list(candidate_parts(given, given.recipe(), sampling, listener()))
+    return joined(parts, Query(), titles=False)
 
 
 def load(path: Place = "artifacts", *, device: Device = "auto", store: Place | None = None) -> Recommender:

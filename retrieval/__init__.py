@@ -2,7 +2,17 @@
 
 from typing import TYPE_CHECKING
 
-from retrieval.answer import Answer, HomePage, Interest, NamePart, Recommendation, Recommendations, Row
+from retrieval.answer import (
+    Answer,
+    Audience,
+    HomePage,
+    Interest,
+    Member,
+    NamePart,
+    Recommendation,
+    Recommendations,
+    Row,
+)
 from retrieval.errors import PolyrecError
 from retrieval.store.recording import Receipt
 from retrieval.store.verbs import Store
@@ -12,8 +22,10 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Answer",
+    "Audience",
     "HomePage",
     "Interest",
+    "Member",
     "NamePart",
     "PolyrecError",
     "Receipt",

@@ -156,6 +156,20 @@ class HomePage(Struct, frozen=True):
         return html_table(["Heading", "Rank", "Item", "Title", "Reason"], lines, " ".join(self.notes))
 
 
+class Member(Struct, frozen=True, gc=False):
+    """One user of an audience. The higher their `score`, the likelier they are to choose one of its items soon."""
+
+    user: str
+    score: float
+
+
+class Audience(Struct, frozen=True):
+    """The `users` who are likeliest to want some items, best first, and the id of the `bundle` that found them."""
+
+    users: list[Member]
+    bundle: str
+
+
 @dataclass(frozen=True)
 class Recommendations:
     """Many users' lists, as the columns `user`, `item`, `rank`, `score`, `interest` and any that were asked for.

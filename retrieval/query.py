@@ -22,6 +22,8 @@ MAX_RULES = 10
 MAX_ROWS = 50
 MAX_PER_ROW = 200
 MAX_NAMED = 1000
+MAX_AUDIENCE = 1_000_000
+MAX_AUDIENCE_ITEMS = 100
 MAX_QUANTITY = 1e12
 
 Clustering = Literal["ward", "kmeans", "spectral", "birch", "dbscan"]
@@ -38,6 +40,7 @@ Condition: TypeAlias = _Values | dict[Literal["=", "!=", "<", "<=", ">", ">="], 
 _Id = Annotated[str, Meta(max_length=MAX_ID_BYTES)]
 _Ids = Annotated[list[_Id], Meta(max_length=MAX_FILTER)]
 Conditions = Annotated[dict[_Id, Condition], Meta(max_length=100)]
+Context = Annotated[dict[_Id, _Id | bool | int | float | None], Meta(max_length=100)]
 _Count = Annotated[int, Meta(ge=1, le=MAX_K)]
 
 # Epoch numbers from here up are milliseconds: as seconds they would lie past the year 5000.
@@ -67,6 +70,7 @@ class RowOptions(TypedDict, total=False):
     max_per: Mapping[str, int]
     max_repeats: float | None
     show: Iterable[str]
+    context: Mapping[str, Any]
 
 
 class Options(RowOptions, total=False):
@@ -121,6 +125,8 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
     """Whether a table has the columns `interest_name`, `because` and `reason`. An answer always has them."""
     signals: bool = False
     """Whether each item has the terms of its score."""
+    context: Context = {}
+    """The user's attributes for this query, such as their country. They go over those in the users file."""
 
     @property
     def has_rules(self) -> bool:
@@ -180,7 +186,7 @@ def _made(kind: type[_Kind], user: str | int | None, history: History, options: 
 def _plain_option(name: str, value: Any) -> Any:
     """The `value` of the option with this `name`, as JSON would have it."""
     if value is None:
-        return {} if name == "filter" else None
+        return {} if name in ("filter", "context") else None
     if name in ("exclude", "allow", "about", "show"):
         return [_as_text(item) for item in _listed(name, value)]
     if name == "now":
@@ -193,8 +199,8 @@ def _plain_option(name: str, value: Any) -> Any:
         return [_plain_values(boost) for boost in _listed(name, value)]
     if name == "pin" and isinstance(value, Mapping):
         return {_as_text(item): _plain(rank) for item, rank in value.items()}
-    if name == "max_per" and isinstance(value, Mapping):
-        return {attribute: _plain(most) for attribute, most in value.items()}
+    if name in ("max_per", "context") and isinstance(value, Mapping):
+        return {attribute: _plain(own) for attribute, own in value.items()}
     return _plain(value)
 
 

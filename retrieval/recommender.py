@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any, Self, Unpack
 
 import numpy as np
 
-from retrieval.answer import Answer, HomePage, Recommendation, Recommendations
+from retrieval.answer import Answer, Audience, HomePage, Recommendation, Recommendations
+from retrieval.audience import find_audience
 from retrieval.engine import Engine
 from retrieval.errors import ArtifactError, QueryError
 from retrieval.index import by_direction
@@ -22,7 +23,7 @@ from retrieval.pipeline.eligibility import Filter, shared_set
 from retrieval.pipeline.explain import recommendations
 from retrieval.pipeline.history import HistoryBatch
 from retrieval.pipeline.score import overall_scores
-from retrieval.query import Device, History, Options, RowOptions, id_list, make_query, make_rows_query, plain_id
+from retrieval.query import Device, History, Options, RowOptions, Time, id_list, make_query, make_rows_query, plain_id
 from retrieval.store.opening import NO_STORE, Location, absolute, locate
 from retrieval.store.verbs import Store
 from retrieval.tables import Frame, history_of, items_of
@@ -126,6 +127,8 @@ class Recommender:
         *,
         filter: Mapping[str, Any] | None = None,
         exclude: Iterable[str | int] = (),
+        now: Time = None,
+        context: Mapping[str, Any] | None = None,
     ) -> list[Recommendation]:
         """Order items that you have chosen, by their scores for all of a user's interests together.
 
@@ -135,11 +138,13 @@ class Recommender:
             history: As `recommend` takes it.
             filter: Conditions on the candidates' attributes.
             exclude: Candidates to leave out.
+            now: The time to rank at, as `recommend` takes it. Later events are left out.
+            context: The user's attributes, as `recommend` takes them.
 
         Returns:
             The eligible candidates, best first. Unknown and then rejected ones come last, with a score of −inf.
         """
-        query = make_query(user, self._events(history), filter=filter, exclude=exclude)
+        query = make_query(user, self._events(history), filter=filter, exclude=exclude, now=now, context=context)
         ids = id_list("candidates", items_of(candidates))
         snapshot, histories = self._engine.look_up([query])
         batch = self._engine.weigh(snapshot, histories)
@@ -166,6 +171,7 @@ class Recommender:
         k: int = 10,
         filter: Mapping[str, Any] | None = None,
         exclude: Iterable[str | int] = (),
+        show: Iterable[str] = (),
     ) -> list[Recommendation]:
         """The items nearest to one item.
 
@@ -174,11 +180,12 @@ class Recommender:
             k: How many items.
             filter: Conditions on their attributes.
             exclude: Items to leave out.
+            show: The attributes that each item should have in its `attributes`.
 
         Returns:
             The items, nearest first, each scored by the cosine of its vector to this one's.
         """
-        query = make_query(k=k, filter=filter, exclude=exclude, about=id_list("item", [item]))
+        query = make_query(k=k, filter=filter, exclude=exclude, show=show, about=id_list("item", [item]))
         snapshot, histories = self._engine.look_up([query])
         row = snapshot.bundle.catalogue.ids.row(query.about[0])
         if row < 0:
@@ -190,7 +197,19 @@ class Recommender:
         rows = np.sort(nearest(index, index.vectors[row], others, 0, query.k))
         scores = index.vectors[rows] @ index.vectors[row]
         order = np.argsort(-scores, kind="stable")
-        return recommendations(snapshot.bundle.catalogue, rows[order], scores[order])
+        return recommendations(snapshot.bundle.catalogue, query, rows[order], scores[order])
+
+    def audience(self, items: Iterable[str | int] | Frame, k: int = 1000) -> Audience:
+        """The users who are likeliest to choose any of some items soon, for a mailing or a launch.
+
+        Args:
+            items: Their ids, or a frame with a column of them. They may be new.
+            k: How many users, at most.
+
+        Returns:
+            The users, likeliest first. None has been forgotten, or has rejected one of the items.
+        """
+        return find_audience(self._engine, id_list("items", items_of(items)), k)
 
     def item_vectors(self) -> tuple[list[str], np.ndarray]:
         """The items' ids, and their vectors `[items, width]`."""

@@ -34,7 +34,7 @@ def polyrec_lines(text):
 
 
 def run_line(words):
-    run(*words, *["--set=steps=3", "--set=batch=8"] * (words[1:2] in (["fit"], ["evaluate"])))
+    run(*words, *["--set=steps=3", "--set=batch=8"] * (words[1:2] in (["fit"], ["evaluate"], ["candidates"])))
 
 
 @pytest.fixture(scope="module")
@@ -46,6 +46,8 @@ def site(tmp_path_factory):
     planted.write_csv(folder / "events.csv", header, events)
     planted.write_csv(folder / "today.csv", header, [(user, 1004, shop.END, "buy", 1) for user in range(20)])
     products = [(n, planted.title_of(i), planted.genre_of(i), shop.price_of(i), "yes") for i, n in number.items()]
+    countries = [(user, ("France", "Norway")[user % 2]) for user in range(60)]
+    planted.write_csv(folder / "users.csv", ["user_id", "country"], countries)
     header = ["item_id", "title", "category", "price", "in_stock"]
     planted.write_csv(folder / "products.csv", header, products)
     planted.write_csv(folder / "new.csv", header, [(2000, "Bebop piano", "jazz", 3, "yes")])

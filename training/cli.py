@@ -9,6 +9,7 @@ from typer import Exit, Option
 
 from retrieval.errors import DataError
 from retrieval.support.console import Json, grouped, make_app, print_json, run_app, say
+from training.candidates.flags import Sampling
 from training.data.source import Source
 from training.display import Printer, show_evaluation, silenced
 from training.recipe import Recipe
@@ -73,6 +74,22 @@ def evaluate(
         raise DataError("--fail-if needs lists to compare, and this evaluation has none. Give another --bundle.")
     if fail_if is not None and result.verdict in {"worse": ["worse"], "not-better": ["worse", "level"]}[fail_if]:
         raise Exit(_FAILED)
+
+
+@app.command()
+@grouped
+def candidates(
+    source: Source,
+    recipe: Recipe,
+    sampling: Sampling,
+    out: Annotated[str, Option(metavar="FILE", help="Parquet, here or at s3://.")] = "candidates.parquet",
+) -> None:
+    """Write a table for training a ranker: users' candidates at past moments, every signal's value, and a label."""
+    from training.candidates.replay import candidate_parts
+    from training.candidates.writing import write_candidates
+
+    written = write_candidates(candidate_parts(source, recipe, sampling, Printer()), out)
+    say(f"{'Wrote':<11}{out}, with {written.rows:,} candidates, of which {written.chosen:,} were chosen")
 
 
 @app.command()

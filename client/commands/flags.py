@@ -131,6 +131,9 @@ class RowWishes:
     now: Annotated[
         str | None, _option("For trends, repeats and ages.", metavar="TIME", show_default="the end of the log")
     ] = None
+    context: Annotated[
+        list[str] | None, _option("The user's attribute: country=France. May be repeated.", metavar="NAME=VALUE")
+    ] = None
     about: Annotated[list[str] | None, _rule("Items that go with these: a product, or a basket.", metavar="ID,…")] = (
         None
     )
@@ -150,7 +153,7 @@ class RowWishes:
         given: dict[str, Any] = {name: split_list(getattr(self, name)) for name in ("exclude", "about", "show")}
         given |= {"allow": None if self.allow is None else split_list(self.allow), "filter": conditions(self.filter)}
         given |= {"boost": list(map(_boost, self.boost or [])), "max_per": _numbered("--max-per", self.max_per)}
-        return vars(self) | given
+        return vars(self) | given | {"context": _named(self.context)}
 
 
 @dataclass(frozen=True)
@@ -173,6 +176,17 @@ def _boost(text: str) -> dict[str, Any]:
     if not (match := re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)\s*:(.+)", text, re.DOTALL)):
         raise QueryError(f"--boost {text!r:.60} is not a factor and a condition. Write 2:brand=acme or '0.5:price>20'.")
     return {"filter": conditions([match[2]], "--boost"), "by": float(match[1])}
+
+
+def _named(texts: list[str] | None) -> dict[str, str]:
+    """The option `context`, from each NAME=VALUE. A value may have commas in it."""
+    values = {}
+    for text in texts or []:
+        name, sign, value = text.partition("=")
+        if not sign or not name.strip():
+            raise QueryError(f"--context {text!r:.60} is not a name, = and a value. Write country=France.")
+        values[name.strip()] = value
+    return values
 
 
 def _numbered(flag: str, texts: list[str] | None) -> dict[str, int]:

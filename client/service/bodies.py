@@ -9,10 +9,12 @@ from msgspec import Meta, Struct
 from retrieval.answer import Answer, HomePage, Recommendation
 from retrieval.errors import DataError
 from retrieval.query import (
+    MAX_AUDIENCE_ITEMS,
     MAX_FILTER,
     MAX_HISTORY,
     MAX_K,
     Conditions,
+    Context,
     Event,
     Query,
     RowsQuery,
@@ -30,6 +32,8 @@ Id: TypeAlias = str | int
 _AnswerId = Annotated[str, Meta(pattern=rf"^[0-9a-f]{{16}}\.{PLACEMENT}\.[0-9a-f]{{16}}$")]
 _Field: TypeAlias = Value | list[Value] | None
 _ROWS = Meta(max_length=MAX_ROWS)
+# A larger audience takes seconds, which is work for a job and not for a request.
+_MOST_MEMBERS = 10_000
 _K = Annotated[int, Meta(ge=1, le=MAX_K)]
 _Body = TypeVar("_Body")
 _PATH_IN_A_ROW = re.compile(r"(?P<list>events|items)\[(?P<index>[0-9]+)\](?:\.(?P<field>[^\[]+))?.*", re.DOTALL)
@@ -47,12 +51,20 @@ class _Narrowed(Body, frozen=True, kw_only=True):
 class Similar(_Narrowed, frozen=True):
     item: Id
     k: _K = 10
+    show: Annotated[list[str], Meta(max_length=100)] = []
 
 
 class Rank(_Narrowed, frozen=True):
     candidates: Annotated[list[Id], _ROWS]
     user: Id | None = None
     history: Annotated[list[Id | Event], Meta(max_length=MAX_HISTORY)] = []
+    now: float | str | None = None
+    context: Context = {}
+
+
+class Promoted(Body, frozen=True):
+    items: Annotated[list[Id], Meta(min_length=1, max_length=MAX_AUDIENCE_ITEMS)]
+    k: Annotated[int, Meta(ge=1, le=_MOST_MEMBERS)] = 1000
 
 
 class Search(Body, frozen=True):

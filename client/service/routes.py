@@ -9,7 +9,7 @@ from client.service import bodies
 from client.service.access import Right
 from client.service.replies import Reply, refusal
 from client.service.sources import Sources
-from retrieval.answer import Answer, Recommendation
+from retrieval.answer import Answer, Audience, Recommendation
 from retrieval.query import Query, RowsQuery
 from retrieval.store.recording import Receipt, receipt_for
 from retrieval.store.verbs import record_each
@@ -95,7 +95,8 @@ def _rows(sources: Sources, query: RowsQuery, placement: str) -> bodies.Shelved:
 
 def _similar(sources: Sources, body: bodies.Similar, placement: str) -> bodies.Listed:
     """Find the items nearest to one item."""
-    items = sources.bundle.recommender.similar(body.item, k=body.k, filter=body.filter, exclude=body.exclude)
+    recommender = sources.bundle.recommender
+    items = recommender.similar(body.item, k=body.k, filter=body.filter, exclude=body.exclude, show=body.show)
     return _listed(sources, items, placement)
 
 
@@ -103,13 +104,26 @@ def _rank(sources: Sources, body: bodies.Rank, placement: str) -> bodies.Listed:
     """Order given candidates for a user. Unknown ones come last, with a null score."""
     history = msgspec.to_builtins(body.history)
     recommender = sources.bundle.recommender
-    items = recommender.rank(body.candidates, body.user, history, filter=body.filter, exclude=body.exclude)
+    items = recommender.rank(
+        body.candidates,
+        body.user,
+        history,
+        filter=body.filter,
+        exclude=body.exclude,
+        now=body.now,
+        context=body.context,
+    )
     return _listed(sources, items, placement)
 
 
 def _listed(sources: Sources, items: list[Recommendation], placement: str) -> bodies.Listed:
     bundle_id = sources.bundle.engine.bundle.id
     return bodies.Listed(id=sources.metrics.answered(bundle_id, placement), items=items, bundle=bundle_id)
+
+
+def _audience(sources: Sources, body: bodies.Promoted) -> Audience:
+    """Find the users who are likeliest to choose any of these items soon. It names users, so it takes a write key."""
+    return sources.bundle.recommender.audience(body.items, body.k)
 
 
 def _search(sources: Sources, body: bodies.Search) -> bodies.Matches:
@@ -155,6 +169,7 @@ ROUTES = {
         _rank, "read", bodies.Rank, bodies.Listed, example={"candidates": ["1001", "1002", "1003"], "user": "42"}
     ),
     "/v1/search": Route(_search, "read", bodies.Search, bodies.Matches, example={"text": "piano", "k": 10}),
+    "/v1/audience": Route(_audience, "write", bodies.Promoted, Audience, example={"items": ["1001"], "k": 100}),
     "/v1/events": Route(
         _events,
         "write",

@@ -52,7 +52,7 @@ def weigh(path: str, body: bytes | bytearray) -> float:
     weight = len(body) / _BYTES
     if weight >= HEAVY:
         return weight
-    if path == "/v1/search":  # It may read every title.
+    if path in ("/v1/search", "/v1/audience"):  # They may read every title, or every event.
         return HEAVY
     try:
         sizes = _DECODER.decode(body)

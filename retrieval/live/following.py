@@ -19,7 +19,7 @@ from retrieval.live.user_events import KeptUsers, UserEvents, with_events
 from retrieval.live.withdrawals import Withdrawals
 from retrieval.model.bundle import Bundle
 from retrieval.query import plain_id
-from retrieval.store.backend import Backend, Event, Versions, events_of
+from retrieval.store.backend import PAGE, Backend, Event, Versions, events_of
 from retrieval.store.hidden import Hidden, falls_short
 from retrieval.store.opening import NO_STORE, describe, open_backend
 from retrieval.store.pairing import Pairing
@@ -100,6 +100,19 @@ class Live:
             return []
         rows = self._base.histories.users.find(users).tolist()
         return [user for user, row in zip(users, rows, strict=True) if row < 0 or hidden.hides("forgotten", user)]
+
+    def newest_events(self, count: int) -> list[Event]:
+        """Those of the last `count` events to arrive that the store still has."""
+        versions, _ = self.backend.look()
+        events: list[Event] = []
+        last = max(versions.events - count, 0)
+        while last < versions.events:
+            page = self.backend.events_after(last, PAGE)
+            if not page:
+                break
+            events += page
+            last = page[-1].number
+        return events
 
     def folded(self) -> Bundle:
         """The bundle as of the last look, in arrays of its own and without the items that have yet to be placed."""

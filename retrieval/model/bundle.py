@@ -10,6 +10,7 @@ import numpy as np
 from msgspec import structs
 
 from retrieval.index import Index
+from retrieval.model.activity import Activity
 from retrieval.model.catalogue import Catalogue, Histories, ItemSet
 from retrieval.model.counts import Counts
 from retrieval.model.labels import Labels
@@ -61,6 +62,13 @@ class Bundle:
         if self._counter is not self:
             return self._counter.labels
         return None if self.traits is None else Labels(self.traits, self.catalogue, self.counts.by_popularity)
+
+    @cached_property
+    def activity(self) -> Activity:
+        """How active its users will be, for an audience."""
+        if self._counter is not self:
+            return self._counter.activity
+        return Activity.learn(self.histories, self.counts.clock.end if self.histories.timed else 0, self.plan.horizon)
 
     @cached_property
     def signals(self) -> dict[str, Signal]:

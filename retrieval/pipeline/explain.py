@@ -5,13 +5,13 @@ from itertools import count, islice
 
 import numpy as np
 
-from retrieval.answer import Answer, Recommendation, Recommendations, table_of, tabled, text_columns
+from retrieval.answer import Answer, Recommendation, Recommendations, table_of, text_columns
 from retrieval.model.catalogue import Catalogue
 from retrieval.pipeline.batch import Results
 from retrieval.pipeline.behind import Behind
 from retrieval.pipeline.reasons import reasons_for
 from retrieval.pipeline.sources import fallback_kind, order_of, sources_of
-from retrieval.pipeline.terms import terms_of
+from retrieval.pipeline.terms import by_item, terms_of
 from retrieval.query import Query, RowsQuery
 
 
@@ -30,6 +30,7 @@ def explain(results: Results) -> list[Answer]:
     places = iter(sources.places.tolist())
     causes = iter(because)
     reasons = iter(phrases)
+    terms = terms_of(results) if any(query.signals for query in results.batch.histories.queries) else {}
     new_dicts: Iterator[dict] = iter(dict, None)
 
     answers = []
@@ -39,7 +40,7 @@ def explain(results: Results) -> list[Answer]:
         length = offsets[number + 1] - offsets[number]
         ranks = count((query.offset or 0) + 1)
         attributes = _attributes(catalogue, query, results.rows[number]) if query.show else new_dicts
-        signals = terms_of(results, number) if query.signals else new_dicts
+        signals = by_item(terms, query, offsets[number], offsets[number + 1]) if query.signals else new_dicts
         items = map(Recommendation, ids, titles, ranks, scores, places, causes, attributes, signals, reasons)
         answer = Answer(
             user=query.user,
@@ -57,13 +58,11 @@ def explain(results: Results) -> list[Answer]:
 def tabulate(results: Results, titles: bool) -> Recommendations:
     """The lists of queries that differ in their users alone, with a column of `titles` if that is true.
 
-    Rows go straight to columns, with no object for each item, unless the queries ask for signals.
+    Rows go straight to columns, with no object for each item.
     """
     snapshot = results.batch.snapshot
     histories = results.batch.histories
     query = histories.queries[0]
-    if query.signals:
-        return tabled(explain(results), query, titles)
 
     # An item is in many of the lists, and its text is made once.
     catalogue = snapshot.bundle.catalogue
@@ -82,6 +81,9 @@ def tabulate(results: Results, titles: bool) -> Recommendations:
     else:
         columns["interest"] = order_of(results).places
     columns |= {name: text_arrays[name] for name in text_columns(titles, query)}
+    if query.signals:
+        for name, part in terms_of(results).items():
+            columns |= {f"value:{name}": part.values, f"term:{name}": part.terms}
     return table_of(
         users=[query.user for query in histories.queries],
         lengths=results.rows.lengths(),
@@ -92,10 +94,14 @@ def tabulate(results: Results, titles: bool) -> Recommendations:
     )
 
 
-def recommendations(catalogue: Catalogue, rows: np.ndarray, scores: np.ndarray) -> list[Recommendation]:
-    """The items at these `rows` of the `catalogue` with these `scores`, ranked from 1 and under no interest."""
-    fields = zip(catalogue.ids.take(rows), catalogue.titles.take(rows), scores.tolist(), strict=True)
-    return [Recommendation(item, title, rank, score, 0) for rank, (item, title, score) in enumerate(fields, 1)]
+def recommendations(catalogue: Catalogue, query: Query, rows: np.ndarray, scores: np.ndarray) -> list[Recommendation]:
+    """The items at these `rows` with these `scores` and what the `query` shows, ranked from 1 and under no interest."""
+    ids = catalogue.ids.take(rows)
+    fields = zip(ids, catalogue.titles.take(rows), scores.tolist(), _attributes(catalogue, query, rows), strict=True)
+    return [
+        Recommendation(item, title, rank, score, 0, attributes=attributes)
+        for rank, (item, title, score, attributes) in enumerate(fields, 1)
+    ]
 
 
 def _reason_columns(results: Results) -> tuple[np.ndarray, dict[str, np.ndarray]]:

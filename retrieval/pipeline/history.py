@@ -12,6 +12,7 @@ from retrieval.live.snapshot import Snapshot
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import EventTypes, Histories, Lists
 from retrieval.model.catalogue.columns import end_to_end
+from retrieval.model.catalogue.people import UNKNOWN
 from retrieval.pipeline.options import Options
 from retrieval.pipeline.returns import partial_returns
 from retrieval.query import Query
@@ -45,6 +46,8 @@ class History(NamedTuple):
     """What the answer should tell the caller, such as that an item was unknown."""
     about_count: int = 0
     """How many of the newest events stand for the items of the query's `about`."""
+    context: tuple[int, ...] = ()
+    """The codes of the user's attributes, where the model has any."""
 
     @classmethod
     def of(cls, items: np.ndarray, times: np.ndarray | None = None, query: Query = Query()) -> "History":
@@ -58,7 +61,11 @@ class History(NamedTuple):
     def stored(cls, query: Query, histories: Histories, user: int) -> "History":
         """The events of the user in this row of `histories`, and no others."""
         events = _logged(histories, user, now=None)
-        return _without_rejections(query, events, histories.meanings)
+        history = _without_rejections(query, events, histories.meanings)
+        if histories.people is None:
+            return history
+        (user_id,) = histories.users.take(np.array([user]))
+        return history._replace(context=histories.people.context_of(user_id, query.context))
 
     def barred(self, types: EventTypes, repeats: bool) -> np.ndarray:
         """The rows of the user's items that an answer leaves out. What they have rejected is always among those.
@@ -92,6 +99,8 @@ class HistoryBatch(NamedTuple):
     options: Options
     about: dict[int, np.ndarray]
     """For each query that names a known item in `about`, by its number, the rows of those."""
+    contexts: np.ndarray | None
+    """`[queries, attributes]`: each history's `context`, or None if none has one."""
 
     @classmethod
     def of(cls, each: Sequence[History]) -> "HistoryBatch":
@@ -105,7 +114,14 @@ class HistoryBatch(NamedTuple):
             has_history.append(len(history.items) > 0)
             if history.about_count:
                 about[number] = history.items[-history.about_count :].astype(np.int32)
-        return cls(each, queries, items, times, types, Options.of(queries, has_history), about)
+        return cls(each, queries, items, times, types, Options.of(queries, has_history), about, _contexts_of(each))
+
+
+def _contexts_of(each: Sequence[History]) -> np.ndarray | None:
+    width = max(len(history.context) for history in each)
+    if not width:
+        return None
+    return np.array([history.context or (UNKNOWN,) * width for history in each], np.int32)
 
 
 def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None) -> History:
@@ -132,12 +148,27 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
         placed = reduce(Placed.followed_by, since_training)
         events = _merged(events, _without_partial_returns(histories, user, placed))
 
-    if not query.about:
-        return _without_rejections(query, events, histories.meanings, notes)
-    # What the user is looking at is their newest event.
-    about = _from_about(bundle, query.about, events, notes)
-    events = _Events._make(map(np.concatenate, zip(events, about, strict=True)))
-    return _without_rejections(query, events, histories.meanings, notes)._replace(about_count=len(about.items))
+    about_count = 0
+    if query.about:  # What the user is looking at is their newest event.
+        about = _from_about(bundle, query.about, events, notes)
+        about_count = len(about.items)
+        events = _Events._make(map(np.concatenate, zip(events, about, strict=True)))
+    history = _without_rejections(query, events, histories.meanings, notes)
+    if not (about_count or query.context or histories.people):
+        return history
+    return history._replace(about_count=about_count, context=_context(snapshot, query, notes))
+
+
+def _context(snapshot: Snapshot, query: Query, notes: list[str]) -> tuple[int, ...]:
+    """The codes of the user's attributes. A forgotten user has only those that the query gives. It adds to `notes`."""
+    people = snapshot.bundle.histories.people
+    unknown = [name for name in query.context if people is None or people.lacks(name)]
+    if unknown:
+        notes.append(f"The model knows no {unknown[0]!r:.40} of its users, so that part of `context` has no effect.")
+    if people is None:
+        return ()
+    is_known = query.user is not None and not snapshot.is_forgotten(query.user)
+    return people.context_of(query.user if is_known else None, query.context)
 
 
 def _user_row(snapshot: Snapshot, user_id: str | None) -> int:

@@ -13,7 +13,7 @@ from retrieval.pipeline.batch import Batch, Results, Scored, Slots, results_of
 from retrieval.pipeline.candidates import find_candidates
 from retrieval.pipeline.eligibility import Filter
 from retrieval.pipeline.rules import Page
-from retrieval.pipeline.score import score, under_owners
+from retrieval.pipeline.score import score
 
 
 def open_pages(batch: Batch, eligible: Filter) -> dict[int, Page]:
@@ -75,5 +75,9 @@ def _pinned_slots(batch: Batch, scored: Scored, query: int, rows: np.ndarray) ->
     """These candidates of one query, each under its owner."""
     places = scored.rows.offsets[query] + scored.rows[query].searchsorted(rows)
     owners = scored.owners[places]
-    leanings = under_owners(batch, query, scored.leanings[places], owners)
-    return Slots(rows, scored.scores[places] + leanings, owners, scored.followed[places])
+    affinities = scored.scores[places]
+    column_count = min(batch.interests.count_of(query), scored.leanings.shape[1])
+    for slot, owner in enumerate(owners.tolist()):
+        if owner < column_count:
+            affinities[slot] += scored.leanings[places[slot], owner]
+    return Slots(rows, affinities, owners, scored.followed[places])

@@ -75,18 +75,6 @@ def overall_scores(batch: Batch, rows: Lists) -> Lists:
     return Lists(rows.offsets, np.where(rows.values >= 0, scores, -np.inf))
 
 
-def under_owners(batch: Batch, query: int, by_interest: np.ndarray, owners: np.ndarray) -> np.ndarray:
-    """For some items of one `query`, each one's entry in `by_interest` `[items, interests]` for its owner.
-
-    It is 0 where the owner is a group, or where there is no such column.
-    """
-    interest_count = batch.interests.count_of(query)
-    entries = np.zeros(len(owners), np.float32)
-    (items,) = (owners < min(interest_count, by_interest.shape[1])).nonzero()
-    entries[items] = by_interest[items, owners[items]]
-    return entries
-
-
 @kernel
 def _give_to_group(
     group: int, claimed: Array, interest_offsets: Array, offsets: Array, rows: Array, owners: Array

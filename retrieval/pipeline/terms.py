@@ -1,48 +1,74 @@
 """An item's score taken apart, for the option `signals`."""
 
+from collections.abc import Mapping
+from typing import NamedTuple
+
 import numpy as np
 
 from retrieval.answer import Term
-from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import Results
 from retrieval.pipeline.calibration import calibrate
 from retrieval.pipeline.rules import Page
-from retrieval.pipeline.score import sum_signals, under_owners
+from retrieval.pipeline.score import sum_signals
+from retrieval.query import Query
+
+_BOOST = "boost"
 
 
-def terms_of(results: Results, query: int) -> list[dict[str, Term]]:
-    """For each item of one query's page, its terms by name. They sum to the item's score."""
+class Part(NamedTuple):
+    """One part of the scores of a batch's listed items: its `values`, and the `terms` that they add."""
+
+    values: np.ndarray
+    terms: np.ndarray
+
+
+def terms_of(results: Results) -> dict[str, Part]:
+    """The parts by name. Their terms sum to each item's score."""
     batch = results.batch
     snapshot = batch.snapshot
-    history = batch.histories.each[query]
-    rows = results.rows[query]
-    # Every other query of the batch gets an empty list.
-    offsets = np.where(np.arange(len(results.rows) + 1) > query, len(rows), 0)
-    scored = sum_signals(batch, Lists(offsets, rows), snapshot.bundle.plain_vectors(rows), snapshot.signals)
+    bundle = snapshot.bundle
+    rows = results.rows
+    scored = sum_signals(batch, rows, bundle.plain_vectors(rows.values), snapshot.signals)
 
-    columns: dict[str, tuple[np.ndarray, np.ndarray]] = {}
+    parts = {}
     for signal in snapshot.signals:
         values = scored.values.get(signal.name)
         if values is None:
             if signal.fixed_gains is not None:
                 continue
-            values = np.zeros((len(rows), len(signal.columns)), np.float32)
-        terms = values * snapshot.bundle.gain_tables[signal.name][scored.cases]
+            values = np.zeros((len(rows.values), len(signal.columns)), np.float32)
+        terms = values * bundle.gain_tables[signal.name][scored.cases]
         for place, column in enumerate(signal.columns):
-            columns[f"{signal.name}.{column}"] = values[:, place], terms[:, place]
+            parts[f"{signal.name}.{column}"] = Part(values[:, place], terms[:, place])
 
-    if history.query.boost:
-        log_boosts = Page(snapshot, history, snapshot.present).log_boosts(rows)
-        columns["boost"] = np.exp(log_boosts.astype(float)), log_boosts
+    if any(query.boost for query in batch.histories.queries):
+        pages = (Page(snapshot, history, snapshot.present) for history in batch.histories.each)
+        log_boosts = np.concatenate([page.log_boosts(own_rows) for page, own_rows in zip(pages, rows, strict=True)])
+        parts[_BOOST] = Part(np.exp(log_boosts.astype(float)), log_boosts)
 
-    owners = Lists(results.rows.offsets, results.owners)[query]
-    leanings = under_owners(batch, query, scored.leanings, owners)
-    columns["leaning"] = leanings, leanings * snapshot.bundle.plan.gains.of_network
+    leanings = _under_takers(results, scored.leanings)
+    parts["leaning"] = Part(leanings, leanings * bundle.plan.gains.of_network)
     by_interest = np.zeros_like(scored.leanings)
-    calibrate(snapshot.bundle, batch.interests, scored.rows, by_interest)
-    favours = under_owners(batch, query, by_interest, owners)
-    strength = batch.histories.options.calibration_or(snapshot.bundle.plan.calibration)[query]
-    columns["calibration"] = favours / (strength or 1), favours
+    calibrate(bundle, batch.interests, rows, by_interest)
+    favours = _under_takers(results, by_interest)
+    strengths = batch.interests.clusters.calibrations[rows.owners()]
+    parts["calibration"] = Part(favours / np.where(strengths > 0, strengths, 1).astype(np.float32), favours)
+    return parts
 
-    by_column = [map(Term, values.tolist(), terms.tolist()) for values, terms in columns.values()]
-    return [dict(zip(columns, item_terms, strict=True)) for item_terms in zip(*by_column, strict=True)]
+
+def by_item(parts: Mapping[str, Part], query: Query, start: int, end: int) -> list[dict[str, Term]]:
+    """For each of one `query`'s items, which lie from `start` to `end` in the `parts`, its terms by name."""
+    names = [name for name in parts if name != _BOOST or query.boost]
+    by_name = [
+        map(Term, parts[name].values[start:end].tolist(), parts[name].terms[start:end].tolist()) for name in names
+    ]
+    return [dict(zip(names, item_terms, strict=True)) for item_terms in zip(*by_name, strict=True)]
+
+
+def _under_takers(results: Results, by_interest: np.ndarray) -> np.ndarray:
+    """Each listed item's entry in `by_interest` `[items, interests]` for the interest that took it, or else 0."""
+    interest_counts = np.diff(results.batch.interests.offsets)[results.rows.owners()]
+    (slots,) = (results.owners < interest_counts.clip(max=by_interest.shape[1])).nonzero()
+    entries = np.zeros(len(results.owners), np.float32)
+    entries[slots] = by_interest[slots, results.owners[slots]]
+    return entries

@@ -17,6 +17,7 @@ _NAMES = [
     "affinity.Affinity",
     "favourites.Favourites",
     "novelty.Novelty",
+    "context.Context",
 ]
 
 SIGNALS: list[type[Signal]] = [resolve_name(f"{__name__}.{name}") for name in _NAMES]

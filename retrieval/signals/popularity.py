@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 @dataclass(frozen=True)
 class Popularity(Signal):
     name = "popularity"
+    needs_history = False
 
     log_users: np.ndarray
     """`[items + 1]`: the log of one more than each item's users. The last, 0, is for items added since."""

@@ -82,6 +82,8 @@ class Signal:
     """The columns whose gains must not be below 0."""
     group: ClassVar[str | None] = None
     """The kind of interest under which an answer lists the candidates that this signal claims."""
+    needs_history: ClassVar[bool] = True
+    """False if it has something to say to a user without any event, so that it gets gains for those too."""
     needs_events: ClassVar[bool] = True
     """False if it goes by an item's title or attributes, so that it counts when the lift of new items is measured."""
 

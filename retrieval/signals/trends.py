@@ -67,6 +67,7 @@ class Trends(Signal):
 
     name = "trends"
     group = "trending"
+    needs_history = False
     # Holding out an item's newest events lowers its forecast, which says nothing of later ones.
     never_negative = ("forecast",)
 

@@ -10,7 +10,7 @@ from retrieval.errors import DataError
 
 _Flags = TypeVar("_Flags")
 
-TABLE_KEYWORDS = ("log", "items", "item_vectors", "recommendations")
+TABLE_KEYWORDS = ("log", "items", "item_vectors", "users", "recommendations")
 """The flags that Python's callers may give a frame for."""
 
 

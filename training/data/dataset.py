@@ -76,4 +76,5 @@ class Dataset:
         for lists in filter(None, [] if shown is None else [shown.histories, shown.candidates, shown.clicks]):
             arrays += [lists.offsets, lists.values]
         arrays += [] if shown is None else [shown.times]
+        arrays += [] if histories.people is None else [histories.people.ids.values, histories.people.codes]
         return arrays + [given.vectors for given in self.token_vectors.values()]

@@ -8,10 +8,12 @@ from msgspec import structs
 from retrieval.errors import DataError
 from retrieval.live import updated
 from retrieval.model.catalogue import Catalogue, Histories, Ids, ItemColumns, Texts
+from retrieval.model.catalogue.people import People
 from retrieval.store.opening import NO_STORE
 from retrieval.tables import name_of
 from retrieval.tables.items import read_items
 from retrieval.tables.mind import find_behaviors
+from retrieval.tables.users import read_users
 from retrieval.tables.vectors import read_vectors, vectors_for
 from training.data.dataset import Dataset
 from training.data.habits import measure_habits
@@ -30,7 +32,7 @@ def load_dataset(
 
     For a model that needs `topics`, or knows items `by_text`, events on undescribed items are left out.
     """
-    tables = (source.log, source.items, source.item_vectors)
+    tables = (source.log, source.items, source.item_vectors, source.users)
     if sum(isinstance(rows, str) and rows == "-" for rows in tables) > 1:
         raise DataError("Only one table can come from standard input. Name a file or a URL for the other.")
     stored = None if source.store is None or source.store == NO_STORE else Stored(source.store, earlier)
@@ -66,6 +68,9 @@ def load_dataset(
         ids, vectors = read_vectors(source.item_vectors, source.encoding, data.catalogue.columns.item)
         ids, vectors = with_stored_vectors(ids, vectors, updates)
         data = replace(data, features=vectors_for(data.catalogue.ids, ids, vectors, source.item_vectors))
+    if source.users is not None:
+        people = _read_people(source, data.histories, reading, [] if stored is None else stored.forgotten)
+        data = replace(data, histories=replace(data.histories, people=people))
     _summarise(data, reading)
     return replace(data, reading=reading, origin=source.origin()), reading
 
@@ -91,6 +96,26 @@ def _read_items(source: Source, reading: Reading, topics: bool, earlier: Earlier
     reading.notes += items.notes
     reading.columns["title"] = items.catalogue.columns.title or reading.columns["title"]
     return dated(items.catalogue, source.items, earlier.item_columns())
+
+
+def _read_people(source: Source, histories: Histories, reading: Reading, forgotten: list[str]) -> People:
+    """The source's users file without the `forgotten` users. The `reading` gets an account of it."""
+    assert source.users is not None
+    people, notes = read_users(source.users, source.encoding, reading.columns.get("user"))
+    name = name_of(source.users, "the frame of users")
+    users = histories.users.take()
+    lacking = np.count_nonzero(people.ids.find(users) < 0)
+    if lacking == len(users):
+        example = people.ids.take(slice(1))[0]
+        raise DataError(
+            f"No id in {name} is in the log: it has {example}, and the log has {users[0]}. "
+            "Write ids the same way in both."
+        )
+    if lacking:
+        notes.append(f"{lacking:,} of the log's users are not in {name}.")
+    reading.notes += notes
+    reading.user_attributes = list(people.values)
+    return people.without(forgotten)
 
 
 def _check_ids_match(data: Dataset, described: Catalogue, source: Source, reading: Reading) -> None:

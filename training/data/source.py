@@ -35,6 +35,7 @@ class Source(LogFlags):
     )
     negative: Annotated[list[str] | None, reading("The types that reject an item.", "TYPE,…")] = None
     store: Annotated[str | None, reading("Add its events, and leave out forgotten users.", "FILE|URL")] = None
+    users: Annotated[Rows | None, reading("A table of the users' attributes, such as their country.", "FILE")] = None
 
     def origin(self) -> dict[str, Any]:
         """What a run remembers of this source: the keywords of a `Source` that reads the same tables in the same way.
@@ -92,6 +93,7 @@ class Reading(Struct, kw_only=True):
     topics: int = 0
     subtopics: int = 0
     attributes: list[str] = []
+    user_attributes: list[str] = []
     vector_width: int | None = None
     event_types: dict[str, int] = {}
     repeat_rate: float | None = None
@@ -119,6 +121,7 @@ class Reading(Struct, kw_only=True):
             "Titles": f"for {self.titles:,} items" if self.titles else "",
             "Topics": f"{self.topics:,}, with {self.subtopics or 'no'} subtopics" if self.topics else "",
             "Attributes": ", ".join(self.attributes),
+            "Context": ", ".join(self.user_attributes),
             "Vectors": f"{self.vector_width} numbers for each item" if self.vector_width else "",
         }
         return [(label, text) for label, text in lines.items() if text]

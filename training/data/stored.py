@@ -52,6 +52,11 @@ class Stored:
         """For the bundle, likewise."""
         return StoreRead(self._read_at, run_keeps_some=bool(self._pages or self.updates))
 
+    @property
+    def forgotten(self) -> list[str]:
+        """The users of whom a run must hold nothing."""
+        return self._hidden.all_of("forgotten")
+
     def merge_into(self, table: Table, timed: bool, types: EventTypes) -> None:
         """Add the events that the log lacks to the table `judged`, and rule out forgotten users' rows."""
         if not self._hidden.versions.id:

@@ -62,6 +62,7 @@ class Refit:
         _check_same("--repeats or --gap", (earlier.repeats, earlier.gap), (asked.repeats, asked.gap))
         _check_same("--trending", earlier.trending, asked.trending or earlier.trending)
         _check_same("--holdout", holdout, asked.holdout or holdout)
+        _check_same("--users", self.earlier.data.histories.people is None, self.data.histories.people is None)
         return structs.replace(earlier, holdout=holdout)
 
     def settings(self, usual: Settings) -> Settings:

@@ -16,7 +16,7 @@ from retrieval.signals.repeats import Repeats
 from retrieval.signals.trends import Trends
 from training.data.dataset import Dataset
 from training.data.holdout import by_time, enough_of, has_revisits
-from training.data.splits import last_stretch
+from training.data.splits import Split, last_stretch, split_at
 from training.fitting.validation import Validation
 from training.models.base import Model
 from training.settings import Settings
@@ -58,6 +58,11 @@ class TimeHoldout(Validation):
             return structs.replace(plan, counting=counting)
         counting = structs.replace(counting, forecast=self._forecast)
         return structs.replace(plan, counting=counting, trending=True, gains=TRENDS_ALONE)
+
+    def _newcomers(self) -> Split:
+        histories = self._data.histories
+        split = split_at(histories, histories.times >= self._start, self._settings.aims)
+        return split.only(np.flatnonzero(split.past.lengths()[split.users] == 0))
 
     def _kinds_to_try(self, model: Model) -> list[type[Signal]]:
         aims = self._settings.aims

@@ -16,7 +16,7 @@ from retrieval.signals import SIGNALS
 from retrieval.signals.network import Network
 from retrieval.signals.protocol import Signal
 from retrieval.signals.repeats import Repeats
-from retrieval.signals.trends import momentum_forecast, on_a_timeline
+from retrieval.signals.trends import Trends, momentum_forecast, on_a_timeline
 from training.data.dataset import Dataset
 from training.data.holdout import are_strangers, has_revisits
 from training.data.splits import FEWEST_USERS, Split, latest_events, split_at, usual_k
@@ -31,6 +31,7 @@ from training.settings import HieRec, Mip, Settings
 from training.signals.counting import count_stored
 from training.signals.evidence import Evidence
 from training.signals.gains import Learned, learn_gains, learn_untaught
+from training.signals.guests import learn_guest_gains
 
 _CALIBRATIONS = (0.0, 0.25, 0.5, 1.0)
 # HieRec has no setting for how many followers an item keeps.
@@ -121,10 +122,25 @@ class Validation:
         if engine.bundle.plan.trending and FORECAST in usual and usual.keys() <= {FORECAST, POPULARITY}:
             # Nothing personal has helped, so what suits the known users is the best list for everyone.
             learned = learned._replace(gains=structs.replace(learned.gains, no_history=usual))
+        elif self._data.histories.people is not None:
+            learned = learned._replace(
+                gains=structs.replace(learned.gains, no_history=self._guest_gains(engine, kinds))
+            )
         if self._split_with_repeats is None:
             return learned
         with_repeats = Evidence.gather(engine, kinds, self._split_with_repeats, Query(include_seen=True))
         return learned._replace(gains=learn_untaught(learned.gains, evidence, with_repeats))
+
+    def _guest_gains(self, engine: Engine, kinds: list[type[Signal]]) -> dict[str, float]:
+        """Of the signals that need no history. Without `--trending`, a guest's list does not follow the calendar."""
+        kinds = [
+            kind for kind in kinds if not kind.needs_history and (kind is not Trends or engine.bundle.plan.trending)
+        ]
+        return learn_guest_gains(engine, kinds, self._newcomers(), self.split, self.k)
+
+    def _newcomers(self) -> Split | None:
+        """The users who have only held-out events. A hold-out by user has none."""
+        return None
 
     @cached_property
     def _split_with_repeats(self) -> Split | None:

@@ -48,7 +48,24 @@ class Evidence:
     def gather(cls, engine: Engine, kinds: Sequence[type[Signal]], split: Split, query: Query = _PLAIN) -> "Evidence":
         """For the users of a `split`, who each ask this `query` of an `engine` over its past.
 
+        A user without a history gets no candidates.
+        """
+        histories = [History.stored(query, split.past, user) for user in split.users]
+        return cls.of(engine, kinds, histories, split.wanted, serves_guests=False)
+
+    @classmethod
+    def of(
+        cls,
+        engine: Engine,
+        kinds: Sequence[type[Signal]],
+        histories: Sequence[History],
+        wanted: Sequence[np.ndarray],
+        serves_guests: bool = True,
+    ) -> "Evidence":
+        """For users with these `histories`, who went on to choose the `wanted` items.
+
         Those of the `kinds` of signals that have anything to say of the log propose the candidates, and score them.
+        Unless it `serves_guests`, an empty history gets none.
         """
         counted = [engine.bundle.signal(kind) for kind in kinds]
         signals = [signal for signal in counted if signal is not None]
@@ -60,19 +77,19 @@ class Evidence:
         )
         bundle = engine.bundle.with_gains(everything)
         # The catalogue also has the items whose only events are held out, which would give them away.
-        is_met = np.bincount(split.past.items, minlength=len(bundle.popularity)) > 0
+        is_met = np.bincount(bundle.histories.items, minlength=len(bundle.popularity)) > 0
         snapshot = Snapshot(bundle, ItemSet.of_mask(is_met))
 
         rows: list[np.ndarray] = []
         tables = []
-        for histories in batched(History.stored(query, split.past, user) for user in split.users):
-            batch = engine.weigh(snapshot, histories)
-            depths = np.where(batch.histories.options.has_history, bundle.plan.depth, 0)
+        for some in batched(histories):
+            batch = engine.weigh(snapshot, some)
+            depths = np.where(batch.histories.options.has_history | serves_guests, bundle.plan.depth, 0)
             pool = find_candidates(batch, Filter.of(snapshot, batch.histories), depths, {})
             scored = score(batch, pool, {})
             rows += list(pool.rows)
             tables.append(_table_of(signals, scored.values, scored.cases == OWN))
-        weights = [np.isin(offered, wanted) / len(wanted) for offered, wanted in zip(rows, split.wanted, strict=True)]
+        weights = [np.isin(offered, chosen) / len(chosen) for offered, chosen in zip(rows, wanted, strict=True)]
         return cls(columns, Lists.of(rows).offsets, np.concatenate(tables), np.concatenate(weights))
 
     def choices(self) -> Choices:

@@ -40,6 +40,7 @@ class _Subject(msgspec.Struct, array_like=True):
     rows_query: RowsQuery | None = None
     """It stands in the place of `query`, which would be decoded without the fields that this one adds."""
     about_count: int = 0
+    context: tuple[int, ...] = ()
 
     @classmethod
     def of(cls, history: History, snapshot: Snapshot, trained: int) -> Self:
@@ -52,6 +53,7 @@ class _Subject(msgspec.Struct, array_like=True):
         subject = cls(
             Query(), packed, history.notes, snapshot.fault, new_items=new_items, about_count=history.about_count
         )
+        subject.context = history.context
         if isinstance(history.query, RowsQuery):
             subject.rows_query = history.query
         else:
@@ -69,7 +71,7 @@ class _Subject(msgspec.Struct, array_like=True):
 
     def history(self) -> History:
         items, times, types, rejected = map(np.frombuffer, self.arrays, _TYPES)
-        return History(self.asked, items, times, types, rejected, self.notes, self.about_count)
+        return History(self.asked, items, times, types, rejected, self.notes, self.about_count, self.context)
 
 
 _SUBJECT = msgspec.msgpack.Decoder(_Subject)

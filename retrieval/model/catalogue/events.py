@@ -8,6 +8,7 @@ import numpy as np
 from retrieval.kernels import NO_TIME, first_events, held_events, read_only
 from retrieval.model.catalogue.columns import Ids
 from retrieval.model.catalogue.event_types import UNTYPED, EventTypes
+from retrieval.model.catalogue.people import People
 
 
 class Purchases(NamedTuple):
@@ -47,6 +48,8 @@ class Histories:
     """None if no event had a quantity."""
     store_read: StoreRead | None = None
     """None if they are from a log alone."""
+    people: People | None = None
+    """The users' attributes, if the fit was given any."""
 
     @classmethod
     def of(
@@ -136,6 +139,5 @@ class Histories:
     def select(self, keep: np.ndarray) -> Self:
         """The same users with only the events in the mask."""
         kept = self.owners()[keep], self.items[keep], self.times[keep], self.types[keep]
-        return replace(
-            self.of(self.users, *kept, self.event_types), purchases=self.purchases, store_read=self.store_read
-        )
+        selected = self.of(self.users, *kept, self.event_types)
+        return replace(selected, purchases=self.purchases, store_read=self.store_read, people=self.people)

@@ -19,6 +19,7 @@ from retrieval.model.catalogue import (
     Taxonomy,
     Texts,
 )
+from retrieval.model.catalogue.people import People
 from retrieval.model.plan import ScoringPlan
 from retrieval.model.spec import FeatureKind
 from retrieval.model.traits import Traits
@@ -28,6 +29,7 @@ from retrieval.text import SentenceEncoder, TextEncoder, TraitEncoder, Vocabular
 
 _CATALOGUE, _EVENT_TYPES, _TEXT, _TRAITS = "catalogue.json", "event_types.json", "text", "traits.json"
 _STORE_READ = "store_read.json"
+_PEOPLE = "people.json"
 
 
 class _Outline(msgspec.Struct):
@@ -65,6 +67,10 @@ def save_parts(
         save_arrays(folder, "purchases", **histories.purchases._asdict())
     if histories.store_read is not None:
         (folder / _STORE_READ).write_bytes(msgspec.json.encode(histories.store_read))
+    people = histories.people
+    if people is not None:
+        (folder / _PEOPLE).write_bytes(msgspec.json.encode(people.values))
+        save_arrays(folder, "people", ids=people.ids.values, order=people.ids.order, codes=people.codes)
     for signal in stored.values():
         assert signal.stored_as is not None
         save_arrays(folder, signal.stored_as, **{name: getattr(signal, name) for name in _arrays_of(type(signal))})
@@ -74,7 +80,7 @@ def save_parts(
 
 
 def load_ids(folder: Path, prefix: str) -> Ids:
-    """Of `items` or of `users`."""
+    """Of `items`, `users` or `people`."""
     return Ids(*load_arrays(folder, prefix, "ids", "order"))
 
 
@@ -99,8 +105,12 @@ def load_histories(folder: Path) -> Histories:
     store_read = None
     if (folder / _STORE_READ).exists():
         store_read = msgspec.json.decode((folder / _STORE_READ).read_bytes(), type=StoreRead)
+    people = None
+    if (folder / _PEOPLE).exists():
+        values = msgspec.json.decode((folder / _PEOPLE).read_bytes(), type=dict[str, list[str]])
+        people = People(load_ids(folder, "people"), values, *load_arrays(folder, "people", "codes"))
     users = load_ids(folder, "users")
-    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read)
+    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read, people)
 
 
 def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:

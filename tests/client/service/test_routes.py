@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
@@ -54,11 +55,30 @@ def test_replies_are_the_librarys(service, bundle, store):
         assert reply == plain(own.rows(**query))
     assert service.ask("/v1/rows", {"k": 5}).json["field"] == "k"
     assert service.ask("/v1/recommend", {"rows": 5}).json["field"] == "rows"
-    for asked in {}, {"k": 3, "filter": {"category": "baking"}, "exclude": ["baking-1"]}:
+    for asked in {}, {"k": 3, "filter": {"category": "baking"}, "exclude": ["baking-1"], "show": ["category"]}:
         assert service.post("similar", item="jazz-1", **asked)["items"] == plain(own.similar("jazz-1", **asked))
     asked = {"candidates": ["unheard-of", "baking-1", "jazz-9"], "user": 7, "history": history, "exclude": ["jazz-9"]}
     ranked = service.post("rank", **asked)["items"]
     assert ranked == plain(own.rank(**asked)) and ranked[-1]["score"] is None
+
+
+def test_callers_at_once_get_their_own_answers_and_their_own_errors(service, bundle, store):
+    own = Recommender.load(bundle, store=store)
+    queries = [{"user": str(user), "k": 1 + user % 7} for user in range(60)]
+    for query in queries[::10]:
+        query["filter"] = {"colour": "red"}
+    with ThreadPoolExecutor(MOST_PENDING) as callers:
+        replies = list(callers.map(lambda query: service.ask("/v1/recommend", query), queries))
+    for query, reply in zip(queries, replies, strict=True):
+        assert reply.status == (400 if "filter" in query else 200)
+        if reply.status == 200:
+            assert [item["item"] for item in reply.json["items"]] == [it.item for it in own.recommend(**query).items]
+
+
+def test_an_audience_is_the_librarys_and_takes_a_write_key(service, bundle, store):
+    asked = {"items": ["jazz-1"], "k": 5}
+    assert service.post("audience", **asked) == plain(Recommender.load(bundle, store=store).audience(**asked))
+    assert service.ask("/v1/audience", asked, READ).status == 403
 
 
 def test_writes_reach_the_store_and_count_once(service, store):

@@ -174,6 +174,14 @@ def test_similar_and_rank_take_filters_and_rank_puts_the_rejected_last(in_shop):
     assert [own.item for own in in_shop.rank(["53", "54.0", "55"], "7", exclude=["53.0", 54])] == ["55"]
 
 
+def test_similar_shows_attributes_and_rank_goes_by_the_time_that_it_is_given(in_shop):
+    for own in in_shop.similar("jazz-1", show=["price"]):
+        assert own.attributes == {"price": str(shop.price_of(own.item))}
+    hits = [shop.OLD_HIT, shop.NEW_HIT]
+    assert in_shop.rank(hits)[0].item == shop.NEW_HIT
+    assert in_shop.rank(hits, now=shop.START + 25 * shop.DAY)[0].item == shop.OLD_HIT
+
+
 def test_the_flags_give_the_rules_in_query_and_in_batch(made, in_shop, tmp_path):
     flags = ["--bundle", made("shop").bundle, "-k", 4, "--offset=2", "--about=jazz-1", "--boost=3:price<20"]
     flags += ["--max-per=category=3", "--pin=baking-5=4", "--max-repeats=0.3", "--show=price,in stock"]

@@ -1,0 +1,70 @@
+"""What is known of users besides their events, such as their country or device."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from retrieval.model.catalogue.columns import Ids
+from retrieval.query import Value, plain_id
+
+UNKNOWN = -1
+"""The code of a value that is missing, or that too few users have."""
+
+
+def spelling_of(value: Value) -> str:
+    """The one form of a value, whatever its case and its blanks, and however a whole number is written."""
+    return str(plain_id(value)).strip().casefold()
+
+
+@dataclass(frozen=True)
+class People:
+    """The users of a users file, who need have no events. Values are numbered from 0, attribute after attribute."""
+
+    ids: Ids
+    values: dict[str, list[str]]
+    """By attribute, the `spelling_of` each of its values."""
+    codes: np.ndarray
+    """`[users, attributes]`: each user's values, or `UNKNOWN`."""
+
+    @property
+    def value_count(self) -> int:
+        """Of all the attributes together."""
+        return sum(map(len, self.values.values()))
+
+    def context_of(self, user: str | None, given: Mapping[str, Value | None]) -> tuple[int, ...]:
+        """A code for each attribute: that of the value which a query has `given`, or else the `user`'s own."""
+        row = -1 if user is None else self.ids.row(user)
+        codes = self.codes[row].tolist() if row >= 0 else [UNKNOWN] * len(self.values)
+        for name, value in given.items():
+            place = self._places.get(name.casefold())
+            if place is not None and value is not None:
+                codes[place] = self._codes_by_value.get((place, spelling_of(value)), UNKNOWN)
+        return tuple(codes)
+
+    def lacks(self, name: str) -> bool:
+        """Whether it has no attribute of this `name`, in any case."""
+        return name.casefold() not in self._places
+
+    def codes_of(self, users: Ids) -> np.ndarray:
+        """`[users, attributes]`: the values of other `users`, which are `UNKNOWN` for those that it lacks."""
+        rows = self.ids.find(users.take())
+        return np.where(rows[:, None] >= 0, self.codes[rows], UNKNOWN)
+
+    def without(self, users: Sequence[str]) -> Self:
+        """Without the rows of these `users`."""
+        is_kept = np.ones(len(self.ids), bool)
+        rows = self.ids.find(users)
+        is_kept[rows[rows >= 0]] = False
+        return type(self)(Ids.of(self.ids.take(np.flatnonzero(is_kept))), self.values, self.codes[is_kept])
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {name.casefold(): place for place, name in enumerate(self.values)}
+
+    @cached_property
+    def _codes_by_value(self) -> dict[tuple[int, str], int]:
+        values = [(place, text) for place, texts in enumerate(self.values.values()) for text in texts]
+        return {value: code for code, value in enumerate(values)}

@@ -1,0 +1,65 @@
+"""When a table's lists are made, and how far its labels look."""
+
+from typing import NamedTuple
+
+from retrieval.errors import DataError
+from retrieval.model.catalogue import Histories
+from retrieval.model.clock import end_of
+from retrieval.query import duration, milliseconds
+from training.candidates.flags import Sampling
+from training.data.source import in_words, iso_time
+from training.data.splits import last_stretch
+
+_HORIZONS_ACTIVE = 4
+# A log seldom ends on the stroke of a horizon, so this share of the last one may be missing.
+_MISSING_SHARE = 0.1
+
+
+class Moments(NamedTuple):
+    """All in milliseconds."""
+
+    times: list[int]
+    """In ascending order. An event at one of these times is part of its past."""
+    horizon: int
+    active: int
+
+
+def moments_of(histories: Histories, sampling: Sampling) -> Moments:
+    """What the flags of `sampling` come to on these `histories`. Raises a `DataError` if they cannot hold."""
+    stretch_start = last_stretch(histories.times) if histories.timed else None
+    if stretch_start is None:
+        raise DataError("Candidates are made at a moment in time, and the log's events have no times that differ.")
+    end = end_of(histories.times)
+    times = sorted(set(map(_time, sampling.at or [])))
+    horizon = _duration("--horizon", sampling.horizon)
+    if not times:
+        times = [stretch_start - 1 if horizon is None else end - horizon]
+    if horizon is None:
+        horizon = end - times[-1]
+
+    if times[0] < histories.times.min():
+        raise DataError(f"The log begins at {iso_time(histories.times.min())}, after the moment {iso_time(times[0])}.")
+    if times[-1] >= end:
+        raise DataError(f"The log ends at {iso_time(end)}, so no label can follow --at {iso_time(times[-1])}.")
+    if end - times[-1] < (1 - _MISSING_SHARE) * horizon:
+        raise DataError(
+            f"The log ends {in_words(end - times[-1])} after {iso_time(times[-1])}, so its labels would miss what "
+            "came later. Give an earlier --at or a shorter --horizon."
+        )
+    return Moments(times, horizon, _duration("--active", sampling.active) or _HORIZONS_ACTIVE * horizon)
+
+
+def _time(text: str) -> int:
+    time = milliseconds(text)
+    if time is None:
+        raise DataError(f"--at {text!r:.40} is not a time. Use an ISO date such as 2024-03-01T10:00.")
+    return time
+
+
+def _duration(flag: str, text: str | None) -> int | None:
+    if text is None:
+        return None
+    length = duration(text)
+    if not length:
+        raise DataError(f"{flag} {text!r:.40} is not a duration such as 6h or 7d.")
+    return length
