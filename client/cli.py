@@ -218,7 +218,7 @@ def doctor(place: Place, as_json: Json = False) -> None:
 
 
 app.command()(serve)
-for verb in (live.record, updates.update_items, live.withdraw, live.restore, live.forget):
+for verb in (live.record, updates.update_items, live.withdraw, live.restore, live.merge, live.forget):
     app.command(rich_help_panel="Write to the store")(verb)
 app.add_typer(upkeep.app, name="store", rich_help_panel="Write to the store")
 

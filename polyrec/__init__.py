@@ -17,6 +17,7 @@ warn_if_shadowed("export", "triton_repo", "client")
 
 import training
 from polyrec.keywords import takes
+from polyrec.nightly import refresh, rollback
 from polyrec.progress import listener
 from retrieval import HomePage, Recommender, Row, Store
 from retrieval.errors import PolyrecError, PolyrecWarning
@@ -39,6 +40,8 @@ __all__ = [
     "fit",
     "inspect",
     "load",
+    "refresh",
+    "rollback",
 ]
 
 

@@ -197,7 +197,12 @@ class Engine:
         return f"in process, on {self.networks.device}"
 
     def users(self) -> list[str]:
-        """The bundle's but for the forgotten, and then those that only the store knows."""
+        """The bundle's but for the forgotten, and then those that only the store knows. A guest is their account."""
         snapshot = self.snapshot()
         users = [user for user in self.bundle.histories.users.take() if not snapshot.is_forgotten(user)]
-        return users + ([] if self.live is None else self.live.other_users())
+        users += [] if self.live is None else self.live.other_users()
+        accounts: dict[str, str] = {}
+        for user in users:
+            account = snapshot.hidden.merges.account_of(plain_id(user))
+            accounts.setdefault(account, user if account == plain_id(user) else account)
+        return list(accounts.values())

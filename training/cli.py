@@ -11,6 +11,7 @@ from retrieval.errors import DataError
 from retrieval.support.console import Json, grouped, make_app, print_json, run_app, say
 from training.data.source import Source
 from training.display import Printer, show_evaluation, silenced
+from training.nightly import commands as nightly
 from training.recipe import Recipe
 from training.trial import Trial
 
@@ -94,6 +95,10 @@ def report(
     check_apart({"--run": run, "--out": out})
     write_report(Run.load(run), out, with_users=not no_users)
     say(f"Wrote {out}" + ". It shows some users' histories; --no-users leaves them out." * (not no_users))
+
+
+app.command()(nightly.refresh)
+app.command()(nightly.rollback)
 
 
 def main() -> None:

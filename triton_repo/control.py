@@ -6,7 +6,7 @@ import secrets
 import shutil
 import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +81,29 @@ def own_home(grpc_port: int) -> Iterator[Path]:
     finally:
         shutil.rmtree(home, ignore_errors=True)
         lock.release()
+
+
+def ports_serving(bundle: Path) -> list[int]:
+    """The gRPC ports of this user's running servers that take deployments, and have `bundle` as their `--bundle`."""
+    ports = []
+    for file in cache_folder().glob(f"server-*/{_FILE}"):
+        port = file.parent.name.rpartition("-")[2]
+        if not port.isdecimal() or file.parent != home_of(int(port)):
+            continue
+        with suppress(FileNotFoundError):  # The server has just stopped.
+            control = msgspec.json.decode(file.read_bytes(), type=Control)
+            if control.flagged_bundle == str(bundle.resolve()) and _is_running(file.parent):
+                ports.append(int(port))
+    return sorted(ports)
+
+
+def _is_running(home: Path) -> bool:
+    """A server that was killed has left its files, and not its lock."""
+    try:
+        with FileLock(home / _SERVER_LOCK, blocking=False):
+            return False
+    except Timeout:
+        return True
 
 
 def new_control(host: str, port: int, layout: Layout, flagged_bundle: Path) -> Control:

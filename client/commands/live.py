@@ -173,6 +173,24 @@ def restore(items: Items = None, *, file: ItemsFile = None, target: Target, as_j
 
 
 @grouped
+def merge(
+    source: Annotated[str, Argument(metavar="GUEST", help="The id that they had as a guest.")],
+    into: Annotated[str, Argument(metavar="USER", help="The id that they have signed in with.")],
+    target: Target,
+    as_json: Json = False,
+) -> None:
+    """Join a guest's events to those of the user who has just signed in. It is safe to repeat."""
+    store = target.open()
+    merged = store.merge(source, into)
+    if as_json:
+        print_json({"merged": merged})
+    elif merged:
+        say(f"Merged guest {source} into user {into} in {store}")
+    else:
+        say(f"{source} and {into} are one user already in {store}")
+
+
+@grouped
 def forget(
     user: Annotated[str, Argument(metavar="USER", help="A user's id.")], target: Target, as_json: Json = False
 ) -> None:

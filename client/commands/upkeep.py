@@ -71,6 +71,7 @@ def prune(
     """Remove events that are no longer needed. Withdrawals, forgotten users and rejections stay."""
     from retrieval.live import prune
     from retrieval.model.formats import load_bundle
+    from retrieval.model.formats.generations import kept_bundles
 
     age = None if older_than is None else duration(older_than)
     if older_than is not None and age is None:
@@ -82,7 +83,8 @@ def prune(
     if in_bundle and folder is None:
         raise DataError("--in-bundle needs the bundle being served. Name it with --bundle.")
     bundle = None if folder is None else load_bundle(folder, searchable=False)
-    moved = prune(store, bundle, in_bundle=in_bundle, older_than=age)
+    kept = [] if folder is None else kept_bundles(folder.parent)
+    moved = prune(store, bundle, in_bundle=in_bundle, older_than=age, kept=kept)
     removed = f"{counted(moved.events, 'event')} and the updates of {counted(moved.items, 'item')}"
     line = f"Removed {removed} from {store.name}"
     print_json({"events": moved.events, "items": moved.items}) if as_json else say(line)

@@ -93,6 +93,13 @@ class User(Body, frozen=True):
     user: Id
 
 
+class Merge(Body, frozen=True):
+    """`source` is the guest's id, and `into` the id that they have signed in with."""
+
+    source: Id
+    into: Id
+
+
 class Recommended(Answer, frozen=True, kw_only=True):
     """The items for one query, and the interests that they came from. An event may quote the `id`."""
 
@@ -127,6 +134,12 @@ class Changed(Struct, frozen=True):
     """How many items were not so already."""
 
     changed: int
+
+
+class Merged(Struct, frozen=True):
+    """False if the two ids were one user's already."""
+
+    merged: bool
 
 
 class Erased(Struct, frozen=True):

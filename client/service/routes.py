@@ -142,6 +142,11 @@ def _restore(sources: Sources, body: bodies.ItemIds) -> bodies.Changed:
     return bodies.Changed(sources.store.restore(body.items))
 
 
+def _merge(sources: Sources, body: bodies.Merge) -> bodies.Merged:
+    """Join a guest's events to those of the user who has just signed in. It is safe to repeat."""
+    return bodies.Merged(sources.store.merge(body.source, body.into))
+
+
 def _forget(sources: Sources, body: bodies.User) -> bodies.Erased:
     """Erase a user's events, and hide their history in every bundle."""
     return bodies.Erased(sources.store.forget(body.user))
@@ -171,5 +176,6 @@ ROUTES = {
     ),
     "/v1/withdraw": Route(_withdraw, "write", bodies.ItemIds, bodies.Changed, example={"items": ["1002"]}),
     "/v1/restore": Route(_restore, "write", bodies.ItemIds, bodies.Changed, example={"items": ["1002"]}),
+    "/v1/merge": Route(_merge, "write", bodies.Merge, bodies.Merged, example={"source": "guest-7f3a", "into": "42"}),
     "/v1/forget": Route(_forget, "write", bodies.User, bodies.Erased, example={"user": "9001"}),
 }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from rpds import HashTrieMap
@@ -17,6 +18,7 @@ from retrieval.live.past import bundle_until, is_within_log
 from retrieval.live.placing import Placer, Survey
 from retrieval.live.snapshot import Recent
 from retrieval.live.tally import Likings, Tally, code_for, joined, likings_of, window_start
+from retrieval.live.user_events import held_as_merged
 from retrieval.model.bundle import Bundle
 from retrieval.store.backend import Backend, Change, Versions, events_of
 from retrieval.store.hidden import Hidden
@@ -188,9 +190,9 @@ class Follower:
             reached = events[-1].number if events else last
             # A store that has lost writes may have brought back what was erased.
             forgotten_at = {user: hidden.forgotten_at(user) for user in {event.user for event in events}}
-            parts.append(
-                likings_of(self._base, [event for event in events if event.arrived > forgotten_at[event.user]])
-            )
+            events = [event for event in events if event.arrived > forgotten_at[event.user]]
+            events = list(compress(events, ~held_as_merged(self._base, events, hidden)))
+            parts.append(likings_of(self._base, events))
         gained = self._tally.add(joined(parts))
         self._unplaced.update(self._items.edits.ids[row] for row in gained)
         self._events_read = reached

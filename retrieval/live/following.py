@@ -124,9 +124,14 @@ class Live:
         for user, label_then, before, page in zip(users, labels, kept, pages, strict=True):
             label = self._label(user, snapshot.hidden, follower)
             if (before or page) and (label != label_then or _is_outdated(before, snapshot.bundle)):
-                events = self._placed(user, snapshot, None, events_of(self.backend, user))
+                before = None
+                unread = events_of(self.backend, user)
             else:
-                events = self._placed(user, snapshot, before, events_of(self.backend, user, page))
+                unread = events_of(self.backend, user, page)
+            other_ids = [name for name in snapshot.hidden.merges.ids_of(user) if name != user]
+            if other_ids:
+                unread = self._with_events_of(other_ids, unread, before.last if before else 0, versions.events)
+            events = _placed(user, snapshot, before, unread)
             if events is None:
                 continue
             events_of_users[user] = events
@@ -137,18 +142,20 @@ class Live:
 
     def _label(self, user: str, hidden: Hidden, follower: Follower) -> Hashable:
         """While it stays the same, the user's events that were read earlier still hold, and so do their rows."""
-        return hidden.edition, hidden.went_back, hidden.forgotten_at(user), follower.edition
+        lives = tuple((name, hidden.forgotten_at(name)) for name in hidden.merges.ids_of(user))
+        return hidden.edition, hidden.went_back, lives, follower.edition
 
-    def _placed(
-        self, user: str, snapshot: Snapshot, before: UserEvents | None, events: list[Event]
-    ) -> UserEvents | None:
-        if not events:
-            return before
-        if snapshot.is_forgotten(user):
-            # A store that has lost writes may have brought back what was erased.
-            events = [event for event in events if event.arrived > snapshot.hidden.forgotten_at(user)]
-            return with_events(snapshot.bundle, -1, before, events)
-        return with_events(snapshot.bundle, self._base.histories.users.row(user), before, events)
+    def _with_events_of(self, ids: list[str], events: list[Event], after: int, last: int) -> list[Event]:
+        """A user's `events` and those of their other `ids`, in order, with numbers above `after` and up to `last`.
+
+        The ids are read one after another. Without `last`, a later event of one could hide an earlier one of another
+        from the next query, which reads on from the highest number.
+        """
+        _, first_pages = self.backend.look(ids, [after] * len(ids))
+        everyones = list(events)
+        for name, page in zip(ids, first_pages, strict=True):
+            everyones += events_of(self.backend, name, page)
+        return sorted(event for event in everyones if event.number <= last)
 
     def _follow_marks(self, versions: Versions | None, seen_before: Versions) -> Hidden:
         """Bring the marks up to a store at these versions, which was at `seen_before` when it was last asked.
@@ -199,6 +206,17 @@ class Live:
         if last is None or last[0] is not followed or last[1] != now:
             last = self._last_past = followed, now, work_out()
         return last[2]
+
+
+def _placed(user: str, snapshot: Snapshot, before: UserEvents | None, events: list[Event]) -> UserEvents | None:
+    """A user's events as of `before`, with these later ones."""
+    if not events:
+        return before
+    hidden = snapshot.hidden
+    if any(hidden.hides("forgotten", name) for name in hidden.merges.ids_of(user)):
+        # A store that has lost writes may have brought back what was erased.
+        events = [event for event in events if event.arrived > hidden.forgotten_at(event.user)]
+    return with_events(snapshot.bundle, snapshot.rows_of(user), before, events)
 
 
 def _is_outdated(events: UserEvents | None, bundle: Bundle) -> bool:

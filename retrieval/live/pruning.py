@@ -10,7 +10,7 @@ from retrieval.errors import StoreError
 from retrieval.kernels import DAY
 from retrieval.live.edits import says_nothing_new
 from retrieval.live.naming import Naming
-from retrieval.live.user_events import place
+from retrieval.live.user_events import held_as_merged, place
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import UNTYPED, EventTypes
 from retrieval.store.backend import PAGE, Backend, Change, Event, Versions, pages, wall_clock
@@ -24,25 +24,32 @@ _KEYS_KEPT = 90 * DAY
 _ERASED_AT_ONCE = 500
 
 
-def prune(store: Backend, bundle: Bundle | None, *, in_bundle: bool, older_than: int | None) -> Moved:
+def prune(
+    store: Backend, bundle: Bundle | None, *, in_bundle: bool, older_than: int | None, kept: Sequence[Bundle] = ()
+) -> Moved:
     """Remove what the bundle has, if `in_bundle`, and the events that are `older_than` so many milliseconds.
 
+    A rollback may bring back one of the `kept` bundles, so what any of those lacks does not count as in the bundle.
     All of a user's events on an item stay if one of them is negative.
     """
     hidden = read_hidden(store)
     now = wall_clock()
-    rejected = _rejected_pairs(store, bundle)
-    eraser = _Eraser(store, _handed_over(store, bundle))
+    bundles = [] if bundle is None else [bundle, *kept]
+    rejected = _rejected_pairs(store, bundle, hidden)
+    eraser = _Eraser(store, _handed_over(store, bundles))
     for events in pages(store, _ERASED_AT_ONCE):
         spent = np.zeros(len(events), bool)
         if older_than is not None:
             spent |= np.array([event.time for event in events]) < now - older_than
-        if bundle is not None and in_bundle:
-            spent |= _is_in_bundle(bundle, events, hidden)
-        spent &= np.array([(event.user, event.item) not in rejected for event in events])
+        if bundles and in_bundle:
+            spent |= np.all([_is_in_bundle(each, events, hidden) for each in bundles], axis=0)
+        spent &= np.array([(hidden.merges.account_of(event.user), event.item) not in rejected for event in events])
         eraser.erase([events[at] for at in np.flatnonzero(spent).tolist()], now)
-    if bundle is not None and in_bundle:
-        eraser.drop(_updates_in_bundle(bundle, store.changes(Versions(), ["item"]).changes))
+    if bundles and in_bundle:
+        updates = store.changes(Versions(), ["item"]).changes
+        for each in bundles:
+            updates = _updates_in_bundle(each, updates)
+        eraser.drop(updates)
     while hidden.versions.id and store.drop_keys(now - _KEYS_KEPT) == PAGE:
         pass
     return eraser.finish()
@@ -84,17 +91,20 @@ class _Eraser:
             mark_pruned(self._store, self._handed_over)
 
 
-def _handed_over(store: Backend, bundle: Bundle | None) -> int:
-    """What `handed_over_at` is to say after this. What the bundle's fit took from the store may be in its run alone."""
+def _handed_over(store: Backend, bundles: Sequence[Bundle]) -> int:
+    """What `handed_over_at` is to say after this. What the oldest fit took from the store may be in runs alone."""
     before = handed_over_at(store) or 0
-    read = None if bundle is None else bundle.histories.store_read
-    if read is None or read.time < before:
+    reads = [bundle.histories.store_read for bundle in bundles]
+    if not reads or None in reads:
         return before
-    return read.time if read.run_keeps_some else 0
+    oldest = min(read for read in reads if read is not None)
+    if oldest.time < before:
+        return before
+    return oldest.time if oldest.run_keeps_some else 0
 
 
-def _rejected_pairs(store: Backend, bundle: Bundle | None) -> set[tuple[str, str]]:
-    """The users and items with a negative event. What came before and after it decides whether it still holds."""
+def _rejected_pairs(store: Backend, bundle: Bundle | None, hidden: Hidden) -> set[tuple[str, str]]:
+    """The accounts and items with a negative event. What came before and after it decides whether it still holds."""
     noted = store.event_types()
     if bundle is not None:
         types = bundle.histories.meanings
@@ -108,7 +118,7 @@ def _rejected_pairs(store: Backend, bundle: Bundle | None) -> set[tuple[str, str
                     f"Only the bundle can tell whether {event.type!r:.40} is negative. Name it with --bundle."
                 )
             if types.code_of(event.type, event.quantity) >= types.liked:
-                pairs.add((event.user, event.item))
+                pairs.add((hidden.merges.account_of(event.user), event.item))
     return pairs
 
 
@@ -116,6 +126,7 @@ def _is_in_bundle(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np
     # A forgotten user's history in the bundle is hidden, so the store's copy is the one that is served.
     forgotten = np.array([hidden.hides("forgotten", event.user) for event in events])
     held = place(bundle, events).held & ~forgotten
+    held |= held_as_merged(bundle, events, hidden)
     read = bundle.histories.store_read
     if read is not None:  # One that came after the fit may only look like one that the bundle has.
         held &= np.array([event.arrived for event in events]) <= read.time

@@ -58,6 +58,12 @@ class Snapshot:
         """Whether the user's history in the bundle is hidden."""
         return self.hidden.hides("forgotten", plain_id(user))
 
+    def rows_of(self, user: str) -> list[int]:
+        """The rows of the bundle's histories that are this user's: their own and their guests', unless forgotten."""
+        users = self.bundle.histories.users
+        rows = [users.row(name) for name in self.hidden.ids_in_bundle(plain_id(user))]
+        return [row for row in rows if row >= 0]
+
     def now(self, query: Query) -> int:
         """The time of a query, for the ages of items."""
         moment = query.moment()

@@ -7,6 +7,7 @@ import numpy as np
 
 from retrieval.model.bundle import Bundle
 from retrieval.store.backend import Event
+from retrieval.store.hidden import Hidden
 from retrieval.support.caches import MEGABYTE, Cache
 
 LATEST = 1000
@@ -60,6 +61,23 @@ def placed_of(
     return Placed(items, times, types, np.array([units[kind] for kind in kinds]), held)
 
 
+def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np.ndarray:
+    """`[events]`: whether the bundle serves each stored event under an id that its guest was merged into."""
+    places = []
+    targets = []
+    for at, event in enumerate(events):
+        if event.user in hidden.merges.targets:
+            for target in hidden.merges.way_from(event.user)[1:]:
+                if not hidden.hides("forgotten", target):
+                    places.append(at)
+                    targets.append(target)
+    is_held = np.zeros(len(events), bool)
+    if places:
+        placed = place(bundle, [events[at] for at in places], bundle.histories.users.find(targets))
+        is_held[np.array(places)[placed.held]] = True
+    return is_held
+
+
 class UserEvents(NamedTuple):
     """All of one user's events in the store, up to the number `last`."""
 
@@ -87,11 +105,14 @@ class UserEvents(NamedTuple):
         return events.take(wanted)
 
 
-def with_events(bundle: Bundle, owner: int, before: UserEvents | None, events: list[Event]) -> UserEvents | None:
-    """A user's events as of `before`, with those that have arrived since. `owner` is their row, or -1."""
+def with_events(bundle: Bundle, rows: list[int], before: UserEvents | None, events: list[Event]) -> UserEvents | None:
+    """A user's events as of `before`, with those that have arrived since. `rows` are theirs in the bundle."""
     if not events:
         return before
-    placed = place(bundle, events, np.full(len(events), owner))
+    placed = place(bundle, events, np.full(len(events), rows[0] if rows else -1))
+    for row in rows[1:]:
+        is_held = place(bundle, events, np.full(len(events), row)).held
+        placed = placed._replace(held=placed.held | is_held)
     unknown = [events[at].item for at in np.flatnonzero(placed.items < 0).tolist()]
     if unknown:
         placed = placed.take(placed.items >= 0)

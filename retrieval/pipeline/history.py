@@ -112,14 +112,17 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     """All the events of a query, up to its `now`.
 
     They are its user's in the bundle, those `recorded` for the user in the store, the query's `history`, and last the
-    items that it is `about`.
+    items that it is `about`. A user's events include those of the guests who were merged into them.
     """
     bundle = snapshot.bundle
     histories = bundle.histories
     notes = list(snapshot.notes)
     now = query.moment() if histories.timed else None
-    user = _user_row(snapshot, query.user)
+    user_rows = [] if query.user is None else snapshot.rows_of(query.user)
+    user = user_rows[0] if user_rows else -1
     events = _logged(histories, user, now)
+    for guest in user_rows[1:]:
+        events = _merged(events, _logged(histories, guest, now))
     if query.user is not None and user < 0 and recorded is None:
         notes.append(f"User {query.user!r:.60} is unknown.")
 
@@ -130,7 +133,7 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
         since_training.append(_from_query(bundle, user, query, now, notes))
     if since_training:
         placed = reduce(Placed.followed_by, since_training)
-        events = _merged(events, _without_partial_returns(histories, user, placed))
+        events = _merged(events, _without_partial_returns(histories, user_rows, placed))
 
     if not query.about:
         return _without_rejections(query, events, histories.meanings, notes)
@@ -138,13 +141,6 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     about = _from_about(bundle, query.about, events, notes)
     events = _Events._make(map(np.concatenate, zip(events, about, strict=True)))
     return _without_rejections(query, events, histories.meanings, notes)._replace(about_count=len(about.items))
-
-
-def _user_row(snapshot: Snapshot, user_id: str | None) -> int:
-    """The user's row in the bundle's histories, or -1."""
-    if user_id is None or snapshot.is_forgotten(user_id):
-        return -1
-    return snapshot.bundle.histories.users.row(user_id)
 
 
 def _logged(histories: Histories, user: int, now: int | None) -> _Events:
@@ -215,10 +211,10 @@ def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: li
     return _Events(np.array(rows, np.int32), np.array([time] * len(rows), np.int64), np.zeros(len(rows), np.int8))
 
 
-def _without_partial_returns(histories: Histories, user: int, placed: Placed) -> _Events:
+def _without_partial_returns(histories: Histories, user_rows: list[int], placed: Placed) -> _Events:
     has_returns = np.count_nonzero(placed.units < 0) > 0
     if has_returns:
-        is_partial = partial_returns(histories, user, placed.items, placed.times, placed.units)
+        is_partial = partial_returns(histories, user_rows, placed.items, placed.times, placed.units)
         placed = placed.take(~is_partial)
     return _Events(placed.items, placed.times, placed.types)
 

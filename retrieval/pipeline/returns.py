@@ -22,12 +22,12 @@ class _Move(NamedTuple):
 
 
 def partial_returns(
-    histories: Histories, user: int, items: np.ndarray, times: np.ndarray, units: np.ndarray
+    histories: Histories, user_rows: list[int], items: np.ndarray, times: np.ndarray, units: np.ndarray
 ) -> np.ndarray:
     """Which of a user's events since training are partial returns.
 
     Args:
-        user: Their row in the `histories`, or -1.
+        user_rows: Their rows in the `histories`: none, one, or several after a merge.
         items, times: `[events]`, the catalogue row and the time of each.
         units: `[events]`, as `EventTypes.units_of` gives them.
 
@@ -37,7 +37,7 @@ def partial_returns(
     is_partial = np.zeros(len(items), bool)
     is_counted_return = (units < 0) & np.isfinite(units)
     for item in np.unique(items[is_counted_return]).tolist():
-        moves = _moves_in_log(histories, user, item)
+        moves = [move for user in user_rows for move in _moves_in_log(histories, user, item)]
         places = np.flatnonzero((items == item) & (units != 0))
         for place in places.tolist():
             _add(moves, _Move(int(times[place]), float(units[place]), place))
@@ -54,8 +54,6 @@ def partial_returns(
 
 def _moves_in_log(histories: Histories, user: int, item: int) -> list[_Move]:
     """The user's purchases and returns of the item that the bundle knows of."""
-    if user < 0:
-        return []
     purchases = histories.purchases
     if purchases is None:  # The log had no quantities, so each target event is one unit.
         items, times, types = histories.events(user)

@@ -3,7 +3,7 @@
 A store holds three things:
 
 - Events, numbered in the order of arrival, so that a reader fetches only those that it has not seen.
-- Changes: the newest word on each withdrawn item, forgotten user and updated item. They are numbered too.
+- Changes: the newest word on each withdrawn item, forgotten user, merged guest and updated item. They are numbered too.
 - Keys, by which a writer knows an event that is sent again (see `recording`).
 """
 
@@ -22,8 +22,8 @@ PAGE = 2000
 STAMPS = 10_000
 """A reader that has missed more writes of changes than this reads every change anew."""
 
-Kind: TypeAlias = Literal["withdrawn", "forgotten", "pruned", "item"]
-MARKS: tuple[Kind, ...] = ("withdrawn", "forgotten", "pruned")
+Kind: TypeAlias = Literal["withdrawn", "forgotten", "merged", "pruned", "item"]
+MARKS: tuple[Kind, ...] = ("withdrawn", "forgotten", "merged", "pruned")
 """The kinds of change that every query must know of at once."""
 
 
@@ -51,7 +51,10 @@ class Change(NamedTuple):
     """The id of the item or the user. The one change of the kind `pruned` has an empty key."""
     time: int
     value: str
-    """`1` hides an item or a user, and empty text restores an item. An updated item has its `Field`s, as JSON."""
+    """`1` hides an item or a user, and empty text restores an item. An updated item has its `Field`s, as JSON.
+
+    A merged guest has the id that they were merged into, until they are forgotten.
+    """
     first: int = 0
     """The number of an item's first update, by which every reader puts new items in one order."""
 

@@ -1,4 +1,4 @@
-"""Writing changes: withdrawals, forgotten users and updates of items.
+"""Writing changes: withdrawals, forgotten users, merged guests and updates of items.
 
 A change is dated after the one that it follows, whatever the writers' clocks say.
 """
@@ -20,6 +20,7 @@ from retrieval.store.backend import (
     item_update,
     wall_clock,
 )
+from retrieval.store.merges import Merges, way_from
 
 MAX_NAMES = 500
 """How many names the fields of all the items in a store may have between them."""
@@ -40,11 +41,45 @@ def set_withdrawn(store: Backend, items: Sequence[str], withdrawn: bool) -> int:
 
 
 def forget(store: Backend, user: str) -> int:
-    """Erase a user's events, and mark them as forgotten. Returns how many events that erased."""
-    time = _after(store.changes_to("forgotten", [user]).get(user), wall_clock())
-    for event in events_of(store, user):
-        time = max(time, event.arrived)
-    return write_marks(store, [Change("forgotten", user, time, "1")])
+    """Erase a user's events, and mark them as forgotten. Returns how many events that erased.
+
+    It does so under every id that was merged with theirs, since a bundle cannot tell those ids' events apart. The ids
+    are then apart again.
+    """
+    merge_marks = {mark.key: mark for mark in store.changes(Versions(), ["merged"]).changes if mark.value}
+    ids = Merges().with_marks(merge_marks.values()).ids_of(user)
+    before = store.changes_to("forgotten", ids)
+    now = wall_clock()
+    marks = []
+    for name in ids:
+        time = _after(before.get(name), now)
+        for event in events_of(store, name):
+            time = max(time, event.arrived)
+        marks.append(Change("forgotten", name, time, "1"))
+        if name in merge_marks:
+            marks.append(Change("merged", name, _after(merge_marks[name], now), ""))
+    return write_marks(store, marks)
+
+
+def merge(store: Backend, source: str, into: str) -> bool:
+    """Mark the guest `source` as the user `into`. Returns False if the two ids were one person's already."""
+
+    def target_of(user: str) -> str | None:
+        mark = store.changes_to("merged", [user]).get(user)
+        return None if mark is None else mark.value
+
+    account = way_from(into, target_of)[-1]
+    if way_from(source, target_of)[-1] == account:
+        return False
+    before = store.changes_to("merged", [source]).get(source)
+    if before is not None and before.value:
+        raise DataError(
+            f"{source!r:.60} was merged into another user, so nothing was changed. "
+            "Give a visitor a new guest id when they sign out.",
+            field="source",
+        )
+    write_marks(store, [Change("merged", source, _after(before, wall_clock()), account)])
+    return True
 
 
 def mark_pruned(store: Backend, handed_over: int) -> None:

@@ -15,6 +15,7 @@ from rpds import HashTrieMap
 from retrieval.errors import StoreError
 from retrieval.store import journal
 from retrieval.store.backend import MARKS, NEVER, Backend, Change, Changes, Kind, Versions
+from retrieval.store.merges import Merges
 
 Key: TypeAlias = tuple[Kind, str]
 # A journal is rewritten when it has this many entries more than twice what it needs.
@@ -38,6 +39,8 @@ class Hidden:
     position: journal.Position | None = None
     whole_reads: int = 0
     """How often the store had to be read from its start."""
+    merges: Merges = field(default_factory=Merges)
+    """What the marks of merged guests come to."""
 
     def hides(self, kind: Kind, key: str) -> bool:
         """Whether this item is withdrawn, or this user forgotten."""
@@ -49,13 +52,25 @@ class Hidden:
         mark = self.marks.get(("forgotten", user))
         return NEVER if mark is None else mark.time
 
+    def ids_in_bundle(self, user: str) -> list[str]:
+        """The ids whose histories in a bundle are this user's: theirs and their guests', but for the forgotten."""
+        return [name for name in self.merges.ids_of(user) if not self.hides("forgotten", name)]
+
+    def id_in_fit(self, user: str) -> str:
+        """The id under which a fit has this user's events.
+
+        That is their account, unless it was once forgotten. Every bundle's history of such an id is hidden.
+        """
+        account = self.merges.account_of(user)
+        return user if self.hides("forgotten", account) else account
+
     def all_of(self, kind: Kind) -> list[str]:
         """The ids of all the withdrawn items, or of all the forgotten users."""
         return [mark.key for mark in self.marks.values() if mark.kind == kind and mark.value]
 
     @property
     def hides_anything(self) -> bool:
-        """Whether it has ever withdrawn an item or forgotten a user."""
+        """Whether it has ever withdrawn an item, or forgotten or merged a user."""
         return len(self.marks) > (1 if ("pruned", "") in self.marks else 0)
 
     @property
@@ -105,6 +120,7 @@ class Hidden:
         hidden = replace(
             self,
             marks=self.marks.update(newer),
+            merges=self.merges.with_marks(newer.values()),
             unconfirmed=self.unconfirmed | newer,
             furthest=furthest,
             position=notes.position,
@@ -126,6 +142,7 @@ class Hidden:
         hidden = replace(
             self,
             marks=self.marks.update(newer),
+            merges=self.merges.with_marks(newer.values()),
             unconfirmed={key: mark for key, mark in unconfirmed.items() if mark.value and key not in newer},
             versions=versions,
             furthest=_further(self.furthest, versions),

@@ -111,10 +111,28 @@ class Store:
         return changing.set_withdrawn(self._backend, _distinct_items(items), False)
 
     def forget(self, user: str | int) -> int:
-        """Erase a `user`'s stored events, and hide their history in every bundle. Returns how many were erased."""
+        """Erase a `user`'s stored events, and hide their history in every bundle. Returns how many were erased.
+
+        The ids that `merge` has joined are one person's, so to forget any of them forgets them all.
+        """
         erased = changing.forget(self._backend, checked_id("user", user))
         self._note_in_bundle(hides=True)
         return erased
+
+    def merge(self, source: str | int, into: str | int) -> bool:
+        """Join a guest's events, dislikes included, to those of the user who has just signed in.
+
+        Args:
+            source: The guest's id. From now on it is another name for the user, in events and in queries.
+            into: The user's id.
+
+        Returns:
+            Whether anything changed. It is safe to repeat. A guest who was merged into another user is refused.
+        """
+        changed = changing.merge(self._backend, checked_id("source", source), checked_id("into", into))
+        if changed:
+            self._note_in_bundle(hides=True)
+        return changed
 
     def _event_types(self) -> "EventTypes | None":
         from retrieval.model.catalogue import EventTypes

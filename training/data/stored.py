@@ -53,12 +53,13 @@ class Stored:
         return StoreRead(self._read_at, run_keeps_some=bool(self._pages or self.updates))
 
     def merge_into(self, table: Table, timed: bool, types: EventTypes) -> None:
-        """Add the events that the log lacks to the table `judged`, and rule out forgotten users' rows."""
+        """Add the events that the log lacks to the table `judged`, rule out forgotten users, and join guests."""
         if not self._hidden.versions.id:
             self.notes.append(f"Nothing has been written to the store at {self._store.name} yet.")
             return
         self._load(table, types)
         self._rule_out_forgotten(table)
+        self._join_guests(table)
         total = table.value("SELECT count(*) FROM stored")
         _drop_those_in_log(table, timed, types)
         rows = table.db.execute(f"SELECT {_EVENT} FROM stored ORDER BY place")
@@ -128,6 +129,22 @@ class Stored:
                 """UPDATE judged SET fault = 'forgotten user'
                    WHERE fault ISNULL AND plain("user") IN (FROM forgotten)"""
             )
+
+    def _join_guests(self, table: Table) -> None:
+        """Give merged guests' rows, in the log and in the store, their account's id, as the log spells it."""
+        guests = self._hidden.all_of("merged")
+        if not guests:
+            return
+        accounts = [self._hidden.id_in_fit(guest) for guest in guests]
+        table.db.register("merged", {"guest": np.array(guests, object), "account": np.array(accounts, object)})
+        table.db.execute(
+            """CREATE TABLE accounts AS
+               SELECT guest, coalesce(min(spelling), account) AS id
+               FROM merged LEFT JOIN (SELECT DISTINCT "user" AS spelling FROM judged) ON plain(spelling) = account
+               GROUP BY guest, account;
+               UPDATE judged SET "user" = accounts.id FROM accounts WHERE plain("user") = guest;
+               UPDATE stored SET log_user = accounts.id FROM accounts WHERE "user" = guest"""
+        )
 
 
 def take_back_rejected(table: Table, types: EventTypes) -> None:

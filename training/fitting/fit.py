@@ -20,10 +20,12 @@ from pathlib import Path
 
 import numpy as np
 
+from retrieval.engine import Engine
 from retrieval.errors import DataError
 from retrieval.query import Device
 from training.data.dataset import Dataset
 from training.data.holdout import by_user
+from training.evaluation.figures import Quality
 from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.distributed import ALONE, Team
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
@@ -60,6 +62,8 @@ class Means:
     refit: Refit | None = None
     """The earlier run to start from. None fits from scratch."""
     build: Builder = build_model
+    review: Callable[[Engine, Quality], None] | None = None
+    """Is shown a refit and its figures before it learns from the held-back events. It raises to stop the refit."""
 
 
 def fit(data: Dataset, settings: Settings, out: Path | None = None, means: Means | None = None) -> Run:
@@ -101,6 +105,7 @@ class _Fit:
         self.watcher = means.watcher
         self.team = means.team
         self.refit = means.refit
+        self.review = means.review
         self.validation = _choose_validation(data, settings)
         self.data = self._with_traits(data)
         if self.refit is None:
@@ -224,6 +229,8 @@ class _Fit:
             trial_sampler = trial.sampler(everything=False, newest=new_share)
             self._train_until(trial_sampler, last_step=2 * steps // 3)
             progress.quality = self.team.agreed(lambda: trial.quality(model, finish))
+            if self.review is not None:
+                self.review(trial.engine(model, finish), progress.quality)
         sampler = self.validation.sampler(everything=True, newest=new_share)
         self._train_until(sampler, last_step=steps)
         outcome = refit.outcome(progress.step, progress.quality, earlier=progress.best)

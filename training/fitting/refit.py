@@ -12,12 +12,13 @@ from functools import cached_property
 import numpy as np
 from msgspec import structs
 
+from retrieval.engine import Engine
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Histories
 from retrieval.model.traits import Traits
 from training.data.dataset import Dataset
 from training.data.holdout import enough_of
-from training.data.splits import FEWEST_USERS, reachable, split_at
+from training.data.splits import FEWEST_USERS, Split, reachable, split_at
 from training.evaluation.figures import Quality
 from training.fitting.progress import Finish, Outcome
 from training.fitting.validation import Validation
@@ -44,6 +45,8 @@ class Refit:
     earlier: Run
     data: Dataset
     """Today's log and catalogue."""
+    held_back: Split | None = None
+    """The events to measure the refit on, where the caller has chosen them."""
 
     @cached_property
     def new(self) -> np.ndarray:
@@ -156,6 +159,8 @@ class Refit:
             A validation on those events. None if they have too few known users, if no event or every event is new,
             or if the log has impressions.
         """
+        if self.held_back is not None:
+            return Newest(self.data, settings, self.held_back)
         if not self.new.any() or self.new.all() or self.data.impressions is not None:
             return None
         histories = self.data.histories
@@ -210,6 +215,10 @@ class Refit:
 
 class Newest(Validation):
     held = "newest"
+
+    def engine(self, model: Model, finish: Finish) -> Engine:
+        """The `model` as it would be served just before the held-back events."""
+        return self._engine(model, finish.plan)
 
 
 def _event_roles(data: Dataset) -> tuple[tuple[str, ...], int, int] | None:

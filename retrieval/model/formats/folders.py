@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import shutil
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -106,6 +107,15 @@ class FolderFormat:
         yield manifest.id, msgspec.convert(plain, content, str_keys=True)
         if self._manifest(folder).id != manifest.id:
             raise ArtifactError(f"{folder} was replaced while it was being read. Try again.")
+
+    def copy(self, source: Path, target: Path) -> None:
+        """Verify the folder `source`, and put a durable copy of it in the place of `target`."""
+        with self.writing(target) as folder, self.reading(source, object):
+            for name in (*self._manifest(source).files, MANIFEST):
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source / name, folder / name)
+                with (folder / name).open("rb+") as file:
+                    os.fsync(file.fileno())
 
     def identity(self, folder: Path) -> str:
         """As its manifest has it, unverified."""

@@ -1,0 +1,123 @@
+"""`refresh` and `rollback`, as the commands and `polyrec` call them."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from msgspec import structs
+
+from export.bundling import export_bundle
+from export.nightly.switching import Home, Identity, identity_of, take_home
+from retrieval.errors import ArtifactError, DataError, PolyrecError, StoreError
+from retrieval.live import prune
+from retrieval.model.formats import load_bundle
+from retrieval.model.formats.generations import generations_in, kept_bundles
+from retrieval.query import Device
+from retrieval.store.changing import handed_over_at
+from retrieval.store.opening import NO_STORE, Location, locate, note_store_of, open_backend
+from retrieval.tables import Rows
+from training.listening import Listener
+from training.nightly.outcome import Refresh, RejectedError, Rollback
+from training.nightly.refitting import refit_tonight
+from training.run import Run
+
+
+def refresh(
+    folder: Path,
+    *,
+    tables: Mapping[str, Rows | None],
+    store: Location | None,
+    keep: int,
+    triton_ports: Sequence[int],
+    device: Device,
+    listener: Listener,
+) -> Refresh:
+    """Refit, judge, switch and prune. `polyrec.refresh` explains the arguments, and `tables` has its tables by name."""
+    if keep < 1:
+        raise DataError("--keep counts the live bundle too, so it is at least 1.", field="keep")
+    with take_home(folder, triton_ports) as home:
+        location = locate(store, folder / "bundle")
+        previous = identity_of(folder)
+        given_tables = {name: rows for name, rows in tables.items() if rows is not None}
+        try:
+            tonight = refit_tonight(folder, location, given_tables, device, listener)
+        except RejectedError as error:
+            return Refresh(status="rejected", reason=str(error), bundle=previous.bundle, comparison=error.comparison)
+        if tonight.run is None:
+            reason = "There are no new events."
+            if tonight.new_events:
+                reason = "The new events are too few to judge a model by. They wait for the next refresh."
+            return Refresh(status="unchanged", reason=reason, bundle=previous.bundle, new_events=tonight.new_events)
+
+        draft = home.scratch / "tonight"
+        tonight.run.save(draft / "run")
+        with listener.advancing("Indexing items") as advance:
+            export_bundle(Run.load(draft / "run"), draft / "bundle", advance=advance)
+        if identity_of(folder) != previous:
+            raise ArtifactError(f"A fit or an export has changed {folder} meanwhile. Refresh it again.")
+        refreshed = Refresh(
+            status="refreshed",
+            reason="Tonight's model is no worse than the live one and the simple rules.",
+            bundle=identity_of(draft).bundle,
+            previous=previous.bundle,
+            new_events=tonight.new_events,
+            comparison=tonight.comparison,
+            triton_ports=home.switch_to_draft(draft),
+        )
+        try:
+            return structs.replace(refreshed, pruned_events=_tidy(home, previous, location, keep))
+        except (PolyrecError, OSError, KeyboardInterrupt) as error:
+            why = str(error) or "It was interrupted."
+            return structs.replace(refreshed, warnings=[f"The store was not wholly pruned. {why}"])
+
+
+def rollback(folder: Path, *, to: str | None, store: Location | None, triton_ports: Sequence[int]) -> Rollback:
+    """Make a kept bundle and its run live again. `polyrec.rollback` explains the arguments."""
+    with take_home(folder, triton_ports) as home:
+        location = locate(store, folder / "bundle")
+        previous = identity_of(folder)
+        generation = _previous_generation(home) if to is None else _generation_of(folder, to)
+        _check_not_pruned(generation, location)
+        ports = home.switch_to(generation)
+        note_store_of(folder / "bundle", location)
+        return Rollback(bundle=identity_of(folder).bundle, previous=previous.bundle, triton_ports=ports)
+
+
+def _tidy(home: Home, previous: Identity, location: str, keep: int) -> int:
+    """Drop the oldest generations, and prune what all the others have. Returns how many events that removed."""
+    note_store_of(home.folder / "bundle", location)
+    home.drop_generations(previous, keep)
+    if location == NO_STORE:
+        return 0
+    *earlier, live = kept_bundles(home.folder)
+    return prune(open_backend(location), live, in_bundle=True, older_than=None, kept=earlier).events
+
+
+def _previous_generation(home: Home) -> Path:
+    generations = generations_in(home.folder)
+    live_generation = home.live_generation()
+    if live_generation is not None:
+        generations = generations[: generations.index(live_generation)]
+    live_bundle = identity_of(home.folder).bundle
+    earlier = [folder for folder in generations if identity_of(folder).bundle != live_bundle]
+    if not earlier:
+        raise ArtifactError(f"{home.folder} keeps no bundle from before the live one, so there is none to return to.")
+    return earlier[-1]
+
+
+def _generation_of(folder: Path, bundle_id: str) -> Path:
+    by_bundle = {identity_of(generation).bundle: generation for generation in generations_in(folder)}
+    if bundle_id not in by_bundle:
+        kept = ", ".join(by_bundle) or "none"
+        raise ArtifactError(f"{folder} keeps no bundle {bundle_id!r:.40}. Oldest first, it has: {kept}.", field="to")
+    return by_bundle[bundle_id]
+
+
+def _check_not_pruned(generation: Path, location: str) -> None:
+    """A prune that was given a bundle from elsewhere knew nothing of the generations."""
+    bundle = load_bundle(generation / "bundle", searchable=False)
+    if location == NO_STORE:
+        return
+    read = bundle.histories.store_read
+    handed_over = handed_over_at(open_backend(location)) or 0
+    if handed_over > (0 if read is None else read.time):
+        raise StoreError(f"The store was pruned of events that bundle {bundle.id} lacks. Return to a later one.")

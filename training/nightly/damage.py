@@ -1,0 +1,188 @@
+"""Telling a damaged log from an honest night's, before anything is trained on it.
+
+Two models that are compared on a damaged log may come out level, since the events that judge them are damaged too. So
+the log itself is held against the run's. An honest one has the same past, and new events that are like the old ones.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from retrieval.kernels import DAY
+from retrieval.model.catalogue import Catalogue, Histories
+from retrieval.model.clock import end_of
+from retrieval.store.backend import wall_clock
+from retrieval.store.changing import texts_of
+from training.data.dataset import Dataset
+from training.data.source import iso_time
+from training.data.splits import last_stretch, reachable, split_at, usual_k
+from training.evaluation.figures import Estimate
+from training.evaluation.metrics import hits_of, paired
+from training.evaluation.rules import nearby_lists
+from training.nightly.overlap import Overlap, after_all_seen
+from training.settings import Aims
+
+# An honest log loses a few events, to deleted accounts and cancelled orders. This is the mean share of a user's.
+_MOST_LOST = 0.02
+_FEWEST_USERS_WITH_LOSS = 3
+# A log that ends early has lost the last event of most of this many users who came last.
+_LAST_USERS = 20
+_MOST_UNDESCRIBED = 0.2
+# By how much the old events may have multiplied. Without times, an honest repeat looks like a copy.
+_MOST_GROWTH = 1.02
+_MOST_GROWTH_WITHOUT_TIMES = 1.5
+_MOST_EXTRA_COPIES = 0.25
+# The new events of fewer users than this show nothing, and those of more than that add nothing.
+_FEWEST_USERS = 20
+_PROBED_USERS = 2000
+
+
+def column_damage(tonight: Dataset, earlier: Dataset) -> str | None:
+    """What `tonight`'s tables lack of the columns that the `earlier` run's had, in a sentence, or None."""
+    assert tonight.reading is not None and earlier.reading is not None
+    for role, column in earlier.reading.columns.items():
+        if column and not tonight.reading.columns.get(role):
+            return f"The column {column} is gone, or can no longer be read."
+    updates = [] if earlier.kept is None else earlier.kept.updates
+    if tonight.kept is not None:
+        updates = [*updates, *tonight.kept.updates]
+    from_store = {name for update in updates for name in texts_of(update)}
+    for name in earlier.catalogue.attributes:
+        if name not in tonight.catalogue.attributes and name not in from_store:
+            return f"The items' column {name} is gone."
+    rows = tonight.catalogue.ids.find(earlier.catalogue.ids.take())
+    rows = rows[(rows >= 0) & _is_described(earlier.catalogue)]
+    undescribed = np.count_nonzero(~_is_described(tonight.catalogue)[rows])
+    if undescribed > _MOST_UNDESCRIBED * len(rows):
+        return f"{undescribed:,} of {len(rows):,} items have lost their titles and attributes."
+    return None
+
+
+@dataclass(frozen=True)
+class EventChecks:
+    """Holds `tonight`'s events against the `earlier` run's. Each check gives a sentence on the damage, or None."""
+
+    tonight: Histories
+    earlier: Histories
+    overlap: Overlap
+    aims: Aims
+    item_count: int
+
+    def damage(self) -> str | None:
+        """The first damage that a check finds."""
+        checks = [self._lost, self._doubled]
+        if self.earlier.timed:
+            checks.append(self._ends_early)
+        if self.earlier.timed and self._count_users(self.overlap.is_new) >= _FEWEST_USERS:
+            checks += [self._new_doubled, self._new_misdated, self._new_shuffled]
+        for check in checks:
+            damage = check()
+            if damage is not None:
+                return damage
+        return None
+
+    def _lost(self) -> str | None:
+        """A log that is cut short, shuffled or shifted in time no longer has the run's events."""
+        # A rejection in the store takes back a user's events on one item, which is too few to count here.
+        is_due = ~self.overlap.is_forgotten & ~self._has_aged_out()
+        is_lost = is_due & ~self.overlap.is_kept
+        owners = self.earlier.owners()
+        due_counts = np.bincount(owners[is_due], minlength=len(self.earlier))
+        lost_counts = np.bincount(owners[is_lost], minlength=len(self.earlier))
+        if np.count_nonzero(lost_counts) < _FEWEST_USERS_WITH_LOSS:
+            return None
+        lost_shares = lost_counts[due_counts > 0] / due_counts[due_counts > 0]
+        if lost_shares.mean() <= _MOST_LOST:
+            return None
+        return (
+            f"The log lacks {is_lost.sum():,} of the run's {is_due.sum():,} events. "
+            "It is cut short, or its users, items or times have changed."
+        )
+
+    def _has_aged_out(self) -> np.ndarray:
+        """`[earlier events]`: those that a log of the last so many days has dropped, as its end has moved on."""
+        times = self.earlier.times
+        if not self.earlier.timed or not self.overlap.is_kept.any():
+            return np.zeros(len(times), bool)
+        advance = max(end_of(self.tonight.times) - end_of(times), 0)
+        # The quantile passes over a few wild times. An end that leaps ahead must not excuse the loss of most events.
+        furthest_start = min(np.quantile(times, 0.001) + advance + DAY, np.median(times))
+        return ~self.overlap.is_kept & (times < furthest_start)
+
+    def _ends_early(self) -> str | None:
+        """Yesterday's file lacks too little of a long log for `_lost` to see."""
+        last_events = self.earlier.offsets[1:][self.earlier.lengths() > 0] - 1
+        last_events = last_events[~self.overlap.is_forgotten[last_events]]
+        newest = last_events[np.argsort(self.earlier.times[last_events])[-_LAST_USERS:]]
+        if 2 * np.count_nonzero(self.overlap.is_kept[newest]) >= len(newest):
+            return None
+        return f"The log lacks the run's newest events, up to {iso_time(end_of(self.earlier.times))}. It is cut short."
+
+    def _doubled(self) -> str | None:
+        old_count = np.count_nonzero(~self.overlap.is_new)
+        kept_count = np.count_nonzero(self.overlap.is_kept)
+        most_growth = _MOST_GROWTH if self.earlier.timed else _MOST_GROWTH_WITHOUT_TIMES
+        if old_count <= most_growth * kept_count:
+            return None
+        return f"The run's {kept_count:,} events are in the log {old_count:,} times. Its rows are doubled."
+
+    def _new_doubled(self) -> str | None:
+        share = _share_of_copies(self.tonight.select(self.overlap.is_new))
+        usual_share = _share_of_copies(self.earlier)
+        if share <= usual_share + _MOST_EXTRA_COPIES:
+            return None
+        return f"{share:.0%} of the new events are copies of others, against {usual_share:.0%} before."
+
+    def _new_misdated(self) -> str | None:
+        times = self.tonight.times
+        is_new = self.overlap.is_new
+        tomorrow = wall_clock() + DAY
+        if end_of(times) > tomorrow >= end_of(self.earlier.times):
+            return f"The new events go on to {iso_time(end_of(times))}, which is in the future."
+        owners = self.tonight.owners()
+        last_old_times = np.full(len(self.tonight), times.min())
+        np.maximum.at(last_old_times, owners[~is_new], times[~is_new])
+        is_backdated = is_new & (times < last_old_times[owners] - DAY)
+        if 2 * is_backdated.sum() > is_new.sum() and self._count_users(is_backdated) >= _FEWEST_USERS:
+            return f"{is_backdated.sum():,} of the {is_new.sum():,} new events are older than their user's last."
+        return None
+
+    def _new_shuffled(self) -> str | None:
+        """Whether users' pasts say nothing of their new events, though they did of as many events before those."""
+        is_future = after_all_seen(self.tonight, self.overlap.is_new)
+        link = self._link_to_past(self.tonight, is_future)
+        earliest = last_stretch(self.earlier.times)
+        if link is None or link.low > 0 or earliest is None:
+            return None
+        old = self.tonight.select(~is_future)
+        start = np.quantile(old.times, max(1 - is_future.sum() / len(old.times), 0))
+        usual_link = self._link_to_past(old, old.times >= max(start, earliest))
+        if usual_link is None or link.high >= usual_link.low / 2:
+            return None
+        return "The new events have nothing to do with their users' histories. Their users or items are shuffled."
+
+    def _link_to_past(self, histories: Histories, is_future: np.ndarray) -> Estimate | None:
+        """How much more of a user's future a simple rule finds from their own past than from another user's."""
+        split = reachable(split_at(histories, is_future, self.aims)).sample(_PROBED_USERS)
+        if len(split.users) < _FEWEST_USERS:
+            return None
+        lists = nearby_lists(split, usual_k(self.item_count), self.aims.repeats)
+        others_lists = np.random.default_rng(0).permutation(lists)
+        return paired(hits_of(lists, split.wanted).recall - hits_of(others_lists, split.wanted).recall)
+
+    def _count_users(self, events: np.ndarray) -> int:
+        return len(np.unique(self.tonight.owners()[events]))
+
+
+def _is_described(catalogue: Catalogue) -> np.ndarray:
+    """`[items]`: whether each has a title or an attribute."""
+    columns = [catalogue.titles, *catalogue.attributes.values()]
+    return np.any([np.diff(texts.offsets) > 0 for texts in columns], axis=0)
+
+
+def _share_of_copies(histories: Histories) -> float:
+    """The share of the events that have the user, item, time and type of an earlier one."""
+    columns = np.stack([histories.pairs(), histories.times, histories.types])
+    in_order = columns[:, np.lexsort(columns)]
+    is_copy = (in_order[:, 1:] == in_order[:, :-1]).all(axis=0)
+    return np.count_nonzero(is_copy) / len(histories.items)

@@ -1,0 +1,48 @@
+"""Which events tonight's log shares with an earlier run or bundle."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from retrieval.model.catalogue import Catalogue, Histories
+from retrieval.query import plain_id
+from retrieval.store.hidden import Hidden
+from training.data.dataset import Dataset
+
+
+@dataclass(frozen=True)
+class Overlap:
+    is_new: np.ndarray
+    """`[tonight's events]`: whether the earlier histories lack each."""
+    is_kept: np.ndarray
+    """`[earlier events]`: whether tonight's log still has each."""
+    is_forgotten: np.ndarray
+    """`[earlier events]`: whether its user has been forgotten."""
+
+    @classmethod
+    def of(cls, tonight: Dataset, catalogue: Catalogue, earlier: Histories, hidden: Hidden) -> Self:
+        """Of `tonight`'s events and `earlier` ones, on the items of a `catalogue`. `hidden` has the store's marks."""
+        histories = tonight.histories
+        earlier_ids = [plain_id(user) for user in earlier.users.take()]
+        owners = earlier.owners()
+        is_forgotten = np.array([hidden.hides("forgotten", user) for user in earlier_ids], bool)[owners]
+        # The earlier events by tonight's rows. A guest who has since been merged has their account's row.
+        users = histories.users.find([hidden.id_in_fit(user) for user in earlier_ids])[owners]
+        items = tonight.catalogue.ids.find(catalogue.ids.take())[earlier.items]
+        is_kept = histories.holds(users, items, earlier.times, earlier.types)
+
+        order = np.flatnonzero(is_kept)
+        order = order[np.lexsort((earlier.times[order], users[order]))]
+        shared = Histories.of(histories.users, users[order], items[order], earlier.times[order], earlier.types[order])
+        is_new = ~shared.holds(histories.owners(), histories.items, histories.times, histories.types)
+        return cls(is_new, is_kept, is_forgotten)
+
+
+def after_all_seen(histories: Histories, is_new: np.ndarray) -> np.ndarray:
+    """`[events]`: whether each follows all of its user's events that are not new. Only those are a future to find."""
+    owners = histories.owners()
+    places = histories.places()
+    last_seen = np.full(len(histories), -1)
+    np.maximum.at(last_seen, owners[~is_new], places[~is_new])
+    return places > last_seen[owners]
