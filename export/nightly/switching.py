@@ -21,7 +21,7 @@ from retrieval.model.formats.generations import GENERATIONS, generations_in
 from retrieval.support.files import sync_folder, writing
 from training.nightly.outcome import BusyError
 from training.run import RUN
-from triton_repo.control import home_of, ports_serving
+from triton_repo.control import controlling, home_of, ports_serving
 from triton_repo.deploy import deploy
 from triton_repo.last_deployed import forget_deployed
 from triton_repo.repository import REPOSITORY, write_repository
@@ -64,7 +64,10 @@ class Home:
         return self.folder / _SCRATCH
 
     def check_replaceable(self) -> None:
-        """Refuse folders that a switch could not replace, before any time is spent."""
+        """Refuse the servers and folders that a switch would fail on, before any time is spent."""
+        for port in self.more_ports:
+            with controlling(home_of(port)) as control:
+                control.serving()
         RUN.check_target(self.folder / "run")
         BUNDLE.check_target(self.folder / "bundle")
         REPOSITORY.check_target(self.folder / "triton")

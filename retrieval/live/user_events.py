@@ -66,7 +66,7 @@ def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> n
     places = []
     targets = []
     for at, event in enumerate(events):
-        if event.user in hidden.merges.targets:
+        if event.user in hidden.merges.targets and not hidden.hides("forgotten", event.user):
             for target in hidden.merges.way_from(event.user)[1:]:
                 if not hidden.hides("forgotten", target):
                     places.append(at)

@@ -120,9 +120,9 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     now = query.moment() if histories.timed else None
     user_rows = [] if query.user is None else snapshot.rows_of(query.user)
     user = user_rows[0] if user_rows else -1
-    events = _logged(histories, user, now)
+    events = _unforgotten(snapshot, user, now)
     for guest in user_rows[1:]:
-        events = _merged(events, _logged(histories, guest, now))
+        events = _merged(events, _unforgotten(snapshot, guest, now))
     if query.user is not None and user < 0 and recorded is None:
         notes.append(f"User {query.user!r:.60} is unknown.")
 
@@ -152,6 +152,22 @@ def _logged(histories: Histories, user: int, now: int | None) -> _Events:
         return _Events(items, times, types)
     end = times.searchsorted(now, "right")
     return _Events(items[:end], times[:end], types[:end])
+
+
+def _unforgotten(snapshot: Snapshot, user: int, now: int | None) -> _Events:
+    """The same, without those that came from a guest who has been forgotten since the fit."""
+    histories = snapshot.bundle.histories
+    events = _logged(histories, user, now)
+    if histories.guests is None or user < 0:
+        return events
+    start = histories.offsets[user]
+    guest_rows = histories.guests.rows[start : start + len(events.items)]
+    rows = np.unique(guest_rows[guest_rows >= 0])
+    is_forgotten = [snapshot.is_forgotten(guest) for guest in histories.guests.ids.take(rows)]
+    if not any(is_forgotten):
+        return events
+    is_kept = ~np.isin(guest_rows, rows[is_forgotten])
+    return _Events._make(column[is_kept] for column in events)
 
 
 def _from_store(histories: Histories, recorded: UserEvents, now: int | None, notes: list[str]) -> Placed:

@@ -43,11 +43,10 @@ def set_withdrawn(store: Backend, items: Sequence[str], withdrawn: bool) -> int:
 def forget(store: Backend, user: str) -> int:
     """Erase a user's events, and mark them as forgotten. Returns how many events that erased.
 
-    It does so under every id that was merged with theirs, since a bundle cannot tell those ids' events apart. The ids
-    are then apart again.
+    The guests who were merged into them are forgotten too, and none of these ids stays merged.
     """
     merge_marks = {mark.key: mark for mark in store.changes(Versions(), ["merged"]).changes if mark.value}
-    ids = Merges().with_marks(merge_marks.values()).ids_of(user)
+    ids = Merges().with_marks(merge_marks.values()).with_guests(user)
     before = store.changes_to("forgotten", ids)
     now = wall_clock()
     marks = []
@@ -68,8 +67,7 @@ def merge(store: Backend, source: str, into: str) -> bool:
         mark = store.changes_to("merged", [user]).get(user)
         return None if mark is None else mark.value
 
-    account = way_from(into, target_of)[-1]
-    if way_from(source, target_of)[-1] == account:
+    if way_from(source, target_of)[-1] == way_from(into, target_of)[-1]:
         return False
     before = store.changes_to("merged", [source]).get(source)
     if before is not None and before.value:
@@ -78,7 +76,7 @@ def merge(store: Backend, source: str, into: str) -> bool:
             "Give a visitor a new guest id when they sign out.",
             field="source",
         )
-    write_marks(store, [Change("merged", source, _after(before, wall_clock()), account)])
+    write_marks(store, [Change("merged", source, _after(before, wall_clock()), into)])
     return True
 
 

@@ -59,10 +59,11 @@ class Hidden:
     def id_in_fit(self, user: str) -> str:
         """The id under which a fit has this user's events.
 
-        That is their account, unless it was once forgotten. Every bundle's history of such an id is hidden.
+        That is their account, unless either id was once forgotten. Every bundle hides what it has from such an id.
         """
         account = self.merges.account_of(user)
-        return user if self.hides("forgotten", account) else account
+        is_hidden = self.hides("forgotten", user) or self.hides("forgotten", account)
+        return user if is_hidden else account
 
     def all_of(self, kind: Kind) -> list[str]:
         """The ids of all the withdrawn items, or of all the forgotten users."""

@@ -53,10 +53,13 @@ class Merges:
         """All the ids of the person who has the id `user`. Their account comes first."""
         if user not in self.targets and user not in self.guests:
             return (user,)
-        account = self.account_of(user)
-        ids = [account]
+        return self.with_guests(self.account_of(user))
+
+    def with_guests(self, user: str) -> tuple[str, ...]:
+        """The id `user`, the ids that were merged into it, those that were merged into them, and so on."""
+        ids = [user]
         for target in ids:  # The list grows as it is read.
-            ids += sorted(self.guests.get(target, _NOBODY).discard(account))
+            ids += sorted(self.guests.get(target, _NOBODY).discard(user))
         return tuple(ids)
 
 

@@ -113,7 +113,7 @@ class Store:
     def forget(self, user: str | int) -> int:
         """Erase a `user`'s stored events, and hide their history in every bundle. Returns how many were erased.
 
-        The ids that `merge` has joined are one person's, so to forget any of them forgets them all.
+        It forgets the guests who were merged into them too. To forget a merged guest leaves the user's own events.
         """
         erased = changing.forget(self._backend, checked_id("user", user))
         self._note_in_bundle(hides=True)

@@ -11,7 +11,7 @@ from retrieval.model.formats import BUNDLE, Contents
 from tests import shop, stores
 from tests.commands import refusal, run
 from tests.servers import free_ports, ids, started
-from triton_repo.control import Control, controlling, home_of
+from triton_repo.control import Control, controlling, home_of, ports_serving
 
 
 def unloadable(bundle, copy):
@@ -97,6 +97,20 @@ def test_replicas_share_one_redis(made, bundle, port, redis, tmp_path, monkeypat
         for answer in (client.recommend("3", k=1000) for client in (one, two, steps)):
             assert (answer.degraded, gone in ids(answer)) == (True, False)
         redis.start()
+
+
+def test_a_rollback_switches_triton_which_sees_a_merge_at_once(made, bundle, port, redis, tmp_path, monkeypatch):
+    monkeypatch.setattr("retrieval.store.in_redis.cache_folder", lambda: tmp_path)
+    for kind, folder in {"default": tmp_path, "shop": tmp_path / "generations/1"}.items():
+        shutil.copytree(made(kind).run, folder / "run")
+        shutil.copytree(made(kind).bundle, folder / "bundle")
+    assert (port in ports_serving(bundle), ports_serving(tmp_path / "bundle")) == (True, [])
+    result = run("retrieval-train", "rollback", tmp_path, "--grpc-port", port, "--store=none", "--json").json
+    with Client(f"127.0.0.1:{port}", timeout=60) as client:
+        assert client.recommend("4").bundle == result["bundle"] == BUNDLE.identity(made("shop").bundle)
+        expected = ids(client.recommend("4"))
+        Store(redis.location).merge("4", "signed-in")
+        assert ids(client.recommend("signed-in")) == expected
 
 
 def test_without_a_server_nothing_is_deployed(bundle):

@@ -23,7 +23,7 @@ from training.data.likings import false_likings, quantity_columns, suspect_colum
 from training.data.returns import purchases_of, settle_returns, type_returns
 from training.data.row_order import shuffle_rows, sorting_column, strength_columns
 from training.data.source import Advice, Reading, Source
-from training.data.stored import Stored, take_back_rejected
+from training.data.stored import Stored, guests_of, take_back_rejected
 from training.data.warnings import row_warnings
 
 # Past this share of unreadable times, it is the format that is wrong and not the rows.
@@ -73,6 +73,8 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         users = _number(table, "user", order="id" if times is not None else "max(place), id")
         items = _number(table, "item", order="id")
         histories = _histories(table, users, types)
+        if stored is not None:
+            histories = replace(histories, guests=guests_of(table))
         titles = _titles(table) if columns.title else None
         if titles is None:
             columns = replace(columns, title=None)

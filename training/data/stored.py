@@ -7,7 +7,7 @@ import numpy as np
 
 from retrieval.errors import StoreError
 from retrieval.kernels import DAY
-from retrieval.model.catalogue import EventTypes, Ids, StoreRead
+from retrieval.model.catalogue import EventTypes, Guests, Ids, StoreRead
 from retrieval.model.catalogue.event_types import RETURN
 from retrieval.store.backend import Change, Event, Versions, merged, pages, wall_clock
 from retrieval.store.changing import handed_over_at, texts_of
@@ -54,6 +54,7 @@ class Stored:
 
     def merge_into(self, table: Table, timed: bool, types: EventTypes) -> None:
         """Add the events that the log lacks to the table `judged`, rule out forgotten users, and join guests."""
+        table.db.execute("ALTER TABLE judged ADD COLUMN guest TEXT")
         if not self._hidden.versions.id:
             self.notes.append(f"Nothing has been written to the store at {self._store.name} yet.")
             return
@@ -69,7 +70,7 @@ class Stored:
         added = table.value(
             f"""INSERT INTO judged BY NAME
                 SELECT place + (SELECT max(place) + 1 FROM judged) AS place, log_user AS "user", log_item AS item,
-                       meaning AS type, quantity, {"time" if timed else "NULL"} AS time,
+                       meaning AS type, quantity, guest, {"time" if timed else "NULL"} AS time,
                        CASE WHEN {timed} AND time > {latest} THEN 'dated in the future' END AS fault
                 FROM stored"""
         )
@@ -110,7 +111,8 @@ class Stored:
         # The earlier run and the store have the same event until it is pruned.
         db.execute(
             f"""CREATE TABLE stored AS
-                SELECT rowid AS place, * REPLACE (nullif(meaning, '') AS meaning), "user" AS log_user, item AS log_item
+                SELECT rowid AS place, * REPLACE (nullif(meaning, '') AS meaning), "user" AS log_user, item AS log_item,
+                       NULL::TEXT AS guest
                 FROM sent
                 QUALIFY row_number() OVER (PARTITION BY key, if(key ^@ '{UNDATED}', time, 0) ORDER BY rowid) = 1;
                 DROP TABLE sent"""
@@ -131,8 +133,11 @@ class Stored:
             )
 
     def _join_guests(self, table: Table) -> None:
-        """Give merged guests' rows, in the log and in the store, their account's id, as the log spells it."""
-        guests = self._hidden.all_of("merged")
+        """Give merged guests' rows, in the log and in the store, their account's id, as the log spells it.
+
+        The column `guest` keeps the id that they had.
+        """
+        guests = [guest for guest in self._hidden.all_of("merged") if self._hidden.id_in_fit(guest) != guest]
         if not guests:
             return
         accounts = [self._hidden.id_in_fit(guest) for guest in guests]
@@ -142,8 +147,10 @@ class Stored:
                SELECT guest, coalesce(min(spelling), account) AS id
                FROM merged LEFT JOIN (SELECT DISTINCT "user" AS spelling FROM judged) ON plain(spelling) = account
                GROUP BY guest, account;
-               UPDATE judged SET "user" = accounts.id FROM accounts WHERE plain("user") = guest;
-               UPDATE stored SET log_user = accounts.id FROM accounts WHERE "user" = guest"""
+               UPDATE judged SET "user" = accounts.id, guest = accounts.guest
+               FROM accounts WHERE plain("user") = accounts.guest;
+               UPDATE stored SET log_user = accounts.id, guest = accounts.guest
+               FROM accounts WHERE "user" = accounts.guest"""
         )
 
 
@@ -155,6 +162,21 @@ def take_back_rejected(table: Table, types: EventTypes) -> None:
             WHERE judged.fault ISNULL AND judged."user" = later."user" AND judged.item = later.item
               AND (coalesce(judged.time, 0), judged.place) < (coalesce(later.time, 0), later.place)"""
     )
+
+
+def guests_of(table: Table) -> Guests | None:
+    """The guest of each event of `judged`, in the order of the histories. None if none had one."""
+    names = table.db.execute("SELECT DISTINCT guest FROM judged WHERE fault ISNULL AND guest NOTNULL ORDER BY 1")
+    ids = [name for (name,) in names.fetchall()]
+    if not ids:
+        return None
+    table.db.register("guests", {"id": np.array(ids, object), "number": np.arange(len(ids), dtype=np.int32)})
+    events = table.db.execute(
+        """SELECT coalesce(guests.number, -1) AS guest_row
+           FROM judged JOIN users ON users.id = "user" LEFT JOIN guests ON guests.id = guest
+           WHERE fault ISNULL ORDER BY users.number, time, place"""
+    ).fetchnumpy()
+    return Guests(Ids.of(ids), np.asarray(events["guest_row"]))
 
 
 def with_stored_vectors(ids: Ids, vectors: np.ndarray, updates: Sequence[Change]) -> tuple[Ids, np.ndarray]:

@@ -22,7 +22,7 @@ from training.evaluation.rules import nearby_lists
 from training.nightly.overlap import Overlap, after_all_seen
 from training.settings import Aims
 
-# An honest log loses a few events, to deleted accounts and cancelled orders. This is the mean share of a user's.
+# An honest log loses a few events, to deleted accounts and to rejections. This is the mean share of a user's.
 _MOST_LOST = 0.02
 _FEWEST_USERS_WITH_LOSS = 3
 # A log that ends early has lost the last event of most of this many users who came last.
@@ -38,11 +38,22 @@ _PROBED_USERS = 2000
 
 
 def column_damage(tonight: Dataset, earlier: Dataset) -> str | None:
-    """What `tonight`'s tables lack of the columns that the `earlier` run's had, in a sentence, or None."""
+    """Why `tonight`'s events cannot be read as the `earlier` run's were, in a sentence, or None."""
     assert tonight.reading is not None and earlier.reading is not None
     for role, column in earlier.reading.columns.items():
-        if column and not tonight.reading.columns.get(role):
+        if column and role != "title" and not tonight.reading.columns.get(role):
             return f"The column {column} is gone, or can no longer be read."
+    types = tonight.histories.meanings.names
+    earlier_types = earlier.histories.meanings.names
+    if types != earlier_types:
+        return f"The log's types of event are {', '.join(types)}, and the run's were {', '.join(earlier_types)}."
+    return None
+
+
+def item_damage(tonight: Dataset, earlier: Dataset) -> str | None:
+    """What `tonight`'s items lack of the titles and attributes that the `earlier` run's had, or None."""
+    if len(earlier.catalogue.titles.data) and not len(tonight.catalogue.titles.data):
+        return "The items' titles are gone."
     updates = [] if earlier.kept is None else earlier.kept.updates
     if tonight.kept is not None:
         updates = [*updates, *tonight.kept.updates]
@@ -83,7 +94,6 @@ class EventChecks:
 
     def _lost(self) -> str | None:
         """A log that is cut short, shuffled or shifted in time no longer has the run's events."""
-        # A rejection in the store takes back a user's events on one item, which is too few to count here.
         is_due = ~self.overlap.is_forgotten & ~self._has_aged_out()
         is_lost = is_due & ~self.overlap.is_kept
         owners = self.earlier.owners()
@@ -107,7 +117,7 @@ class EventChecks:
         advance = max(end_of(self.tonight.times) - end_of(times), 0)
         # The quantile passes over a few wild times. An end that leaps ahead must not excuse the loss of most events.
         furthest_start = min(np.quantile(times, 0.001) + advance + DAY, np.median(times))
-        return ~self.overlap.is_kept & (times < furthest_start)
+        return times < min(furthest_start, np.quantile(times[self.overlap.is_kept], 0.01))
 
     def _ends_early(self) -> str | None:
         """Yesterday's file lacks too little of a long log for `_lost` to see."""

@@ -24,11 +24,10 @@ class Overlap:
     def of(cls, tonight: Dataset, catalogue: Catalogue, earlier: Histories, hidden: Hidden) -> Self:
         """Of `tonight`'s events and `earlier` ones, on the items of a `catalogue`. `hidden` has the store's marks."""
         histories = tonight.histories
-        earlier_ids = [plain_id(user) for user in earlier.users.take()]
-        owners = earlier.owners()
-        is_forgotten = np.array([hidden.hides("forgotten", user) for user in earlier_ids], bool)[owners]
+        ids, senders = _senders(earlier)
+        is_forgotten = np.array([hidden.hides("forgotten", user) for user in ids], bool)[senders]
         # The earlier events by tonight's rows. A guest who has since been merged has their account's row.
-        users = histories.users.find([hidden.id_in_fit(user) for user in earlier_ids])[owners]
+        users = histories.users.find([hidden.id_in_fit(user) for user in ids])[senders]
         items = tonight.catalogue.ids.find(catalogue.ids.take())[earlier.items]
         is_kept = histories.holds(users, items, earlier.times, earlier.types)
 
@@ -37,6 +36,15 @@ class Overlap:
         shared = Histories.of(histories.users, users[order], items[order], earlier.times[order], earlier.types[order])
         is_new = ~shared.holds(histories.owners(), histories.items, histories.times, histories.types)
         return cls(is_new, is_kept, is_forgotten)
+
+
+def _senders(histories: Histories) -> tuple[list[str], np.ndarray]:
+    """The plain ids of the users and their guests, and `[events]`, the place there of the id that each came with."""
+    ids = [plain_id(user) for user in histories.users.take()]
+    guests = histories.guests
+    if guests is None:
+        return ids, histories.owners()
+    return ids + guests.ids.take(), np.where(guests.rows < 0, histories.owners(), len(ids) + guests.rows)
 
 
 def after_all_seen(histories: Histories, is_new: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from training.evaluation.figures import Quality
 from training.fitting.fit import Means, fit
 from training.fitting.refit import Refit
 from training.listening import Listener
-from training.nightly.damage import EventChecks, column_damage
+from training.nightly.damage import EventChecks, column_damage, item_damage
 from training.nightly.judging import beaten_by, compare, hold_back
 from training.nightly.outcome import LIVE, TONIGHT, Comparison, RejectedError
 from training.nightly.overlap import Overlap
@@ -61,7 +61,7 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
     data = _read(source, earlier, home / "run", listener)
     overlap = Overlap.of(data, earlier.data.catalogue, earlier.data.histories, hidden)
     checks = EventChecks(data.histories, earlier.data.histories, overlap, earlier.settings.aims, len(data.catalogue))
-    _reject_for(column_damage(data, earlier.data) or checks.damage())
+    _reject_for(column_damage(data, earlier.data) or checks.damage() or item_damage(data, earlier.data))
 
     is_new = overlap.is_new & Overlap.of(data, live.bundle.catalogue, live.bundle.histories, hidden).is_new
     new_events = int(is_new.sum())
@@ -168,4 +168,7 @@ def _reject_if_beaten(comparison: Comparison) -> None:
         return
     name = "the live one" if rival == LIVE else f'the rule "{rival}"'
     figures = f"{comparison.recall[TONIGHT]:.3f} against {comparison.recall[rival]:.3f}"
-    raise RejectedError(f"Tonight's model is worse than {name}: {comparison.metric} is {figures}.", comparison)
+    way_out = "If that happens night after night, fit from scratch with `fit --store`, and export."
+    raise RejectedError(
+        f"Tonight's model is worse than {name}: {comparison.metric} is {figures}. {way_out}", comparison
+    )

@@ -32,6 +32,14 @@ class StoreRead(NamedTuple):
     """Whether its files lacked any of those, which its run therefore keeps."""
 
 
+class Guests(NamedTuple):
+    """Which events a fit has moved from a guest to a user, so that the guest can still be forgotten."""
+
+    ids: Ids
+    rows: np.ndarray
+    """`[events]`: the row in `ids` of each event's guest, or -1."""
+
+
 @dataclass(frozen=True)
 class Histories:
     """User `u` owns events `offsets[u]:offsets[u + 1]`. Times are epoch milliseconds, or all NO_TIME."""
@@ -47,6 +55,8 @@ class Histories:
     """None if no event had a quantity."""
     store_read: StoreRead | None = None
     """None if they are from a log alone."""
+    guests: Guests | None = None
+    """None if no event was a merged guest's."""
 
     @classmethod
     def of(
@@ -136,6 +146,6 @@ class Histories:
     def select(self, keep: np.ndarray) -> Self:
         """The same users with only the events in the mask."""
         kept = self.owners()[keep], self.items[keep], self.times[keep], self.types[keep]
-        return replace(
-            self.of(self.users, *kept, self.event_types), purchases=self.purchases, store_read=self.store_read
-        )
+        guests = None if self.guests is None else Guests(self.guests.ids, self.guests.rows[keep])
+        selected = self.of(self.users, *kept, self.event_types)
+        return replace(selected, purchases=self.purchases, store_read=self.store_read, guests=guests)

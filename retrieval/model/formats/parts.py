@@ -11,6 +11,7 @@ from retrieval.errors import ArtifactError
 from retrieval.model.catalogue import (
     Catalogue,
     EventTypes,
+    Guests,
     Histories,
     Ids,
     ItemColumns,
@@ -65,6 +66,9 @@ def save_parts(
         save_arrays(folder, "purchases", **histories.purchases._asdict())
     if histories.store_read is not None:
         (folder / _STORE_READ).write_bytes(msgspec.json.encode(histories.store_read))
+    if histories.guests is not None:
+        guest_ids, guest_rows = histories.guests
+        save_arrays(folder, "guests", ids=guest_ids.values, order=guest_ids.order, rows=guest_rows)
     for signal in stored.values():
         assert signal.stored_as is not None
         save_arrays(folder, signal.stored_as, **{name: getattr(signal, name) for name in _arrays_of(type(signal))})
@@ -99,8 +103,11 @@ def load_histories(folder: Path) -> Histories:
     store_read = None
     if (folder / _STORE_READ).exists():
         store_read = msgspec.json.decode((folder / _STORE_READ).read_bytes(), type=StoreRead)
+    guests = None
+    if (folder / "guests.rows.npy").exists():
+        guests = Guests(load_ids(folder, "guests"), *load_arrays(folder, "guests", "rows"))
     users = load_ids(folder, "users")
-    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read)
+    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read, guests)
 
 
 def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:

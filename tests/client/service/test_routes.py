@@ -74,6 +74,9 @@ def test_writes_reach_the_store_and_count_once(service, store):
     assert [service.post("restore", items=[first])["changed"] for _ in "12"] == [1, 0]
     assert [service.post("items", items=[{"item": 5, "price": 9.5}])["changed"] for _ in "12"] == [1, 0]
     assert stored_items(store)["5"] == {"price": "9.5"}
+    assert [service.post("merge", source="ada", into="lovelace")["merged"] for _ in "12"] == [True, False]
+    assert service.post("recommend", user="lovelace")["items"][0]["item"] == first
+    assert service.ask("/v1/merge", {"source": "ada", "into": "7"}).json["field"] == "source"
     assert service.post("forget", user="ada") == {"erased": 2}
     assert service.post("recommend", user="ada")["fallback"]
 
