@@ -21,7 +21,7 @@ from retrieval.model.activity import add_tallies, tallies
 from retrieval.model.catalogue import Histories, Lists
 from retrieval.pipeline.history import History
 from retrieval.pipeline.score import overall_scores
-from retrieval.query import MAX_AUDIENCE, MAX_AUDIENCE_ITEMS, Query
+from retrieval.query import MAX_AUDIENCE, MAX_AUDIENCE_ITEMS, Query, plain_id
 from retrieval.store.backend import Event
 from retrieval.support.wire import batched
 
@@ -53,10 +53,13 @@ def find_audience(engine: Engine, items: Sequence[str], k: int) -> Audience:
     ranking = _rough_ranking(snapshot, rows, recorded)
 
     members: list[Member] = []
+    met: set[str] = set()
     for places in batched(ranking.order):
         if len(members) >= max(_SHORTLIST * k, _LEAST_SHORTLIST):
             break
-        users = [user for user in ranking.users_at(places) if not snapshot.is_forgotten(user)]
+        accounts = dict.fromkeys(map(snapshot.account_of, ranking.users_at(places)))
+        users = [user for user in accounts if plain_id(user) not in met and not snapshot.is_forgotten(user)]
+        met.update(map(plain_id, users))
         if users:
             members += _scored(engine, users, items)
     members.sort(key=lambda member: -member.score)

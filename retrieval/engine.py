@@ -197,7 +197,11 @@ class Engine:
         return f"in process, on {self.networks.device}"
 
     def users(self) -> list[str]:
-        """The bundle's but for the forgotten, and then those that only the store knows."""
+        """The bundle's but for the forgotten, and then those that only the store knows. A guest is their account."""
         snapshot = self.snapshot()
         users = [user for user in self.bundle.histories.users.take() if not snapshot.is_forgotten(user)]
-        return users + ([] if self.live is None else self.live.other_users())
+        users += [] if self.live is None else self.live.other_users()
+        accounts: dict[str, str] = {}
+        for account in map(snapshot.account_of, users):
+            accounts.setdefault(plain_id(account), account)
+        return list(accounts.values())

@@ -49,6 +49,14 @@ def test_it_finds_new_users_for_new_items(bundle, tmp_path):
     assert np.mean([user == "guest" or "jazz" in planted.tastes_of(user) for user in users]) >= 0.9
 
 
+def test_a_merged_guest_is_listed_once_as_their_account(site):
+    site.store.record("guest", "jazz-3", type="buy")
+    site.store.merge("guest", 5)
+    site.store.merge(11, 17)
+    users = users_of(site.audience(["jazz-55"]))
+    assert sorted(map(int, users)) == [user for user in range(240) if user != 11]
+
+
 def test_without_repeats_those_who_have_the_item_are_left_out(recommender):
     owners = {user for user, item, _ in planted.events() if item == "jazz-1"}
     assert set(users_of(recommender.audience(["jazz-1"]))) == set(map(str, range(300))) - owners

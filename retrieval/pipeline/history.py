@@ -128,14 +128,17 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     """All the events of a query, up to its `now`.
 
     They are its user's in the bundle, those `recorded` for the user in the store, the query's `history`, and last the
-    items that it is `about`.
+    items that it is `about`. A user's events include those of the guests who were merged into them.
     """
     bundle = snapshot.bundle
     histories = bundle.histories
     notes = list(snapshot.notes)
     now = query.moment() if histories.timed else None
-    user = _user_row(snapshot, query.user)
-    events = _logged(histories, user, now)
+    user_rows = [] if query.user is None else snapshot.rows_of(query.user)
+    user = user_rows[0] if user_rows else -1
+    events = _unforgotten(snapshot, user, now)
+    for guest in user_rows[1:]:
+        events = _merged(events, _unforgotten(snapshot, guest, now))
     if query.user is not None and user < 0 and recorded is None:
         notes.append(f"User {query.user!r:.60} is unknown.")
 
@@ -146,7 +149,7 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
         since_training.append(_from_query(bundle, user, query, now, notes))
     if since_training:
         placed = reduce(Placed.followed_by, since_training)
-        events = _merged(events, _without_partial_returns(histories, user, placed))
+        events = _merged(events, _without_partial_returns(histories, user_rows, placed))
 
     about_count = 0
     if query.about:  # What the user is looking at is their newest event.
@@ -167,15 +170,10 @@ def _context(snapshot: Snapshot, query: Query, notes: list[str]) -> tuple[int, .
         notes.append(f"The model knows no {unknown[0]!r:.40} of its users, so that part of `context` has no effect.")
     if people is None:
         return ()
-    is_known = query.user is not None and not snapshot.is_forgotten(query.user)
-    return people.context_of(query.user if is_known else None, query.context)
-
-
-def _user_row(snapshot: Snapshot, user_id: str | None) -> int:
-    """The user's row in the bundle's histories, or -1."""
-    if user_id is None or snapshot.is_forgotten(user_id):
-        return -1
-    return snapshot.bundle.histories.users.row(user_id)
+    account = None if query.user is None else snapshot.account_of(query.user)
+    if account is not None and snapshot.is_forgotten(account):
+        account = None
+    return people.context_of(account, query.context)
 
 
 def _logged(histories: Histories, user: int, now: int | None) -> _Events:
@@ -187,6 +185,22 @@ def _logged(histories: Histories, user: int, now: int | None) -> _Events:
         return _Events(items, times, types)
     end = times.searchsorted(now, "right")
     return _Events(items[:end], times[:end], types[:end])
+
+
+def _unforgotten(snapshot: Snapshot, user: int, now: int | None) -> _Events:
+    """The same, without those that came from a guest who has been forgotten since the fit."""
+    histories = snapshot.bundle.histories
+    events = _logged(histories, user, now)
+    if histories.guests is None or user < 0:
+        return events
+    start = histories.offsets[user]
+    guest_rows = histories.guests.rows[start : start + len(events.items)]
+    rows = np.unique(guest_rows[guest_rows >= 0])
+    is_forgotten = [snapshot.is_forgotten(guest) for guest in histories.guests.ids.take(rows)]
+    if not any(is_forgotten):
+        return events
+    is_kept = ~np.isin(guest_rows, rows[is_forgotten])
+    return _Events._make(column[is_kept] for column in events)
 
 
 def _from_store(histories: Histories, recorded: UserEvents, now: int | None, notes: list[str]) -> Placed:
@@ -246,10 +260,10 @@ def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: li
     return _Events(np.array(rows, np.int32), np.array([time] * len(rows), np.int64), np.zeros(len(rows), np.int8))
 
 
-def _without_partial_returns(histories: Histories, user: int, placed: Placed) -> _Events:
+def _without_partial_returns(histories: Histories, user_rows: list[int], placed: Placed) -> _Events:
     has_returns = np.count_nonzero(placed.units < 0) > 0
     if has_returns:
-        is_partial = partial_returns(histories, user, placed.items, placed.times, placed.units)
+        is_partial = partial_returns(histories, user_rows, placed.items, placed.times, placed.units)
         placed = placed.take(~is_partial)
     return _Events(placed.items, placed.times, placed.types)
 

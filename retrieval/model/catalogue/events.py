@@ -33,6 +33,14 @@ class StoreRead(NamedTuple):
     """Whether its files lacked any of those, which its run therefore keeps."""
 
 
+class Guests(NamedTuple):
+    """Which events a fit has moved from a guest to a user, so that the guest can still be forgotten."""
+
+    ids: Ids
+    rows: np.ndarray
+    """`[events]`: the row in `ids` of each event's guest, or -1."""
+
+
 @dataclass(frozen=True)
 class Histories:
     """User `u` owns events `offsets[u]:offsets[u + 1]`. Times are epoch milliseconds, or all NO_TIME."""
@@ -50,6 +58,8 @@ class Histories:
     """None if they are from a log alone."""
     people: People | None = None
     """The users' attributes, if the fit was given any."""
+    guests: Guests | None = None
+    """None if no event was a merged guest's."""
 
     @classmethod
     def of(
@@ -139,5 +149,8 @@ class Histories:
     def select(self, keep: np.ndarray) -> Self:
         """The same users with only the events in the mask."""
         kept = self.owners()[keep], self.items[keep], self.times[keep], self.types[keep]
+        guests = None if self.guests is None else Guests(self.guests.ids, self.guests.rows[keep])
         selected = self.of(self.users, *kept, self.event_types)
-        return replace(selected, purchases=self.purchases, store_read=self.store_read, people=self.people)
+        return replace(
+            selected, purchases=self.purchases, store_read=self.store_read, people=self.people, guests=guests
+        )

@@ -11,6 +11,7 @@ from retrieval.errors import ArtifactError
 from retrieval.model.catalogue import (
     Catalogue,
     EventTypes,
+    Guests,
     Histories,
     Ids,
     ItemColumns,
@@ -71,6 +72,9 @@ def save_parts(
     if people is not None:
         (folder / _PEOPLE).write_bytes(msgspec.json.encode(people.values))
         save_arrays(folder, "people", ids=people.ids.values, order=people.ids.order, codes=people.codes)
+    if histories.guests is not None:
+        guest_ids, guest_rows = histories.guests
+        save_arrays(folder, "guests", ids=guest_ids.values, order=guest_ids.order, rows=guest_rows)
     for signal in stored.values():
         assert signal.stored_as is not None
         save_arrays(folder, signal.stored_as, **{name: getattr(signal, name) for name in _arrays_of(type(signal))})
@@ -109,8 +113,12 @@ def load_histories(folder: Path) -> Histories:
     if (folder / _PEOPLE).exists():
         values = msgspec.json.decode((folder / _PEOPLE).read_bytes(), type=dict[str, list[str]])
         people = People(load_ids(folder, "people"), values, *load_arrays(folder, "people", "codes"))
+    guests = None
+    if (folder / "guests.rows.npy").exists():
+        guests = Guests(load_ids(folder, "guests"), *load_arrays(folder, "guests", "rows"))
     users = load_ids(folder, "users")
-    return Histories(users, offsets, items, times, types, load_event_types(folder), purchases, store_read, people)
+    event_types = load_event_types(folder)
+    return Histories(users, offsets, items, times, types, event_types, purchases, store_read, people, guests)
 
 
 def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:
