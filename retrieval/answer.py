@@ -15,83 +15,94 @@ if TYPE_CHECKING:
 
 
 class Term(Struct, frozen=True, gc=False):
-    """One part of an item's score: the `value` of a signal, and the `term` that it adds, which is that times a gain."""
+    """One part of an item's score."""
 
     value: float
+    """What a signal says of the item."""
     term: float
+    """What that adds to the score, which is the value times a learned gain."""
 
 
 _ABSENT = Term(0.0, 0.0)
 
 
 class NamePart(Struct, frozen=True, gc=False):
-    """One thing that a name says, so that a site can word and translate the name itself.
-
-    It is an `attribute` and its `value`, or else an `item` and its `title`. A phrase has the attribute `title`.
-    """
+    """One thing that a name says, so that a site can word and translate the name itself."""
 
     attribute: str | None = None
+    """The attribute that is named, if any. For a phrase from the titles it is `title`."""
     value: str | None = None
+    """That attribute's value."""
     item: str | None = None
+    """The id of the item that is named, if any."""
     title: str | None = None
+    """That item's title."""
 
 
 class Recommendation(Struct, frozen=True, gc=False):
-    """One item of an answer.
-
-    `rank` is the order to show, from 1. `score` is the item's affinity to its own interest, so it
-    need not fall with rank. `interest` is a position in `Answer.interests`. `because` holds the one or two items
-    behind that interest that did most for the score, and `reason` says why the item is there, in a phrase.
-    `attributes` are those that the query's `show` names.
-    With the option `signals`, `signals` has the parts of the score by name, and their terms sum to it.
-    """
+    """One item of an answer."""
 
     item: str
+    """Its id."""
     title: str | None
+    """Its title, if it has one."""
     rank: int
+    """Its place in the order to show, from 1."""
     score: float
+    """How well it suits its own interest. Interests take turns, so this need not fall with rank."""
     interest: int
+    """The position of that interest in the answer's `interests`."""
     because: tuple[str, ...] = ()
+    """The ids of the one or two items of that interest's history that did most for the score."""
     attributes: dict[str, str | None] = {}
+    """The attributes that the request's `show` names, as text."""
     signals: dict[str, Term] = {}
+    """With the option `signals`, the parts of the score by name. Their terms sum to it."""
     reason: str = ""
+    """Why the item is listed, in a phrase."""
 
 
 class Interest(Struct, frozen=True):
-    """One source of items: its share of the user's attention, and how many items it supplied.
-
-    `name` describes the items that it supplied, and `name_parts` has what that name is made of. `history` holds the
-    items behind it, newest first, and `history_titles` their titles.
-    `kind` is `interest` for MIP. For HieRec it is `subtopic`, `topic` or `user`, and `topic` and `subtopic` give its
-    place in the tree. The groups `repeat`, `trending` and `popular` have no history.
-    """
+    """One source of items: an interest of the user's, or a group such as the trending items."""
 
     kind: str
+    """`interest` for MIP, and `subtopic`, `topic` or `user` for HieRec. A group is `repeat`, `trending` or
+    `popular`."""
     weight: float
+    """Its share of the user's attention."""
     budget: int
+    """How many items it supplied."""
     history: list[str]
+    """The ids of the items behind it, newest first. A group has none."""
     history_titles: list[str | None]
+    """Their titles."""
     topic: str | None = None
+    """For HieRec, its topic."""
     subtopic: str | None = None
+    """For HieRec, its subtopic."""
     name: str = ""
+    """What the items that it supplied have in common."""
     name_parts: tuple[NamePart, ...] = ()
+    """What that name is made of."""
 
 
 class Answer(Struct, frozen=True):
-    """The items for one query, and the interests that they came from, heaviest first.
-
-    `fallback` is true when nothing was known of the user, so that the items are the popular or trending ones.
-    `degraded` is true when the store could not be read, so that the answer may lack what was written to it.
-    `notes` says these in words, and names anything else in the query that was passed over.
-    """
+    """The items for one query, and the interests that they came from."""
 
     user: str | None
+    """The user who was asked for, if any."""
     items: list[Recommendation]
+    """The items, in the order to show them."""
     interests: list[Interest]
+    """Where they came from, heaviest first."""
     fallback: bool
+    """Whether nothing was known of the user, so that the items are the popular or trending ones."""
     notes: list[str]
+    """Sentences on anything in the request that was passed over, such as an unknown item."""
     bundle: str
+    """The id of the bundle that answered."""
     degraded: bool
+    """Whether the store could not be read, so that what was written to it may be missing."""
 
     def _repr_html_(self) -> str:
         """In a notebook, a row for each item, under its interest."""
@@ -122,29 +133,36 @@ def follows_weights(answer: Answer) -> bool:
 
 
 class Row(Struct, frozen=True):
-    """One row of a home page: a `heading`, and `items` of which it is true. Their ranks count from 1 in each row.
-
-    `kind` is `interest` where the heading names what an interest's items share, and `because` where it names an item
-    of the history. It is `repeat` or `viewed` for the user's own items, and otherwise `trending`, `popular` or
-    `similar`. `name_parts` has the attribute and value, or the item, that the heading names.
-    """
+    """One row of a home page."""
 
     heading: str
+    """A heading that is true of its items."""
     kind: str
+    """`interest` if the heading names what an interest's items share, and `because` if it names an item of the history.
+    `repeat` and `viewed` rows hold the user's own items. The others are `trending`, `popular` and `similar`."""
     items: list[Recommendation]
+    """Its items. Their ranks count from 1 in each row."""
     name_parts: tuple[NamePart, ...] = ()
+    """The attribute and value, or the item, that the heading names."""
 
 
 class HomePage(Struct, frozen=True):
-    """The `rows` for one user, from the top down. The other fields are those of an `Answer` with all their items."""
+    """One user's home page."""
 
     user: str | None
+    """The user who was asked for, if any."""
     rows: list[Row]
+    """The rows from the top down. No item is in two of them."""
     interests: list[Interest]
+    """Where their items came from, heaviest first."""
     fallback: bool
+    """Whether nothing was known of the user, so that the items are the popular or trending ones."""
     notes: list[str]
+    """Sentences on anything in the request that was passed over, such as an unknown item."""
     bundle: str
+    """The id of the bundle that answered."""
     degraded: bool
+    """Whether the store could not be read, so that what was written to it may be missing."""
 
     def _repr_html_(self) -> str:
         """In a notebook, a line for each item, under its heading."""
@@ -157,17 +175,21 @@ class HomePage(Struct, frozen=True):
 
 
 class Member(Struct, frozen=True, gc=False):
-    """One user of an audience. The higher their `score`, the likelier they are to choose one of its items soon."""
+    """One user of an audience."""
 
     user: str
+    """Their id."""
     score: float
+    """The higher it is, the likelier they are to choose one of the items soon."""
 
 
 class Audience(Struct, frozen=True):
-    """The `users` who are likeliest to want some items, best first, and the id of the `bundle` that found them."""
+    """The users who are likeliest to want some items."""
 
     users: list[Member]
+    """The likeliest come first."""
     bundle: str
+    """The id of the bundle that found them."""
 
 
 @dataclass(frozen=True)

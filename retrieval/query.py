@@ -83,6 +83,9 @@ class Options(RowOptions, total=False):
 
 
 class Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
+    """One event of a query's history, as a list: an item and its time, which a type, a quantity and an id may
+    follow."""
+
     item: _Id
     time: float | str | None
     type: _Id | None = None
@@ -91,36 +94,60 @@ class Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 
 
 class Boost(Struct, frozen=True, forbid_unknown_fields=True):
-    """The items that pass the filter are this many times as likely."""
+    """It makes some items likelier, or less likely."""
 
     filter: Annotated[dict[_Id, Condition], Meta(min_length=1, max_length=100)]
+    """Conditions on the items' attributes, as a query's `filter` takes them."""
     by: Annotated[float, Meta(ge=1e-12, le=1e12)]
+    """The items that meet them are this many times as likely."""
 
 
 class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """One request. `interests`, `order`, `calibration` and `include_seen` default to the bundle's own."""
+    """A request for one list. Without a `user` and a `history`, its items are the popular or trending ones."""
 
     user: _Id | None = None
+    """The id of a user from the log or the store."""
     history: Annotated[list[_Id | Event], Meta(max_length=MAX_HISTORY)] = []
+    """Further events, oldest first, after the user's own. Each is an item's id, or a list of that and a time."""
     k: Annotated[int, Meta(ge=1, le=MAX_K)] = 50
+    """How many items."""
     interests: Annotated[int, Meta(ge=1, le=MAX_INTERESTS)] | None = None
+    """How many interests MIP looks for. Without it, that follows the history."""
     clustering: Clustering = "ward"
+    """How MIP parts a history into interests."""
     weights: Weighting = "learned"
+    """Whether the interests' weights are the learned ones, are equal, or decay with the age of their events."""
     order: Order | None = None
+    """`budget` shares the list among the interests, and `score` takes the best overall. The model has a default."""
     exclude: _Ids = []
+    """Items to leave out."""
     allow: _Ids | None = None
+    """If given, only these items may be listed."""
     include_seen: bool | None = None
+    """Whether the user's own items may be listed. By default they may if the model was fitted with `--repeats`."""
     filter: Conditions = {}
+    """Conditions on the items' attributes, which must all hold: `{"category": "jazz", "price": {"<=": 20}}`."""
     max_age: str | None = None
+    """Only items whose first event is this recent, such as `6h` or `7d`."""
     now: float | str | None = None
+    """The time to answer at, as an ISO date, or epoch seconds or milliseconds. Later events are left out. By default it
+    is that of the newest event."""
     offset: Annotated[int, Meta(ge=0, lt=MAX_K)] | None = None
+    """How many ranks to skip, for a later page of the same list."""
     about: Annotated[list[_Id], Meta(max_length=MAX_NAMED)] = []
+    """The items of a product page or a basket. The list then has other items that go with them."""
     boost: Annotated[list[Boost], Meta(max_length=MAX_RULES)] = []
+    """Rules that make some items likelier, or less likely."""
     max_per: Annotated[dict[_Id, _Count], Meta(max_length=MAX_RULES)] = {}
+    """The most items that may share a value of an attribute: `{"brand": 2}`."""
     pin: Annotated[dict[_Id, _Count], Meta(max_length=MAX_NAMED)] = {}
+    """Items to show at fixed ranks: `{"1001": 1}`."""
     max_repeats: Annotated[float, Meta(ge=0, le=1)] | None = None
+    """The largest share of the list that may be the user's own items."""
     show: Annotated[list[_Id], Meta(max_length=100)] = []
+    """The attributes that each item should have in its `attributes`."""
     calibration: Annotated[float, Meta(ge=0, le=10)] | None = None
+    """How firmly the list keeps to the history's mix of kinds. The fit has chosen a default."""
     reasons: bool = False
     """Whether a table has the columns `interest_name`, `because` and `reason`. An answer always has them."""
     signals: bool = False
@@ -152,10 +179,12 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
 
 class RowsQuery(Query, frozen=True, omit_defaults=False):
-    """A request for a home page of `rows` rows, each of `per_row` items. It takes most of a query's options."""
+    """A request for a home page. It takes most of a query's options."""
 
     rows: Annotated[int, Meta(ge=1, le=MAX_ROWS)] = 4
+    """How many rows, at most. One that cannot be filled is left out."""
     per_row: Annotated[int, Meta(ge=1, le=MAX_PER_ROW)] = 10
+    """How many items each row has."""
 
 
 LISTS_ONLY = ("k", "order", "offset", "pin", "reasons")

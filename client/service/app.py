@@ -36,7 +36,8 @@ _log = logging.getLogger(__name__)
 
 def make_app(settings: Settings, dispatcher: Dispatcher, watcher: Watcher) -> ASGIApp:
     """One worker's application. `dispatcher` runs the routes under /v1, and `watcher` knows what the probes ask."""
-    open_routes = [*_probe_routes(dispatcher, watcher), *page_routes()]
+    pages = page_routes(settings.keys, lambda: dispatcher.sources.popular_items())
+    open_routes = [*_probe_routes(dispatcher, watcher), *pages]
     handlers = {HTTPException: _refuse, Exception: _refuse}
     open_app = Starlette(routes=open_routes, exception_handlers=handlers)
     open_app.router.redirect_slashes = False

@@ -12,6 +12,7 @@ from retrieval.query import (
     MAX_AUDIENCE_ITEMS,
     MAX_FILTER,
     MAX_HISTORY,
+    MAX_ID_BYTES,
     MAX_K,
     Conditions,
     Context,
@@ -45,127 +46,188 @@ class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
 class _Narrowed(Body, frozen=True, kw_only=True):
     filter: Conditions = {}
+    """Conditions on the items' attributes, as a query's `filter` takes them."""
     exclude: Annotated[list[Id], Meta(max_length=MAX_FILTER)] = []
+    """Items to leave out."""
 
 
 class Similar(_Narrowed, frozen=True):
     item: Id
+    """The id of the item to find others like."""
     k: _K = 10
+    """How many items."""
     show: Annotated[list[str], Meta(max_length=100)] = []
+    """The attributes that each item should have in its `attributes`."""
 
 
 class Rank(_Narrowed, frozen=True):
     candidates: Annotated[list[Id], _ROWS]
+    """The ids of the items to order."""
     user: Id | None = None
+    """The id of a user from the log or the store."""
     history: Annotated[list[Id | Event], Meta(max_length=MAX_HISTORY)] = []
+    """Further events, oldest first, as a query's `history` takes them."""
     now: float | str | None = None
+    """The time to rank at, as an ISO date, or epoch seconds or milliseconds. Later events are left out."""
     context: Context = {}
+    """The user's attributes for this request, such as their country."""
 
 
 class Promoted(Body, frozen=True):
     items: Annotated[list[Id], Meta(min_length=1, max_length=MAX_AUDIENCE_ITEMS)]
+    """The ids of the items to find users for. They may be new."""
     k: Annotated[int, Meta(ge=1, le=_MOST_MEMBERS)] = 1000
+    """How many users, at most."""
 
 
 class Search(Body, frozen=True):
     text: Annotated[str, Meta(max_length=200)] = ""
+    """An item's id, or words of its title. Without any, the items are the most popular ones."""
     k: Annotated[int, Meta(ge=1, le=100)] = 10
+    """How many items, at most."""
+
+
+class Browse(Body, frozen=True):
+    attribute: Annotated[str, Meta(max_length=MAX_ID_BYTES)] | None = None
+    """The attribute whose values to list. Without it, the reply has only the attributes' names."""
+    text: Annotated[str, Meta(max_length=200)] = ""
+    """Only the values that hold this text, in any case."""
+    k: Annotated[int, Meta(ge=1, le=1000)] = 50
+    """How many values, at most."""
 
 
 class UserEvent(Body, frozen=True):
-    """`time` is an ISO date, or epoch seconds or milliseconds. A `quantity` below 0 is a return.
-
-    An `id` counts once however often it is sent. `answer` is the `id` of the answer that led to the event.
-    """
+    """Something that a user did with an item."""
 
     user: Id
+    """The user's id, which may be new."""
     item: Id
+    """The item's id."""
     time: float | str | None = None
+    """When it happened, as an ISO date, or epoch seconds or milliseconds. By default it is now."""
     type: Id | None = None
+    """Such as `view`, `buy` or `dislike`. Without one, it counts as a liking."""
     quantity: float | None = None
+    """How many were bought. Below 0, it is a return."""
     id: Id | None = None
+    """An id of your own. An event that has one counts once, however often it is sent."""
     answer: _AnswerId | None = None
+    """The `id` of the reply that led to this event."""
 
 
 class Events(Body, frozen=True):
     events: Annotated[list[UserEvent], _ROWS]
+    """The events, such as `[{"user": "42", "item": "1001", "time": "2024-03-01T10:00:00Z"}]`."""
 
 
 class ItemRows(Body, frozen=True):
-    """A row needs `item`. What it leaves out stays as it is, and null takes a value away."""
+    """New items, and changes to items."""
 
     items: Annotated[list[dict[str, _Field]], _ROWS]
+    """The rows, such as `[{"item": "2001", "title": "Bebop piano", "price": 9.5}]`. A row needs `item`. What it leaves
+    out stays as it is, and null takes a value away."""
 
 
 class ItemIds(Body, frozen=True):
     items: Annotated[list[Id], _ROWS]
+    """The items' ids, such as `["1001", "1002"]`."""
 
 
 class User(Body, frozen=True):
     user: Id
+    """The user's id."""
 
 
 class Merge(Body, frozen=True):
-    """`source` is the guest's id, and `into` the id that they have signed in with."""
+    """A guest has signed in."""
 
     source: Id
+    """The id that the guest had."""
     into: Id
+    """The id that they have signed in with."""
 
 
 class Recommended(Answer, frozen=True, kw_only=True):
-    """The items for one query, and the interests that they came from. An event may quote the `id`."""
+    """The items for one query, and the interests that they came from."""
 
     id: str
+    """The id of this reply. An event may quote it as its `answer`, and the metrics then count it by bundle and
+    placement."""
 
 
 class Shelved(HomePage, frozen=True, kw_only=True):
-    """The rows of one user's home page, from the top down. An event may quote the `id`."""
+    """One user's home page."""
 
     id: str
+    """The id of this reply. An event may quote it as its `answer`, and the metrics then count it by bundle and
+    placement."""
 
 
 class Listed(Struct, frozen=True):
-    """Items, best first. An event may quote the `id`."""
+    """A list of items that come from no interest."""
 
     id: str
+    """The id of this reply. An event may quote it as its `answer`, and the metrics then count it by bundle and
+    placement."""
     items: list[Recommendation]
+    """The items, best first."""
     bundle: str
+    """The id of the bundle that answered."""
 
 
 class Match(Struct, frozen=True):
     item: str
+    """The item's id."""
     title: str | None
+    """Its title, if it has one."""
     attributes: dict[str, str]
+    """Its attributes that have a value, as text."""
 
 
 class Matches(Struct, frozen=True):
     items: list[Match]
+    """The items that were found, the best match first."""
+
+
+class Offered(Struct, frozen=True):
+    """What a filter can ask for."""
+
+    attributes: list[str]
+    """The names of the items' attributes."""
+    values: list[str]
+    """Values of the attribute that was named. Those that most items have come first."""
 
 
 class Changed(Struct, frozen=True):
-    """How many items were not so already."""
+    """What a write to items has done."""
 
     changed: int
+    """How many items were not so already."""
 
 
 class Merged(Struct, frozen=True):
-    """False if the two ids were one user's already."""
+    """What a merge has done."""
 
     merged: bool
+    """False if the two ids were one user's already."""
 
 
 class Erased(Struct, frozen=True):
-    """How many events were erased."""
+    """What forgetting a user has done."""
 
     erased: int
+    """How many events were erased."""
 
 
 class Problem(Struct, frozen=True, omit_defaults=True):
-    """Why a request was refused. In a batch, `row` counts from 1, and none of the batch was written."""
+    """Why a request was refused. None of a refused batch is written."""
 
     error: str
+    """What is wrong, in a sentence."""
     field: str | None = None
+    """The field that is at fault, if one is."""
     row: int | None = None
+    """In a batch, the row that is at fault, counted from 1."""
 
 
 def parse(text: bytes | bytearray, kind: type[_Body]) -> _Body:

@@ -1,14 +1,17 @@
-"""What a browser is given. It holds no data, so it needs no key, and it loads nothing from elsewhere."""
+"""What a browser is given. It needs no key and loads nothing from elsewhere. Only a reader sees any item's id."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import cache, lru_cache
 from importlib.resources import files
 from pathlib import Path
 
 import msgspec
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from client.service.access import Keys
 from client.service.openapi import document
 
 _MEDIA_TYPES = {".html": "text/html", ".js": "text/javascript", ".css": "text/css"}
@@ -21,10 +24,13 @@ _HEADERS = {
 }
 
 
-def page_routes() -> list[Route]:
-    """The routes of the two pages, of their scripts and styles, and of the OpenAPI document."""
+def page_routes(keys: Keys, example_items: Callable[[], list[str]]) -> list[Route]:
+    """The routes of the two pages, of their scripts and styles, and of the OpenAPI document.
+
+    For a caller whom the `keys` let read, the document's examples ask about the `example_items`.
+    """
     files_by_path = _files_by_path()
-    openapi = msgspec.json.encode(document())
+    openapi = lru_cache(maxsize=2)(lambda *items: msgspec.json.encode(document(items)))
     # They are few and small. A file that was sent from the disk would stay open for a caller who does not read it.
     read = cache(Path.read_bytes)
 
@@ -32,8 +38,13 @@ def page_routes() -> list[Route]:
         file = files_by_path[request.scope["path"]]
         return Response(read(file), headers=_HEADERS, media_type=_MEDIA_TYPES[file.suffix])
 
-    async def give_openapi(_: Request) -> Response:
-        return Response(openapi, media_type="application/json")
+    def give_openapi(request: Request) -> Response:  # Starlette runs it in a thread.
+        try:
+            keys.check("read", request.headers.get("authorization", "").encode("latin-1"))
+            items = example_items()
+        except HTTPException:  # The caller may not read, or the service has only Triton.
+            items = []
+        return Response(openapi(*items), headers={"Cache-Control": "no-store"}, media_type="application/json")
 
     return [Route("/openapi.json", give_openapi), *(Route(path, give_file) for path in files_by_path)]
 

@@ -1,6 +1,7 @@
 """The routes under /v1. Each is a plain function, which runs alike in a worker and in its helper."""
 
 from collections.abc import Callable
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -31,9 +32,8 @@ class Route(NamedTuple):
     run: Callable[..., Any]
     """It is given the sources and the parsed body, and then the placement if it takes one."""
     right: Right
-    takes: type
-    gives: type
-    example: dict[str, Any]
+    takes: type[msgspec.Struct]
+    gives: type[msgspec.Struct]
 
     @property
     def takes_placement(self) -> bool:
@@ -127,9 +127,18 @@ def _audience(sources: Sources, body: bodies.Promoted) -> Audience:
 
 
 def _search(sources: Sources, body: bodies.Search) -> bodies.Matches:
-    """Find items by their id or the words of their title, the most popular first."""
+    """Find items by their id or the words of their title. An exact title comes first, and then the popular."""
     snapshot = sources.bundle.engine.snapshot()
     return bodies.Matches(sources.bundle.titles.search(snapshot, body.text, body.k))
+
+
+def _attributes(sources: Sources, body: bodies.Browse) -> bodies.Offered:
+    """List the items' attributes, and the values of one, to build a filter from."""
+    attributes = sources.bundle.engine.snapshot().bundle.catalogue.searchable
+    values = [] if body.attribute is None else attributes.commonest(body.attribute)
+    text = body.text.strip().casefold()
+    matching = (value for value in values if text in value.casefold())
+    return bodies.Offered(list(attributes.texts), list(islice(matching, body.k)))
 
 
 def _events(sources: Sources, body: bodies.Events) -> Receipt:
@@ -167,30 +176,17 @@ def _forget(sources: Sources, body: bodies.User) -> bodies.Erased:
 
 
 ROUTES = {
-    RECOMMEND: Route(_recommend, "read", Query, bodies.Recommended, example={"user": "42", "k": 10}),
-    "/v1/rows": Route(_rows, "read", RowsQuery, bodies.Shelved, example={"user": "42", "rows": 4, "per_row": 10}),
-    "/v1/similar": Route(_similar, "read", bodies.Similar, bodies.Listed, example={"item": "1001", "k": 10}),
-    "/v1/rank": Route(
-        _rank, "read", bodies.Rank, bodies.Listed, example={"candidates": ["1001", "1002", "1003"], "user": "42"}
-    ),
-    "/v1/search": Route(_search, "read", bodies.Search, bodies.Matches, example={"text": "piano", "k": 10}),
-    "/v1/audience": Route(_audience, "write", bodies.Promoted, Audience, example={"items": ["1001"], "k": 100}),
-    "/v1/events": Route(
-        _events,
-        "write",
-        bodies.Events,
-        Receipt,
-        example={"events": [{"user": "42", "item": "1001", "time": "2024-03-01T10:00:00Z"}]},
-    ),
-    "/v1/items": Route(
-        _items,
-        "write",
-        bodies.ItemRows,
-        bodies.Changed,
-        example={"items": [{"item": "2001", "title": "Bebop piano", "price": 9.5}]},
-    ),
-    "/v1/withdraw": Route(_withdraw, "write", bodies.ItemIds, bodies.Changed, example={"items": ["1002"]}),
-    "/v1/restore": Route(_restore, "write", bodies.ItemIds, bodies.Changed, example={"items": ["1002"]}),
-    "/v1/merge": Route(_merge, "write", bodies.Merge, bodies.Merged, example={"source": "guest-7f3a", "into": "42"}),
-    "/v1/forget": Route(_forget, "write", bodies.User, bodies.Erased, example={"user": "9001"}),
+    RECOMMEND: Route(_recommend, "read", Query, bodies.Recommended),
+    "/v1/rows": Route(_rows, "read", RowsQuery, bodies.Shelved),
+    "/v1/similar": Route(_similar, "read", bodies.Similar, bodies.Listed),
+    "/v1/rank": Route(_rank, "read", bodies.Rank, bodies.Listed),
+    "/v1/search": Route(_search, "read", bodies.Search, bodies.Matches),
+    "/v1/attributes": Route(_attributes, "read", bodies.Browse, bodies.Offered),
+    "/v1/audience": Route(_audience, "write", bodies.Promoted, Audience),
+    "/v1/events": Route(_events, "write", bodies.Events, Receipt),
+    "/v1/items": Route(_items, "write", bodies.ItemRows, bodies.Changed),
+    "/v1/withdraw": Route(_withdraw, "write", bodies.ItemIds, bodies.Changed),
+    "/v1/restore": Route(_restore, "write", bodies.ItemIds, bodies.Changed),
+    "/v1/merge": Route(_merge, "write", bodies.Merge, bodies.Merged),
+    "/v1/forget": Route(_forget, "write", bodies.User, bodies.Erased),
 }

@@ -1,10 +1,16 @@
-"""Finding items by the words of their titles."""
+"""Finding items by the words of their titles.
+
+Each title is kept as one text, in which every kind of match is a substring. For "Matrix, The (1999)" that is
+
+    " matrix the 1999 |matrixthe1999|thematrix|matrix|"
+
+It has the words, each after a blank, and then between bars the ways to type the whole title.
+"""
 
 import re
 import unicodedata
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
 
 import numpy as np
 
@@ -13,26 +19,35 @@ from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import Catalogue, EditedTexts
 
 _MARKS = re.compile("['\u2019\u0300-\u036f]")
+_WORD = re.compile(r"[^\W_]+")
+# A title without its year or its other names, and with an article that stands before it or after a comma.
+_TITLE = re.compile(r"(?:(?P<before>the|an?) )?(?P<name>.*?)(?:, (?P<after>the|an?))?(?: \(.*)?", re.DOTALL)
 _ROWS_AT_ONCE = 2048
 
 
 class TitleSearch:
     """Searches one bundle's `catalogue`, with whatever changes a snapshot has laid over it.
 
-    It keeps the bundle's own titles in their plain form, and nothing that callers can add to. Changed titles are read
-    from the snapshot at each search.
+    It keeps the texts of the bundle's own titles, and nothing that callers can add to. Changed titles are read from
+    the snapshot at each search.
     """
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._unedited = catalogue
 
     def search(self, snapshot: Snapshot, text: str, k: int) -> list[Match]:
-        """Up to `k` items that are not withdrawn in `snapshot`.
+        """Up to `k` items that are not withdrawn in `snapshot`, whatever the case, accents and punctuation of `text`.
 
-        The item whose id is `text` comes first. Those whose titles hold every word follow, the most popular first.
+        First comes the item with that id, and then those with that very title. Titles in which each word begins a word
+        follow, and last those that hold each word anywhere. Within each of these, the most popular come first.
         """
+        found: dict[int, None] = {}
+        for row in self._matching_rows(snapshot, text):
+            found[row] = None
+            if len(found) == k:
+                break
         catalogue = snapshot.bundle.catalogue
-        rows = np.fromiter(islice(self._matching_rows(snapshot, text), k), int)
+        rows = np.fromiter(found, int)
         titles = catalogue.titles.take(rows)
         columns = {name: texts.take(rows) for name, texts in catalogue.attributes.items()}
         matches = []
@@ -42,32 +57,39 @@ class TitleSearch:
         return matches
 
     def _matching_rows(self, snapshot: Snapshot, text: str) -> Iterator[int]:
-        catalogue = snapshot.bundle.catalogue
-        named_row = catalogue.ids.row(text.strip())
+        """The best first. A row may come more than once."""
+        named_row = snapshot.bundle.catalogue.ids.row(text.strip())
         if named_row >= 0 and snapshot.present.holds(np.array([named_row]))[0]:
             yield named_row
-        words = set(_plain(text).split())
+        words = _WORD.findall(_plain(text))
+        if words:
+            yield from self._rows_with(snapshot, {f"|{''.join(words)}|"})
+            yield from self._rows_with(snapshot, {f" {word}" for word in words})
+        if words or not text.strip():
+            yield from self._rows_with(snapshot, set(words))
+
+    def _rows_with(self, snapshot: Snapshot, pieces: set[str]) -> Iterator[int]:
+        """The rows whose texts hold all of these `pieces`, the most popular first."""
         by_popularity = snapshot.bundle.counts.by_popularity
         for start in range(0, len(by_popularity), _ROWS_AT_ONCE):
             rows = by_popularity[start : start + _ROWS_AT_ONCE]
-            rows = rows[snapshot.present.holds(rows) & (rows != named_row)]
-            titles = self._plain_titles(catalogue, rows.tolist())
-            for word in words:
-                titles = {row: title for row, title in titles.items() if word in title}
-            yield from titles
+            texts = self._texts(snapshot.bundle.catalogue, rows[snapshot.present.holds(rows)].tolist())
+            for piece in pieces:
+                texts = {row: text for row, text in texts.items() if piece in text}
+            yield from texts
 
-    def _plain_titles(self, catalogue: Catalogue, rows: list[int]) -> dict[int, str]:
+    def _texts(self, catalogue: Catalogue, rows: list[int]) -> dict[int, str]:
         """By row, in the order of `rows`."""
-        unedited = self._plain_unedited_titles
-        titles = {row: unedited[row] if row < len(unedited) else "" for row in rows}
+        unedited = self._unedited_texts
+        texts = {row: unedited[row] if row < len(unedited) else "" for row in rows}
         if isinstance(catalogue.titles, EditedTexts):
             edits = catalogue.titles.edits
             changed_rows = [row for row in rows if row >= len(unedited) or row in edits]
-            titles.update(zip(changed_rows, _searched_texts(catalogue, np.array(changed_rows, int)), strict=True))
-        return titles
+            texts.update(zip(changed_rows, _searched_texts(catalogue, np.array(changed_rows, int)), strict=True))
+        return texts
 
     @cached_property
-    def _plain_unedited_titles(self) -> list[str]:
+    def _unedited_texts(self) -> list[str]:
         return _searched_texts(self._unedited, np.arange(len(self._unedited)))
 
 
@@ -75,9 +97,20 @@ def _searched_texts(catalogue: Catalogue, rows: np.ndarray) -> list[str]:
     """An item without a title is searched by its id."""
     ids = catalogue.ids.take(rows)
     titles = catalogue.titles.take(rows)
-    return [_plain(title or item) for item, title in zip(ids, titles, strict=True)]
+    return [_searched_text(title or item) for item, title in zip(ids, titles, strict=True)]
+
+
+def _searched_text(title: str) -> str:
+    plain = _plain(title)
+    words = _WORD.findall(plain)
+    parts = _TITLE.fullmatch(plain)
+    assert parts is not None  # Any text is a name.
+    name = "".join(_WORD.findall(parts["name"]))
+    article = parts["before"] or parts["after"] or ""
+    whole_titles = dict.fromkeys(["".join(words), article + name, name])
+    return f" {' '.join(words)} |{'|'.join(whole_titles)}|"
 
 
 def _plain(text: str) -> str:
     """Without case, accents or apostrophes."""
-    return _MARKS.sub("", unicodedata.normalize("NFKD", text.casefold()))
+    return _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())

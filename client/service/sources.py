@@ -63,6 +63,11 @@ class Sources:
             return self.triton.rows(query)
         return self.bundle.engine.rows(query)
 
+    def popular_items(self) -> list[str]:
+        """The ids of a few of the bundle's most popular items, for examples."""
+        bundle = self.bundle.engine.bundle
+        return bundle.catalogue.ids.take(bundle.counts.by_popularity[:3])
+
     def catch_up(self) -> None:
         """Take in a large write of another process's, so that its caller's next query here sees it."""
         if self._bundle is not None:

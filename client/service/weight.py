@@ -52,7 +52,7 @@ def weigh(path: str, body: bytes | bytearray) -> float:
     weight = len(body) / _BYTES
     if weight >= HEAVY:
         return weight
-    if path in ("/v1/search", "/v1/audience"):  # They may read every title, or every event.
+    if path in ("/v1/search", "/v1/attributes", "/v1/audience"):  # They may read every item, or every event.
         return HEAVY
     try:
         sizes = _DECODER.decode(body)

@@ -51,11 +51,14 @@ class Sent(NamedTuple):
 
 
 class Receipt(Struct, frozen=True):
-    """What became of the events sent: how many are new, were there already, or predate their user's `forget`."""
+    """What became of the events that were sent."""
 
     recorded: int
+    """How many are new."""
     repeated: int
+    """How many the store had already."""
     forgotten: int
+    """How many were left out, since they are from before their user was forgotten."""
 
 
 def receipt_for(outcomes: Sequence[Outcome]) -> Receipt:

@@ -1,1 +1,18 @@
-SwaggerUIBundle({ url: "openapi.json", dom_id: "#routes", validatorUrl: null });
+// The examples name real items only for a caller who may read, so the document is fetched again with each key.
+"use strict";
+
+const withRealExamples = () => ({
+  statePlugins: {
+    auth: {
+      wrapActions: {
+        authorize: (authorize, system) => async (given) => {
+          authorize(given);
+          const reply = await fetch("openapi.json", { headers: { Authorization: `Bearer ${given.key.value}` } });
+          system.specActions.updateSpec(await reply.text());
+        },
+      },
+    },
+  },
+});
+
+SwaggerUIBundle({ url: "openapi.json", dom_id: "#routes", validatorUrl: null, plugins: [withRealExamples] });

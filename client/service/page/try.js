@@ -2,18 +2,18 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const picked = new Map(); // Titles by id, oldest first.
-const rules = new Set();
-const attributes = new Map(); // The values that searches have shown, by name.
+const titles = new Map(); // Of the picked items, by id.
 const underWay = new Map();
 
-// Only the latest call of a route gives its reply, so that a slow one cannot draw over it.
-async function call(route, body) {
-  underWay.get(route)?.abort();
-  const { signal } = underWay.set(route, new AbortController()).get(route);
+// Of the calls in one lane, only the latest gives its reply, so that a slow one cannot draw over it.
+async function call(route, body, lane = route) {
+  underWay.get(lane)?.abort();
+  underWay.set(lane, new AbortController());
+  const { signal } = underWay.get(lane);
   const key = byId("key").value.trim();
+  const headers = { "Content-Type": "application/json" };
+  if (key) headers.Authorization = `Bearer ${key}`;
   try {
-    const headers = { "Content-Type": "application/json", ...(key && { Authorization: `Bearer ${key}` }) };
     const reply = await fetch(`v1/${route}`, { method: "POST", headers, body: JSON.stringify(body), signal });
     const content = await reply.json();
     byId("unlock").hidden = reply.status !== 401;
@@ -24,96 +24,157 @@ async function call(route, body) {
   }
 }
 
+function change(changed, { isNewStep = true } = {}) {
+  const address = addressOf({ ...readPicks(), ...changed });
+  if (isNewStep) history.pushState(null, "", address);
+  else history.replaceState(null, "", address);
+  showPicks();
+}
+
+function pick({ item, title }) {
+  titles.set(item, title ?? item);
+  change({ items: [...readPicks().items.filter((other) => other !== item), item] });
+}
+
+// A whole id is one step for Back, however many keys it took.
+function typeUser() {
+  change({ user: byId("user").value }, { isNewStep: !history.state?.isTyping });
+  history.replaceState({ isTyping: true }, "");
+}
+
 async function search() {
   const text = byId("search").value;
   const reply = await call("search", { text, k: 6 });
   if (!reply) return;
   const { items = [], error } = reply;
-  byId("found").textContent = error ?? (!text.trim() ? "The most popular:" : items.length ? "" : "No title has these words.");
-  byId("matches").replaceChildren(...items.map((item) =>
-    element("button", { type: "button", onclick: () => pick(item) },
-      element("span", {}, item.title ?? item.item),
-      element("small", {}, Object.entries(item.attributes).map((pair) => pair.join(": ")).join(" · ")))));
-  for (const [name, text] of items.flatMap((item) => Object.entries(item.attributes))) {
-    attributes.set(name, new Set([...(attributes.get(name) ?? []), ...text.split("|")]));
-  }
-  suggest();
+  const outcome = items.length ? "" : "No title has these words.";
+  byId("found").textContent = error ?? (text.trim() ? outcome : "The most popular:");
+  byId("matches").replaceChildren(...items.map(matchButton));
 }
 
-function suggest() {
-  const options = (values) => [...values].sort().map((value) => element("option", { value }));
-  byId("attributes").replaceChildren(...options(attributes.keys()));
-  byId("values").replaceChildren(...options(attributes.get(byId("attribute").value) ?? []));
+function matchButton(item) {
+  const attributes = Object.entries(item.attributes).map(([name, value]) => `${name}: ${value}`);
+  return element(
+    "button",
+    { type: "button", onclick: () => pick(item) },
+    element("span", {}, item.title ?? item.item),
+    element("small", {}, attributes.join(" · ")),
+  );
 }
 
-function pick({ item, title }) {
-  picked.delete(item);
-  picked.set(item, title ?? item);
-  recommend();
+const offered = (list) => [...byId(list).options].map((option) => option.value);
+
+function offer(list, values = []) {
+  byId(list).replaceChildren(...values.map((value) => element("option", { value })));
+}
+
+async function offerAttributes() {
+  const reply = await call("attributes", {}, "names");
+  if (reply) offer("attributes", reply.attributes);
+}
+
+async function offerValues() {
+  const attribute = typedIn("attribute", "attributes");
+  if (!offered("attributes").includes(attribute)) return offer("values");
+  const reply = await call("attributes", { attribute, text: byId("value").value.slice(0, 200) });
+  if (reply) offer("values", reply.values);
+}
+
+// What a field holds, spelled as its list has it.
+function typedIn(field, list) {
+  const text = byId(field).value.trim();
+  if (offered(list).includes(text)) return text;
+  return offered(list).find((value) => value.toLowerCase() === text.toLowerCase()) ?? text;
 }
 
 function addRule(event) {
   event.preventDefault();
-  const [name, sign, value] = ["attribute", "sign", "value"].map((id) => byId(id).value.trim());
-  const kind = event.submitter.value;
-  const listed = ["=", "!="].includes(sign);
-  for (const old of rules) {
-    if (old.kind === kind && old.name === name && old.sign === sign && (!listed || old.value === value)) rules.delete(old);
-  }
-  rules.add({ kind, name, sign, value, listed, by: byId("by").valueAsNumber });
-  recommend();
+  const rule = { name: typedIn("attribute", "attributes"), sign: byId("sign").value, value: typedIn("value", "values") };
+  if (event.submitter.value === "boost") rule.by = byId("by").valueAsNumber;
+  change({ rules: [...readPicks().rules.filter((earlier) => !replaces(rule, earlier)), rule] });
 }
 
-// Several values after = or != make a list: any of them, or none of them.
-function filterOf(conditions) {
-  const filter = Object.create(null);
-  for (const { name, sign, value, listed } of conditions) {
-    filter[name] ??= {};
-    filter[name][sign] = listed ? [...(filter[name][sign] ?? []), value] : value;
-  }
-  return filter;
-}
-
-function query() {
-  const user = byId("user").value.trim();
-  const [only, boosted] = ["filter", "boost"].map((kind) => [...rules].filter((rule) => rule.kind === kind));
-  return {
-    ...(user && { user }),
-    ...(picked.size && { history: [...picked.keys()] }),
-    k: 20,
-    ...(only.length && { filter: filterOf(only) }),
-    ...(boosted.length && { boost: boosted.map((rule) => ({ filter: filterOf([rule]), by: rule.by })) }),
+function showChips({ items, rules }) {
+  const chip = (text, changed) =>
+    element("button", { type: "button", ariaLabel: `Remove ${text}`, onclick: () => change(changed) }, `${text} ×`);
+  const itemChip = (item) => chip(titles.get(item) ?? item, { items: items.filter((other) => other !== item) });
+  const ruleChip = (rule) => {
+    const effect = rule.by ? `Boost by ${rule.by}:` : "Only";
+    return chip(`${effect} ${rule.name} ${rule.sign} ${rule.value}`, { rules: rules.filter((other) => other !== rule) });
   };
+  byId("picked").replaceChildren(...items.map(itemChip));
+  byId("rules").replaceChildren(...rules.map(ruleChip));
+}
+
+// A link holds only the items' ids.
+async function findTitles(items) {
+  for (const item of items.filter((id) => !titles.has(id))) {
+    const reply = await call("search", { text: item, k: 1 }, "titles");
+    if (!reply?.items) return;
+    const [match] = reply.items;
+    titles.set(item, match?.item === item ? (match.title ?? item) : item);
+    showChips(readPicks());
+  }
 }
 
 function showRequest(body) {
-  const chip = (text, remove) =>
-    element("button", { type: "button", ariaLabel: `Remove ${text}`, onclick: () => (remove(), recommend()) }, `${text} ×`);
-  byId("picked").replaceChildren(...[...picked].map(([item, title]) => chip(title, () => picked.delete(item))));
-  byId("rules").replaceChildren(...[...rules].map((rule) =>
-    chip(`${rule.kind === "boost" ? `Boost by ${rule.by}:` : "Only"} ${rule.name} ${rule.sign} ${rule.value}`, () => rules.delete(rule))));
   const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
-  byId("curl").textContent = [
-    `curl ${quoted(new URL("v1/recommend", location).href)}`,
-    ...(byId("key").value ? ['-H "Authorization: Bearer $POLYREC_READ_KEY"'] : []),
-    `-H 'Content-Type: application/json' -d ${quoted(JSON.stringify(body))}`,
-  ].join(" \\\n  ");
+  const lines = [`curl ${quoted(new URL("v1/recommend", location).href)}`];
+  if (byId("key").value) lines.push('-H "Authorization: Bearer $POLYREC_READ_KEY"');
+  lines.push(`-H 'Content-Type: application/json' -d ${quoted(JSON.stringify(body))}`);
+  byId("curl").textContent = lines.join(" \\\n  ");
   byId("copy").textContent = "Copy as curl";
 }
 
-async function recommend() {
-  const body = query();
-  showRequest(body);
+// An error stands beside the field that caused it, which then need not be named.
+function showError({ error = "", field = "" }) {
+  const beside = { filter: "rule-error", boost: "rule-error", user: "user-error" }[field.split(/[.[]/)[0]];
+  const problem = error.split(`\`${field}\`: `).at(-1);
+  const messages = beside ? { [beside]: `This cannot be used: ${problem}` } : { error };
+  for (const id of ["error", "rule-error", "user-error"]) {
+    Object.assign(byId(id), { hidden: !messages[id], textContent: messages[id] ?? "" });
+  }
+}
+
+function addButton(item) {
+  const ariaLabel = `Add ${item.title ?? item.item} to the history`;
+  return element("button", { className: "add", ariaLabel, onclick: () => pick(item) }, "+");
+}
+
+function shelf({ heading, items }) {
+  const card = (item) =>
+    element("li", {}, element("span", { title: item.item }, item.title ?? item.item), addButton(item), element("small", {}, item.reason));
+  return element("section", { className: "shelf" }, element("h3", {}, heading), element("ol", {}, ...items.map(card)));
+}
+
+async function showHomePage(query) {
+  byId("home").ariaBusy = "true";
+  const page = await call("rows", query);
+  if (!page) return;
+  const nothing = page.error ? "There is no page until that is mended." : "Too few items are left to fill a row.";
+  byId("home").replaceChildren(...(page.rows?.length ? page.rows.map(shelf) : [element("p", { className: "aside" }, nothing)]));
+  byId("home").ariaBusy = "false";
+}
+
+async function showList(query) {
+  showRequest(query);
   byId("answer").ariaBusy = "true";
-  const answer = await call("recommend", body);
+  const answer = await call("recommend", query);
   if (!answer) return;
-  const adder = (item) =>
-    element("button", { className: "add", ariaLabel: `Add ${item.title ?? item.item} to the history`, onclick: () => pick(item) }, "+");
-  Object.assign(byId("error"), { hidden: !answer.error, textContent: answer.error ?? "" });
+  showError(answer);
   byId("notes").textContent = answer.notes?.join(" ") ?? "";
   if (answer.error) byId("answer").replaceChildren();
-  else drawInterests(byId("answer"), partsOf(answer), adder);
+  else drawInterests(byId("answer"), partsOf(answer), addButton);
   byId("answer").ariaBusy = "false";
+}
+
+function showPicks() {
+  const picks = readPicks();
+  byId("user").value = picks.user;
+  showChips(picks);
+  findTitles(picks.items);
+  showHomePage(queryOf(picks));
+  showList({ ...queryOf(picks), k: 20 });
 }
 
 // Without HTTPS or localhost there is no clipboard, and a browser may refuse it. The text is then left selected.
@@ -123,9 +184,16 @@ async function copy() {
   byId("copy").textContent = copied ? "Copied" : "Selected: now copy it";
 }
 
+function start() {
+  search();
+  offerAttributes();
+  showPicks();
+}
+
 byId("search").oninput = search;
-byId("user").oninput = recommend;
-byId("attribute").oninput = suggest;
+byId("user").oninput = typeUser;
+byId("attribute").oninput = offerValues;
+byId("value").oninput = offerValues;
 byId("rule").onsubmit = addRule;
 // Enter would press the form's first button, which filters.
 byId("by").onkeydown = (event) => {
@@ -134,6 +202,9 @@ byId("by").onkeydown = (event) => {
   byId("boost").click();
 };
 byId("copy").onclick = copy;
-byId("unlock").onsubmit = (event) => (event.preventDefault(), search(), recommend());
-search();
-recommend();
+byId("unlock").onsubmit = (event) => {
+  event.preventDefault();
+  start();
+};
+window.onpopstate = showPicks;
+start();

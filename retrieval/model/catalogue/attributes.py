@@ -3,7 +3,8 @@
 import hashlib
 import operator
 import threading
-from collections.abc import Collection, Iterator, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 
@@ -15,7 +16,7 @@ from retrieval.model.catalogue.columns import Texts
 from retrieval.model.catalogue.edits import EditedTexts
 from retrieval.model.catalogue.item_sets import ItemSet, new_serial, remembered
 from retrieval.model.catalogue.values import Form, Values, form_of
-from retrieval.query import Condition, comparisons
+from retrieval.query import Condition, Value, comparisons
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,15 @@ class _Column:
     def in_use(self) -> frozenset[int]:
         """The codes that some item has."""
         return frozenset(np.flatnonzero(np.bincount(self.codes)).tolist())
+
+    @cached_property
+    def commonest(self) -> list[str]:
+        """The values that some item has, with lists taken apart. Those that most items have come first."""
+        counts: Counter[str] = Counter()
+        for code, item_count in enumerate(np.bincount(self.codes).tolist()):
+            for _, value in self.values.parts[code]:
+                counts[value] += item_count
+        return [value for value, count in sorted(counts.items(), key=lambda pair: (-pair[1], pair[0])) if count]
 
 
 class Attributes:
@@ -83,7 +93,13 @@ class Attributes:
             asked = [value for sign, values in comparisons(condition) if sign in ("=", "!=") for value in values]
             absent = [value for value in asked if column.in_use.isdisjoint(column.values.codes_equal_to(value))]
             if absent:
-                yield f"No item's {name} is {' or '.join(f'{value!r:.40}' for value in absent[:5])}."
+                meant = list(filter(None, (column.values.in_another_case(str(value)) for value in absent[:5])))
+                question = f" Did you mean {_either(meant)}?" if meant else ""
+                yield f"No item's {name} is {_either(absent[:5])}.{question}"
+
+    def commonest(self, name: str) -> list[str]:
+        """The values of the attribute with this `name`. Those that most items have come first."""
+        return self._column(name, "attribute").commonest
 
     def parts(self, name: str, rows: np.ndarray) -> list[tuple[tuple[str, str], ...]]:
         """The values that each of these rows has of an attribute, each after the attribute's name."""
@@ -120,3 +136,7 @@ class Attributes:
         else:
             unedited = _Column(Values(name, "any"), np.empty(0, np.int32))
         return unedited.edited(np.array(list(texts.edits), int), texts)
+
+
+def _either(values: Iterable[Value]) -> str:
+    return " or ".join(f"{value!r:.40}" for value in values)

@@ -106,6 +106,11 @@ class Values:
         key = key_of(self.form, value)
         return [] if key is None else self._codes_by_key.get(key, [])
 
+    def in_another_case(self, text: str) -> str | None:
+        """A value that differs from this `text` only in its capitals, if there is one of the usual kinds."""
+        spellings = (text.title(), text.capitalize(), text.upper(), text.lower())
+        return next((other for other in spellings if other != text and self.codes_equal_to(other)), None)
+
     def passing(self, condition: Condition, option: str) -> np.ndarray:
         """Whether each code meets the condition. `option` is the query's field, for an error."""
         numbers = self._numbers
@@ -145,9 +150,8 @@ class Values:
             texts = [text for text in list(self._codes) if not fits("truth", text)]
             words = (text for text in texts if not fits("number", text))
             example = next(words, texts[0] if texts else "")
-            raise bad_field(
-                option, f"{self.name} holds text, such as {example!r:.40}, so it takes = and != but not {sign}"
-            )
+            example = (example or "").partition("|")[0][:40]
+            raise bad_field(option, f"{self.name} holds text, such as {example!r}, so it takes = and != but not {sign}")
         key = key_of(self.form, value)
         if key is None:
             raise bad_field(

@@ -19,6 +19,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from client.service.bodies import MAX_BODY, MAX_ROWS
 from retrieval import Recommender
+from tests import planted
 from tests.commands import refusal
 from tests.service import READ, WRITE, serving
 from tests.stores import Sqlite, stored, stored_items
@@ -108,6 +109,43 @@ def test_search_takes_words_in_any_order_and_ids(service):
     assert [own["item"] for own in service.post("search", text="baking-7")["items"]] == ["baking-7"]
     popular = [own["item"] for own in service.post("recommend", k=10)["items"]]
     assert [own["item"] for own in service.post("search")["items"]] == popular
+
+
+def test_search_forgives_punctuation_and_puts_the_very_title_first(service):
+    titles = ["Spider-Man 2 (2004)", "Spider-Man (2002)", "WALL·E (2008)", "Wall Street Era", "Schindler's List (1993)"]
+    titles += ["Father", "Hero", "Her (2013)", "Matrix Reloaded, The", "Matrix, The (1999)"]
+    service.post("items", items=[{"item": f"film-{number}", "title": title} for number, title in enumerate(titles)])
+    firsts = {"spiderman": 1, "Wall-E": 2, "Schindlers List": 4, "the matrix": 9, "spider man 2": 0}
+    for text, number in firsts.items():
+        assert service.post("search", text=text)["items"][0]["title"] == titles[number]
+    assert [match["title"] for match in service.post("search", text="her")["items"]] == ["Her (2013)", "Hero", "Father"]
+    assert service.post("search", text="(*")["items"] == []
+    service.post("withdraw", items=[f"film-{number}" for number in range(len(titles))])
+
+
+def test_a_filters_values_are_offered_and_one_in_another_case_is_suggested(service):
+    assert {"category", "subcategory"} <= set(service.post("attributes")["attributes"])
+    assert service.post("attributes", attribute="category", text="BA")["values"] == ["baking", "banking", "football"]
+    assert service.ask("/v1/attributes", {"attribute": "colour"}).json["field"] == "attribute"
+    assert "Did you mean 'jazz'?" in " ".join(service.post("recommend", filter={"category": "Jazz"})["notes"])
+
+
+def test_the_documents_examples_work_change_nothing_and_show_no_item_without_a_key(service, store):
+    before = stored(store), stored_items(store), service.post("recommend", user=42)["items"]
+    for path, operations in service.ask("/openapi.json", key=READ).json["paths"].items():
+        if "post" in operations:
+            reply = service.ask(path, operations["post"]["requestBody"]["content"]["application/json"]["example"])
+            assert reply.status == 200 and not reply.json.get("fallback"), reply.text
+    assert (stored(store), stored_items(store), service.post("recommend", user=42)["items"]) == before
+    keyless = service.ask("/openapi.json", key=None).text
+    assert not any(item in keyless for item in planted.ITEMS)
+
+
+def test_the_document_describes_every_field_and_demands_none_of_a_query(service):
+    schemas = service.ask("/openapi.json").json["components"]["schemas"]
+    assert all(field["description"] for schema in schemas.values() for field in schema.get("properties", {}).values())
+    assert not schemas["Query"]["required"]
+    assert not any("default" in field for field in schemas["Query"]["properties"].values())
 
 
 @pytest.mark.parametrize(
@@ -361,6 +399,12 @@ def opened(browser, service, path, width=1280):
 def test_the_routes_page_works_offline(service, browser):
     with opened(browser, service, "/docs") as page:
         expect(page.locator(".opblock")).to_have_count(len(service.ask("/openapi.json").json["paths"]))
+        page.click("button.authorize")
+        page.fill(".auth-container input", READ)
+        page.click(".auth-container button.authorize")
+        page.click("button.btn-done")
+        page.click("#operations-read-similar .opblock-summary-control")
+        expect(page.locator("#operations-read-similar")).to_contain_text(service.post("search")["items"][0]["item"])
 
 
 def shown(page):
@@ -408,6 +452,43 @@ def test_the_page_to_try_it(service, browser):
         assert shown(page) == copied() and "<b>$(nobody)</b>" in page.inner_text("#notes")
         page.fill("#user", "7")
         assert shown(page) == copied() and "weight" in page.inner_text(".interest h3")
+
+
+def test_the_page_has_rows_and_keeps_its_picks_in_its_address(service, browser):
+    def unlock():
+        page.fill("#key", READ)
+        page.press("#key", "Enter")
+
+    def chips():
+        return page.locator("#picked button, #rules button")
+
+    with opened(browser, service, "/#item=jazz-7&rule=cut-short", width=320) as page:
+        unlock()
+        picked = f"{planted.title_of('jazz-7')} ×"
+        expect(chips()).to_have_text([picked])
+        expect(page.locator("#home h3")).to_have_text(
+            [row["heading"] for row in service.post("rows", history=["jazz-7"])["rows"]]
+        )
+        page.fill("#attribute", "category")
+        page.fill("#value", "BAKING")
+        expect(page.locator("#values option")).to_have_count(1)
+        page.click("#rule button[value=filter]")
+        page.reload()
+        unlock()
+        expect(chips()).to_have_text([picked, "Only category = baking ×"])
+        assert {item.partition("-")[0] for item in shown(page)} == {"baking"} and READ not in page.url
+
+        page.fill("#attribute", "colour")
+        page.fill("#value", "red")
+        page.click("#rule button[value=filter]")
+        expect(page.locator("#rule-error")).to_contain_text("This cannot be used: 'colour' is not one of")
+        page.go_back()
+        expect(page.locator("#rule-error")).to_be_hidden()
+        expect(chips()).to_have_count(2)
+
+        page.route("**/v1/rows", lambda _: None)  # It is never answered.
+        page.click("#rules button")
+        page.wait_for_function("() => getComputedStyle(home, '::after').visibility === 'visible'")
 
 
 def test_titles_stay_text_on_the_page(service, browser):
