@@ -17,6 +17,7 @@ def refresh(
     log: Rows | None = None,
     items: Rows | None = None,
     item_vectors: Rows | None = None,
+    users: Rows | None = None,
     store: Place | None = None,
     keep: int = 3,
     grpc_ports: Sequence[int] = (),
@@ -29,6 +30,7 @@ def refresh(
         log: The log to read in place of the run's own. A run that was fitted on a frame needs it.
         items: The same for the table of items.
         item_vectors: The same for their vectors.
+        users: The same for the users' attributes.
         store: A file, a Redis URL or "none". By default it is $POLYREC_STORE, or store.sqlite in `path`.
         keep: How many bundles to keep for `rollback`, the live one included.
         grpc_ports: Triton servers on this machine to switch, beside those that were started on this bundle.
@@ -42,7 +44,7 @@ def refresh(
     from export.nightly import jobs
 
     heard = listener()
-    tables = {"log": log, "items": items, "item_vectors": item_vectors}
+    tables = {"log": log, "items": items, "item_vectors": item_vectors, "users": users}
     result = jobs.refresh(
         Path(path), tables=tables, store=store, keep=keep, triton_ports=grpc_ports, device=device, listener=heard
     )

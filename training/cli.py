@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from typer import Exit, Option
 
 from retrieval.errors import DataError
-from retrieval.support.console import Json, grouped, make_app, print_json, run_app, say
+from retrieval.support.console import Json, grouped, make_app, print_json, run_app, say, split_list
 from training.candidates.flags import Sampling
 from training.data.source import Source
 from training.display import Printer, show_evaluation, silenced
@@ -99,6 +99,9 @@ def report(
     out: Annotated[
         Path | None, Option(metavar="FILE", help="Where to write the page.", show_default="report.html, beside --run")
     ] = None,
+    users: Annotated[
+        list[str] | None, Option("--user", metavar="ID,…", help="Show these users first, before the sample.")
+    ] = None,
     no_users: Annotated[
         bool, Option("--no-users", help="Leave out the sample of users, which is personal data.")
     ] = False,
@@ -110,8 +113,10 @@ def report(
 
     out = out or Path(os.path.normpath(run / os.pardir / "report.html"))
     check_apart({"--run": run, "--out": out})
-    write_report(Run.load(run), out, with_users=not no_users)
-    say(f"Wrote {out}" + ". It shows some users' histories; --no-users leaves them out." * (not no_users))
+    if users and no_users:
+        raise DataError("--user shows a user, and --no-users shows none. Give one of the two.")
+    write_report(Run.load(run), out, with_users=not no_users, users=split_list(users))
+    say(f"Wrote {out}" if no_users else f"Wrote {out}. It shows some users' histories; --no-users leaves them out.")
 
 
 app.command()(nightly.refresh)

@@ -25,13 +25,17 @@ _Amount = Annotated[float, Meta(ge=0, le=1000)]
 
 class Schedule(Struct, frozen=True, kw_only=True):
     steps: _Count = 4000
-    """The most that one stage may take. A count, not a time, so that a seed gives one model."""
+    """The most steps that one stage may take. It is a count and not a time, so that a seed gives one model."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] = 128
+    """How many histories each step learns from."""
     learning_rate: _Amount = 0.003
+    """How far each step moves the weights."""
     weight_decay: _Amount = 1.0
+    """How hard each step draws the weights towards 0, against overfitting."""
     check_every: _Count = 100
+    """How many steps pass between two checks on the validation events."""
     patience: _Count = 4
-    """Checks without a better validation figure before a stage ends."""
+    """A stage ends after this many checks without a better figure."""
     average: _Share = 0.99
     """The model that is checked and kept is this moving average of the one that trains."""
     tie: _Share = 0.0
@@ -42,17 +46,21 @@ class Schedule(Struct, frozen=True, kw_only=True):
 
 class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     dim: _Size = 64
+    """How many numbers an item's vector has."""
     window: _Size = 50
+    """How many of a history's events the model reads."""
     interests: _Interests = 8
-    """The most."""
+    """The most interests that a user may have."""
     merge_cost: _Amount = 0.8
     """The larger it is, the further apart two clusters must be to count as two. At 0, n events get 1.5 √n interests."""
     older: _Share = 0.2
     """The share of a long history's window that is spread over its earlier events, so that old tastes are in it."""
     heads: _Size = 2
+    """How many heads the attention has."""
     feed_forward: bool = False
     """Whether the attention block has its second half. It pays on short histories, and costs a third on long ones."""
     dropout: _Share = 0.2
+    """The share of the network's values that each step hides, against overfitting."""
     event_dropout: _Share = 0.3
     """The share of a history's events that each step hides. The newest always stays."""
     whole_baskets: _Portion = 0.5
@@ -68,6 +76,7 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     neighbours: Annotated[int, Meta(ge=0, le=1000)] = 50
     """How many followers of each item are kept, to lift the network's candidates."""
     with_ids: bool = False
+    """Whether items that have text or given vectors also learn a vector of their own."""
     id_dropout: _Share = 0.2
     """With both features and ids, the share of items that each step knows by their features alone."""
 
@@ -78,50 +87,78 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
 
 class PaperMip(Struct, frozen=True, kw_only=True, tag="mip-paper"):
     dim: _Size = 32
+    """How many numbers an item's vector has."""
     window: _Size = 50
+    """How many of a history's events the model reads."""
     interests: _Interests = 5
+    """How many interests each user has."""
     heads: _Size = 8
+    """How many heads the attention has."""
     dropout: _Share = 0.1
+    """The share of the network's values that each step hides, against overfitting."""
     targets: _Size = 50
+    """How many of the next items each history is trained to find."""
     time_encoding: Literal["sinusoid", "one-hot", "two-hot", "none"] = "sinusoid"
+    """How the network is told each event's age."""
     positions: bool = True
+    """Whether the network is told each event's place in the history."""
     loss: Literal["nll", "triplet"] = "nll"
+    """Which of the paper's two losses it is trained with."""
     margin: _Amount = 0.5
+    """How far the loss `triplet` wants a chosen item above another."""
     training: Literal["two-stage", "joint"] = "two-stage"
+    """Whether the interests' weights are learned after the interests, or with them."""
     with_ids: bool = False
+    """Whether items that have text or given vectors also learn a vector of their own."""
 
 
 class _Hierarchy(Struct, frozen=True, kw_only=True):
     window: _Size = 50
+    """How many of a history's clicks the model reads."""
     subtopic_lambda: _Portion = 0.7
+    """How much the subtopic counts in a score. It is Eq. 4's λs, as in the authors' code."""
     topic_lambda: _Portion = 0.15
-    """Eq. 4's λs and λt, as in the authors' code. The user's level takes the rest."""
+    """How much the topic counts in a score, which is λt. The user's level takes the rest."""
     subtopic_budget: _Portion = 0.4
+    """The subtopics' share of an answer."""
     topic_budget: _Portion = 0.45
-    """These levels' shares of an answer. The user's level takes the rest."""
+    """The topics' share of an answer. The user's level takes the rest."""
     trained_levels: Literal["all", "user"] = "all"
     """With `user`, the other two terms of Eq. 4 come in only when scoring."""
 
 
 class HieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec"):
     dim: _Size = 64
-    """Learned columns, after the features' own."""
+    """How many learned numbers an item's vector has, after those of its features."""
     attention: _Size = 32
+    """The width of the layers that weigh clicks, subtopics and topics."""
     targets: _Size = 8
+    """How many of the next items each history is trained to find."""
     negatives: _Size = 48
+    """How many other items a chosen one is set against."""
     with_ids: bool = True
+    """Whether items also learn a vector of their own, beside their text."""
     id_dropout: _Share = 0.2
+    """The share of items that each step knows by their text alone."""
 
 
 class PaperHieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec-paper"):
     dim: _Size = 400
+    """How many numbers an article's vector has."""
     word_dim: _Size = 300
+    """How many numbers a word's vector has."""
     entity_dim: _Size = 100
+    """How many numbers an entity's vector has."""
     heads: _Size = 20
+    """How many heads the attention over a title has."""
     attention: _Size = 200
+    """The width of the layers that weigh words, clicks, subtopics and topics."""
     dropout: _Share = 0.2
+    """The share of the network's values that each step hides, against overfitting."""
     targets: _Size = 1
+    """How many of the next items each history is trained to find."""
     negatives: _Size = 4
+    """How many other items a chosen one is set against."""
 
 
 ModelSettings: TypeAlias = Mip | PaperMip | HieRec | PaperHieRec

@@ -3,6 +3,7 @@ import shutil
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache
+from typing import get_args
 
 import numpy as np
 import pytest
@@ -11,13 +12,16 @@ from playwright.sync_api import sync_playwright
 
 from retrieval import Recommender
 from retrieval.answer import follows_weights
-from tests import planted
+from retrieval.support.docstrings import field_docs
+from tests import planted, shop
 from tests.commands import refusal, run
 from training.data.source import Advice
 from training.evaluation.figures import Estimate, Part, Quality
+from training.report.people import _moments
 from training.report.verdict import headline, losses
 from training.report.writing import write_report
 from training.run import Run
+from training.settings import ModelSettings, Schedule
 
 HOSTILE = '</script><img src=x onerror="document.title=1"><a href="x">{{7*7}}</a><!--'
 # The size of the smallest text, and the labels of charts that lie on one another or outside their chart.
@@ -53,7 +57,9 @@ def opened():
             page, faults = browser.new_page(viewport={"width": width, "height": 900}, has_touch=True), []
             page.on("console", lambda message: message.type == "error" and faults.append(message.text))
             page.on("pageerror", lambda error: faults.append(error.message))
-            page.on("request", lambda request: request.url == file.as_uri() or faults.append(request.url))
+            page.on(
+                "request", lambda request: request.url.partition("?")[0] == file.as_uri() or faults.append(request.url)
+            )
             page.goto(file.as_uri())
             yield page
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -80,7 +86,7 @@ def odd_log(folder, length):
     """No times, hostile text, and a robot whose first film lies far before its newest events."""
     rows = [(f"{HOSTILE}{user}", item, HOSTILE + item) for user, item, _ in planted.events(users=40, length=length)]
     rows += [(user, "m1", "Matrix, The (1999)") for user in ("421", "a-robot")]
-    rows += [("421", "m2", "Amélie (2001)"), ("421", "m3", "42nd Street"), ("7", "m2", "Amélie (2001)")]
+    rows += [("421", "m2", "Amélie (2001)"), ("421", "m3", "42nd Spider-Man"), ("7", "m2", "Amélie (2001)")]
     rows += [(user, item, HOSTILE + item) for user in ("421", "7") for item in planted.ITEMS[:4]]
     rows += [("a-robot", item, HOSTILE + item) for item in planted.ITEMS[:5] * 300]
     return planted.write_csv(folder / f"log-{length}.csv", ["user", "item", "title"], rows)
@@ -167,6 +173,40 @@ def test_keyboard_and_touch_reach_everything(made, opened, report_of):
         assert shown.count() == 0
 
 
+def test_a_named_users_timeline_has_each_event_at_its_own_date_with_its_type(made, opened, report_of):
+    folder = made("shop").run
+    user = "239"
+    expected = sorted(
+        (str(np.datetime64(time, "s").astype("M8[D]")), f"{planted.title_of(item)} ({action})")
+        for name, item, time, action in shop.events()
+        if name == user
+    )
+    with opened(report_of(folder, "--user", user)) as page:
+        assert words(page, "#name") == f"User {user}"
+        shown = []
+        for column in range(page.locator("#weights > div").count()):
+            page.fill("#moment", str(column))
+            for line in page.locator("#then p").all_inner_texts():
+                date, _, events = line.partition(": ")
+                shown += [(date, event) for event in events.split("; ")]
+        assert sorted(shown) == expected
+        assert page.locator(".lane:has-text('Returned or rejected') i").count() == 2
+        assert "--repeats" not in words(page, "#data")
+        page.click("#settings summary")
+        assert "How many histories each step learns from" in words(page, "#settings")
+    assert "has no history" in refusal("retrieval-train", "report", "--run", folder, "--user", "nobody")
+
+
+def test_a_basket_is_one_column():
+    assert _moments(np.array([5] * 40), timed=True).tolist() == [39]
+    assert _moments(np.array([5] * 30 + [9] * 10), timed=True).tolist() == [29, 39]
+
+
+@pytest.mark.parametrize("kind", [Schedule, *get_args(ModelSettings)])
+def test_every_setting_says_what_it_means(kind):
+    assert field_docs(kind).keys() == set(kind.__struct_fields__)
+
+
 def test_the_search_finds_whoever_had_it_and_nobody_else(odd, opened, report_of):
     def search(text):
         page.fill("#search", text)
@@ -182,6 +222,12 @@ def test_the_search_finds_whoever_had_it_and_nobody_else(odd, opened, report_of)
         assert search(" AMELIE ")[1] == search("m2")[1] == ["421", "7"]
         assert page.locator(".track .match").count() == 1
         assert search("421") == ("User 421 is in the sample.", ["421"], "User 421")
+        assert search("User 421") == search("421")
+        assert search("robo") == ("It is part of the id of 1 user.", ["a-robot"], "User a-robot")
+        page.reload()
+        assert page.inner_text("#name") == "User a-robot"
+        assert search("spiderman")[1] == ["421"]
+        assert page.evaluate("['The Matrix', 'Matrix, The (1999)'].map(bare)") == ["matrix", "matrix"]
         assert search("199") == ("199 is not in the sample.", [], None)
         found, users, name = search("42")
         assert (found.startswith("User 42 is not in the sample."), "421" in users, name) == (True, True, None)

@@ -45,6 +45,7 @@ def refresh(
     log: Table = None,
     items: Table = None,
     item_vectors: Table = None,
+    users: Table = None,
     store: StoreFlag = None,
     keep: Annotated[int, Option(min=1, help="How many bundles to keep, the live one included.")] = 3,
     ports: Ports = None,
@@ -56,7 +57,7 @@ def refresh(
     The exit status is 0 if it refreshed or had nothing to do, 3 if it rejected tonight's log or model, and 4 if
     another is running.
     """
-    tables = {"log": log, "items": items, "item_vectors": item_vectors}
+    tables = {"log": log, "items": items, "item_vectors": item_vectors, "users": users}
     try:
         with _interrupting_on_sigterm():
             _check_packages()

@@ -1,12 +1,17 @@
 """A sample of users: what each did, how their interests rose and fell, and what they are recommended."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from msgspec import Struct
 
 from retrieval.answer import Answer
 from retrieval.engine import Engine
+from retrieval.errors import DataError
 from retrieval.kernels import directions, window_events
 from retrieval.model.bundle import Bundle
+from retrieval.model.catalogue import Histories
+from retrieval.model.catalogue.event_types import RETURN
 from retrieval.model.spec import Spec
 from retrieval.pipeline.cluster import USER
 from retrieval.pipeline.history import History
@@ -17,7 +22,6 @@ _USERS = 100
 _EVENTS = 150
 _MOMENTS = 24
 _TOPICS = 8
-_FEWEST_TIMES = 4
 
 
 class Strand(Struct):
@@ -34,6 +38,16 @@ class Event(Struct, array_like=True):
     time: int | None
     strand: int
     in_window: bool
+    type: str
+    """It is empty in a log without types."""
+
+
+class Aside(Struct):
+    """An event that is no part of the history: a return, a dislike, or what one of those took back."""
+
+    item: int
+    time: int | None
+    type: str
 
 
 class Person(Struct):
@@ -45,6 +59,8 @@ class Person(Struct):
     """Every item of the history, for the search."""
     events: list[Event]
     """The newest, oldest first."""
+    asides: list[Aside]
+    """Those since the first of the `events`, oldest first."""
     moments: list[int]
     """The events after which the model was asked. The last is the newest."""
     strands: list[Strand]
@@ -57,45 +73,82 @@ class Sample(Struct):
     """The id and title of each row that any of them had."""
 
 
-def sample_people(engine: Engine) -> Sample:
-    """At random, among those with three events or more where there are such."""
-    histories, catalogue = engine.bundle.histories, engine.bundle.catalogue
+def sample_people(engine: Engine, wanted: Sequence[str] = ()) -> Sample:
+    """The `wanted` users, and then others at random, among those with three events or more where there are such."""
+    histories = engine.bundle.histories
+    catalogue = engine.bundle.catalogue
     lengths = histories.accepted().lengths()
-    users = np.random.default_rng(0).permutation(np.flatnonzero(lengths >= min(3, lengths.max())))[:_USERS]
-    people = [_person(engine, user) for user in histories.users.take(np.sort(users))]
-    rows = np.unique(np.concatenate([person.had for person in people]))
+    wanted_rows = histories.users.find(list(wanted))
+    for user, row in zip(wanted, wanted_rows, strict=True):
+        if row < 0 or not lengths[row]:
+            raise DataError(f"--user {user!r:.60} has no history in this run.")
+    eligible = np.flatnonzero(lengths >= min(3, lengths.max()))
+    sampled_rows = np.sort(np.random.default_rng(0).permutation(eligible)[:_USERS])
+    users = dict.fromkeys(histories.users.take(np.append(wanted_rows, sampled_rows)))
+    people = [_person(engine, user) for user in users]
+
+    rows = np.unique([row for person in people for row in (*person.had, *(aside.item for aside in person.asides))])
     names = zip(catalogue.ids.take(rows), catalogue.titles.take(rows), strict=True)
     return Sample(people, dict(zip(rows.tolist(), names, strict=True)))
 
 
 def _person(engine: Engine, user: str) -> Person:
-    bundle, query = engine.bundle, Query(user=user)
-    (history,), answer = engine.look_up([query])[1], engine.answer(query)
-    items, count = history.items, len(history.items)
-    first = max(count - _EVENTS, 0)
-    moments = _moments(history.times[first:])
-    pasts = (History(query, items[:n], history.times[:n], history.types[:n]) for n in first + moments + 1)
-    found, read = next(engine.batches(pasts)).interests, _read(bundle.spec, count)
+    bundle = engine.bundle
+    query = Query(user=user)
+    _, (history,) = engine.look_up([query])
+    answer = engine.answer(query)
+    items = history.items
+    first = max(len(items) - _EVENTS, 0)
+    moments = _moments(history.times[first:], bundle.histories.timed)
+    ends = first + moments + 1
+    pasts = (History(query, items[:end], history.times[:end], history.types[:end]) for end in ends)
+    interests = next(engine.batches(pasts)).interests
+
+    read = _read(bundle.spec, len(items))
     if bundle.spec.hierarchical:
         strands, labels = _topics(bundle, items, answer)
     else:
-        strands = [Strand(own.name, [n]) for n, own in enumerate(answer.interests) if own.kind == "interest"]
-        labels = _labels(bundle, items, read, found.clusters.membership[found.span(len(moments) - 1), -len(read) :])
-    windows = [labels[_read(bundle.spec, end)] for end in first + moments + 1]
-    for strand, own in zip(strands, _weights(found, windows, len(strands)).T, strict=True):
-        strand.weights = own.round(4).tolist()
-    events = [
-        Event(int(items[n]), int(history.times[n]) if bundle.histories.timed else None, int(labels[n]), n in read)
-        for n in range(first, count)
-    ]
-    return Person(user, count, np.unique(items).tolist(), events, moments.tolist(), strands, answer)
+        strands = [Strand(own.name, [place]) for place, own in enumerate(answer.interests) if own.kind == "interest"]
+        members = interests.clusters.membership[interests.span(len(moments) - 1), -len(read) :]
+        labels = _labels(bundle, items, read, members)
+    windows = [labels[_read(bundle.spec, end)] for end in ends]
+    for strand, weights in zip(strands, _weights(interests, windows, len(strands)).T, strict=True):
+        strand.weights = weights.round(4).tolist()
+
+    type_names = bundle.histories.meanings.names
+    events = []
+    for place in range(first, len(items)):
+        time = int(history.times[place]) if bundle.histories.timed else None
+        type_name = type_names[history.types[place]]
+        events.append(Event(int(items[place]), time, int(labels[place]), place in read, type_name))
+    asides = _asides(bundle.histories, user, items)
+    if first and bundle.histories.timed:
+        asides = [aside for aside in asides if (aside.time or 0) >= history.times[first]]
+    return Person(user, len(items), np.unique(items).tolist(), events, asides, moments.tolist(), strands, answer)
 
 
-def _moments(times: np.ndarray) -> np.ndarray:
-    """Evenly spread over the events. Those of one time stay together, unless there are hardly any times."""
-    ends = np.flatnonzero(np.append(times[1:] != times[:-1], True))
-    options = ends if len(ends) >= _FEWEST_TIMES else np.arange(len(times))
-    return np.unique(options[np.linspace(0, len(options) - 1, _MOMENTS).round().astype(int)])
+def _asides(histories: Histories, user: str, had: np.ndarray) -> list[Aside]:
+    """Those of one `user`, whose history has the items `had`."""
+    row = histories.users.row(user)
+    items, times, types = histories.events(row)
+    is_aside = (types >= histories.meanings.liked) | ~np.isin(items, had)
+    type_names = [histories.meanings.names[code] for code in types[is_aside]]
+    events = list(zip(items[is_aside].tolist(), times[is_aside].tolist(), type_names, strict=True))
+
+    purchases = histories.purchases
+    if purchases is not None:
+        known = {(item, time) for item, time, _ in events}
+        is_return = (purchases.users == row) & (purchases.units < 0)
+        returns = zip(purchases.items[is_return].tolist(), purchases.times[is_return].tolist(), strict=True)
+        events += [(item, time, f"partial {RETURN}") for item, time in returns if (item, time) not in known]
+    events.sort(key=lambda event: event[1])
+    return [Aside(item, time if histories.timed else None, name) for item, time, name in events[-_EVENTS:]]
+
+
+def _moments(times: np.ndarray, timed: bool) -> np.ndarray:
+    """Places that are evenly spread over the events. Those of one time, such as a basket, stay together."""
+    ends = np.flatnonzero(np.append(times[1:] != times[:-1], True)) if timed else np.arange(len(times))
+    return np.unique(ends[np.linspace(0, len(ends) - 1, _MOMENTS).round().astype(int)])
 
 
 def _read(spec: Spec, count: int) -> np.ndarray:

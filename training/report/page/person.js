@@ -2,6 +2,7 @@
 "use strict";
 
 const OTHERS = "#b6bec9";
+const ASIDES = "#8f1d2c";
 const DAY = 86_400_000;
 
 const titleOf = (row) => content.sample.items[row][1] ?? content.sample.items[row][0];
@@ -10,29 +11,51 @@ function colourOf(person, strand) {
   return byId("tree") && strand === person.strands.length - 1 ? OTHERS : COLOURS[strand % COLOURS.length];
 }
 
-// A column holds the events since the moment before it, and is named for the last of them.
-function columnsOf({ events, moments, length }) {
-  const brief = events.at(-1)[1] - events[0][1] < 3 * DAY;
-  const dateOf = (time) => new Date(time).toISOString().slice(0, brief ? 16 : 10).replace("T", " ");
-  return moments.map((end, number) => ({
-    events: events.slice(number ? moments[number - 1] + 1 : 0, end + 1),
-    label: events[end][1] === null ? `event ${(length - events.length + end + 1).toLocaleString("en")}` : dateOf(events[end][1]),
-  }));
+// An event is { row, time, type, strand, inWindow }. An aside, such as a return, has the strand after the last.
+function eventsOf({ events, asides, strands }) {
+  return {
+    events: events.map(([row, time, strand, inWindow, type]) => ({ row, time, type, strand, inWindow })),
+    asides: asides.map(({ item, time, type }) => ({ row: item, time, type, strand: strands.length, inWindow: false })),
+  };
+}
+
+const nameOf = ({ row, type }) => (type && type !== "like" ? `${titleOf(row)} (${type})` : titleOf(row));
+
+// A column holds the events since the moment before it. Each gets `when`: its date, or without times its number.
+function columnsOf(person) {
+  const { events, asides } = eventsOf(person);
+  const isBrief = events.at(-1).time - events[0].time < 3 * DAY;
+  const dateOf = (time) => new Date(time).toISOString().slice(0, isBrief ? 16 : 10).replace("T", " ");
+  const skipped = person.length - events.length;
+  events.forEach((event, place) => {
+    event.when = event.time === null ? `event ${(skipped + place + 1).toLocaleString("en")}` : dateOf(event.time);
+  });
+  const columns = person.moments.map((end, number) => events.slice(number ? person.moments[number - 1] + 1 : 0, end + 1));
+  const ends = columns.map((column) => column.at(-1));
+  for (const aside of asides) {
+    aside.when = aside.time === null ? "At some time" : dateOf(aside.time);
+    const place = aside.time === null ? -1 : ends.findIndex(({ time }) => aside.time <= time);
+    columns.at(place).push(aside);
+  }
+  if (events[0].time !== null) columns.forEach((column) => column.sort((one, other) => one.time - other.time));
+  return columns.map((column, number) => ({ events: column, label: ends[number].when }));
 }
 
 function drawLanes(person, columns, matches) {
-  const tracks = person.strands.map(() => element("div", { className: "track", ariaHidden: "true" }));
-  columns.forEach(({ events }, number) => events.forEach(([row, , strand, inWindow], place) => {
+  const lanes = person.strands.map(({ name }, strand) => ({ name, colour: colourOf(person, strand) }));
+  if (person.asides.length) lanes.push({ name: "Returned or rejected", colour: ASIDES });
+  const tracks = lanes.map(() => element("div", { className: "track", ariaHidden: "true" }));
+  columns.forEach(({ events }, number) => events.forEach((event, place) => {
     const left = (100 * (number + (place + 0.5) / events.length)) / columns.length;
-    const dot = element("i", { title: titleOf(row), style: `left: ${left}%` });
-    dot.classList.toggle("unread", !inWindow);
-    dot.classList.toggle("match", matches.has(row));
-    tracks[strand].append(dot);
+    const dot = element("i", { title: `${event.when}: ${nameOf(event)}`, style: `left: ${left}%` });
+    dot.classList.toggle("unread", !event.inWindow);
+    dot.classList.toggle("match", matches.has(event.row));
+    tracks[event.strand].append(dot);
   }));
-  byId("lanes").replaceChildren(...person.strands.map(({ name }, strand) => element(
+  byId("lanes").replaceChildren(...lanes.map(({ name, colour }, strand) => element(
     "div",
-    { className: "lane", style: `--colour: ${colourOf(person, strand)}` },
-    element("span", {}, name), " ", element("small", {}), tracks[strand],
+    { className: "lane", style: `--colour: ${colour}` },
+    element("span", {}, name), " ", strand < person.strands.length ? element("small", {}) : "", tracks[strand],
   )));
 }
 
@@ -46,7 +69,7 @@ function drawWeights(person, columns) {
       style: `height: ${100 * weights[number]}%; background: ${colourOf(person, strand)}`,
     })),
   )));
-  byId("axis").replaceChildren(element("span", {}, columns[0].label), element("span", {}, `${columns.at(-1).label} (now)`));
+  byId("axis").replaceChildren(element("span", {}, columns[0].events[0].when), element("span", {}, `${columns.at(-1).label} (now)`));
 }
 
 // The slider, or a click on the chart, picks the column whose events and weights are written out.
@@ -59,7 +82,9 @@ function offerMoments(person, columns) {
     byId("lanes").querySelectorAll("small").forEach((weight, strand) => {
       weight.textContent = percent(person.strands[strand].weights[number]);
     });
-    byId("then").replaceChildren(element("strong", {}, `${label}: `), events.map(([row]) => titleOf(row)).join("; "));
+    const lines = [...Map.groupBy(events, ({ when }) => when)].map(([when, atOnce]) =>
+      element("p", {}, element("strong", {}, `${when}: `), atOnce.map(nameOf).join("; ")));
+    byId("then").replaceChildren(...lines);
   };
   slider.oninput = () => pick(slider.valueAsNumber);
   byId("course").onclick = ({ clientX }) => {
