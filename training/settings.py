@@ -210,7 +210,7 @@ _ITEMS_PER_100_STEPS = 40_000
 _LONG_LAST_PASS = 1250
 # Up to this many events the weights decay at the full rate. Beyond, they halve once in the same share of an epoch.
 _FULL_DECAY_EVENTS = 200_000
-_SMALL_LOG_EVENTS = 300_000
+_SMALL_LOG_EVENTS = 150_000
 _SHORT_HISTORIES = {
     "window": 12,
     "interests": 6,

@@ -82,7 +82,7 @@ def _examples(items: list[str]) -> dict[str, dict[str, Any]]:
 def _schemas() -> tuple[dict[type, Any], dict[str, Any]]:
     """A reference for each type that a route takes or gives, and by name the schemas that those lead to."""
     bodies = [route.takes for route in ROUTES.values()]
-    replies = [Problem, *(route.gives for route in ROUTES.values())]
+    replies: list[type[Struct]] = [Problem, *(route.gives for route in ROUTES.values())]
     references, components = msgspec.json.schema_components(
         bodies + replies, ref_template="#/components/schemas/{name}"
     )
