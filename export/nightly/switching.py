@@ -124,11 +124,12 @@ class Home:
             sync_folder(new.parent)
             self._install(new, ports)
         except BaseException:
-            if new.exists() and identity_of(self.folder) == identity_of(new):
-                return ports  # An interruption has come too late to stop it.
-            with suppress(PolyrecError, OSError):  # The note then stays, and the next job tries again.
-                self.settle()
-            raise
+            # An interruption may come too late to stop it.
+            has_switched = new.exists() and identity_of(self.folder) == identity_of(new)
+            if not has_switched:
+                with suppress(PolyrecError, OSError):  # The note then stays, and the next job tries again.
+                    self.settle()
+                raise
         note.unlink()
         return ports
 

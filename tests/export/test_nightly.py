@@ -1,6 +1,7 @@
 """The nightly job, on the generated shop."""
 
 import shutil
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,16 +13,19 @@ from filelock import FileLock
 from msgspec import structs
 
 import polyrec
+from export.nightly.switching import identity_of, take_home
 from retrieval import PolyrecError, Store
 from retrieval.model.formats import BUNDLE, FolderFormat
-from retrieval.model.formats.generations import kept_bundles
+from retrieval.model.formats.generations import generations_in, kept_bundles
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from tests import planted, shop
 from tests.commands import attempt, run
 from tests.conftest import once
 from tests.stores import stored
+from training.listening import LOGGED
 from training.nightly.outcome import Refresh
+from training.nightly.refitting import refit_tonight
 from training.run import RUN, Run
 
 STORE = "artifacts/store.sqlite"
@@ -133,9 +137,16 @@ def test_a_rollback_and_then_a_refresh_and_pruning_lose_no_event(refreshed):
 
     polyrec.rollback()
     assert served_events("0") == both_days
-    third = polyrec.refresh()
-    assert [bundle.id for bundle in kept_bundles(Path("artifacts"))] == [refreshed.bundle, third.bundle]
-    assert served_events("0", store="none") == both_days
+    assert refit_tonight(Path("artifacts"), STORE, {}, "cpu", LOGGED).new_events == 360
+
+
+def test_a_bundle_that_was_rolled_back_from_is_not_returned_to_after_the_next_switch(refreshed):
+    polyrec.rollback()
+    with take_home(Path("artifacts"), []) as home:
+        previous = identity_of(home.folder)
+        home.switch_to_draft(shutil.copytree("artifacts/generations/2", home.scratch / "tonight"))
+        home.drop_generations(previous, keep=3)
+    assert [folder.name for folder in generations_in(home.folder)] == ["1", "3"]
 
 
 def shuffled(rows, column):
@@ -190,6 +201,13 @@ def test_a_worse_model_is_rejected_though_its_log_is_an_honest_moving_window(unr
     exit_status, status, reason = refresh("--log", "tonight.csv")
     assert (exit_status, status, contents()) == (3, "rejected", before)
     assert "worse than the live one" in reason
+
+
+def test_sigterm_stops_a_refresh_which_says_so(unrefreshed, monkeypatch):
+    monkeypatch.setattr("training.nightly.refitting.load_dataset", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    before = contents()
+    assert refresh()[:2] == (130, "interrupted")
+    assert contents() == before
 
 
 def test_two_cannot_run_at_once(unrefreshed):

@@ -19,6 +19,7 @@ from retrieval.support import wire
 from retrieval.tables.flags import RecordFlags
 from training.data.source import Reading
 from training.evaluation.figures import Evaluation
+from training.nightly.outcome import Refresh, Rollback
 from training.settings import Settings
 
 
@@ -102,6 +103,7 @@ def routes():
 def surface():
     outputs = {"query": Query, "answer": Answer, "inspect": Reading, "evaluate": Evaluation, "bench": Bench}
     outputs |= {"doctor.findings": Finding, "record": Receipt, "rows": HomePage}
+    outputs |= {"refresh": Refresh, "rollback": Rollback}
     lines = {line for name, kind in outputs.items() for line in fields(f"json {name}", msgspec.inspect.type_info(kind))}
     settings = (line.split(".") for line in fields("", msgspec.inspect.type_info(Settings)))
     lines |= {f"--set {parts[2]}" for parts in settings if len(parts) == 3 and parts[1] in ("model", "schedule")}

@@ -4,12 +4,12 @@ import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 from typing import Annotated
 
 from typer import Argument, Exit, Option
 
 from polyrec_launch.shadowing import raise_if_shadowed
-from retrieval.errors import PolyrecError
 from retrieval.query import Device
 from retrieval.store.opening import USUAL_STORE
 from retrieval.support.console import Json, counted, print_json, say
@@ -57,8 +57,9 @@ def refresh(
     another is running.
     """
     tables = {"log": log, "items": items, "item_vectors": item_vectors}
-    try:
-        with _interrupting_on_sigterm():
+    failure = None
+    with _interruptible() as signalled:
+        try:
             _check_packages()
             from export.nightly import jobs
 
@@ -72,14 +73,18 @@ def refresh(
                 device=device,
                 listener=listener,
             )
-    except BusyError as error:
-        result = Refresh(status="busy", reason=str(error))
-    except KeyboardInterrupt:
+        except BusyError as error:
+            result = Refresh(status="busy", reason=str(error))
+        except (Exception, KeyboardInterrupt) as error:
+            failure = error
+            result = Refresh(status="failed", reason=str(error))
+    # A library that is interrupted may raise an error of its own, which says nothing of the log.
+    if signalled.is_set() and result.status != "refreshed":
         result = Refresh(status="interrupted", reason="A signal stopped it before the switch.")
-    except (PolyrecError, OSError) as error:
+    elif failure is not None:
         if as_json:
-            print_json(Refresh(status="failed", reason=str(error)))
-        raise
+            print_json(result)
+        raise failure
     if as_json:
         print_json(result)
     else:
@@ -101,7 +106,7 @@ def rollback(
     _check_packages()
     from export.nightly import jobs
 
-    with _interrupting_on_sigterm():
+    with _interruptible():
         result = jobs.rollback(folder, to=to, store=store, triton_ports=ports or [])
     if as_json:
         print_json(result)
@@ -115,13 +120,21 @@ def _check_packages() -> None:
 
 
 @contextmanager
-def _interrupting_on_sigterm() -> Iterator[None]:
-    """Have a scheduler's request to stop act as Ctrl-C does, so that a switch under way is undone."""
-    earlier_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+def _interruptible() -> Iterator[Event]:
+    """Have a scheduler's SIGTERM act as Ctrl-C does, so that a switch under way is undone. Either sets the event."""
+    signalled = Event()
+
+    def interrupt(*_: object) -> None:
+        if not signalled.is_set():  # A second signal must not cut the undoing short.
+            signalled.set()
+            raise KeyboardInterrupt
+
+    earlier_handlers = {number: signal.signal(number, interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
-        yield
+        yield signalled
     finally:
-        signal.signal(signal.SIGTERM, earlier_handler)
+        for number, handler in earlier_handlers.items():
+            signal.signal(number, handler)
 
 
 def _show(result: Refresh) -> None:

@@ -112,12 +112,14 @@ class EventChecks:
     def _has_aged_out(self) -> np.ndarray:
         """`[earlier events]`: those that a log of the last so many days has dropped, as its end has moved on."""
         times = self.earlier.times
-        if not self.earlier.timed or not self.overlap.is_kept.any():
+        is_gone = ~self.overlap.is_kept & ~self.overlap.is_forgotten
+        if not self.earlier.timed or not is_gone.any():
             return np.zeros(len(times), bool)
         advance = max(end_of(self.tonight.times) - end_of(times), 0)
-        # The quantile passes over a few wild times. An end that leaps ahead must not excuse the loss of most events.
-        furthest_start = min(np.quantile(times, 0.001) + advance + DAY, np.median(times))
-        return times < min(furthest_start, np.quantile(times[self.overlap.is_kept], 0.01))
+        # The log's start is found among what has gone, since a run may keep older events from the store.
+        old_start = np.quantile(times[is_gone], 0.05)
+        # An end that leaps ahead must not excuse the loss of most events.
+        return is_gone & (times < min(old_start + advance + DAY, np.median(times)))
 
     def _ends_early(self) -> str | None:
         """Yesterday's file lacks too little of a long log for `_lost` to see."""
