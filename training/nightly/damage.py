@@ -76,7 +76,6 @@ class EventChecks:
     tonight: Histories
     earlier: Histories
     overlap: Overlap
-    aims: Aims
     item_count: int
 
     def damage(self) -> str | None:
@@ -160,25 +159,29 @@ class EventChecks:
         return None
 
     def _new_shuffled(self) -> str | None:
-        """Whether users' pasts say nothing of their new events, though they did of as many events before those."""
-        is_future = after_all_seen(self.tonight, self.overlap.is_new)
-        link = self._link_to_past(self.tonight, is_future)
-        earliest = last_stretch(self.earlier.times)
-        if link is None or link.low > 0 or earliest is None:
-            return None
-        old = self.tonight.select(~is_future)
-        start = np.quantile(old.times, max(1 - is_future.sum() / len(old.times), 0))
-        usual_link = self._link_to_past(old, old.times >= max(start, earliest))
-        if usual_link is None or link.high >= usual_link.low / 2:
+        # What ties a user to their past may be that they choose the same items again, whatever the model is to find.
+        if not self._has_lost_link(Aims(repeats=True)) and not self._has_lost_link(Aims()):
             return None
         return "The new events have nothing to do with their users' histories. Their users or items are shuffled."
 
-    def _link_to_past(self, histories: Histories, is_future: np.ndarray) -> Estimate | None:
+    def _has_lost_link(self, aims: Aims) -> bool:
+        """Whether users' pasts say nothing of their new events, though they did of as many events before those."""
+        is_future = after_all_seen(self.tonight, self.overlap.is_new)
+        link = self._link_to_past(self.tonight, is_future, aims)
+        earliest = last_stretch(self.earlier.times)
+        if link is None or link.low > 0 or earliest is None:
+            return False
+        old = self.tonight.select(~is_future)
+        start = np.quantile(old.times, max(1 - is_future.sum() / len(old.times), 0))
+        usual_link = self._link_to_past(old, old.times >= max(start, earliest), aims)
+        return usual_link is not None and link.high < usual_link.low / 2
+
+    def _link_to_past(self, histories: Histories, is_future: np.ndarray, aims: Aims) -> Estimate | None:
         """How much more of a user's future a simple rule finds from their own past than from another user's."""
-        split = reachable(split_at(histories, is_future, self.aims)).sample(_PROBED_USERS)
+        split = reachable(split_at(histories, is_future, aims)).sample(_PROBED_USERS)
         if len(split.users) < _FEWEST_USERS:
             return None
-        lists = nearby_lists(split, usual_k(self.item_count), self.aims.repeats)
+        lists = nearby_lists(split, usual_k(self.item_count), aims.repeats)
         others_lists = np.random.default_rng(0).permutation(lists)
         return paired(hits_of(lists, split.wanted).recall - hits_of(others_lists, split.wanted).recall)
 

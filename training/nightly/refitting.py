@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import structs
 
@@ -60,7 +60,7 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
     hidden = _read_marks(store, earlier)
     data = _read(source, earlier, home / "run", listener)
     overlap = Overlap.of(data, earlier.data.catalogue, earlier.data.histories, hidden)
-    checks = EventChecks(data.histories, earlier.data.histories, overlap, earlier.settings.aims, len(data.catalogue))
+    checks = EventChecks(data.histories, earlier.data.histories, overlap, len(data.catalogue))
     _reject_for(column_damage(data, earlier.data) or checks.damage() or item_damage(data, earlier.data))
 
     is_new = overlap.is_new & Overlap.of(data, live.bundle.catalogue, live.bundle.histories, hidden).is_new
@@ -100,7 +100,7 @@ def _source_of(earlier: Run, store: str, tables: Mapping[str, Rows]) -> Source:
         raise ArtifactError("The run is from a release that did not note its log and flags. Fit and export it again.")
     if reading.impressions:
         raise DataError("`refresh` is for logs of events. Refit a log of impressions with `fit --from`.")
-    keywords = origin | dict(tables)
+    keywords: dict[str, Any] = origin | dict(tables)
     for name, value in keywords.items():
         if value is None:
             raise DataError(

@@ -94,7 +94,7 @@ def test_a_merge_revives_no_one_who_was_forgotten_before(folder):
 
 
 def test_a_fit_has_one_user_under_the_logs_spelling(folder):
-    rows = [(user if user == "bulk" else f"{user[1:]}.0", *rest) for user, *rest in sales.rows()]
+    rows = [("0.5" if user == "bulk" else f"{user[1:]}.0", *rest) for user, *rest in sales.rows()]
     planted.write_csv(folder / "numbers.csv", sales.COLUMNS, rows)
     store = Store()
     store.record("guest", "baking-2", END)
