@@ -103,6 +103,11 @@ def test_a_users_file_reads_alike_however_it_is_saved(tmp_path):
     assert values_in(tmp_path / "excel.csv") == expected
 
 
+def test_an_accent_is_one_value_however_it_is_encoded():
+    rows = [(user, "Re\u0301union" if user % 2 else "R\u00e9union") for user in range(6)]
+    assert values_in(pd.DataFrame(rows, columns=["user", "country"])) == {str(user): ["réunion"] for user in range(6)}
+
+
 @pytest.mark.parametrize(
     ("header", "message"),
     [(["user"], "only the users' ids"), (["user", "name"], "5 users share"), (["code", "name"], "holds the users")],

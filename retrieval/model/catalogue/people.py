@@ -1,5 +1,6 @@
 """What is known of users besides their events, such as their country or device."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,8 +16,8 @@ UNKNOWN = -1
 
 
 def spelling_of(value: Value) -> str:
-    """The one form of a value, whatever its case and its blanks, and however a whole number is written."""
-    return str(plain_id(value)).strip().casefold()
+    """A value's one form, whatever its case and blanks, and however its accents or a whole number are written."""
+    return unicodedata.normalize("NFKC", str(plain_id(value))).strip().casefold()
 
 
 @dataclass(frozen=True)
