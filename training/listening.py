@@ -6,7 +6,6 @@ from contextlib import AbstractContextManager, nullcontext
 
 from retrieval.errors import PolyrecWarning
 from retrieval.model.plan import FORECAST, POPULARITY, ScoringPlan
-from retrieval.signals.context import Context
 from retrieval.support.progress import Advance, unwatched
 from training.data.source import Reading, in_words
 from training.evaluation.figures import BUY_AGAIN, RULES, SEE_AGAIN
@@ -68,10 +67,9 @@ class Listener:
         if kept:
             additions = ", ".join(f"{name} {addition:+.3f}" for name, addition in kept.items())
             self.tell("Signals", f"add to {outcome.metric}: {additions}", result=True)
-        for_guests = {column.partition(".")[0] for column in plan.gains.no_history}
-        if Context.name in for_guests:
+        if any(column.startswith("context.") for column in plan.gains.no_history):
             self.tell("Guests", "start from what users with their attributes choose", result=True)
-        dropped = [name for name in dropped if name != Context.name or name not in for_guests]
+            dropped = [name for name in dropped if name != "context"]
         if dropped:
             self.tell("", f"not {', '.join(dropped)}: no help on validation events", result=True)
 

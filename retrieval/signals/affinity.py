@@ -111,7 +111,7 @@ def _with_ages(log_lifts: Array, first_seen: Array, now: int, unit: float, rows:
     attribute_count = width // len(_MEMORIES)
     values = np.empty((len(rows), width + attribute_count), np.float32)
     for place, age in enumerate(ages):
-        log_age = np.log(np.float32(1) + age)
+        log_age = np.log1p(age)
         for column in range(width):
             values[place, column] = log_lifts[place, column]
         for attribute in range(attribute_count):

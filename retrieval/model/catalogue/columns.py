@@ -29,7 +29,7 @@ def is_missing(text: str) -> bool:
 
 def end_to_end(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
     """A new array of this `dtype`. A query by itself has just one, and copying that is quicker than joining."""
-    return arrays[0].astype(dtype) if len(arrays) == 1 else np.concatenate(arrays, dtype=dtype)
+    return np.array(arrays[0], dtype) if len(arrays) == 1 else np.concatenate(arrays, dtype=dtype)
 
 
 @dataclass(frozen=True)
