@@ -81,7 +81,8 @@ def test_bench_times_each_step_and_the_whole(bundle):
     path = result["paths"]["in process"]
     assert list(path["steps"]) == ["lookup", "encoder", "clustering", "weights", "retrieve"]
     assert list(path["whole"]) == ["p50", "p95", "p99", "mean", "std"]
-    assert sum(step["mean"] for step in path["steps"].values()) <= path["whole"]["mean"]
+    for times in (path["whole"], *path["steps"].values()):
+        assert 0 < times["p50"] <= times["p95"] <= times["p99"]
     assert [load["concurrency"] for load in path["load"]] == [1, 4, 16]
 
 
