@@ -55,7 +55,7 @@ def made(files):
     """Fits and exports a kind of model on the planted log, the first time that it is asked for."""
     given = ["--item-vectors", files / "vectors.npz"]
     kinds = {
-        "default": ["--set", "steps=200"],
+        "default": ["--set", "steps=200", "--set", "learning_rate=0.003", "--set", "patience=4"],
         "paper": ["--preset", "paper", "--set", "steps=60"],
         "default-vectors": [*given, "--with-ids", "--set", "steps=60"],
         "paper-vectors": [*given, "--preset", "paper", "--set", "steps=60"],

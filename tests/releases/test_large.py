@@ -31,7 +31,7 @@ def recall(lists):
 
 @pytest.mark.parametrize("kind", RECORDED)
 def test_a_large_bundle_gives_lists_as_good_as_the_recorded_ones(kind, tmp_path):
-    shutil.unpack_archive(FROZEN / f"{kind}.tar.xz", tmp_path / "bundle", filter="data")
+    shutil.unpack_archive(FROZEN / f"{kind}.tar.xz", tmp_path / "bundle")
     freeze_large.write_to(Store(tmp_path / "store"))
     answers = freeze_large.answers(tmp_path / "bundle", tmp_path / "store")
     overlaps = []

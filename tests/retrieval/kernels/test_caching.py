@@ -1,6 +1,7 @@
 """Compiled kernels that an earlier process has left: after an upgrade, on another CPU, and damaged."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -66,4 +67,4 @@ def test_a_cache_serves_a_copy_of_the_code_but_not_another_cpu(install, tmp_path
 
 def test_no_kernel_uses_numbas_own_cache():
     sources = [file for marker in ROOT.glob("*/py.typed") for file in marker.parent.rglob("*.py")]
-    assert [file.name for file in sources if "cache=True" in file.read_text()] == ["caching.py"]
+    assert [file.name for file in sources if re.search(r"\bcache=True", file.read_text())] == ["caching.py"]
