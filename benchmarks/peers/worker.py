@@ -63,10 +63,9 @@ def draw(rows: list[dict[str, Any]], out: str) -> dict[str, Any]:
         for row in points:
             place = row["milliseconds"], row["recall"]
             panel.scatter(*place, color="tab:blue" if row["recommender"] == "Polyrec" else "tab:grey")
-            panel.annotate(row["recommender"], place, xytext=(0, 6), textcoords="offset points", ha="center")
+            panel.annotate(row["recommender"], place, xytext=(6, 0), textcoords="offset points", va="center")
         highest = max(row["recall"] for row in points)
-        panel.set(title=log, xscale="log", xlim=(min(times) / 3, max(times) * 3), ylim=(0, 1.2 * highest))
-        panel.xaxis.set_major_formatter("{x:g}")
+        panel.set(title=log, xlim=(0, 1.35 * max(times)), ylim=(0, 1.2 * highest))
     figure.supxlabel("Milliseconds for each user, in a batch on one core")
     figure.supylabel("Recall@50")
     figure.savefig(out, dpi=110)
