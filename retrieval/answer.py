@@ -276,7 +276,8 @@ def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendat
         terms = [item.signals.get(name, _ABSENT) for item in items]
         columns[f"value:{name}"] = np.array([term.value for term in terms], np.float32)
         columns[f"term:{name}"] = np.array([term.term for term in terms], np.float32)
-    users, lengths = [answer.user for answer in answers], [len(answer.items) for answer in answers]
+    users = [answer.user for answer in answers]
+    lengths = [len(answer.items) for answer in answers]
     fault = next((answer.notes[-1] for answer in answers if answer.degraded), None)
     return table_of(users, lengths, columns, sum(answer.fallback for answer in answers), fault, query.offset or 0)
 

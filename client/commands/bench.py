@@ -116,7 +116,11 @@ def show_bench(bench: Bench) -> None:
         rows += [(f"{name}: whole query", path.whole), *((f"  {step}", own) for step, own in path.steps.items())]
     rows.append((WARD, bench.scikit_learn_ward))
     say(f"Milliseconds at batch size 1, over {bench.queries:,} queries", style="bold")
-    print_table(["", *Latency.__struct_fields__], ([n, *(f"{v:.3f}" for v in structs.astuple(t))] for n, t in rows))
+    lines = []
+    for name, times in rows:
+        cells = [f"{milliseconds:.3f}" for milliseconds in structs.astuple(times)]
+        lines.append([name, *cells])
+    print_table(["", *Latency.__struct_fields__], lines)
     say()
     say("Under load", style="bold")
     loads = ((name, load) for name, path in bench.paths.items() for load in path.load)

@@ -87,7 +87,9 @@ def sample_people(engine: Engine, wanted: Sequence[str] = ()) -> Sample:
     users = dict.fromkeys(histories.users.take(np.append(wanted_rows, sampled_rows)))
     people = [_person(engine, user) for user in users]
 
-    rows = np.unique([row for person in people for row in (*person.had, *(aside.item for aside in person.asides))])
+    had_rows = [row for person in people for row in person.had]
+    aside_rows = [aside.item for person in people for aside in person.asides]
+    rows = np.unique(had_rows + aside_rows)
     names = zip(catalogue.ids.take(rows), catalogue.titles.take(rows), strict=True)
     return Sample(people, dict(zip(rows.tolist(), names, strict=True)))
 

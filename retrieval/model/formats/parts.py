@@ -28,7 +28,10 @@ from retrieval.signals import SIGNALS
 from retrieval.signals.protocol import Signal
 from retrieval.text import SentenceEncoder, TextEncoder, TraitEncoder, Vocabulary
 
-_CATALOGUE, _EVENT_TYPES, _TEXT, _TRAITS = "catalogue.json", "event_types.json", "text", "traits.json"
+_CATALOGUE = "catalogue.json"
+_EVENT_TYPES = "event_types.json"
+_TEXT = "text"
+_TRAITS = "traits.json"
 _STORE_READ = "store_read.json"
 _PEOPLE = "people.json"
 
