@@ -2,10 +2,10 @@
 
 A fit from scratch goes through these steps:
 
-1. Hold out some events for validation, and choose the attributes to learn from.
+1. Hold out some events, for validation and for a test, and choose the attributes to learn from.
 2. Train each of the model's stages until its validation figure stops improving, and go back to its best weights.
-3. Learn the rest of the score on the validation events, and measure the result for the report.
-4. Train a little longer on every event, the held-out ones included.
+3. Learn the rest of the score on the validation events, and measure the result on the test events.
+4. Learn the gains again and train a little longer, now with every held-out event.
 5. Count the signals on the whole log.
 
 A refit starts from an earlier run's weights, and takes a fixed number of steps in place of 2 to 4. See `refit.py`.
@@ -199,21 +199,21 @@ class _Fit:
             self._begin_stage()
 
     def _finish(self) -> Finish:
-        """Learn the rest of the score and measure the result, and then prepare for the validation events."""
+        """Learn the rest of the score and measure the result, and then prepare for the last pass."""
         progress = self.progress
         if progress.finish is not None:
             return progress.finish
         model = self.learner.average
-        finish = self.team.agreed(lambda: self.validation.finish(model, progress.best))
-        progress.finish = finish
+        finish = self.team.agreed(lambda: self.validation.finish(model))
         if self.checkpoint is not None:  # Only a run that is saved has a report.
             progress.quality = self.team.agreed(lambda: self.validation.quality(model, finish))
+        progress.finish = self.team.agreed(lambda: self.validation.learn_from_all(model, finish))
         if isinstance(self.validation, TimeHoldout):
             # The last pass is too short to raise the bias of an item that first appeared among the held-out events.
             popularity = self.data.histories.popularity(len(self.data.catalogue))
             for copy in (self.learner.model, model):
                 copy.items.follow_popularity(self.validation.fame(), popularity)
-        return finish
+        return progress.finish
 
     def _from_earlier(self, refit: Refit) -> tuple[Finish, Outcome]:
         """Train for two thirds of the steps without the newest events, measure on those, and then train on all."""

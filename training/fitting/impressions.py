@@ -65,6 +65,8 @@ class ImpressionValidation:
     def __init__(self, data: Dataset, settings: HieRec | PaperHieRec) -> None:
         """Hold out the newest sixth of the impressions, or raise a `DataError` if there are too few.
 
+        The newest third of those is for the test, and the rest for validation.
+
         Args:
             data: A dataset with impressions. Only those with both a click and an item that was passed over count.
             settings: The model's, for the size of its window and its count of negatives.
@@ -79,9 +81,12 @@ class ImpressionValidation:
                 f"There is too little to learn from: {len(self._all)} impressions hold both a click and an item "
                 f"that was passed over, and {_FEWEST_IMPRESSIONS} must. Give more impressions."
             )
-        held_out_count = min(len(self._all) // 6, _MOST_HELD_OUT)
+        held_out_count = min(max(len(self._all) // 6, 2), _MOST_HELD_OUT)
         is_held_out = latest(self._all, held_out_count)
-        self._held_out = self._all.only(is_held_out)
+        held_out = self._all.only(is_held_out)
+        is_test = latest(held_out, max(held_out_count // 3, 1))
+        self._validation = held_out.only(~is_test)
+        self._test = held_out.only(is_test)
         self._past = self._all.only(~is_held_out)
         self._histories = histories_of(self._past)
 
@@ -112,25 +117,32 @@ class ImpressionValidation:
         return ImpressionSampler(impressions, self._settings.window, self._settings.negatives)
 
     def measure(self, model: Model) -> float:
-        """The AUC of `model` on the held-out impressions."""
-        engine = model.engine(self._catalogue, self._histories)
-        scores = served_scores(engine, self._held_out)
-        return impression_figures(scores, self._held_out)["auc"].value
+        """The AUC of `model` on the validation impressions."""
+        return self._auc(model, self._validation)
 
-    def finish(self, model: Model, best: float) -> Finish:
-        """The plan of `model` as it is, with its AUC, `best`. Nothing is learned beside the network."""
-        return Finish(best, model.plan)
+    def finish(self, model: Model) -> Finish:
+        """The plan of `model` as it is, with its AUC on the test impressions. Nothing is learned beside the network."""
+        return Finish(self._auc(model, self._test), model.plan)
+
+    def learn_from_all(self, model: Model, finish: Finish) -> Finish:
+        """The `finish` of `model` as it is, since it has no gains to learn."""
+        return finish
 
     def quality(self, model: Model, finish: Finish) -> Quality:
-        """The report's figures for `model` and the baselines, on the held-out impressions. `finish` adds nothing."""
+        """The report's figures for `model` and the baselines, on the test impressions. `finish` adds nothing."""
         engine = model.engine(self._catalogue, self._histories)
-        figures = compare_on_impressions(engine, self._data, self._held_out, quick=True)
-        user_count = len(set(self._held_out.users))
-        click_count = int(labels(self._held_out).values.sum())
-        return Quality(held="impressions", users=user_count, events=click_count, figures=figures)
+        figures = compare_on_impressions(engine, self._data, self._test, quick=True)
+        user_count = len(set(self._test.users))
+        click_count = int(labels(self._test).values.sum())
+        return Quality(held="impressions", on_test_events=True, users=user_count, events=click_count, figures=figures)
 
     def popularity(self) -> float:
-        """The AUC of ranking each held-out impression by how many users had its items."""
+        """The AUC of ranking each test impression by how many users had its items."""
         counts = self._histories.popularity(len(self._catalogue))
-        scores = (counts[self._held_out.candidates[impression]] for impression in range(len(self._held_out)))
-        return impression_figures(scores, self._held_out)["auc"].value
+        scores = (counts[self._test.candidates[impression]] for impression in range(len(self._test)))
+        return impression_figures(scores, self._test)["auc"].value
+
+    def _auc(self, model: Model, impressions: Impressions) -> float:
+        engine = model.engine(self._catalogue, self._histories)
+        scores = served_scores(engine, impressions)
+        return impression_figures(scores, impressions)["auc"].value

@@ -16,7 +16,7 @@ class Check(Struct, frozen=True):
 
 
 class Finish(Struct, frozen=True):
-    """What is learned on validation events once the network is trained, and the figure with it."""
+    """What is learned on held-out events once the network is trained, and the test figure with it."""
 
     figure: float
     plan: ScoringPlan
@@ -39,7 +39,7 @@ class Progress(Struct):
 
 
 class Outcome(Struct, frozen=True):
-    """The figures are on validation events, from before the model learned from them.
+    """How a fit went. `model` and `popularity` are figures on the test events, before the model learned from them.
 
     After a refit, `checks` and `full_steps` are those of the last fit from scratch. So are the figures, if there is
     no `earlier`.

@@ -215,7 +215,13 @@ class Refit:
 
 
 class Newest(Validation):
+    """The newest events, which a refit holds back to measure itself on."""
+
     held = "newest"
+
+    def _part_users(self, seed: int) -> tuple[Split, Split]:
+        """A refit decides nothing by these events, so all their users are test users."""
+        return self.held_out, self.held_out
 
     def engine(self, model: Model, finish: Finish) -> Engine:
         """The `model` as it would be served just before the held-back events."""

@@ -6,6 +6,7 @@ import numpy as np
 from msgspec import structs
 
 from retrieval.kernels import decayed_counts
+from retrieval.model.catalogue import Histories
 from retrieval.model.clock import Clock, end_of
 from retrieval.model.plan import TRENDS_ALONE, Forecast, ScoringPlan
 from retrieval.signals.factors import Factors
@@ -78,10 +79,17 @@ class TimeHoldout(Validation):
         return [*_CHECKED, Repeats] if has_revisits(self._data.histories, self._settings.aims) else _CHECKED
 
     @cached_property
-    def _forecast(self) -> Forecast:
+    def _without_test_events(self) -> Histories:
+        """The whole log, but for what the test users did in the held-out stretch."""
         histories = self._data.histories
-        start = last_stretch(histories.times) or self._start
-        return learn_forecast(histories, len(self._data.catalogue), start, self._settings.aims, self._horizon)
+        is_of_test_user = np.isin(histories.owners(), self.test_split.users)
+        return histories.select(~is_of_test_user | (histories.times < self._start))
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        start = last_stretch(self._data.histories.times) or self._start
+        item_count = len(self._data.catalogue)
+        return learn_forecast(self._without_test_events, item_count, start, self._settings.aims, self._horizon)
 
     @cached_property
     def _do_newcomers_lead(self) -> bool:
@@ -90,7 +98,7 @@ class TimeHoldout(Validation):
         A network of ids meets such items only in its last pass. What its scores were worth on validation events then
         says nothing of what they will be worth, so it gets no gain.
         """
-        histories = self._data.histories
+        histories = self._without_test_events
         item_count = len(self._data.catalogue)
         clock = Clock.of(histories, item_count)
         half_lives = np.array([self._forecast.half_life])

@@ -1,4 +1,9 @@
-"""The events that a fit holds back, the figure that decides when it stops, and what it then learns from them."""
+"""The events that a fit holds out, and what it does with them.
+
+The held-out users are parted at random. Two thirds are *validation* users, whose events decide when training stops,
+which attributes count, and what each signal gains. The others are *test* users, whose events decide nothing and give
+the figures that the fit reports. Once those are measured, the gains are learned again from both.
+"""
 
 from dataclasses import replace
 from functools import cached_property
@@ -41,28 +46,37 @@ _USUAL_FOLLOWERS = 50
 _FETCH = {"mixture": (4.0, 0.1, 1.5), "hierarchy": (0.0, 2.0, 2.0)}
 # In a hold-out by user, repeats are learned on about this many events of each user.
 _HORIZON_IN_EVENTS = 10.0
+_TEST_SHARE = 1 / 3
 
 
 class Validation:
-    """The events that a `split` of the `data` holds out, scored by recall through the serving code."""
+    """Held-out events, scored by recall through the serving code."""
 
     held: Literal["user", "time", "newest"] = "user"
 
-    def __init__(self, data: Dataset, settings: Settings, split: Split) -> None:
-        self.split = split
+    def __init__(self, data: Dataset, settings: Settings, held_out: Split) -> None:
+        """Part the users of `held_out`, which is a split of `data`, by the seed of the `settings`."""
+        self.held_out = held_out
+        self.split, self.test_split = self._part_users(settings.seed)
         self.k = usual_k(len(data.catalogue))
         self.metric = f"recall@{self.k}"
         self._data = data
         self._settings = settings
         self._stored: dict[str, Signal] = {}
 
+    def _part_users(self, seed: int) -> tuple[Split, Split]:
+        """The validation users, and the test users."""
+        user_count = len(self.held_out.users)
+        is_test = np.random.default_rng(seed).permutation(user_count) < int(_TEST_SHARE * user_count)
+        return self.held_out.only(np.flatnonzero(~is_test)), self.held_out.only(np.flatnonzero(is_test))
+
     @cached_property
     def _learned(self) -> Histories:
         """What the network and the stored signals learn from, until the last pass."""
         past = self.split.past
-        if self.held != "user" or not are_strangers(self.split, self._settings.aims):
+        if self.held != "user" or not are_strangers(self.held_out, self._settings.aims):
             return past
-        return past.select(~np.isin(past.owners(), self.split.users))
+        return past.select(~np.isin(past.owners(), self.held_out.users))
 
     def fame(self) -> np.ndarray:
         """How many users had each item, before the validation events."""
@@ -81,82 +95,98 @@ class Validation:
         return Sampler(histories, item_count, model.window, model.targets, whole_baskets, aims, newest, older_events)
 
     def measure(self, model: Model) -> float:
-        """The figure of one check during training. The network alone finds only items that are new to their user."""
+        """The validation figure of one check. The network alone finds only items that are new to their user."""
         engine = model.engine(self._data.catalogue, self.split.past)
-        return float(self._hits(engine, Query(k=self.k)).recall.mean())
+        return self._recall(engine, self.split)
 
-    def finish(self, model: Model, best: float) -> Finish:
-        """What is learned beside the trained `model`: the signals' gains, and then calibration."""
+    def finish(self, model: Model) -> Finish:
+        """Learn the signals' gains and then calibration beside the trained `model`, and measure the test figure."""
         kinds = self._kinds_to_try(model)
         plan = self._first_plan(model)
         if kinds:
             plan = structs.replace(plan, fetch=_FETCH.get(plan.combine, plan.fetch))
         engine = self._engine(model, plan, kinds)
-        additions: dict[str, float] = {}
         if kinds:
-            gains, additions = self._learn_gains(engine, kinds)
-            engine = replace(engine, bundle=engine.bundle.with_gains(gains))
-        calibration, hits = self._calibrate(engine)
-        plan = structs.replace(engine.bundle.plan, calibration=calibration)
-        return Finish(float(hits.recall.mean()), plan, additions)
+            learned = self._learn_gains(engine, kinds, self.split)
+            engine = replace(engine, bundle=engine.bundle.with_gains(learned.gains))
+        plan = structs.replace(engine.bundle.plan, calibration=self._calibration(engine))
+        return Finish(self._recall(self._engine(model, plan), self.test_split), plan)
+
+    def learn_from_all(self, model: Model, finish: Finish) -> Finish:
+        """The `finish` of a `model`, with gains that are learned from the test users too. Its figure stays."""
+        kinds = self._kinds_to_try(model)
+        if not kinds:
+            return finish
+        first_plan = structs.replace(self._first_plan(model), fetch=finish.plan.fetch)
+        engine = self._engine(model, first_plan, kinds)
+        learned = self._learn_gains(engine, kinds, self.held_out)
+        plan = engine.bundle.with_gains(learned.gains).plan
+        calibration = finish.plan.calibration if plan.gains.of_network else 0
+        return Finish(finish.figure, structs.replace(plan, calibration=calibration), learned.additions)
 
     def quality(self, model: Model, finish: Finish) -> Quality:
-        """The figures for the report."""
-        return measure_quality(self._engine(model, finish.plan), self._data, self.split, self._settings.aims, self.held)
+        """The report's figures for a `model` with its `finish`, on the test users."""
+        engine = self._engine(model, finish.plan)
+        return measure_quality(engine, self._data, self.test_split, self._settings.aims, self.held)
 
     def served(self, model: Model, finish: Finish) -> float:
-        """The figure of a `model` under a plan that was learned earlier."""
-        return float(self._hits(self._engine(model, finish.plan), Query(k=self.k)).recall.mean())
+        """The test figure of a `model`, with a `finish` that was learned earlier."""
+        return self._recall(self._engine(model, finish.plan), self.test_split)
 
     def popularity(self) -> float:
-        """The figure of the most popular items."""
+        """The test figure of the most popular items."""
+        split = self.test_split
         item_count = len(self._data.catalogue)
-        lists = popular_lists(self.split.past, item_count, self.split.users, self.k, self._settings.aims.repeats)
-        return float(hits_of(lists, self.split.wanted).recall.mean())
+        lists = popular_lists(split.past, item_count, split.users, self.k, self._settings.aims.repeats)
+        return float(hits_of(lists, split.wanted).recall.mean())
 
-    def _learn_gains(self, engine: Engine, kinds: list[type[Signal]]) -> Learned:
-        """Those of the usual lists, and then those that only the option `include_seen` needs."""
-        evidence = Evidence.gather(engine, kinds, self.split)
+    def _learn_gains(self, engine: Engine, kinds: list[type[Signal]], split: Split) -> Learned:
+        """From the `split`'s users: the gains of the usual lists, and then those that only `include_seen` needs."""
+        evidence = Evidence.gather(engine, kinds, split)
         learned = learn_gains(evidence, engine.bundle.plan.gains, self.k)
-        usual = learned.gains.usual
-        if engine.bundle.plan.trending and FORECAST in usual and usual.keys() <= {FORECAST, POPULARITY}:
+        gains = learned.gains
+        if engine.bundle.plan.trending and FORECAST in gains.usual and gains.usual.keys() <= {FORECAST, POPULARITY}:
             # Nothing personal has helped, so what suits the known users is the best list for everyone.
-            learned = learned._replace(gains=structs.replace(learned.gains, no_history=usual))
+            gains = structs.replace(gains, no_history=gains.usual)
         elif self._data.histories.people is not None:
-            learned = learned._replace(
-                gains=structs.replace(learned.gains, no_history=self._guest_gains(engine, kinds))
-            )
-        if self._split_with_repeats is None:
-            return learned
-        with_repeats = Evidence.gather(engine, kinds, self._split_with_repeats, Query(include_seen=True))
-        return learned._replace(gains=learn_untaught(learned.gains, evidence, with_repeats))
+            gains = structs.replace(gains, no_history=self._guest_gains(engine, kinds, split))
+        if self._has_repeats_to_learn:
+            split_with_repeats = self._split_with_repeats.of_users(split.users)
+            with_repeats = Evidence.gather(engine, kinds, split_with_repeats, Query(include_seen=True))
+            gains = learn_untaught(gains, evidence, with_repeats)
+        return learned._replace(gains=gains)
 
-    def _guest_gains(self, engine: Engine, kinds: list[type[Signal]]) -> dict[str, float]:
+    def _guest_gains(self, engine: Engine, kinds: list[type[Signal]], split: Split) -> dict[str, float]:
         """Of the signals that need no history. Without `--trending`, a guest's list does not follow the calendar."""
         kinds = [
             kind for kind in kinds if not kind.needs_history and (kind is not Trends or engine.bundle.plan.trending)
         ]
-        return learn_guest_gains(engine, kinds, self._newcomers(), self.split, self.k)
+        return learn_guest_gains(engine, kinds, self._newcomers(), split, self.k)
 
     def _newcomers(self) -> Split | None:
         """The users who have only held-out events. A hold-out by user has none."""
         return None
 
     @cached_property
-    def _split_with_repeats(self) -> Split | None:
-        """The same users, who want their own items too. None if they do already, or if hardly any has a repeat."""
-        aims = self._settings.aims
-        if aims.repeats:
-            return None
+    def _split_with_repeats(self) -> Split:
+        """The same held-out events, of which those with a user's own items are wanted too."""
         histories = self._data.histories
-        is_future = self.split.held_out_of(histories)
+        is_future = self.held_out.held_out_of(histories)
         if self.held == "user":  # That cut lies just before a new item, which would make a repeat seem rare there.
             is_future &= latest_events(histories, repeats=True)
-        split = split_at(histories, is_future, structs.replace(aims, repeats=True))
-        split = split.only(np.flatnonzero(np.isin(split.users, self.split.users)))
-        pasts = (split.past[user][0] for user in split.users)
-        repeating_count = sum(np.isin(wanted, past).any() for wanted, past in zip(split.wanted, pasts, strict=True))
-        return split if repeating_count >= FEWEST_USERS else None
+        return split_at(histories, is_future, structs.replace(self._settings.aims, repeats=True))
+
+    @cached_property
+    def _has_repeats_to_learn(self) -> bool:
+        """Whether enough validation users go back to an item, although the usual lists are to have no repeats."""
+        if self._settings.aims.repeats:
+            return False
+        split = self._split_with_repeats.of_users(self.split.users)
+        repeating_count = 0
+        for user, wanted in zip(split.users, split.wanted, strict=True):
+            past_items = split.past[user][0]
+            repeating_count += bool(np.isin(wanted, past_items).any())
+        return repeating_count >= FEWEST_USERS
 
     def _first_plan(self, model: Model) -> ScoringPlan:
         """How the signals are counted, and the gains that stand unless the held-out events speak against them."""
@@ -165,7 +195,7 @@ class Validation:
         counting = Counting(followers=settings.neighbours if isinstance(settings, Mip) else _USUAL_FOLLOWERS)
         times = on_a_timeline(histories).times
         counting = structs.replace(counting, forecast=momentum_forecast(times, end_of(times)))
-        if has_revisits(histories, self._settings.aims) or self._split_with_repeats is not None:
+        if has_revisits(histories, self._settings.aims) or self._has_repeats_to_learn:
             counting = structs.replace(counting, repeat_horizon=_HORIZON_IN_EVENTS)
         return structs.replace(model.plan, counting=counting, repeats=self._settings.aims.repeats)
 
@@ -185,23 +215,27 @@ class Validation:
         self._stored |= count_stored(replace(engine.bundle, histories=self._learned), uncounted)
         return replace(engine, bundle=replace(engine.bundle, stored=dict(self._stored)))
 
-    def _calibrate(self, engine: Engine) -> tuple[float, Hits]:
-        """The strength with the best nDCG, and its hits. With traits, the highest that is not measurably worse.
+    def _calibration(self, engine: Engine) -> float:
+        """The strength with the best nDCG. With traits, the highest that is not measurably worse.
 
         Recall would miss what a strength costs at the top of the list.
         """
         bundle = engine.bundle
         if bundle.plan.combine != "mixture" or not bundle.plan.gains.of_network:
-            return 0, self._hits(engine, Query(k=self.k))
-        hits = [self._hits(engine, Query(k=self.k, calibration=strength)) for strength in _CALIBRATIONS]
-        ndcgs = np.array([hits_at_strength.ndcg for hits_at_strength in hits])
+            return 0
+        queries = [Query(k=self.k, calibration=strength) for strength in _CALIBRATIONS]
+        ndcgs = np.array([_hits(engine, self.split, query).ndcg for query in queries])  # [strengths, users]
         chosen = ndcgs.mean(axis=1).argmax()
         if bundle.spec.traits:
             losses = ndcgs[chosen] - ndcgs
             is_harmless = losses.mean(axis=1) <= 2 * losses.std(axis=1) / np.sqrt(losses.shape[1])
             # Never none, or a light interest would list a heavy one's items under its own name.
             chosen = max(np.flatnonzero(is_harmless)[-1], 1)
-        return _CALIBRATIONS[chosen], hits[chosen]
+        return _CALIBRATIONS[chosen]
 
-    def _hits(self, engine: Engine, query: Query) -> Hits:
-        return hits_of(served_lists(engine, self.split.users, query), self.split.wanted)
+    def _recall(self, engine: Engine, split: Split) -> float:
+        return float(_hits(engine, split, Query(k=self.k)).recall.mean())
+
+
+def _hits(engine: Engine, split: Split, query: Query) -> Hits:
+    return hits_of(served_lists(engine, split.users, query), split.wanted)

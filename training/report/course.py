@@ -7,6 +7,8 @@ from training.settings import Schedule
 
 
 class Course(Struct, frozen=True):
+    """How the checks of a fit ended."""
+
     kept: Check | None
     """The best check, or the last that ties with it. None where the untrained model was better than any."""
     stopped: int
@@ -16,11 +18,14 @@ class Course(Struct, frozen=True):
 
 
 def course_of(outcome: Outcome, schedule: Schedule) -> Course:
-    checks, last = outcome.checks, outcome.checks[-1]
-    began = max((check.step for check in checks if check.stage < last.stage), default=0)
-    # The last pass is a share of the steps up to the kept model.
-    untrained = outcome.full_steps == last.step and schedule.last_pass > 0
-    best = max(checks, key=lambda check: check.validation)
-    level = [check for check in checks if check.validation > best.validation * (1 - schedule.tie)]
-    kept = None if untrained else [best, *level][-1]
-    return Course(kept, last.step, last.step - began >= schedule.steps)
+    """Work out the course from the `outcome` of a fit from scratch, and the `schedule` that it had."""
+    last = outcome.checks[-1]
+    stage_began = max((check.step for check in outcome.checks if check.stage < last.stage), default=0)
+    at_limit = last.step - stage_began >= schedule.steps
+    # The last pass is a share of the steps up to the kept model. If it took none, the untrained model was kept.
+    if outcome.full_steps == last.step and schedule.last_pass > 0:
+        return Course(kept=None, stopped=last.step, at_limit=at_limit)
+    best = max(outcome.checks, key=lambda check: check.validation)
+    ties = [check for check in outcome.checks if check.validation > best.validation * (1 - schedule.tie)]
+    kept = ties[-1] if ties else best
+    return Course(kept=kept, stopped=last.step, at_limit=at_limit)

@@ -19,8 +19,10 @@ from retrieval.pipeline.weigh import InterestBatch
 from retrieval.query import Query
 
 _USERS = 100
+# Of each user, the page shows this many of the newest events, and the interests' weights at this many moments.
 _EVENTS = 150
 _MOMENTS = 24
+# HieRec's lighter topics share one colour.
 _TOPICS = 8
 
 
@@ -34,6 +36,8 @@ class Strand(Struct):
 
 
 class Event(Struct, array_like=True):
+    """One event on a user's timeline. `in_window` says whether the network reads it."""
+
     item: int
     time: int | None
     strand: int
@@ -51,7 +55,7 @@ class Aside(Struct):
 
 
 class Person(Struct):
-    """Items are catalogue rows."""
+    """One user, as the page shows them. Items are given as rows of the catalogue."""
 
     user: str
     length: int
@@ -68,6 +72,8 @@ class Person(Struct):
 
 
 class Sample(Struct):
+    """The users that the page shows."""
+
     people: list[Person]
     items: dict[int, tuple[str, str | None]]
     """The id and title of each row that any of them had."""
@@ -100,32 +106,35 @@ def _person(engine: Engine, user: str) -> Person:
     _, (history,) = engine.look_up([query])
     answer = engine.answer(query)
     items = history.items
-    first = max(len(items) - _EVENTS, 0)
-    moments = _moments(history.times[first:], bundle.histories.timed)
-    ends = first + moments + 1
-    pasts = (History(query, items[:end], history.times[:end], history.types[:end]) for end in ends)
+    first_shown = max(len(items) - _EVENTS, 0)
+    moments = _moments(history.times[first_shown:], bundle.histories.timed)
+
+    # The model is asked once for each moment, with the history as it stood then.
+    lengths = first_shown + moments + 1
+    pasts = (History(query, items[:length], history.times[:length], history.types[:length]) for length in lengths)
     interests = next(engine.batches(pasts)).interests
 
-    read = _read(bundle.spec, len(items))
+    window = _window_places(bundle.spec, len(items))
     if bundle.spec.hierarchical:
-        strands, labels = _topics(bundle, items, answer)
+        strands, strand_of_event = _topic_strands(bundle, items, answer)
     else:
-        strands = [Strand(own.name, [place]) for place, own in enumerate(answer.interests) if own.kind == "interest"]
-        members = interests.clusters.membership[interests.span(len(moments) - 1), -len(read) :]
-        labels = _labels(bundle, items, read, members)
-    windows = [labels[_read(bundle.spec, end)] for end in ends]
-    for strand, weights in zip(strands, _weights(interests, windows, len(strands)).T, strict=True):
-        strand.weights = weights.round(4).tolist()
+        latest_members = interests.clusters.membership[interests.span(len(moments) - 1), -len(window) :]
+        strands = _interest_strands(answer)
+        strand_of_event = _interest_of_events(bundle, items, window, latest_members)
+    strands_in_windows = [strand_of_event[_window_places(bundle.spec, length)] for length in lengths]
+    weights = _strand_weights(interests, strands_in_windows, len(strands))
+    for strand, strand_weights in zip(strands, weights.T, strict=True):
+        strand.weights = strand_weights.round(4).tolist()
 
     type_names = bundle.histories.meanings.names
     events = []
-    for place in range(first, len(items)):
+    for place in range(first_shown, len(items)):
         time = int(history.times[place]) if bundle.histories.timed else None
         type_name = type_names[history.types[place]]
-        events.append(Event(int(items[place]), time, int(labels[place]), place in read, type_name))
+        events.append(Event(int(items[place]), time, int(strand_of_event[place]), place in window, type_name))
     asides = _asides(bundle.histories, user, items)
-    if first and bundle.histories.timed:
-        asides = [aside for aside in asides if (aside.time or 0) >= history.times[first]]
+    if first_shown and bundle.histories.timed:
+        asides = [aside for aside in asides if (aside.time or 0) >= history.times[first_shown]]
     return Person(user, len(items), np.unique(items).tolist(), events, asides, moments.tolist(), strands, answer)
 
 
@@ -149,43 +158,62 @@ def _asides(histories: Histories, user: str, had: np.ndarray) -> list[Aside]:
 
 def _moments(times: np.ndarray, timed: bool) -> np.ndarray:
     """Places that are evenly spread over the events. Those of one time, such as a basket, stay together."""
-    ends = np.flatnonzero(np.append(times[1:] != times[:-1], True)) if timed else np.arange(len(times))
-    return np.unique(ends[np.linspace(0, len(ends) - 1, _MOMENTS).round().astype(int)])
+    is_last_of_basket = np.append(times[1:] != times[:-1], True)
+    places = np.flatnonzero(is_last_of_basket) if timed else np.arange(len(times))
+    evenly_spread = np.linspace(0, len(places) - 1, _MOMENTS).round().astype(int)
+    return np.unique(places[evenly_spread])
 
 
-def _read(spec: Spec, count: int) -> np.ndarray:
-    """The events that the model reads, of a history of `count`."""
+def _window_places(spec: Spec, count: int) -> np.ndarray:
+    """The places of the events that the network reads, in a history of `count` events."""
     return window_events(np.array([0, count]), spec.window, spec.older)[0, -count:]
 
 
-def _labels(bundle: Bundle, items: np.ndarray, read: np.ndarray, members: np.ndarray) -> np.ndarray:
-    """Each event's interest today, from `members [interests, read]`. One that is not read goes to the nearest."""
-    units = directions(bundle.index.vectors.take(items, axis=0), bundle.spec.dim)
-    labels = (units @ directions(members @ units[read], bundle.spec.dim).T).argmax(axis=1)
-    labels[read] = members.argmax(axis=0)
-    return labels
+def _interest_strands(answer: Answer) -> list[Strand]:
+    """One strand for each of MIP's interests."""
+    interests = enumerate(answer.interests)
+    return [Strand(interest.name, [place]) for place, interest in interests if interest.kind == "interest"]
 
 
-def _topics(bundle: Bundle, items: np.ndarray, answer: Answer) -> tuple[list[Strand], np.ndarray]:
-    """The heaviest topics, and last a strand for all the others."""
+def _interest_of_events(bundle: Bundle, items: np.ndarray, window: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """`[events]`: each event's interest today. An event outside the `window` goes to the nearest interest.
+
+    `members` is `[interests, events of the window]`.
+    """
+    event_directions = directions(bundle.index.vectors.take(items, axis=0), bundle.spec.dim)
+    interest_directions = directions(members @ event_directions[window], bundle.spec.dim)
+    interest_of_event = (event_directions @ interest_directions.T).argmax(axis=1)
+    interest_of_event[window] = members.argmax(axis=0)
+    return interest_of_event
+
+
+def _topic_strands(bundle: Bundle, items: np.ndarray, answer: Answer) -> tuple[list[Strand], np.ndarray]:
+    """A strand for each of HieRec's heaviest topics, a last one for the others, and the strand of each event."""
     assert bundle.catalogue.taxonomy is not None
-    branches = {n: own for n, own in enumerate(answer.interests) if own.kind in ("topic", "subtopic", "user")}
-    topics = list(dict.fromkeys(own.topic for own in branches.values() if own.kind == "topic"))[:_TOPICS]
-    strands = [Strand(name, []) for name in (*(topic or "No topic" for topic in topics), "Other topics")]
-    places = {topic: place for place, topic in enumerate(topics)}
-    for number, own in branches.items():
-        strands[-1 if own.kind == "user" else places.get(own.topic, -1)].interests.append(number)
-    return strands, np.array([places.get(topic, len(topics)) for topic, _ in bundle.catalogue.taxonomy.take(items)])
+    topics = list(dict.fromkeys(interest.topic for interest in answer.interests if interest.kind == "topic"))[:_TOPICS]
+    strand_of_topic = {topic: place for place, topic in enumerate(topics)}
+    others = len(topics)
+    strands = [Strand(topic or "No topic", []) for topic in topics]
+    strands.append(Strand("Other topics", []))
+    for place, interest in enumerate(answer.interests):
+        if interest.kind == "user":
+            strands[others].interests.append(place)
+        elif interest.kind in ("topic", "subtopic"):
+            strands[strand_of_topic.get(interest.topic, others)].interests.append(place)
+    strand_of_event = [strand_of_topic.get(topic, others) for topic, _ in bundle.catalogue.taxonomy.take(items)]
+    return strands, np.array(strand_of_event)
 
 
-def _weights(found: InterestBatch, windows: list[np.ndarray], count: int) -> np.ndarray:
+def _strand_weights(interests: InterestBatch, strands_in_windows: list[np.ndarray], strand_count: int) -> np.ndarray:
     """`[moments, strands]`. The interests of each moment pass their weights to the strands of their events."""
-    weights = np.zeros((len(windows), count))
-    for row, labels in enumerate(windows):
-        span = found.span(row)
-        members = found.clusters.membership[span, -len(labels) :]
-        shares = members / members.sum(axis=1, keepdims=True) @ np.eye(count)[labels]
-        if found.tree is not None:
-            shares[found.tree.levels[span] == USER] = np.eye(count)[-1]
-        weights[row] = found.weights[span] @ shares
+    weights = np.zeros((len(strands_in_windows), strand_count))
+    one_hot = np.eye(strand_count)
+    for moment, strand_of_event in enumerate(strands_in_windows):
+        span = interests.span(moment)
+        members = interests.clusters.membership[span, -len(strand_of_event) :]  # [interests, events]
+        event_shares = members / members.sum(axis=1, keepdims=True)
+        strand_shares = event_shares @ one_hot[strand_of_event]  # [interests, strands]
+        if interests.tree is not None:  # HieRec's level of the whole user goes to the last strand.
+            strand_shares[interests.tree.levels[span] == USER] = one_hot[-1]
+        weights[moment] = interests.weights[span] @ strand_shares
     return weights

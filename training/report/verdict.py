@@ -7,55 +7,63 @@ from training.evaluation.figures import Estimate, Quality
 
 
 class Match(NamedTuple):
-    """One figure of the model's and the best baseline's, and the 95% interval of their difference."""
+    """The model against the best baseline, on one metric."""
 
     metric: str
-    own: float
+    model_figure: float
     baseline: str
-    rival: float
+    baseline_figure: float
     low: float
+    """The lower end of the 95% interval of the model's lead."""
     high: float
-    where: str = ""
+    """Its upper end."""
+    part: str = ""
+    """The users or the items that the figures are of. Empty for all of them."""
 
     @property
     def lead(self) -> float:
-        """Of the figures as they are shown."""
-        return round(self.own, 3) - round(self.rival, 3)
+        """The difference of the two figures after they are rounded for the page, so that it agrees with them."""
+        return round(self.model_figure, 3) - round(self.baseline_figure, 3)
 
     @property
-    def sure(self) -> bool:
+    def is_sure(self) -> bool:
+        """Whether the interval leaves out a tie."""
         return self.low > 0 or self.high < 0
 
 
 def headline(quality: Quality) -> Match:
-    """On the first metric."""
-    match = _matches(quality)[0]
-    paired = quality.leads.get(match.baseline)
-    return match if paired is None else match._replace(low=paired.low, high=paired.high)
+    """The match on the first metric of `quality`, with an interval that pairs the two user by user where it can."""
+    match = _matches_by_metric(quality)[0]
+    paired_lead = quality.leads.get(match.baseline)
+    if paired_lead is None:
+        return match
+    return match._replace(low=paired_lead.low, high=paired_lead.high)
 
 
 def losses(quality: Quality) -> list[Match]:
-    """The other metrics, and the parts of the users and of the items, on which a baseline is ahead."""
-    first, *others = _matches(quality)
-    parts = {f"users with {name} events": part for name, part in quality.by_history.items()}
-    parts |= {f"{name} of the items by popularity": part for name, part in quality.by_popularity.items()}
-    others += [_match(first.metric, part.recall, where) for where, part in parts.items()]
-    return [match for match in others if match.lead < 0]
+    """The other metrics of `quality`, and the parts of the users and of the items, on which a baseline is ahead."""
+    first, *matches = _matches_by_metric(quality)
+    for lengths, part in quality.by_history.items():
+        matches.append(_match(first.metric, part.recall, f"users with {lengths} events"))
+    for share, part in quality.by_popularity.items():
+        matches.append(_match(first.metric, part.recall, f"{share} of the items by popularity"))
+    return [match for match in matches if match.lead < 0]
 
 
-def _matches(quality: Quality) -> list[Match]:
-    figures = quality.figures
-    return [_match(metric, {name: own[metric] for name, own in figures.items()}) for metric in figures["model"]]
+def _matches_by_metric(quality: Quality) -> list[Match]:
+    matches = []
+    for metric in quality.figures["model"]:
+        estimates = {name: figures[metric] for name, figures in quality.figures.items()}
+        matches.append(_match(metric, estimates))
+    return matches
 
 
-def _match(metric: str, figures: dict[str, Estimate], where: str = "") -> Match:
+def _match(metric: str, estimates: dict[str, Estimate], part: str = "") -> Match:
     """The interval takes the two figures as independent, so it is usually wider than a paired one."""
-    baseline = max((name for name in figures if name != "model"), key=lambda name: figures[name].value)
-    own, rival = figures["model"], figures[baseline]
-    lead, margin = own.value - rival.value, math.hypot(margin_of(own), margin_of(rival))
-    return Match(metric, own.value, baseline, rival.value, lead - margin, lead + margin, where)
-
-
-def margin_of(figure: Estimate) -> float:
-    """The longer side of the interval, since the other may be cut off at 0 or 1."""
-    return max(figure.high - figure.value, figure.value - figure.low)
+    baselines = [name for name in estimates if name != "model"]
+    best_baseline = max(baselines, key=lambda name: estimates[name].value)
+    model = estimates["model"]
+    rival = estimates[best_baseline]
+    lead = model.value - rival.value
+    margin = math.hypot(model.margin, rival.margin)
+    return Match(metric, model.value, best_baseline, rival.value, lead - margin, lead + margin, part)

@@ -6,7 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 
 import msgspec
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from plotly.offline import get_plotlyjs
 
 from retrieval.signals import SIGNALS
@@ -15,73 +15,109 @@ from retrieval.support.docstrings import field_docs
 from retrieval.support.files import writing
 from training.data.source import Advice, in_words
 from training.data.warnings import CROWDS
-from training.fitting.progress import kept_and_dropped
-from training.report.course import course_of
-from training.report.people import sample_people
-from training.report.verdict import headline, losses, margin_of
+from training.evaluation.figures import Quality
+from training.fitting.progress import Outcome, kept_and_dropped
+from training.report.course import Course, course_of
+from training.report.people import Sample, sample_people
+from training.report.verdict import headline, losses
 from training.run import Run
 
-_MODELS = {"mip": "MIP", "hierec": "HieRec"}
-_PAGE, _SHARED = files(__package__) / "page", files("retrieval.support") / "page"
-_STYLES = _SHARED / "interests.css", _PAGE / "report.css"
-_SCRIPTS = _SHARED / "interests.js", _PAGE / "charts.js", _PAGE / "person.js", _PAGE / "search.js"
+_MODEL_NAMES = {"mip": "MIP", "hierec": "HieRec"}
+_PAGE = files(__package__) / "page"
+# The service's page draws interests with the same script and styles.
+_SHARED = files("retrieval.support") / "page"
+_STYLES = [_SHARED / "interests.css", _PAGE / "report.css"]
+_SCRIPTS = [_SHARED / "interests.js", _PAGE / "charts.js", _PAGE / "person.js", _PAGE / "search.js"]
 
 
 def write_report(run: Run, out: Path, *, with_users: bool = True, users: Sequence[str] = ()) -> None:
-    """Write the page on a `run` to `out`. It has these `users` and a sample of others, unless `with_users` is false."""
-    reading = run.data.reading
+    """Write one HTML page on a run, which needs no other file and no network.
+
+    Args:
+        run: The run to describe.
+        out: The file to write.
+        with_users: Whether the page may show users' ids and histories.
+        users: The ids of users to show first, before a sample of others.
+    """
     outcome = run.outcome
-    spec = run.model.spec
-    quality = outcome.quality
-    warnings = reading.warnings if reading else []
-    course = course_of(outcome, run.settings.schedule) if outcome.new_events is None else None
+    is_refit = outcome.new_events is not None
+    course = None if is_refit else course_of(outcome, run.settings.schedule)
     sample = sample_people(run.engine(), users) if with_users else None
-    forecast = run.plan.counting.forecast
-    half_life = forecast.half_life if run.plan.trending and forecast else None
-    kept_signals, dropped_signals = kept_and_dropped(outcome, run.plan)
-    # As pairs, since JavaScript would move a key such as "4" in front of "1 to 3".
-    by_history = quality and list(quality.by_history.items())
-    content = msgspec.json.encode({"outcome": outcome, "course": course, "sample": sample, "by_history": by_history})
-    templates = Environment(
+    styles = [file.read_text(encoding="utf-8") for file in _STYLES]
+    scripts = [file.read_text(encoding="utf-8") for file in _SCRIPTS]
+    page = _template().render(
+        run=run,
+        model=_MODEL_NAMES[run.model.spec.model],
+        spec=run.model.spec,
+        outcome=outcome,
+        course=course,
+        sample=sample,
+        data=_data_for_scripts(outcome, course, sample),
+        styles=styles,
+        scripts=[get_plotlyjs(), *scripts],
+        **_quality_section(outcome.quality),
+        **_data_section(run, with_users),
+        **_training_section(run),
+    )
+    with writing(out) as draft:
+        draft.write_text(page, encoding="utf-8")
+
+
+def _template() -> Template:
+    environment = Environment(
         loader=PackageLoader(__package__, "page"),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"number": "{:,}".format, "figure": "{:.3f}".format, "margin": margin_of}
-    text = templates.get_template("report.html").render(
-        run=run,
-        model=_MODELS[spec.model],
-        spec=spec,
-        outcome=outcome,
-        kept_signals=kept_signals,
-        dropped_signals=dropped_signals,
-        quality=quality,
-        verdict=quality and headline(quality),
-        losses=quality and losses(quality),
-        course=course,
-        sample=sample,
-        facts=reading.lines() if reading else [],
-        notes=reading.notes if reading else [],
-        warnings=warnings if with_users else list(map(_nameless, warnings)),
-        suggestions=_suggestions(run),
-        signal_meanings={kind.name: _summary(kind) for kind in SIGNALS},
-        half_life=half_life and in_words(half_life),
-        settings=[*_explained(run.settings.model), *_explained(run.settings.schedule)],
-        data=content.decode().replace("<", r"\u003c"),
-        styles=[file.read_text(encoding="utf-8") for file in _STYLES],
-        scripts=[get_plotlyjs(), *(file.read_text(encoding="utf-8") for file in _SCRIPTS)],
-    )
-    with writing(out) as draft:
-        draft.write_text(text, encoding="utf-8")
+    environment.filters["number"] = "{:,}".format
+    environment.filters["figure"] = "{:.3f}".format
+    return environment.get_template("report.html")
 
 
-def _suggestions(run: Run) -> list[Advice]:
-    """What reading the log suggested, but for the flags that the run has."""
+def _data_for_scripts(outcome: Outcome, course: Course | None, sample: Sample | None) -> str:
+    """What the charts are drawn from, as JSON that no title can end the `<script>` element of."""
+    by_history = None
+    if outcome.quality is not None:
+        # As pairs, since JavaScript would move a key such as "4" in front of "1 to 3".
+        by_history = list(outcome.quality.by_history.items())
+    content = msgspec.json.encode({"outcome": outcome, "course": course, "sample": sample, "by_history": by_history})
+    return content.decode().replace("<", r"\u003c")
+
+
+def _quality_section(quality: Quality | None) -> dict[str, object]:
+    """The variables of `verdict.html` and `quality.html`."""
+    if quality is None:
+        return {"quality": None, "verdict": None, "losses": []}
+    return {"quality": quality, "verdict": headline(quality), "losses": losses(quality)}
+
+
+def _data_section(run: Run, with_users: bool) -> dict[str, object]:
+    """The variables of `data.html`."""
+    reading = run.data.reading
+    if reading is None:
+        return {"facts": [], "notes": [], "warnings": [], "suggestions": []}
+    warnings = reading.warnings
+    if not with_users:
+        warnings = [_without_user_ids(warning) for warning in warnings]
     has_flag = {"--repeats": run.plan.repeats, "--trending": run.plan.trending}
-    suggestions = run.data.reading.suggestions if run.data.reading else []
-    return [advice for advice in suggestions if not has_flag.get(advice.flags)]
+    suggestions = [advice for advice in reading.suggestions if not has_flag.get(advice.flags)]
+    return {"facts": reading.lines(), "notes": reading.notes, "warnings": warnings, "suggestions": suggestions}
+
+
+def _training_section(run: Run) -> dict[str, object]:
+    """The variables of `training.html`."""
+    forecast = run.plan.counting.forecast
+    half_life = in_words(forecast.half_life) if run.plan.trending and forecast else None
+    kept_signals, dropped_signals = kept_and_dropped(run.outcome, run.plan)
+    return {
+        "half_life": half_life,
+        "kept_signals": kept_signals,
+        "dropped_signals": dropped_signals,
+        "signal_meanings": {kind.name: _summary(kind) for kind in SIGNALS},
+        "settings": [*_explained(run.settings.model), *_explained(run.settings.schedule)],
+    }
 
 
 def _summary(kind: type[Signal]) -> str:
@@ -95,6 +131,9 @@ def _explained(settings: msgspec.Struct) -> list[tuple[str, object, str]]:
     return [(name, value, docs[name]) for name, value in msgspec.structs.asdict(settings).items()]
 
 
-def _nameless(advice: Advice) -> Advice:
-    text = advice.text.partition(":")[0] + ". The command retrieval-train inspect names them."
-    return Advice(CROWDS, text, "") if advice.about == CROWDS else advice
+def _without_user_ids(warning: Advice) -> Advice:
+    """Only the warning about very active users names any, and it lists them after a colon."""
+    if warning.about != CROWDS:
+        return warning
+    text = warning.text.partition(":")[0] + ". The command retrieval-train inspect names them."
+    return Advice(CROWDS, text, "")
