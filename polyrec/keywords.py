@@ -1,45 +1,64 @@
-"""A dataclass of a command's flags as the signature of a function, for type checkers and for `help`."""
+"""From the keywords of a Python call to the groups of flags that `retrieval-train` passes to the same code."""
 
-import inspect
-import re
-from collections.abc import Callable
-from functools import wraps
-from pathlib import Path
-from typing import Annotated, Any, ParamSpec, TypeVar, cast, get_args, get_origin
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import fields
+from os import PathLike
+from typing import Any, TypeAlias, TypeVar
 
 from retrieval import PolyrecError
 from retrieval.tables import Frame
-from retrieval.tables.flags import TABLE_KEYWORDS, from_keywords
+from retrieval.tables.flags import from_keywords
+from training import Recipe, Source
 
-_Keywords = ParamSpec("_Keywords")
+Location: TypeAlias = str | PathLike[str]
+"""A path, or where that makes sense, a URL."""
+Table: TypeAlias = Location | Frame
+"""A pandas, Polars or Arrow frame, or where a table is."""
+Column: TypeAlias = str | int
+"""A column's name, or its number from 1."""
+Texts: TypeAlias = str | Sequence[str]
+"""One text, or several."""
+
 _Flags = TypeVar("_Flags")
-_Result = TypeVar("_Result")
 
 
-def takes(flags: Callable[_Keywords, _Flags]) -> Callable[[Callable[[_Flags], _Result]], Callable[_Keywords, _Result]]:
-    log, *others = (own.replace(annotation=_shown(own)) for own in inspect.signature(flags).parameters.values())
-    parameters = [log, *(own.replace(kind=own.KEYWORD_ONLY) for own in others if own.name != "assignments")]
+class Keywords:
+    """The arguments of one call, by name."""
 
-    def decorate(function: Callable[[_Flags], _Result]) -> Callable[_Keywords, _Result]:
-        signature = inspect.signature(function).replace(parameters=parameters)
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        """`arguments` are the `locals()` of the function that was called, before it has any other."""
+        self._arguments = dict(arguments)
 
-        @wraps(function)
-        def call(*values: _Keywords.args, **keywords: _Keywords.kwargs) -> _Result:
-            try:
-                return function(from_keywords(cast(type[_Flags], flags), signature.bind(*values, **keywords).arguments))
-            except PolyrecError as error:
-                if flag := re.search(r"--([a-z-]+)", str(error)):
-                    name = {"set": "settings", "from": "earlier"}.get(flag[1], flag[1].replace("-", "_"))
-                    error.add_note(f"In Python, a flag is a keyword: {flag[0]} is {name}=…")
-                raise
+    def source(self) -> Source:
+        """The tables, and how to read them."""
+        return self.flags(Source)
 
-        call.__signature__ = signature  # type: ignore[attr-defined]
-        return call
+    def recipe(self) -> Recipe:
+        """The model, and how to train it."""
+        settings = self._arguments["settings"] or {}
+        assignments = [f"{name}={value}" for name, value in settings.items()]
+        return self.flags(Recipe, assignments=assignments or None)
 
-    return decorate
+    def flags(self, group: type[_Flags], **replacements: Any) -> _Flags:
+        """Fill a `group` of flags, which is a dataclass, from the arguments of the same names.
+
+        `replacements` go in place of arguments. Each value is checked as the command line would check it.
+        """
+        arguments = self._arguments | replacements
+        names = [field.name for field in fields(group)]  # type: ignore[arg-type]
+        return from_keywords(group, {name: arguments[name] for name in names})
 
 
-def _shown(keyword: inspect.Parameter) -> Any:
-    """Its type, without what only the command line needs."""
-    kind = get_args(keyword.annotation)[0] if get_origin(keyword.annotation) is Annotated else keyword.annotation
-    return kind | Path | Frame if keyword.name in TABLE_KEYWORDS else kind
+@contextmanager
+def flags_as_keywords() -> Iterator[None]:
+    """Messages name the command line's flags. To an error that has one, this adds how to give it in Python."""
+    try:
+        yield
+    except PolyrecError as error:
+        if "--" in str(error):
+            error.add_note(
+                "In Python, a flag is a keyword: --time-column is time_column=, and so on. "
+                "--set is settings=, and --from is earlier=."
+            )
+        raise

@@ -3,22 +3,22 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from polyrec.progress import listener
+from polyrec.keywords import Location, Table
+from polyrec.progress import choose_listener
 from polyrec_launch.shadowing import raise_if_shadowed
 from retrieval.query import Device
-from retrieval.tables import Place, Rows
 from training.nightly.outcome import Refresh, Rollback
 from training.triton_name import check_triton_name
 
 
 def refresh(
-    path: Place = "artifacts",
+    path: Location = "artifacts",
     *,
-    log: Rows | None = None,
-    items: Rows | None = None,
-    item_vectors: Rows | None = None,
-    users: Rows | None = None,
-    store: Place | None = None,
+    log: Table | None = None,
+    items: Table | None = None,
+    item_vectors: Table | None = None,
+    users: Table | None = None,
+    store: Location | None = None,
     keep: int = 3,
     grpc_ports: Sequence[int] = (),
     device: Device = "auto",
@@ -28,9 +28,9 @@ def refresh(
     Args:
         path: The `out` of a fit, which holds `run` and `bundle`.
         log: The log to read in place of the run's own. A run that was fitted on a frame needs it.
-        items: The same for the table of items.
-        item_vectors: The same for their vectors.
-        users: The same for the users' attributes.
+        items: The table of items to read in place of the run's own.
+        item_vectors: The items' vectors to read in place of the run's own.
+        users: The table of users' attributes to read in place of the run's own.
         store: A file, a Redis URL or "none". By default it is $POLYREC_STORE, or store.sqlite in `path`.
         keep: How many bundles to keep for `rollback`, the live one included.
         grpc_ports: Triton servers on this machine to switch, beside those that were started on this bundle.
@@ -43,28 +43,32 @@ def refresh(
     _check_packages()
     from export.nightly import jobs
 
-    heard = listener()
+    listener = choose_listener()
     tables = {"log": log, "items": items, "item_vectors": item_vectors, "users": users}
     result = jobs.refresh(
-        Path(path), tables=tables, store=store, keep=keep, triton_ports=grpc_ports, device=device, listener=heard
+        Path(path), tables=tables, store=store, keep=keep, triton_ports=grpc_ports, device=device, listener=listener
     )
     if result.status == "rejected":
-        heard.warn(f"The refresh was rejected. {result.reason}")
+        listener.warn(f"The refresh was rejected. {result.reason}")
     for warning in result.warnings:
-        heard.warn(warning)
+        listener.warn(warning)
     return result
 
 
 def rollback(
-    path: Place = "artifacts", *, to: str | None = None, store: Place | None = None, grpc_ports: Sequence[int] = ()
+    path: Location = "artifacts",
+    *,
+    to: str | None = None,
+    store: Location | None = None,
+    grpc_ports: Sequence[int] = (),
 ) -> Rollback:
     """Return to a bundle that `refresh` has kept, and to its run. No event is lost.
 
     Args:
-        path: As `refresh` takes it.
+        path: The folder that was refreshed.
         to: The id of a kept bundle. By default it is the one before the live one.
-        store: As `refresh` takes it.
-        grpc_ports: As `refresh` takes them.
+        store: A file, a Redis URL or "none". By default it is $POLYREC_STORE, or store.sqlite in `path`.
+        grpc_ports: Triton servers on this machine to switch, beside those that were started on this bundle.
 
     Returns:
         The ids of the `bundle` that is live now, and of the `previous` one.

@@ -11,11 +11,15 @@ from training.fitting.progress import Progress, Watcher
 from training.listening import LOGGED, Lines, Listener
 
 
-def listener() -> Listener:
-    return _Bars() if "ipykernel" in sys.modules or sys.stderr.isatty() else LOGGED
+def choose_listener() -> Listener:
+    """One that draws progress bars if someone is watching, and otherwise one that only logs."""
+    is_watched = "ipykernel" in sys.modules or sys.stderr.isatty()
+    return _Bars() if is_watched else LOGGED
 
 
 class _Bars(Listener):
+    """Logs as usual, and also shows results and progress on standard error."""
+
     def tell(self, label: str, text: str, *, result: bool = False) -> None:
         super().tell(label, text)
         if result:
@@ -33,6 +37,8 @@ class _Bars(Listener):
 
 
 class _Steps(Lines):
+    """Moves a bar with each training step."""
+
     def __init__(self, listener: Listener, bar: tqdm) -> None:
         super().__init__(listener)
         self._bar = bar

@@ -15,7 +15,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
+import client
 import polyrec
+import retrieval
 import training
 from tests import planted
 from tests.commands import run
@@ -87,11 +89,28 @@ def test_inspect_gives_the_commands_figures_and_warns_in_keywords(events, files)
     assert polyrec.inspect(events, where="user = '7'", item_column=2).users == 1
 
 
-@pytest.mark.parametrize("name", ["inspect", "fit", "evaluate"])
-def test_every_flag_is_a_keyword(name):
-    flags = {flag.name for flag in dict(commands())[f"retrieval-train {name}"].params} - {"as_json", "fail_if"}
-    keywords = inspect.signature(getattr(polyrec, name)).parameters
-    assert {"settings" if flag == "assignments" else flag for flag in flags} == set(keywords)
+@pytest.mark.parametrize("name", ["inspect", "fit", "evaluate", "candidates"])
+def test_every_flag_is_a_keyword_with_the_same_default(name):
+    flags = {flag.name: flag.default for flag in dict(commands())[f"retrieval-train {name}"].params}
+    keywords = {name: own.default for name, own in inspect.signature(getattr(polyrec, name)).parameters.items()}
+    keywords["assignments"] = keywords.pop("settings", None)
+    flags.setdefault("assignments", None)
+    for defaults in (flags, keywords):
+        for other in ("log", "out", "as_json", "fail_if"):
+            defaults.pop(other, None)
+    assert keywords == flags
+
+
+def test_every_public_name_of_the_other_packages_is_polyrecs_too():
+    for package in (retrieval, client):
+        for name in package.__all__:
+            assert name in polyrec.__all__
+            assert getattr(polyrec, name) is getattr(package, name)
+
+
+def test_an_error_that_names_a_flag_says_how_to_give_it_in_python(events):
+    with pytest.raises(polyrec.DataError, match="--time-column is time_column="):
+        polyrec.inspect(events.assign(time="03/04/2024"))
 
 
 @pytest.mark.parametrize(
