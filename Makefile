@@ -4,7 +4,7 @@ DEMO := artifacts/demo
 VIEWER := 586
 PORT ?= 8001
 
-.PHONY: demo serve-demo test lint install programs environments requirements
+.PHONY: demo serve-demo test lint docs install programs environments requirements
 
 demo: $(DEMO)/bundle/manifest.json
 	$(BIN)/retrieval-client rows --bundle $(DEMO)/bundle --user $(VIEWER) --per-row 5
@@ -31,6 +31,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The manual as a site, in artifacts/site. A broken link fails it.
+docs: install
+	$(BIN)/mkdocs build
+
 install: .venv/installed
 
 # The packages of the two images, Docker Compose and an S3 server. They lie in the user's cache, and are made again when
@@ -43,7 +47,7 @@ requirements: install
 
 # The tests start a real Redis, a real PostgreSQL and a real browser.
 programs:
-	@missing=$$(for name in redis-server chromium; do command -v $$name > /dev/null || echo $$name; done; \
+	@missing=$$(for name in redis-server chromium curl; do command -v $$name > /dev/null || echo $$name; done; \
 		command -v initdb > /dev/null || ls /usr/lib/postgresql/*/bin/initdb > /dev/null 2>&1 || echo postgresql); \
 	test -z "$$missing" || { \
 		command -v apt-get > /dev/null || { echo "Install" $$missing "and run this again."; exit 1; }; \
@@ -52,7 +56,7 @@ programs:
 
 # One environment, to which the demo and the tests each add what they use.
 .venv/demo-installed: EXTRAS := train,demo
-.venv/installed: EXTRAS := train,ray,s3,sql,dev
+.venv/installed: EXTRAS := train,ray,s3,sql,demo,dev
 .venv/demo-installed .venv/installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Polyrec needs Python 3.11 or later: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
