@@ -19,7 +19,7 @@ from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 from retrieval.errors import ServerError
 from retrieval.support.wire import failure_error
 
-_CHANNEL = [
+_CHANNEL_OPTIONS = [
     ("grpc.max_send_message_length", MAX_GRPC_MESSAGE_SIZE),
     ("grpc.max_receive_message_length", MAX_GRPC_MESSAGE_SIZE),
     # By default gRPC waits up to two minutes before it tries a restarted server again.
@@ -33,7 +33,13 @@ _CHANNEL = [
 
 @dataclass(frozen=True)
 class Tls:
-    """PEM files. Without `ca`, the system's roots are trusted. `cert` and `key` are for mutual TLS."""
+    """The certificates for an encrypted connection to a server. `Tls()` trusts the system's certificate authorities.
+
+    Args:
+        ca: A PEM file of the certificate authorities to trust, in place of the system's.
+        cert: A PEM file of this client's certificate chain, for a server that asks for mutual TLS. It needs `key`.
+        key: A PEM file of the private key that belongs to `cert`.
+    """
 
     ca: str | PathLike[str] | None = None
     cert: str | PathLike[str] | None = None
@@ -42,6 +48,8 @@ class Tls:
 
 @dataclass(frozen=True)
 class Endpoint:
+    """How to reach a server: its gRPC `address`, the `timeout` of a query in seconds, and the `tls` files, if any."""
+
     address: str
     timeout: float
     tls: Tls | None
@@ -54,7 +62,7 @@ class Endpoint:
             raise ServerError(f"The timeout must be a number of seconds above 0, not {self.timeout}.")
 
     def arguments(self) -> dict[str, Any]:
-        """For tritonclient's constructors."""
+        """Check the TLS files, and return the keyword arguments that tritonclient's constructors take."""
         tls = self.tls or Tls()
         files = {"root_certificates": tls.ca, "certificate_chain": tls.cert, "private_key": tls.key}
         for file in filter(None, files.values()):
@@ -65,19 +73,22 @@ class Endpoint:
         if self.tls is not None and tls.ca is None and "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH" not in os.environ:
             # gRPC would trust the roots that it was built with, and none that this system has added.
             files["root_certificates"] = ssl.get_default_verify_paths().cafile
-        return {"url": self.address, "ssl": self.tls is not None, "channel_args": _CHANNEL, **files}
+        return {"url": self.address, "ssl": self.tls is not None, "channel_args": _CHANNEL_OPTIONS, **files}
 
     def deadline(self) -> float:
+        """The time on the monotonic clock by which a query that starts now must have its answer."""
         return time.monotonic() + self.timeout
 
     @contextmanager
-    def explaining(self) -> Iterator[None]:
+    def translating_errors(self) -> Iterator[None]:
+        """Raise a failure of tritonclient's as a `QueryError` or a `ServerError` that says what to do."""
         try:
             yield
         except InferenceServerException as error:
-            raise self._explain(str(error.status()), error.message()) from None
+            raise self._translated(str(error.status()), error.message()) from None
 
-    def _explain(self, status: str, message: str) -> Exception:
+    def _translated(self, status: str, message: str) -> Exception:
+        """A call that fails brings only gRPC's `status` and a `message`, so the cause has to be read from those."""
         server = f"Triton at {self.address}"
         bad_query = failure_error(message)
         if bad_query is not None:
@@ -87,7 +98,7 @@ class Endpoint:
         if "unknown model" in message or "not ready" in message:
             return ServerError(f"{server} is still loading, or serves no Polyrec bundle. Wait, or check its log.")
         if "UNAVAILABLE" in status:
-            cause = message.rpartition("last error: ")[2].partition(": ")[2] or message
+            cause = _cause_in(message)
             return ServerError(
                 f"Cannot reach {server} ({cause:.150}). Check that it has started, that this is its gRPC port, "
                 "and whether it uses TLS."
@@ -95,12 +106,23 @@ class Endpoint:
         return ServerError(f"{server} failed: {message:.300}")
 
 
+def _cause_in(message: str) -> str:
+    """The end of gRPC's `...; last error: STATUS: CAUSE`, or else the whole `message`."""
+    _, _, last_error = message.rpartition("last error: ")
+    _, _, cause = last_error.partition(": ")
+    return cause or message
+
+
 def time_left(deadline: float) -> float:
+    """The seconds until a `deadline` on the monotonic clock. They stay above 0 once it has passed."""
     return max(deadline - time.monotonic(), 1e-6)
 
 
 def infer_inputs(tensors: Mapping[str, np.ndarray]) -> list[InferInput]:
-    return [
-        InferInput(name, array.shape, np_to_triton_dtype(array.dtype)).set_data_from_numpy(array)
-        for name, array in tensors.items()
-    ]
+    """Wrap named arrays as the inputs of a request to Triton."""
+    inputs = []
+    for name, array in tensors.items():
+        tensor = InferInput(name, array.shape, np_to_triton_dtype(array.dtype))
+        tensor.set_data_from_numpy(array)
+        inputs.append(tensor)
+    return inputs

@@ -1,4 +1,4 @@
-"""`Recommender`'s `recommend`, `rows` and `recommend_many`, over gRPC."""
+"""The clients of a Triton server. They offer `Recommender`'s `recommend`, `rows` and `recommend_many` over gRPC."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -19,10 +19,20 @@ from retrieval.tables import Frame, history_of, is_frame
 
 
 class Client:
-    """Queries a Triton server. Threads can share it.
+    """Gets recommendations from a Triton server.
 
-    With a `bundle`, only the two networks run in the server, which must hold the same one, and the `store` is
-    read here, as for `Recommender.load`. `timeout` is each query's deadline, in seconds.
+    It connects at its first query, and threads can share it. Close it when you are done, or use it in a `with`
+    statement. A query that is malformed or past a limit raises `QueryError`. A server that is out of reach, is too slow
+    or holds another bundle raises `ServerError`.
+
+    Args:
+        address: The server's gRPC address, as `HOST:PORT`.
+        bundle: The folder of the bundle that the server holds. With it, only the two networks run in the server, and
+            the other steps run in this process. Without it, the whole query runs in the server.
+        store: The store to read in this process: a SQLite file, a Redis URL or `"none"`. It needs `bundle`. By default
+            it is `$POLYREC_STORE`, or else `store.sqlite` beside the bundle.
+        timeout: How many seconds a query may wait for the server.
+        tls: The certificates for an encrypted connection. Without it, the connection is not encrypted.
     """
 
     def __init__(
@@ -35,16 +45,16 @@ class Client:
         tls: Tls | None = None,
     ) -> None:
         _check_store(bundle, store)
-        self._ensemble = server = Ensemble(Endpoint(address, timeout, tls))
-        self._path = server if bundle is None else Steps(server, Path(bundle), locate(store, Path(bundle)))
-        self._connect_again = partial(
-            type(self),
-            address,
-            bundle=None if bundle is None else Path(bundle).absolute(),
-            store=None if bundle is None else absolute(locate(store, Path(bundle))),
-            timeout=timeout,
-            tls=tls,
-        )
+        self._ensemble = Ensemble(Endpoint(address, timeout, tls))
+        self._path: Ensemble | Steps = self._ensemble
+        if bundle is not None:
+            folder = Path(bundle)
+            location = locate(store, folder)
+            self._path = Steps(self._ensemble, folder, location)
+            # A pickle may be read in another working directory.
+            bundle = folder.absolute()
+            store = absolute(location)
+        self._connect_again = partial(type(self), address, bundle=bundle, store=store, timeout=timeout, tls=tls)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy has a connection of its own."""
@@ -53,8 +63,21 @@ class Client:
     def recommend(
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
-        """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
-        return self._path.answer(make_query(user, self._events(history), k=k, **options))
+        """Recommend the best items for a user, for a history, or for both.
+
+        Args:
+            user: The id of a user from the log or the store. Without a user and without a history, the items are the
+                popular or trending ones.
+            history: Further events, oldest first, which follow the user's own. Give item ids, `(item, time)` pairs, or
+                a data frame of events.
+            k: How many items to recommend, up to 10,000.
+            **options: Any of the query options in `Options`, such as `filter`, `exclude` or `signals`.
+
+        Returns:
+            The items in the order to show them, and the interests that they came from.
+        """
+        query = make_query(user, self._events(history), k=k, **options)
+        return self._path.answer(query)
 
     def rows(
         self,
@@ -65,19 +88,45 @@ class Client:
         history: History | Frame = (),
         **options: Unpack[RowOptions],
     ) -> HomePage:
-        """A home page of `rows` rows of `per_row` items each, for a `user`, a `history` or both."""
-        return self._path.rows(make_rows_query(user, self._events(history), rows=rows, per_row=per_row, **options))
+        """Make a home page: rows of items, each under a heading that is true of them all.
+
+        Args:
+            user: The id of a user from the log or the store. Without a user and without a history, the page is a new
+                visitor's.
+            rows: How many rows to make, up to 50. A row that cannot be filled is left out.
+            per_row: How many items each row has, up to 200.
+            history: Further events, oldest first, which follow the user's own. Give item ids, `(item, time)` pairs, or
+                a data frame of events.
+            **options: Any of the query options in `RowOptions`, such as `filter` or `max_per`. Caps hold for the whole
+                page.
+
+        Returns:
+            The rows from the top down. No item is in two of them.
+        """
+        query = make_rows_query(user, self._events(history), rows=rows, per_row=per_row, **options)
+        return self._path.rows(query)
 
     def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]
     ) -> Recommendations:
-        """The k best items for each of many users, as one table. `timeout` is for each 64 of them."""
-        return self._path.table(users, make_query(k=k, **options), titles)
+        """Recommend the best items for each of many users.
 
-    def _events(self, history: History | Frame) -> History:
-        return history_of(history, self._path.event_types() if is_frame(history) else None)
+        The users go to the server in batches of up to 64, and the client's `timeout` holds for each batch.
+
+        Args:
+            users: The ids of the users.
+            k: How many items each user gets, up to 10,000.
+            titles: Whether the table has a column of the items' titles.
+            **options: Any of the query options in `Options`. They hold for all the users.
+
+        Returns:
+            One table, with a row for each user and item.
+        """
+        template = make_query(k=k, **options)
+        return self._path.table(users, template, titles)
 
     def close(self) -> None:
+        """Close the connection to the server."""
         self._ensemble.triton.close()
 
     def __enter__(self) -> Self:
@@ -86,9 +135,27 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _events(self, history: History | Frame) -> History:
+        """Only a frame needs the bundle's event types, which may cost a call to the server."""
+        event_types = self._path.event_types() if is_frame(history) else None
+        return history_of(history, event_types)
+
 
 class AsyncClient:
-    """`Client` for asyncio. Use it from one event loop."""
+    """Gets recommendations from a Triton server, for a program that uses asyncio.
+
+    It gives the same answers and raises the same errors as `Client`. Use it from one event loop. Close it when you are
+    done, or use it in an `async with` statement.
+
+    Args:
+        address: The server's gRPC address, as `HOST:PORT`.
+        bundle: The folder of the bundle that the server holds. With it, only the two networks run in the server, and
+            the other steps run in a thread of this process. Without it, the whole query runs in the server.
+        store: The store to read in this process: a SQLite file, a Redis URL or `"none"`. It needs `bundle`. By default
+            it is `$POLYREC_STORE`, or else `store.sqlite` beside the bundle.
+        timeout: How many seconds a query may wait for the server.
+        tls: The certificates for an encrypted connection. Without it, the connection is not encrypted.
+    """
 
     def __init__(
         self,
@@ -101,17 +168,31 @@ class AsyncClient:
     ) -> None:
         _check_store(bundle, store)
         self._endpoint = Endpoint(address, timeout, tls)
-        self._arguments = self._endpoint.arguments()
+        self._connection_arguments = self._endpoint.arguments()
         self._triton: aio.InferenceServerClient | None = None
-        # The steps that run here would hold up the loop, so that whole path goes to a thread.
-        self._steps = None if bundle is None else Client(address, bundle=bundle, store=store, timeout=timeout, tls=tls)
+        self._blocking_client: Client | None = None
+        if bundle is not None:
+            # The steps that run here would hold up the loop, so each whole query goes to a thread.
+            self._blocking_client = Client(address, bundle=bundle, store=store, timeout=timeout, tls=tls)
 
     async def recommend(
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
-        """The k best items for a user, for a history of items or (item, time) pairs, or for both."""
-        if self._steps is not None:
-            return await asyncio.to_thread(self._steps.recommend, user, history, k=k, **options)
+        """Recommend the best items for a user, for a history, or for both.
+
+        Args:
+            user: The id of a user from the log or the store. Without a user and without a history, the items are the
+                popular or trending ones.
+            history: Further events, oldest first, which follow the user's own. Give item ids, `(item, time)` pairs, or
+                a data frame of events.
+            k: How many items to recommend, up to 10,000.
+            **options: Any of the query options in `Options`, such as `filter`, `exclude` or `signals`.
+
+        Returns:
+            The items in the order to show them, and the interests that they came from.
+        """
+        if self._blocking_client is not None:
+            return await asyncio.to_thread(self._blocking_client.recommend, user, history, k=k, **options)
         query = make_query(user, await self._events(history), k=k, **options)
         (answer,) = unpack(await self._infer([query]))
         return answer
@@ -125,50 +206,82 @@ class AsyncClient:
         history: History | Frame = (),
         **options: Unpack[RowOptions],
     ) -> HomePage:
-        """A home page of `rows` rows of `per_row` items each, for a `user`, a `history` or both."""
-        if self._steps is not None:
-            return await asyncio.to_thread(self._steps.rows, user, rows, per_row, history=history, **options)
+        """Make a home page: rows of items, each under a heading that is true of them all.
+
+        Args:
+            user: The id of a user from the log or the store. Without a user and without a history, the page is a new
+                visitor's.
+            rows: How many rows to make, up to 50. A row that cannot be filled is left out.
+            per_row: How many items each row has, up to 200.
+            history: Further events, oldest first, which follow the user's own. Give item ids, `(item, time)` pairs, or
+                a data frame of events.
+            **options: Any of the query options in `RowOptions`, such as `filter` or `max_per`. Caps hold for the whole
+                page.
+
+        Returns:
+            The rows from the top down. No item is in two of them.
+        """
+        if self._blocking_client is not None:
+            return await asyncio.to_thread(self._blocking_client.rows, user, rows, per_row, history=history, **options)
         query = make_rows_query(user, await self._events(history), rows=rows, per_row=per_row, **options)
         return unpack_page(await self._infer([query]))
 
     async def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]
     ) -> Recommendations:
-        """The k best items for each of many users, as one table."""
-        if self._steps is not None:
-            return await asyncio.to_thread(self._steps.recommend_many, users, k=k, titles=titles, **options)
-        slices = in_slices(for_each(users, template := make_query(k=k, **options)))
-        parts = [tabled(unpack(await self._infer(some)), template, titles) for some in slices]
+        """Recommend the best items for each of many users.
+
+        The users go to the server in batches of up to 64, and the client's `timeout` holds for each batch.
+
+        Args:
+            users: The ids of the users.
+            k: How many items each user gets, up to 10,000.
+            titles: Whether the table has a column of the items' titles.
+            **options: Any of the query options in `Options`. They hold for all the users.
+
+        Returns:
+            One table, with a row for each user and item.
+        """
+        if self._blocking_client is not None:
+            return await asyncio.to_thread(self._blocking_client.recommend_many, users, k=k, titles=titles, **options)
+        template = make_query(k=k, **options)
+        parts = []
+        for queries in in_slices(for_each(users, template)):
+            answers = unpack(await self._infer(queries))
+            parts.append(tabled(answers, template, titles))
         return joined(parts, template, titles)
 
-    def _connection(self) -> aio.InferenceServerClient:
-        if self._triton is None:  # A channel belongs to the loop that it was made in.
-            self._triton = aio.InferenceServerClient(**self._arguments)
-        return self._triton
-
-    async def _events(self, history: History | Frame) -> History:
-        types = None
-        if is_frame(history):
-            with self._endpoint.explaining():
-                reply = await self._connection().get_model_config(ENSEMBLE, client_timeout=self._endpoint.timeout)
-            types = event_types_in(reply.config)
-        return history_of(history, types)
-
-    async def _infer(self, queries: Sequence[Query]) -> Any:
-        with self._endpoint.explaining():
-            return await self._connection().infer(ENSEMBLE, pack(queries), client_timeout=self._endpoint.timeout)
-
     async def close(self) -> None:
+        """Close the connection to the server."""
         if self._triton is not None:
             await self._triton.close()
-        if self._steps is not None:
-            self._steps.close()
+        if self._blocking_client is not None:
+            self._blocking_client.close()
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.close()
+
+    def _connection(self) -> aio.InferenceServerClient:
+        """It is made at the first query, because a channel belongs to the event loop that it was made in."""
+        if self._triton is None:
+            self._triton = aio.InferenceServerClient(**self._connection_arguments)
+        return self._triton
+
+    async def _events(self, history: History | Frame) -> History:
+        """Only a frame needs the bundle's event types, which cost a call to the server."""
+        event_types = None
+        if is_frame(history):
+            with self._endpoint.translating_errors():
+                reply = await self._connection().get_model_config(ENSEMBLE, client_timeout=self._endpoint.timeout)
+            event_types = event_types_in(reply.config)
+        return history_of(history, event_types)
+
+    async def _infer(self, queries: Sequence[Query]) -> Any:
+        with self._endpoint.translating_errors():
+            return await self._connection().infer(ENSEMBLE, pack(queries), client_timeout=self._endpoint.timeout)
 
 
 def _check_store(bundle: Location | None, store: Location | None) -> None:

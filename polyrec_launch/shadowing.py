@@ -7,7 +7,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 # Each package is known by a module that it holds, together with its `py.typed`.
-_TELLTALES = {
+_MARKER_MODULES = {
     "client": "remote.py",
     "export": "to_onnx.py",
     "retrieval": "recommender.py",
@@ -34,13 +34,14 @@ def exit_if_shadowed(*packages: str, searched_first: Path | None = None) -> None
 
 
 def warn_if_shadowed(*packages: str) -> None:
-    """The same as a warning, for `packages` that the program may never use."""
+    """Warn of what stands in the way of any of these `packages`, which the program may never use."""
     problem = _problem(packages)
     if problem is not None:
         warnings.warn(problem, stacklevel=3)
 
 
 def _problem(packages: tuple[str, ...], searched_first: Path | None = None) -> str | None:
+    """The message about the first of these `packages` that is shadowed, if any is."""
     for package in packages:
         obstacle = _obstacle(package, _find(package, searched_first))
         if obstacle is not None:
@@ -65,5 +66,5 @@ def _obstacle(package: str, spec: ModuleSpec | None) -> Path | None:
     if spec.submodule_search_locations is None:
         return Path(spec.origin or package)
     folder = Path(next(iter(spec.submodule_search_locations)))
-    is_polyrecs = (folder / "py.typed").is_file() and (folder / _TELLTALES[package]).is_file()
+    is_polyrecs = (folder / "py.typed").is_file() and (folder / _MARKER_MODULES[package]).is_file()
     return None if is_polyrecs else folder

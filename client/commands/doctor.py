@@ -103,7 +103,7 @@ def _durability(location: str) -> str:
 def _server(place: Place) -> str:
     server = place.server()
     held = server.bundle_id(server.endpoint.deadline())
-    with server.endpoint.explaining():
+    with server.endpoint.translating_errors():
         release = server.triton.get_server_metadata(client_timeout=place.timeout).version
     return f"Triton {release} at {place.triton} holds bundle {held}"
 
