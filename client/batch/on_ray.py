@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,35 +21,52 @@ from retrieval.store.opening import absolute
 from retrieval.support.files import cache_folder
 
 
-class _Worker:
+class _Actor:
+    """One of Ray's workers. It turns a row of `users` into a row whose `part` is their pickled table."""
+
     def __init__(self, place: Place, template: Query, titles: bool) -> None:
-        self._given = place, template, titles
+        self._open_scorer = partial(Scorer, place, template, titles)
         self._scorer: Scorer | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
-        """An error travels as a result. Raised here, Ray would print it at length and try again."""
+        """An error travels as a result. If it were raised here, Ray would print it at length and try again."""
+        users = [str(user) for user in row["users"]]
         try:
-            self._scorer = self._scorer or Scorer(*self._given)
-            return {"part": pickle.dumps(self._scorer(list(map(str, row["users"]))))}
+            if self._scorer is None:
+                self._scorer = self._open_scorer()
+            return {"part": pickle.dumps(self._scorer(users))}
         except PolyrecError as error:
             return {"part": pickle.dumps(error)}
 
 
-def on_ray(
-    address: str, place: Place, template: Query, titles: bool, groups: list[list[str]], workers: int
+def score_on_ray(
+    address: str, place: Place, template: Query, *, titles: bool, groups: list[list[str]], workers: int
 ) -> Iterator[Recommendations]:
-    if place.folder is not None:
+    """Yield the table of each group of users, in order.
+
+    Args:
+        address: The address of a cluster, `auto`, or `local` to start Ray on this machine.
+        place: Where each actor runs its queries.
+        template: The query, without its user.
+        titles: Whether the tables have a column of titles.
+        groups: The users, in the groups that are scored together.
+        workers: The most actors to use.
+    """
+    if place.folder is not None:  # The actors may have another working directory.
         place = replace(place, bundle=place.folder.resolve(), store=absolute(place.location))
     with _connected(address, workers) as ray:
         context = ray.data.DataContext.get_current()
-        context.execution_options.preserve_order, context.enable_progress_bars = True, False
+        context.execution_options.preserve_order = True
+        context.enable_progress_bars = False
         if not ray.cluster_resources().get("CPU"):
             logging.getLogger(__name__).warning("Ray has no CPUs now. Waiting for the cluster to scale up.")
-        users = ray.data.from_items([{"users": own} for own in groups], override_num_blocks=len(groups))
-        # A cluster may be scaled down, or shared, so work starts with one actor and takes more as they come.
-        pool = ray.data.ActorPoolStrategy(min_size=workers if address == "local" else 1, max_size=workers)
-        scored = users.map(_Worker, fn_constructor_args=(place, template, titles), compute=pool, num_cpus=1)
-        for part in (pickle.loads(row["part"]) for row in scored.iter_rows()):
+        dataset = ray.data.from_items([{"users": users} for users in groups], override_num_blocks=len(groups))
+        # A cluster may be scaled down, or shared, so work there starts with one actor and takes more as they come.
+        fewest_actors = workers if address == "local" else 1
+        pool = ray.data.ActorPoolStrategy(min_size=fewest_actors, max_size=workers)
+        scored = dataset.map(_Actor, fn_constructor_args=(place, template, titles), compute=pool, num_cpus=1)
+        for row in scored.iter_rows():
+            part = pickle.loads(row["part"])
             if isinstance(part, PolyrecError):
                 raise part
             yield part
@@ -56,16 +74,17 @@ def on_ray(
 
 @contextmanager
 def _connected(address: str, workers: int) -> Iterator[Any]:
+    """Join or start Ray, and yield its module, which is imported only once the environment has been set."""
     with ExitStack() as stack:
-        own: dict[str, Any] = {}
+        local_settings: dict[str, Any] = {}
         if address == "local":
-            stack.enter_context(_private())
-            own = {"num_cpus": workers, "include_dashboard": False}
+            stack.enter_context(_kept_to_this_machine())
+            local_settings = {"num_cpus": workers, "include_dashboard": False}
         import ray.data
 
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         try:
-            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **own)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **local_settings)
         except (ConnectionError, ValueError, RuntimeError) as error:
             raise ServerError(
                 f"Cannot join Ray at {address} ({error!s:.150}). Run this on a node of the cluster, as "
@@ -76,18 +95,20 @@ def _connected(address: str, workers: int) -> Iterator[Any]:
 
 
 @contextmanager
-def _private() -> Iterator[None]:
+def _kept_to_this_machine() -> Iterator[None]:
     """Keep a Ray that starts here to this machine: on the loopback address, and with no usage reports.
 
     Even with reports off, Ray asks the clouds' metadata addresses where it runs, unless its home has a cluster file.
     """
-    before = os.environ.copy()
+    original_environment = os.environ.copy()
     with tempfile.TemporaryDirectory(prefix="polyrec-") as home:
         Path(home, "ray_bootstrap_config.yaml").write_text("{}")
-        os.environ.update(XDG_CACHE_HOME=str(cache_folder().parent), PYTHONUSERBASE=site.getuserbase(), HOME=home)
+        # The cache and the user's packages are found through the home, and must stay where they are.
+        os.environ.update(XDG_CACHE_HOME=str(cache_folder().parent), PYTHONUSERBASE=site.getuserbase())
+        os.environ["HOME"] = home
         os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
         try:
             yield
         finally:
             os.environ.clear()
-            os.environ.update(before)
+            os.environ.update(original_environment)

@@ -27,7 +27,7 @@ _FIRST_COLUMNS = {"user": "TEXT", "item": "TEXT", "rank": "INT", "score": "FLOAT
 
 @dataclass
 class Tally:
-    """How many users had no known history, and why the store could not be read, if it could not."""
+    """`fallbacks` counts the users who had no known history. If the store could not be read, `fault` says why."""
 
     fallbacks: int = 0
     fault: str | None = None
@@ -55,7 +55,8 @@ def write_parts(parts: Iterable[Recommendations], out: Place, texts: Sequence[st
                 tally.fallbacks += part.fallbacks
                 tally.fault = tally.fault or part.fault
                 if len(part):
-                    db.register("part", part.columns).execute("INSERT INTO lists BY NAME FROM part")
+                    db.register("part", part.columns)
+                    db.execute("INSERT INTO lists BY NAME FROM part")
             db.execute(f"COPY (SELECT {columns} FROM lists) TO {literal(str(draft))} ({copy_options(out)})")
         except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
             raise ArtifactError(f"Cannot write {name_of(out)}: {first_line(error)}.") from None
@@ -63,7 +64,7 @@ def write_parts(parts: Iterable[Recommendations], out: Place, texts: Sequence[st
 
 
 def _columns_without_formulas(db: duckdb.DuckDBPyConnection, types: dict[str, str]) -> str:
-    """What to select for CSV, from columns that have these `types` by name."""
+    """The SQL that selects each column for CSV, with its formulas made into text. `types` has each one's SQL type."""
     db.execute(_AS_TEXT)
     columns = []
     for name, sql_type in types.items():
