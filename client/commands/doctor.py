@@ -128,8 +128,8 @@ def _check_server(place: Place) -> str:
 def _check_query(place: Place, path: str, answers: list[Answer]) -> str:
     """Ask on this `path` about a history of popular items. The answer joins `answers`, and must match their first."""
     engine = place.open(path)
-    popular_items = [item.item for item in engine.answer(Query(k=5)).items]
-    answer = engine.answer(Query(history=popular_items, k=10, include_seen=True))
+    popular = engine.answer(Query(k=5))
+    answer = engine.answer(Query(history=[item.item for item in popular.items], k=10, include_seen=True))
     answers.append(answer)
     first = answers[0]
     if answer.degraded:

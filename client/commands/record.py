@@ -47,7 +47,7 @@ def record(
         Option(
             "--type",
             metavar="TYPE",
-            help="The type of the event, such as view or hide. With a file that has no types, it is that of every event.",
+            help="The type of the event, such as view or hide. If a file has no types, all its events get it.",
             show_default="the type that the model predicts",
         ),
     ] = None,

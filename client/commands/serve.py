@@ -59,7 +59,7 @@ class HttpFlags:
         Option(
             min=1,
             max=256,
-            help="How many worker processes to run. Each can use one core, and has a helper process for heavy requests.",
+            help="How many worker processes to run. Each uses one core, and has a helper process for heavy requests.",
         ),
     ] = 1
     max_pending: Annotated[
