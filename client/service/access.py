@@ -20,7 +20,10 @@ _LOOPBACK = re.compile(rb"(localhost\.?|127(\.[0-9]{1,3}){3}|\[::1\])(:[0-9]+)?"
 
 @dataclass(frozen=True, repr=False)
 class Keys:
-    """The keys' digests, which are all of one length, so that the time of a comparison tells nothing."""
+    """The keys that may `read`, and those that may `write` as well.
+
+    Each is kept as its digest. Those are all of one length, so the time of a comparison tells nothing.
+    """
 
     read: tuple[bytes, ...]
     write: tuple[bytes, ...]
@@ -40,7 +43,8 @@ class Keys:
         if right == "write" and not self.write:
             raise HTTPException(403, f"Writes are off. Start the service with ${WRITE_KEY} set.")
         scheme, _, key = authorization.partition(b" ")
-        digest = hashlib.sha256(key.strip()).digest() if scheme.lower() == b"bearer" else b""
+        is_bearer = scheme.lower() == b"bearer"
+        digest = hashlib.sha256(key.strip()).digest() if is_bearer else b""
         may_read = _is_among(digest, self.read)
         may_write = _is_among(digest, self.write)
         if may_write or (may_read and right == "read"):

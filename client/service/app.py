@@ -35,7 +35,7 @@ _log = logging.getLogger(__name__)
 
 
 def make_app(settings: Settings, dispatcher: Dispatcher, watcher: Watcher) -> ASGIApp:
-    """One worker's application. `dispatcher` runs the routes under /v1, and `watcher` knows what the probes ask."""
+    """Make one worker's application. `dispatcher` runs the routes under /v1, and `watcher` informs the probes."""
     pages = page_routes(settings.keys, lambda: dispatcher.sources.popular_items())
     open_routes = [*_probe_routes(dispatcher, watcher), *pages]
     handlers = {HTTPException: _refuse, Exception: _refuse}
@@ -51,7 +51,7 @@ def make_app(settings: Settings, dispatcher: Dispatcher, watcher: Watcher) -> AS
             expose_headers=list(TRY_LATER),
         )
     known_paths = {*ROUTES, *(route.path for route in open_routes)}
-    return _Door(app, settings, dispatcher.metrics, known_paths)
+    return _Outermost(app, settings, dispatcher.metrics, known_paths)
 
 
 def _probe_routes(dispatcher: Dispatcher, watcher: Watcher) -> list[Route]:
@@ -64,13 +64,14 @@ def _probe_routes(dispatcher: Dispatcher, watcher: Watcher) -> list[Route]:
         return JSONResponse({"status": "ready", "bundle": watcher.bundle().id})
 
     async def metrics(_: requests.Request) -> Response:
-        return Response(await dispatcher.report_metrics(watcher.bundle()), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        report = await dispatcher.report_metrics(watcher.bundle())
+        return Response(report, media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     return [Route("/healthz", healthy), Route("/readyz", ready), Route("/metrics", metrics)]
 
 
-class _Door:
-    """Every request passes here, to have its host checked, its reply sent and its time counted."""
+class _Outermost:
+    """The layer that every request passes, to have its host checked, its reply sent and its time counted."""
 
     def __init__(self, app: ASGIApp, settings: Settings, metrics: Metrics, known_paths: set[str]) -> None:
         self._app = app
@@ -134,14 +135,15 @@ class _Api:
             await self._open_app(scope, receive, send)
             return
         try:
-            reply = await self._dispatcher.respond(await self._admit(scope, receive))
+            request = await self._admit(scope, receive)
+            reply = await self._dispatcher.respond(request)
         except Exception as error:
             reply = refusal(error, scope["path"])
         scope["state"].update(reply.log_fields)
         await _response(reply)(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Request:
-        """A request takes no place among the pending ones until its whole body has come."""
+        """Check a request and read its body. It takes no place among the pending ones until all of that has come."""
         route = ROUTES[scope["path"]]
         headers = dict(scope["headers"])
         if scope["method"] != "POST":
@@ -149,10 +151,12 @@ class _Api:
         self._keys.check(route.right, headers.get(b"authorization", b""))
         placement = _placement(scope["query_string"], allowed=route.takes_placement)
         _check_size(int(headers.get(b"content-length", 0)))
-        return Request(scope["path"], await _read_body(receive), placement)
+        body = await _read_body(receive)
+        return Request(scope["path"], body, placement)
 
 
 def _placement(query_string: bytes, *, allowed: bool) -> str:
+    """The value of `?placement=`, on a route where that is `allowed`. Any other parameter is refused."""
     if not query_string:
         return ""
     match = _PLACEMENT.fullmatch(query_string)
@@ -163,7 +167,7 @@ def _placement(query_string: bytes, *, allowed: bool) -> str:
 
 
 async def _read_body(receive: Receive) -> bytearray:
-    """The connection sees to it that this does not wait for long."""
+    """Read a whole body. This needs no timeout, since the connection closes on a caller who is slow."""
     body = bytearray()
     while True:
         message = await receive()

@@ -45,6 +45,8 @@ class Body(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
 
 
 class _Narrowed(Body, frozen=True, kw_only=True):
+    """A request whose items can be filtered."""
+
     filter: Conditions = {}
     """Conditions on the items' attributes, as a query's `filter` takes them."""
     exclude: Annotated[list[Id], Meta(max_length=MAX_FILTER)] = []
@@ -52,6 +54,8 @@ class _Narrowed(Body, frozen=True, kw_only=True):
 
 
 class Similar(_Narrowed, frozen=True):
+    """A request for the items that are nearest to one item."""
+
     item: Id
     """The id of the item to find others like."""
     k: _K = 10
@@ -61,6 +65,8 @@ class Similar(_Narrowed, frozen=True):
 
 
 class Rank(_Narrowed, frozen=True):
+    """A request to order given candidates for a user, a history or both."""
+
     candidates: Annotated[list[Id], _ROWS]
     """The ids of the items to order."""
     user: Id | None = None
@@ -74,6 +80,8 @@ class Rank(_Narrowed, frozen=True):
 
 
 class Promoted(Body, frozen=True):
+    """A request for the users who are likeliest to choose some items."""
+
     items: Annotated[list[Id], Meta(min_length=1, max_length=MAX_AUDIENCE_ITEMS)]
     """The ids of the items to find users for. They may be new."""
     k: Annotated[int, Meta(ge=1, le=_MOST_MEMBERS)] = 1000
@@ -81,6 +89,8 @@ class Promoted(Body, frozen=True):
 
 
 class Search(Body, frozen=True):
+    """A request to find items by their id or their title."""
+
     text: Annotated[str, Meta(max_length=200)] = ""
     """An item's id, or words of its title. Without any, the items are the most popular ones."""
     k: Annotated[int, Meta(ge=1, le=100)] = 10
@@ -88,6 +98,8 @@ class Search(Body, frozen=True):
 
 
 class Browse(Body, frozen=True):
+    """A request for the names of the items' attributes, and the values of one."""
+
     attribute: Annotated[str, Meta(max_length=MAX_ID_BYTES)] | None = None
     """The attribute whose values to list. Without it, the reply has only the attributes' names."""
     text: Annotated[str, Meta(max_length=200)] = ""
@@ -116,6 +128,8 @@ class UserEvent(Body, frozen=True):
 
 
 class Events(Body, frozen=True):
+    """A batch of events to record."""
+
     events: Annotated[list[UserEvent], _ROWS]
     """The events, such as `[{"user": "42", "item": "1001", "time": "2024-03-01T10:00:00Z"}]`."""
 
@@ -129,11 +143,15 @@ class ItemRows(Body, frozen=True):
 
 
 class ItemIds(Body, frozen=True):
+    """The items to withdraw or to restore."""
+
     items: Annotated[list[Id], _ROWS]
     """The items' ids, such as `["1001", "1002"]`."""
 
 
 class User(Body, frozen=True):
+    """The user to forget."""
+
     user: Id
     """The user's id."""
 
@@ -176,6 +194,8 @@ class Listed(Struct, frozen=True):
 
 
 class Match(Struct, frozen=True):
+    """An item that a search has found."""
+
     item: str
     """The item's id."""
     title: str | None
@@ -185,6 +205,8 @@ class Match(Struct, frozen=True):
 
 
 class Matches(Struct, frozen=True):
+    """The result of a search."""
+
     items: list[Match]
     """The items that were found, the best match first."""
 
@@ -202,7 +224,7 @@ class Changed(Struct, frozen=True):
     """What a write to items has done."""
 
     changed: int
-    """How many items were not so already."""
+    """How many items were changed. Those that were already as asked do not count."""
 
 
 class Merged(Struct, frozen=True):
@@ -231,7 +253,7 @@ class Problem(Struct, frozen=True, omit_defaults=True):
 
 
 def parse(text: bytes | bytearray, kind: type[_Body]) -> _Body:
-    """The JSON in `text` as a body of this `kind`. A bad one raises an error with its field and row."""
+    """Parse the JSON in `text` as a body of this `kind`. A bad one raises an error with its field and row."""
     if kind is Query:
         return cast(_Body, parse_query(bytes(text)))
     if kind is RowsQuery:
@@ -243,6 +265,7 @@ def parse(text: bytes | bytearray, kind: type[_Body]) -> _Body:
 
 
 def _refusal(error: Exception, text: bytes | bytearray) -> DataError:
+    """Turn msgspec's `error` about a `text` into one that names the field and, in a batch, the row."""
     problem, field = located(error)
     row = None
     in_row = _PATH_IN_A_ROW.fullmatch(field or "")

@@ -12,7 +12,7 @@ from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from client.service.bodies import MAX_BODY
-from client.service.crowd import READ_BYTES, Crowd
+from client.service.limiter import READ_BYTES, Limiter
 from client.service.replies import busy, refusal
 
 CALLER_SECONDS = 10
@@ -26,7 +26,7 @@ MAX_PIPELINED = 64
 
 # The system would otherwise keep megabytes of each unread reply.
 _SYSTEM_SEND_BYTES = 256 << 10
-# A request of more than one read joins the crowd's line, and is then read this much at a turn.
+# A request of more than one read joins the limiter's line, and is then read this much at a turn.
 _BYTES_PER_TURN = 4 * READ_BYTES
 # In the line of large requests, each of these bytes counts as having come a second later. Small ones thus go first.
 _BYTES_PER_SECOND = 1 << 20
@@ -42,7 +42,7 @@ class _Awaited(Enum):
 
 
 class _Flow(FlowControl):
-    """uvicorn's flow control, with a second reason not to read: that the connection is in the crowd's line."""
+    """uvicorn's flow control, with a second reason not to read: that the connection is in the limiter's line."""
 
     in_line_since: float | None = None
 
@@ -72,6 +72,7 @@ class _HeadWithBody:
         self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
+        """The first write is the head, unless it is `100 Continue`, which the caller waits for."""
         if data.startswith(STATUS_LINE[100]) and self._head is None:
             self._transport.write(data)
         elif self._head is None:
@@ -82,13 +83,13 @@ class _HeadWithBody:
 
 
 class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
-    """A member of `crowd`. The other arguments are those that uvicorn gives its own protocol."""
+    """A connection that keeps to the limits of a `limiter`. The other `arguments` are those of uvicorn's protocol."""
 
     flow: _Flow
 
-    def __init__(self, crowd: Crowd, **arguments: Any) -> None:
+    def __init__(self, limiter: Limiter, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self._crowd = crowd
+        self._limiter = limiter
         self._awaited = _Awaited.NOTHING
         self._awaited_since = 0.0
         # Requests that have come whole and are yet to be answered.
@@ -97,9 +98,9 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         # The request that is being answered, and the most of its reply that has been seen waiting.
         self._answering: RequestResponseCycle | None = None
         self._longest_rest = 0
-        # Since the connection last had no request in hand.
+        # The bytes that have come since the connection last had no request in hand.
         self._held_bytes = 0
-        # Of the request that is coming in.
+        # The state of the request that is coming in.
         self._is_receiving = False
         self._in_body = False
         self._began = 0.0
@@ -116,41 +117,44 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         self.flow = _Flow(transport)
         transport.set_write_buffer_limits(high=0)  # So that `pause_writing` hears of any bytes that stay unsent.
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SYSTEM_SEND_BYTES)
-        self._review()
-        self._crowd.make_room(len(self.connections))
+        self._report_to_limiter()
+        self._limiter.make_room(len(self.connections))
 
     def connection_lost(self, exc: Exception | None) -> None:
         if self._answering is not None:  # uvicorn tells only the last of the requests that were pipelined.
             self._answering.disconnected = True
         super().connection_lost(exc)
         self._unset_keepalive_if_required()
-        self._crowd.leave(self)
+        self._limiter.leave(self)
 
     def get_buffer(self, sizehint: int) -> memoryview:
-        return self._crowd.read_buffer
+        return self._limiter.read_buffer
 
     def buffer_updated(self, nbytes: int) -> None:
         self._unset_keepalive_if_required()
         self._received_bytes += nbytes
         self._bytes_left_in_turn -= nbytes
         if self._pipelined <= MAX_PIPELINED:
-            self._parse(bytes(self._crowd.read_buffer[:nbytes]))
+            self._parse(bytes(self._limiter.read_buffer[:nbytes]))
         if self._bytes_left_in_turn <= 0:
             self._line_up()
-        self._review()
+        self._report_to_limiter()
 
     def pause_writing(self) -> None:
         super().pause_writing()
-        self._review()
+        self._report_to_limiter()
 
     def resume_writing(self) -> None:
         super().resume_writing()
-        self._review()
+        self._report_to_limiter()
 
     # What the parser and uvicorn call. An exception ends the parsing, and `_parse` then sends `_problem`.
 
     def on_message_begin(self) -> None:
-        self._pipelined = self._pipelined + 1 if self._unanswered > 0 else 0
+        if self._unanswered > 0:
+            self._pipelined += 1
+        else:
+            self._pipelined = 0
         if self._pipelined > MAX_PIPELINED:
             self.cycle.keep_alive = False
             raise ConnectionAbortedError
@@ -201,25 +205,30 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         if not self.pipeline and not self._is_receiving:
             self._held_bytes = 0
         super().on_response_complete()
-        self._review()
+        self._report_to_limiter()
 
-    # What the crowd calls.
+    # What the limiter calls.
 
     def end_if_late(self, now: float) -> None:
+        """Close with a 408 if the caller's time was up by `now`, on the monotonic clock."""
         allowed_seconds = IDLE_SECONDS if self._awaited is _Awaited.NEXT_REQUEST else CALLER_SECONDS
         is_held_back = self._awaited is _Awaited.REST_OF_REQUEST and self.flow.in_line_since is not None
         if now > self._awaited_since + allowed_seconds and not is_held_back:
             self._end(HTTPException(408, f"The request did not arrive within {CALLER_SECONDS} s."))
 
     def evict(self) -> None:
+        """Close with a 503, to make room for other callers."""
         self._end(busy())
 
     def read_on(self) -> None:
+        """Leave the line, and read the next part of a large request."""
         if self._awaited is _Awaited.REST_OF_REQUEST and self.flow.in_line_since is not None:
             # The time in the line was not the caller's.
             self._awaited_since += time.monotonic() - max(self.flow.in_line_since, self._awaited_since)
         self._bytes_left_in_turn = _BYTES_PER_TURN
         self.flow.leave_line()
+
+    # What only this class calls.
 
     def _parse(self, data: bytes) -> None:
         self._held_bytes += len(data)
@@ -254,14 +263,15 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         return b"\r\n".join([*lines, b"", rest])
 
     def _line_up(self) -> None:
+        """Stop reading until the limiter gives this connection its next turn."""
         if self.transport.is_closing():
             return
         self.flow.enter_line()
         size = max(self._expected_bytes, self._received_bytes)
-        self._crowd.line_up(self, place=self._began + size / _BYTES_PER_SECOND)
+        self._limiter.line_up(self, place=self._began + size / _BYTES_PER_SECOND)
 
-    def _review(self) -> None:
-        """Tell the crowd what this connection now waits for, and what it holds meanwhile."""
+    def _report_to_limiter(self) -> None:
+        """Tell the limiter what this connection now waits for, and what it holds meanwhile."""
         if self.flow.write_paused:
             awaited = _Awaited.READING_OF_REPLY
         elif self._unanswered > 0 or self.transport.is_closing():
@@ -273,11 +283,11 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         if awaited is not self._awaited:
             self._awaited = awaited
             self._awaited_since = time.monotonic()
-            self._crowd.end_waiting(self)
+            self._limiter.end_waiting(self)
         if self._in_body and self.cycle.response_complete:  # It has been refused, so its body is thrown away.
             self._held_bytes = 0
         if awaited is not _Awaited.NOTHING:
-            self._crowd.note_waiting(self, self._held_bytes + self._reply_bytes())
+            self._limiter.note_waiting(self, self._held_bytes + self._reply_bytes())
 
     def _reply_bytes(self) -> int:
         """A reply is kept whole until the last of it has been sent."""
@@ -291,11 +301,21 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         """Close at once. A caller whose request is on its way, and has had no reply, is told of the `error`."""
         has_reply = self._unanswered > 0 or (self._in_body and self.cycle.response_started)
         if self._is_receiving and not has_reply and not self.transport.is_closing():
-            reply = refusal(error)
-            headers = {"Content-Type": "application/json", "Content-Length": len(reply.body), "Connection": "close"}
-            head = "".join(f"{name}: {value}\r\n" for name, value in {**headers, **reply.headers}.items())
-            self.transport.write(STATUS_LINE[reply.status] + head.encode() + b"\r\n" + reply.body)
+            self.transport.write(_last_reply(error))
         self.transport.abort()
+
+
+def _last_reply(error: HTTPException) -> bytes:
+    """The whole HTTP reply that tells of an `error` and of the connection's end."""
+    reply = refusal(error)
+    headers = {
+        "Content-Type": "application/json",
+        "Content-Length": len(reply.body),
+        "Connection": "close",
+        **reply.headers,
+    }
+    head = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+    return STATUS_LINE[reply.status] + head.encode() + b"\r\n" + reply.body
 
 
 def _head_too_large() -> HTTPException:

@@ -18,7 +18,7 @@ Series: TypeAlias = tuple[str, ...]
 """A metric's name, and then the values of its labels."""
 
 MAX_SERIES = 4096
-"""Of one metric in one table. Any more are counted together, under labels that all read `other`."""
+"""The most series of one metric in one table. Any more are counted together, under labels that all read `other`."""
 OTHER = "other"
 _ROWS = 5 * MAX_SERIES + 16  # Five metrics have labels.
 _NAME_BYTES = 184
@@ -68,6 +68,7 @@ class Counts:
             self._values[self._row(series)] = value
 
     def _row(self, series: Series) -> int:
+        """The row that counts a `series`. A new series gets a new row, while there is room."""
         if series in self._rows:
             return self._rows[series]
         # An earlier process may have left rows in this table.
@@ -75,13 +76,15 @@ class Counts:
             self._note(_series_at(self._table, row), row)
         if series not in self._rows and not self._has_room_for(series):
             metric, *labels = series
-            series = (metric, *(OTHER for _ in labels))
+            series = (metric,) + (OTHER,) * len(labels)
         if series not in self._rows:
             self._append(series)
         return self._rows[series]
 
     def _has_room_for(self, series: Series) -> bool:
-        return self._series_per_metric[series[0]] < MAX_SERIES and len(msgspec.json.encode(series)) <= _NAME_BYTES
+        metric = series[0]
+        name = msgspec.json.encode(series)
+        return self._series_per_metric[metric] < MAX_SERIES and len(name) <= _NAME_BYTES
 
     def _append(self, series: Series) -> None:
         row = self._table.rows_in_use

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from client.service.copies import Copy
+from client.service.bundle_copies import BundleCopy
 from client.service.counts import Tables
 from client.service.helper import Helper
 from client.service.lanes import Lane, QuickThread, Threads
@@ -22,14 +22,14 @@ from retrieval.errors import ArtifactError
 
 _Result = TypeVar("_Result")
 TABLES_PER_WORKER = 2
-"""One for its own counts, and one for its helper's."""
+"""A worker has one table for its own counts, and one for its helper's."""
 _MAX_BYTES_FOR_HELPER = 16 << 20
 
 
 class _Served(NamedTuple):
     """One bundle, open in the worker and in its helper."""
 
-    copy: Copy | None
+    copy: BundleCopy | None
     sources: Sources
     helper: Helper
 
@@ -42,7 +42,7 @@ class Dispatcher:
     """
 
     def __init__(
-        self, settings: Settings, copy: Copy | None, scratch: Path, tables: Tables, worker_number: int
+        self, settings: Settings, copy: BundleCopy | None, scratch: Path, tables: Tables, worker_number: int
     ) -> None:
         first_table = TABLES_PER_WORKER * worker_number
         self.metrics = Metrics(tables, first_table)
@@ -57,17 +57,17 @@ class Dispatcher:
         self._served = self._open(copy)
 
     @property
-    def copy(self) -> Copy | None:
+    def copy(self) -> BundleCopy | None:
         """The copy of the bundle that is served."""
         return self._served.copy
 
     @property
     def sources(self) -> Sources:
-        """The worker's own."""
+        """What the worker's own threads answer from. Its helper has opened the same for itself."""
         return self._served.sources
 
     async def respond(self, request: Request) -> Reply:
-        """The reply to a `request`, from wherever its weight has it run."""
+        """Run a `request` in the helper if it is heavy, and otherwise in a thread, and return its reply."""
         weight = weigh(request.path, request.body)
         is_write = ROUTES[request.path].right == "write"
         if weight >= HEAVY:
@@ -77,19 +77,20 @@ class Dispatcher:
             return reply
         if is_write:
             return await self._writes.run(weight, partial(self._write, request))
-        if request.path == RECOMMEND and self.sources.triton is None:  # Triton gathers its own.
+        if request.path == RECOMMEND and self.sources.triton is None:  # Triton makes batches by itself.
             return await self._reads.run_together(weight, self._recommend, request)
         return await self._reads.run(weight, lambda: respond(self.sources, request))
 
     async def report_metrics(self, bundle: BundleInfo) -> bytes:
         """The text of /metrics, with this `bundle`. It can be long, so the helper writes it."""
-        return await self._heavy.run(0, partial(self._in_helper, partial(_report_metrics, bundle=bundle)))
+        work = partial(_report_metrics, bundle=bundle)
+        return await self._heavy.run(0, partial(self._in_helper, work))
 
     def wants_large_bodies(self) -> bool:
         """False while the helper has so much to do that more bodies would only take up memory."""
         return self._bytes_for_helper < _MAX_BYTES_FOR_HELPER
 
-    def switch_to(self, copy: Copy) -> None:
+    def switch_to(self, copy: BundleCopy) -> None:
         """Open and warm the bundle in `copy`, and then serve it in the worker and in its helper at one stroke."""
         served = self._open(copy)
         with self._using_helper:
@@ -98,9 +99,10 @@ class Dispatcher:
         earlier.helper.close()
 
     async def _respond_in_helper(self, request: Request, weight: float) -> Reply:
+        work = partial(respond, request=request)
         self._bytes_for_helper += len(request.body)
         try:
-            return await self._heavy.run(weight, partial(self._in_helper, partial(respond, request=request)))
+            return await self._heavy.run(weight, partial(self._in_helper, work))
         finally:
             self._bytes_for_helper -= len(request.body)
 
@@ -113,12 +115,16 @@ class Dispatcher:
         return respond(self.sources, request)
 
     def _mend_copy(self) -> None:
-        """Sooner than the watcher would. Most requests need no file, so a failure is left for it to log."""
+        """Write any missing files of the copy again, sooner than the watcher would.
+
+        Most requests need no file, so a failure is left for the watcher to log.
+        """
         if self.copy is not None:
             with suppress(OSError, ArtifactError):
                 self.copy.mend()
 
     def _in_helper(self, work: Callable[[Sources], _Result]) -> _Result:
+        """Have the helper do some `work`, and wait for its result. A helper that has ended is replaced first."""
         with self._using_helper:
             copy, _, helper = self._served
             self._mend_copy()
@@ -129,7 +135,8 @@ class Dispatcher:
                 self._served = self._served._replace(helper=helper)
             return helper.run(work)
 
-    def _open(self, copy: Copy | None) -> _Served:
+    def _open(self, copy: BundleCopy | None) -> _Served:
+        """Open and warm a bundle here and in a new helper, both at once."""
         folder = copy.folder if copy else None
         helper = self._start_helper(folder)
         try:
@@ -143,7 +150,7 @@ class Dispatcher:
 
 
 def _threads_for_reads(settings: Settings) -> Threads | QuickThread:
-    """More than one is of use only to queries that wait for another machine."""
+    """More than one thread helps only queries that wait for another machine, which is Triton or Redis."""
     if settings.connect_to_triton is not None:
         return Threads(32)
     if "://" in settings.store:

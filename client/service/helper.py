@@ -10,13 +10,13 @@ import pickle
 import signal
 import socket
 import threading
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from io import BufferedRWPair
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from client.service.copies import remove_scratch
+from client.service.bundle_copies import remove_scratch
 from client.service.counts import Tables
 from client.service.logs import start_logging
 from client.service.metrics import Metrics
@@ -40,21 +40,24 @@ class Helper:
     ) -> None:
         worker_end, helper_end = socket.socketpair()
         self._process = multiprocessing.get_context("spawn").Process(
-            target=_help, args=(helper_end, settings, folder, scratch, tables, table_number), daemon=True
+            target=_run_helper, args=(helper_end, settings, folder, scratch, tables, table_number), daemon=True
         )
         with worker_end, helper_end:
             self._process.start()
             self._stream = worker_end.makefile("rwb")
 
     def wait_until_warm(self) -> None:
-        """Raises the error that kept the helper from opening its sources, if there was one."""
-        error = self._exchange(None)
+        """Wait for the helper to open its sources. If it could not, its error is raised."""
+        with self._closing_if_ended():
+            error = pickle.load(self._stream)
         if error is not None:
             raise error
 
     def run(self, work: Callable[[Sources], _Result]) -> _Result:
         """The result of calling `work` with the helper's sources. Both are pickled."""
-        result: _Result = self._exchange(work)
+        with self._closing_if_ended():
+            _send(self._stream, work)
+            result: _Result = pickle.load(self._stream)
         return result
 
     def is_alive(self) -> bool:
@@ -68,20 +71,19 @@ class Helper:
         with suppress(OSError):
             self._stream.close()
 
-    def _exchange(self, work: Callable[[Sources], Any] | None) -> Any:
+    @contextmanager
+    def _closing_if_ended(self) -> Iterator[None]:
         try:
-            if work is not None:
-                _send(self._stream, work)
-            return pickle.load(self._stream)
+            yield
         except (OSError, EOFError, pickle.UnpicklingError):
             self.close()
             raise ServerError("The process that runs heavy requests has ended. Try again.") from None
 
 
-def _help(
+def _run_helper(
     channel: socket.socket, settings: Settings, folder: Path | None, scratch: Path, tables: Tables, table_number: int
 ) -> None:
-    """The helper's whole life."""
+    """The main function of the helper's process. `channel` is its socket to the worker."""
     start_logging()
     # A signal to the whole group is for the worker, which needs its helper to finish the requests under way.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -95,6 +97,7 @@ def _help(
 
 
 def _answer_worker(stream: BufferedRWPair, settings: Settings, folder: Path | None, metrics: Metrics) -> None:
+    """Send None once the sources are warm, or else the error. Then send the result of each piece of work that comes."""
     try:
         sources = Sources(settings, folder, metrics)
         sources.warm(for_heavy_requests=True)
@@ -110,6 +113,7 @@ def _answer_worker(stream: BufferedRWPair, settings: Settings, folder: Path | No
 
 
 def _end_with_worker(settings: Settings, scratch: Path) -> None:
+    """Wait for the worker's process to end, and then end this one."""
     worker = multiprocessing.parent_process()
     assert worker is not None
     worker.join()

@@ -61,8 +61,9 @@ class QuickThread:
 
     def _do_work(self) -> None:
         while True:
+            work = self._work.get()
             try:
-                self._outcomes.put(self._work.get()())
+                self._outcomes.put(work())
             except Exception as error:
                 self._outcomes.put(error)
 
@@ -101,9 +102,15 @@ class Lane:
     async def run_together(
         self, weight: float, work: Callable[[list[_Request]], list[_Result]], request: _Request
     ) -> _Result:
-        """The result that `work` gives for a `request` of this `weight`. It takes a list, and gives one for each.
+        """Run a `request` in its turn, perhaps in one batch with others, and return its result.
 
-        A request of the lightest class takes along those that are waiting for the same `work`. It waits for none.
+        A request of the lightest class takes along those that are already waiting for the same `work`. It never waits
+        for more to come.
+
+        Args:
+            weight: How much work the request is, as `weight.weigh` judges it.
+            work: It takes a list of requests, and returns a result for each.
+            request: What to put in that list.
         """
         weight_class = min(int(weight).bit_length(), _HEAVIEST_CLASS)
         if self._pending[weight_class] >= self._max_pending:
@@ -118,6 +125,7 @@ class Lane:
             self._pending[weight_class] -= 1
 
     async def _wait(self, weight_class: int, work: Callable[[list[Any]], list[Any]], request: Any) -> Any:
+        """Wait for a thread and return `_OWN_TURN`, or return the result if another's turn has brought it."""
         if self._free_threads > 0:
             self._free_threads -= 1
             # Requests that came with this one are counted first, or they would queue unseen behind it.
@@ -130,22 +138,23 @@ class Lane:
     async def _use_turn(
         self, weight_class: int, work: Callable[[list[_Request]], list[_Result]], request: _Request
     ) -> _Result:
+        """Run the `work` for this `request` and its companions, hand them their results, and free the thread."""
         self._last_turn[weight_class] = time.monotonic()
-        companions = self._companions(work) if weight_class == 0 else []
+        companions = self._take_companions(work) if weight_class == 0 else []
         requests = [request, *(companion.request for companion in companions)]
         try:
-            own_result, *results = await self._threads.run(partial(work, requests))
-            for companion, result in zip(companions, results, strict=True):
+            result, *companions_results = await self._threads.run(partial(work, requests))
+            for companion, companions_result in zip(companions, companions_results, strict=True):
                 if not companion.turn.done():
-                    companion.turn.set_result(result)
-            return own_result
+                    companion.turn.set_result(companions_result)
+            return result
         finally:
             for companion in companions:
                 if not companion.turn.done():  # The work has failed, or the service is stopping.
                     companion.turn.set_exception(busy())
             self._pass_thread_on(_ROUNDS_TO_ARRIVE if weight_class > 0 else 0)
 
-    def _companions(self, work: Callable[[list[Any]], list[Any]]) -> list[_Waiter]:
+    def _take_companions(self, work: Callable[[list[Any]], list[Any]]) -> list[_Waiter]:
         """Take out of the lightest class's line the first that wait for this `work`."""
         if 0 not in self._waiting:
             return []
@@ -153,13 +162,19 @@ class Lane:
         others = deque[_Waiter]()
         for waiter in self._waiting.pop(0):
             joins = waiter.work == work and len(companions) < MOST_TOGETHER - 1
-            (companions if joins else others).append(waiter)
+            if joins:
+                companions.append(waiter)
+            else:
+                others.append(waiter)
         if others:
             self._waiting[0] = others
         return companions
 
     def _pass_thread_on(self, rounds_to_wait: int) -> None:
-        """The wait lets in the lighter requests that came while the loop stood still."""
+        """Give a free thread to the class whose last turn is longest ago, after so many rounds of the event loop.
+
+        Those rounds let in the lighter requests that came while the loop stood still.
+        """
         if not self._waiting:
             self._free_threads += 1
             return
@@ -167,8 +182,9 @@ class Lane:
             asyncio.get_running_loop().call_soon(self._pass_thread_on, rounds_to_wait - 1)
             return
         next_class = min(self._waiting, key=lambda weight_class: self._last_turn.get(weight_class, 0))
-        turn = self._waiting[next_class].popleft().turn
-        if not self._waiting[next_class]:
+        line = self._waiting[next_class]
+        turn = line.popleft().turn
+        if not line:
             del self._waiting[next_class]
         if turn.cancelled():
             self._pass_thread_on(0)

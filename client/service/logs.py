@@ -20,10 +20,11 @@ class _JsonLines(logging.Formatter):
     """A record's `fields` stand beside its message. An exception's own text is left out: it may quote a user's id."""
 
     def format(self, record: logging.LogRecord) -> str:
+        message = record.getMessage().strip()
         line = {
             "time": datetime.fromtimestamp(record.created, UTC),
             "level": record.levelname.lower(),
-            "message": record.getMessage().strip().encode(errors="replace").decode(),
+            "message": message.encode(errors="replace").decode(),  # JSON cannot hold a lone surrogate.
             "worker": record.process,
             **getattr(record, "fields", {}),
         }

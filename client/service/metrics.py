@@ -37,12 +37,13 @@ class BundleInfo(NamedTuple):
 
 
 class _Labels:
-    """Callers choose these values, and each would be a time series of its own."""
+    """Limits the values of one label. Callers choose them, and each would be a time series of its own."""
 
     def __init__(self) -> None:
         self._values: set[str] = set()
 
     def bounded(self, value: str) -> str:
+        """The `value` if it is among the first `MAX_LABELS` that were seen, and otherwise `other`."""
         if len(self._values) < MAX_LABELS:
             self._values.add(value)
         return value if value in self._values else OTHER
@@ -117,6 +118,7 @@ class _Report:
                 self._totals[metric][tuple(labels)] += value
 
     def collect(self) -> Iterator[Metric]:
+        """Yield each metric, added up over all the processes."""
         yield self._latency()
         yield from map(self._counter, _COUNTERS)
         now = time.time()

@@ -97,7 +97,7 @@ def _schemas() -> tuple[dict[type, Any], dict[str, Any]]:
 
 
 def _structs_in(annotations: Iterable[Any]) -> set[type[Struct]]:
-    """Those that are among the `annotations` or inside them, at any depth."""
+    """The structs that are among the `annotations` or inside them, at any depth."""
     structs: set[type[Struct]] = set()
     for annotation in annotations:
         if isinstance(annotation, type) and issubclass(annotation, Struct):
@@ -108,6 +108,7 @@ def _structs_in(annotations: Iterable[Any]) -> set[type[Struct]]:
 
 
 def _describe(schema: dict[str, Any], kind: type[Struct]) -> None:
+    """Give each field in the `schema` of a struct its docstring as its description."""
     docs = field_docs(kind)
     for name, field in schema.get("properties", {}).items():
         field["description"] = docs[name]
@@ -122,6 +123,7 @@ def _word_defaults(schema: dict[str, Any]) -> None:
 
 
 def _operation(path: str, route: Route, schemas: dict[Any, Any], example: dict[str, Any]) -> dict[str, Any]:
+    """Describe one route under /v1. Its summary is the docstring of its function."""
     body = {"application/json": {"schema": schemas[route.takes], "example": example}}
     refusals = {str(status): _reply(why, schemas[Problem]) for status, why in _REFUSALS.items()}
     fields = field_docs(route.takes)

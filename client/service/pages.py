@@ -1,4 +1,7 @@
-"""What a browser is given. It needs no key and loads nothing from elsewhere. Only a reader sees any item's id."""
+"""The pages for a browser, and the OpenAPI document.
+
+They need no key, and load nothing from elsewhere. Only a caller who may read sees any item's id in them.
+"""
 
 from collections.abc import Callable
 from functools import cache, lru_cache
@@ -30,8 +33,7 @@ def page_routes(keys: Keys, example_items: Callable[[], list[str]]) -> list[Rout
     For a caller whom the `keys` let read, the document's examples ask about the `example_items`.
     """
     files_by_path = _files_by_path()
-    openapi = lru_cache(maxsize=2)(lambda *items: msgspec.json.encode(document(items)))
-    # They are few and small. A file that was sent from the disk would stay open for a caller who does not read it.
+    # The files are few and small. One that was sent from the disk would stay open for a caller who does not read it.
     read = cache(Path.read_bytes)
 
     async def give_file(request: Request) -> Response:
@@ -44,9 +46,16 @@ def page_routes(keys: Keys, example_items: Callable[[], list[str]]) -> list[Rout
             items = example_items()
         except HTTPException:  # The caller may not read, or the service has only Triton.
             items = []
-        return Response(openapi(*items), headers={"Cache-Control": "no-store"}, media_type="application/json")
+        body = _encoded_document(tuple(items))
+        return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
 
-    return [Route("/openapi.json", give_openapi), *(Route(path, give_file) for path in files_by_path)]
+    file_routes = [Route(path, give_file) for path in files_by_path]
+    return [Route("/openapi.json", give_openapi), *file_routes]
+
+
+@lru_cache(maxsize=2)  # One has the real items in its examples, and the other has made-up ones.
+def _encoded_document(example_items: tuple[str, ...]) -> bytes:
+    return msgspec.json.encode(document(example_items))
 
 
 def _files_by_path() -> dict[str, Path]:

@@ -32,8 +32,11 @@ class Route(NamedTuple):
     run: Callable[..., Any]
     """It is given the sources and the parsed body, and then the placement if it takes one."""
     right: Right
+    """The key that a caller needs."""
     takes: type[msgspec.Struct]
+    """The type of its body."""
     gives: type[msgspec.Struct]
+    """The type of its reply."""
 
     @property
     def takes_placement(self) -> bool:
@@ -46,14 +49,15 @@ def respond(sources: Sources, request: Request) -> Reply:
     route = ROUTES[request.path]
     try:
         body: Any = bodies.parse(request.body, route.takes)
-        result = route.run(sources, body, request.placement) if route.takes_placement else route.run(sources, body)
-        return _reply(body, result)
+        if route.takes_placement:
+            return _reply(body, route.run(sources, body, request.placement))
+        return _reply(body, route.run(sources, body))
     except Exception as error:
         return refusal(error, request.path)
 
 
 def recommend_together(sources: Sources, requests: list[Request]) -> list[Reply]:
-    """What `respond` gives for each of these `requests` for a list, from one batch of the bundle's engine.
+    """Answer several `requests` to /v1/recommend in one batch of the engine. Each gets what `respond` would give it.
 
     Where the batch fails, its halves are tried, down to the requests that are at fault.
     """
@@ -65,10 +69,11 @@ def recommend_together(sources: Sources, requests: list[Request]) -> list[Reply]
     except Exception:
         half = len(requests) // 2
         return recommend_together(sources, requests[:half]) + recommend_together(sources, requests[half:])
-    return [
-        _reply(query, _counted(sources, answer, request.placement))
-        for query, answer, request in zip(queries, answers, requests, strict=True)
-    ]
+    replies = []
+    for query, answer, request in zip(queries, answers, requests, strict=True):
+        recommended = _counted(sources, answer, request.placement)
+        replies.append(_reply(query, recommended))
+    return replies
 
 
 def _reply(body: Any, result: Any) -> Reply:
@@ -82,6 +87,7 @@ def _recommend(sources: Sources, query: Query, placement: str) -> bodies.Recomme
 
 
 def _counted(sources: Sources, answer: Answer, placement: str) -> bodies.Recommended:
+    """Count an `answer` in the metrics, and give it its id."""
     answer_id = sources.metrics.answered(answer.bundle, placement, fallback=answer.fallback, degraded=answer.degraded)
     return bodies.Recommended(**msgspec.structs.asdict(answer), id=answer_id)
 
@@ -117,6 +123,7 @@ def _rank(sources: Sources, body: bodies.Rank, placement: str) -> bodies.Listed:
 
 
 def _listed(sources: Sources, items: list[Recommendation], placement: str) -> bodies.Listed:
+    """Count a list of `items` in the metrics, and give it its id."""
     bundle_id = sources.bundle.engine.bundle.id
     return bodies.Listed(id=sources.metrics.answered(bundle_id, placement), items=items, bundle=bundle_id)
 
@@ -138,7 +145,7 @@ def _attributes(sources: Sources, body: bodies.Browse) -> bodies.Offered:
     values = [] if body.attribute is None else attributes.commonest(body.attribute)
     text = body.text.strip().casefold()
     matching = (value for value in values if text in value.casefold())
-    return bodies.Offered(list(attributes.texts), list(islice(matching, body.k)))
+    return bodies.Offered(attributes=list(attributes.texts), values=list(islice(matching, body.k)))
 
 
 def _events(sources: Sources, body: bodies.Events) -> Receipt:

@@ -41,56 +41,65 @@ class TitleSearch:
         First comes the item with that id, and then those with that very title. Titles in which each word begins a word
         follow, and last those that hold each word anywhere. Within each of these, the most popular come first.
         """
-        found: dict[int, None] = {}
+        distinct_rows: dict[int, None] = {}
         for row in self._matching_rows(snapshot, text):
-            found[row] = None
-            if len(found) == k:
+            distinct_rows[row] = None
+            if len(distinct_rows) == k:
                 break
-        catalogue = snapshot.bundle.catalogue
-        rows = np.fromiter(found, int)
-        titles = catalogue.titles.take(rows)
-        columns = {name: texts.take(rows) for name, texts in catalogue.attributes.items()}
-        matches = []
-        for place, item in enumerate(catalogue.ids.take(rows)):
-            attributes = {name: value for name, values in columns.items() if (value := values[place])}
-            matches.append(Match(item, titles[place], attributes))
-        return matches
+        return _matches(snapshot.bundle.catalogue, np.fromiter(distinct_rows, int))
 
     def _matching_rows(self, snapshot: Snapshot, text: str) -> Iterator[int]:
-        """The best first. A row may come more than once."""
+        """Yield the rows that match `text`, the best first. A row may come more than once."""
         named_row = snapshot.bundle.catalogue.ids.row(text.strip())
         if named_row >= 0 and snapshot.present.holds(np.array([named_row]))[0]:
             yield named_row
         words = _WORD.findall(_plain(text))
         if words:
-            yield from self._rows_with(snapshot, {f"|{''.join(words)}|"})
-            yield from self._rows_with(snapshot, {f" {word}" for word in words})
-        if words or not text.strip():
+            whole_title = f"|{''.join(words)}|"
+            starts_of_words = {f" {word}" for word in words}
+            yield from self._rows_with(snapshot, {whole_title})
+            yield from self._rows_with(snapshot, starts_of_words)
             yield from self._rows_with(snapshot, set(words))
+        elif not text.strip():  # Every item matches an empty search.
+            yield from self._rows_with(snapshot, set())
 
     def _rows_with(self, snapshot: Snapshot, pieces: set[str]) -> Iterator[int]:
         """The rows whose texts hold all of these `pieces`, the most popular first."""
         by_popularity = snapshot.bundle.counts.by_popularity
         for start in range(0, len(by_popularity), _ROWS_AT_ONCE):
             rows = by_popularity[start : start + _ROWS_AT_ONCE]
-            texts = self._texts(snapshot.bundle.catalogue, rows[snapshot.present.holds(rows)].tolist())
+            present_rows = rows[snapshot.present.holds(rows)].tolist()
+            texts = self._texts(snapshot.bundle.catalogue, present_rows)
             for piece in pieces:
                 texts = {row: text for row, text in texts.items() if piece in text}
             yield from texts
 
     def _texts(self, catalogue: Catalogue, rows: list[int]) -> dict[int, str]:
-        """By row, in the order of `rows`."""
+        """The searched text of each of these `rows`, by row and in their order."""
         unedited = self._unedited_texts
         texts = {row: unedited[row] if row < len(unedited) else "" for row in rows}
         if isinstance(catalogue.titles, EditedTexts):
             edits = catalogue.titles.edits
             changed_rows = [row for row in rows if row >= len(unedited) or row in edits]
-            texts.update(zip(changed_rows, _searched_texts(catalogue, np.array(changed_rows, int)), strict=True))
+            changed_texts = _searched_texts(catalogue, np.array(changed_rows, int))
+            texts.update(zip(changed_rows, changed_texts, strict=True))
         return texts
 
     @cached_property
     def _unedited_texts(self) -> list[str]:
         return _searched_texts(self._unedited, np.arange(len(self._unedited)))
+
+
+def _matches(catalogue: Catalogue, rows: np.ndarray) -> list[Match]:
+    """The items in these `rows`, each with its title and those of its attributes that have a value."""
+    titles = catalogue.titles.take(rows)
+    columns = {name: texts.take(rows) for name, texts in catalogue.attributes.items()}
+    matches = []
+    for place, item in enumerate(catalogue.ids.take(rows)):
+        cells = {name: values[place] for name, values in columns.items()}
+        attributes = {name: cell for name, cell in cells.items() if cell}
+        matches.append(Match(item, titles[place], attributes))
+    return matches
 
 
 def _searched_texts(catalogue: Catalogue, rows: np.ndarray) -> list[str]:
@@ -101,6 +110,7 @@ def _searched_texts(catalogue: Catalogue, rows: np.ndarray) -> list[str]:
 
 
 def _searched_text(title: str) -> str:
+    """The text of a `title`, in the form that the top of this file shows."""
     plain = _plain(title)
     words = _WORD.findall(plain)
     parts = _TITLE.fullmatch(plain)
@@ -112,5 +122,5 @@ def _searched_text(title: str) -> str:
 
 
 def _plain(text: str) -> str:
-    """Without case, accents or apostrophes."""
+    """The `text` without case, accents or apostrophes."""
     return _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())

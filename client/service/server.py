@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from client.service.access import READ_KEY
-from client.service.copies import remove_scratch
+from client.service.bundle_copies import remove_scratch
 from client.service.counts import make_tables
 from client.service.dispatch import TABLES_PER_WORKER
 from client.service.logs import start_logging
@@ -34,6 +34,7 @@ def run(settings: Settings) -> None:
 
 
 def _bind(settings: Settings) -> socket.socket:
+    """Take the port. Without a read key, only a loopback address is allowed."""
     try:
         addresses = socket.getaddrinfo(settings.host, settings.port, type=socket.SOCK_STREAM)
         family, kind, protocol, _, address = min(addresses)  # IPv4, where a name has both.

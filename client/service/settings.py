@@ -22,6 +22,7 @@ class Settings:
     """A SQLite file, a Redis URL or `none`."""
     device: Device
     connect_to_triton: "Callable[[], Ensemble] | None"
+    """Each process calls it to make its own connection. None without Triton."""
     keys: Keys
     host: str
     port: int

@@ -18,7 +18,7 @@ from retrieval.store.verbs import Store
 
 
 class OpenBundle(NamedTuple):
-    """Three ways to ask one bundle."""
+    """One bundle, as the engine for queries, the recommender for the other routes, and the search of its titles."""
 
     engine: Engine
     recommender: Recommender
@@ -46,7 +46,7 @@ class Sources:
 
     @cached_property
     def store(self) -> Store:
-        """The store, to write to. It holds writes against the bundle, where there is one."""
+        """The store, to write to. It checks writes against the bundle, where there is one."""
         if self._bundle is None:
             return Store(self._store_location)
         return self._bundle.recommender.store
@@ -58,7 +58,7 @@ class Sources:
         return self.bundle.engine.answer(query)
 
     def rows(self, query: RowsQuery) -> HomePage:
-        """The same for a home page."""
+        """Triton's home page for `query` where there is a Triton, and otherwise the bundle's."""
         if self.triton is not None:
             return self.triton.rows(query)
         return self.bundle.engine.rows(query)
@@ -81,8 +81,10 @@ class Sources:
         for query in engine.warm_ups().values():
             if isinstance(query, RowsQuery):
                 engine.rows(query)
+            elif for_heavy_requests:
+                engine.answer(query)
             else:
-                engine.answer(query if for_heavy_requests else replace(query, clustering="ward"))
+                engine.answer(replace(query, clustering="ward"))
         engine.warm()
         items = engine.bundle.catalogue.ids.take(slice(2))
         recommender.rank(items, history=items)

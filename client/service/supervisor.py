@@ -17,7 +17,7 @@ from functools import partial
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
-from client.service.copies import remove_scratch
+from client.service.bundle_copies import remove_scratch
 from client.service.counts import Tables
 from client.service.logs import start_logging
 from client.service.settings import Settings
@@ -29,18 +29,18 @@ _log = logging.getLogger(__name__)
 
 
 class _Child:
-    """A process that calls `life` with its end of the pipe."""
+    """A worker's process, which calls `main` with its end of the pipe."""
 
-    def __init__(self, life: Callable[[Connection], None]) -> None:
+    def __init__(self, main: Callable[[Connection], None]) -> None:
         context = multiprocessing.get_context("spawn")
         self.pipe, child_end = context.Pipe()
-        self.process = context.Process(target=life, args=[child_end])
+        self.process = context.Process(target=main, args=[child_end])
         self._is_warm = False
         with child_end:
             self.process.start()
 
     def wait_until_warm(self) -> None:
-        """Raises the error that kept the worker from starting, if there was one."""
+        """Wait for the worker to be ready. If it could not start, its error is raised."""
         if self._is_warm:
             return
         try:
@@ -52,6 +52,7 @@ class _Child:
         self._is_warm = True
 
     def cause_of_end(self) -> dict[str, object]:
+        """The fields for the log about a process that has ended: its exit status, and any error from its start."""
         cause: dict[str, object] = {"status": self.process.exitcode}
         try:
             self.wait_until_warm()
@@ -62,20 +63,20 @@ class _Child:
 
 def supervise(settings: Settings, port: socket.socket, scratch: Path, tables: Tables) -> None:
     """Run the workers that `settings` ask for on `port`, and replace any that ends, until this is interrupted."""
-    lives = [partial(_live, settings, port, scratch, tables, number) for number in range(settings.workers)]
+    mains = [partial(_run_worker, settings, port, scratch, tables, number) for number in range(settings.workers)]
     children: list[_Child] = []
     try:
         # The first goes alone. It shows whether a worker can start at all, and compiles the kernels for the rest.
-        children.append(_Child(lives[0]))
+        children.append(_Child(mains[0]))
         children[0].wait_until_warm()
-        children.extend(_Child(life) for life in lives[1:])
+        children.extend(_Child(main) for main in mains[1:])
         while True:
             time.sleep(_SECONDS_BETWEEN_LOOKS)
             for number, child in enumerate(children):
                 if not child.process.is_alive():
                     _log.warning("Replacing a worker", extra={"fields": child.cause_of_end()})
                     child.pipe.close()
-                    children[number] = _Child(lives[number])
+                    children[number] = _Child(mains[number])
     finally:
         port.close()
         for child in children:
@@ -85,14 +86,17 @@ def supervise(settings: Settings, port: socket.socket, scratch: Path, tables: Ta
 
 
 def exit_on_sigterm() -> None:
-    """uvicorn raises the signal again once it has drained, which by default would end the process uncleanly."""
+    """Have SIGTERM end this process as `sys.exit` does, so that it cleans up.
+
+    uvicorn raises the signal again once it has drained, which by default would end the process at once.
+    """
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
-def _live(
+def _run_worker(
     settings: Settings, port: socket.socket, scratch: Path, tables: Tables, number: int, pipe: Connection
 ) -> None:
-    """A worker's whole life."""
+    """The main function of a worker's process. It sends None on the `pipe` once it is warm, or else its error."""
     exit_on_sigterm()
     with suppress(KeyboardInterrupt, ConnectionError):
         start_logging()

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from client.service.copies import Copy, copy_bundle
+from client.service.bundle_copies import BundleCopy, copy_bundle
 from client.service.dispatch import Dispatcher
 from client.service.metrics import BundleInfo
 from client.service.settings import Settings
@@ -51,14 +51,14 @@ class Watcher:
             self.look()
 
     def look(self) -> None:
-        """Look once at each."""
+        """Look once at the bundle, at Triton and at the store."""
         self._look_at_bundle()
         self._look_at_triton()
         with suppress(StoreError):  # Answers say so, and are counted.
             self._look_at_store()
 
     def _look_at_bundle(self) -> None:
-        """A bundle that fails is tried again when its files next change."""
+        """Take the bundle if its files have changed. One that fails is tried again when they next change."""
         served = self._dispatcher.copy
         if self._source is None or served is None:
             return
@@ -73,16 +73,18 @@ class Watcher:
                 self._bundle_state = None
             self._dispatcher.metrics.refused_bundle()
             fields = {"bundle": served.id, "error": str(error)}
-            _log.error("Kept the old bundle", extra={"fields": fields}, exc_info=not isinstance(error, PolyrecError))
+            is_unexpected = not isinstance(error, PolyrecError)
+            _log.error("Kept the old bundle", extra={"fields": fields}, exc_info=is_unexpected)
 
-    def _take_bundle(self, source: Path, served: Copy) -> None:
+    def _take_bundle(self, source: Path, served: BundleCopy) -> None:
         copy = copy_bundle(source, self._scratch)
         if copy.id == served.id:
             return
         try:
             self._dispatcher.switch_to(copy)
         except Exception:
-            if not copy.mend():
+            had_lost_files = copy.mend()  # If so, the bundle itself may be sound, and gets a second try.
+            if not had_lost_files:
                 copy.remove()
                 raise
             self._dispatcher.switch_to(copy)
@@ -103,13 +105,15 @@ class Watcher:
             self.triton_is_down = True
 
     def _look_at_store(self) -> None:
-        """Events also come from other replicas and from commands, so only the store knows of the last."""
+        """Note when the last event came. Only the store knows, since other replicas and commands also write to it."""
         if self._backend is None:
             return
         versions, _ = self._backend.look()
         if self._events_in_store is None:
-            for event in self._backend.events_after(max(versions.events - 1, 0), 1):
-                self._dispatcher.metrics.saw_event(min(event.arrived / 1000, time.time()))
+            before_last = max(versions.events - 1, 0)
+            for last_event in self._backend.events_after(before_last, 1):
+                arrived_seconds = last_event.arrived / 1000
+                self._dispatcher.metrics.saw_event(min(arrived_seconds, time.time()))
         elif versions.events != self._events_in_store:
             self._dispatcher.metrics.saw_event(time.time())
         self._events_in_store = versions.events
@@ -125,7 +129,7 @@ def state_of(bundle: Path) -> object:
 
 
 def _release_memory() -> None:
-    """glibc would keep what the old bundle used, between the new one's blocks."""
+    """Give the old bundle's memory back to the system. glibc would keep it, between the new one's blocks."""
     gc.collect()
     if sys.platform == "linux":
         trim = getattr(ctypes.CDLL(None), "malloc_trim", None)

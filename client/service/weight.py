@@ -80,5 +80,7 @@ def _weight_of_options(sizes: _Sizes) -> float:
 
 
 def _is_past(now: float | str | None) -> bool:
-    moment = None if now is None else milliseconds(now)
+    if now is None:
+        return False
+    moment = milliseconds(now)
     return moment is not None and moment / 1000 < time.time() - _PRESENT_SECONDS

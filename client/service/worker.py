@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
+from starlette.types import ASGIApp
 
 from client.service.app import make_app
+from client.service.bundle_copies import copy_bundle, last_served
 from client.service.connections import IDLE_SECONDS, Connection
-from client.service.copies import copy_bundle, last_served
 from client.service.counts import Tables
-from client.service.crowd import Crowd
 from client.service.dispatch import Dispatcher
+from client.service.limiter import Limiter
 from client.service.settings import Settings
 from client.service.watch import Watcher, state_of
 from retrieval.store.opening import describe
@@ -43,24 +44,8 @@ class Worker:
         dispatcher = Dispatcher(settings, copy, scratch, tables, number)
         self._watcher = Watcher(settings, dispatcher, scratch, bundle_state)
         self._watcher.look()
-        make_connection: Any = partial(Connection, Crowd(dispatcher.wants_large_bodies))
-        config = uvicorn.Config(
-            make_app(settings, dispatcher, self._watcher),
-            http=make_connection,
-            # uvloop accepts one connection at each turn, so a flood would wait in the system's queue and get no 503.
-            loop="asyncio",
-            ws="none",
-            lifespan="off",
-            workers=settings.workers,
-            log_config=None,
-            access_log=False,
-            server_header=False,
-            proxy_headers=False,
-            timeout_keep_alive=IDLE_SECONDS,
-            timeout_lame_duck=1,
-            timeout_graceful_shutdown=25,
-        )
-        self._server = uvicorn.Server(config)
+        app = make_app(settings, dispatcher, self._watcher)
+        self._server = _make_server(app, Limiter(dispatcher.wants_large_bodies), settings.workers)
 
     def serve(self, port: socket.socket) -> None:
         """Take connections on `port` until `stop`, SIGTERM or SIGINT, and then finish the requests under way."""
@@ -89,3 +74,25 @@ class Worker:
             "writes": bool(settings.keys.write),
         }
         _log.info("Ready at http://%s:%d", host, port.getsockname()[1], extra={"fields": fields})
+
+
+def _make_server(app: ASGIApp, limiter: Limiter, workers: int) -> uvicorn.Server:
+    """Set uvicorn up to serve `app`, on connections that keep to the `limiter`, as one of so many `workers`."""
+    make_connection: Any = partial(Connection, limiter)
+    config = uvicorn.Config(
+        app,
+        http=make_connection,
+        # uvloop accepts one connection at each turn, so a flood would wait in the system's queue and get no 503.
+        loop="asyncio",
+        ws="none",
+        lifespan="off",
+        workers=workers,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=IDLE_SECONDS,
+        timeout_lame_duck=1,
+        timeout_graceful_shutdown=25,
+    )
+    return uvicorn.Server(config)

@@ -5,9 +5,10 @@ const withRealExamples = () => ({
   statePlugins: {
     auth: {
       wrapActions: {
-        authorize: (authorize, system) => async (given) => {
-          authorize(given);
-          const reply = await fetch("openapi.json", { headers: { Authorization: `Bearer ${given.key.value}` } });
+        authorize: (authorize, system) => async (credentials) => {
+          authorize(credentials);
+          const headers = { Authorization: `Bearer ${credentials.key.value}` };
+          const reply = await fetch("openapi.json", { headers });
           system.specActions.updateSpec(await reply.text());
         },
       },

@@ -42,7 +42,12 @@ function filterOf(rules) {
   for (const rule of rules) {
     const { name, sign, value } = rule;
     filter[name] ??= {};
-    filter[name][sign] = takesList(rule) ? [...(filter[name][sign] ?? []), value] : value;
+    if (takesList(rule)) {
+      filter[name][sign] ??= [];
+      filter[name][sign].push(value);
+    } else {
+      filter[name][sign] = value;
+    }
   }
   return filter;
 }

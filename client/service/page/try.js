@@ -2,14 +2,15 @@
 "use strict";
 
 const byId = (id) => document.getElementById(id);
-const titles = new Map(); // Of the picked items, by id.
-const underWay = new Map();
+const titles = new Map(); // The titles of the picked items, by id.
+const underWay = new Map(); // For each lane, the controller that can abort its latest call.
 
 // Of the calls in one lane, only the latest gives its reply, so that a slow one cannot draw over it.
 async function call(route, body, lane = route) {
   underWay.get(lane)?.abort();
-  underWay.set(lane, new AbortController());
-  const { signal } = underWay.get(lane);
+  const controller = new AbortController();
+  underWay.set(lane, controller);
+  const { signal } = controller;
   const key = byId("key").value.trim();
   const headers = { "Content-Type": "application/json" };
   if (key) headers.Authorization = `Bearer ${key}`;
@@ -33,7 +34,8 @@ function change(changed, { isNewStep = true } = {}) {
 
 function pick({ item, title }) {
   titles.set(item, title ?? item);
-  change({ items: [...readPicks().items.filter((other) => other !== item), item] });
+  const otherItems = readPicks().items.filter((other) => other !== item);
+  change({ items: [...otherItems, item] });
 }
 
 // A whole id is one step for Back, however many keys it took.
@@ -47,9 +49,13 @@ async function search() {
   const reply = await call("search", { text, k: 6 });
   if (!reply) return;
   const { items = [], error } = reply;
-  const outcome = items.length ? "" : "No title has these words.";
-  byId("found").textContent = error ?? (text.trim() ? outcome : "The most popular:");
+  byId("found").textContent = error ?? searchCaption(text, items);
   byId("matches").replaceChildren(...items.map(matchButton));
+}
+
+function searchCaption(text, items) {
+  if (!text.trim()) return "The most popular:";
+  return items.length ? "" : "No title has these words.";
 }
 
 function matchButton(item) {
@@ -91,16 +97,25 @@ function addRule(event) {
   event.preventDefault();
   const rule = { name: typedIn("attribute", "attributes"), sign: byId("sign").value, value: typedIn("value", "values") };
   if (event.submitter.value === "boost") rule.by = byId("by").valueAsNumber;
-  change({ rules: [...readPicks().rules.filter((earlier) => !replaces(rule, earlier)), rule] });
+  const keptRules = readPicks().rules.filter((earlier) => !replaces(rule, earlier));
+  change({ rules: [...keptRules, rule] });
+}
+
+// A button that shows one pick. To press it leaves the picks that remain.
+function chip(text, remaining) {
+  const onclick = () => change(remaining);
+  return element("button", { type: "button", ariaLabel: `Remove ${text}`, onclick }, `${text} ×`);
 }
 
 function showChips({ items, rules }) {
-  const chip = (text, changed) =>
-    element("button", { type: "button", ariaLabel: `Remove ${text}`, onclick: () => change(changed) }, `${text} ×`);
-  const itemChip = (item) => chip(titles.get(item) ?? item, { items: items.filter((other) => other !== item) });
+  const itemChip = (item) => {
+    const otherItems = items.filter((other) => other !== item);
+    return chip(titles.get(item) ?? item, { items: otherItems });
+  };
   const ruleChip = (rule) => {
     const effect = rule.by ? `Boost by ${rule.by}:` : "Only";
-    return chip(`${effect} ${rule.name} ${rule.sign} ${rule.value}`, { rules: rules.filter((other) => other !== rule) });
+    const otherRules = rules.filter((other) => other !== rule);
+    return chip(`${effect} ${rule.name} ${rule.sign} ${rule.value}`, { rules: otherRules });
   };
   byId("picked").replaceChildren(...items.map(itemChip));
   byId("rules").replaceChildren(...rules.map(ruleChip));
@@ -112,7 +127,8 @@ async function findTitles(items) {
     const reply = await call("search", { text: item, k: 1 }, "titles");
     if (!reply?.items) return;
     const [match] = reply.items;
-    titles.set(item, match?.item === item ? (match.title ?? item) : item);
+    const title = match?.item === item ? match.title : null;
+    titles.set(item, title ?? item);
     showChips(readPicks());
   }
 }
@@ -126,13 +142,17 @@ function showRequest(body) {
   byId("copy").textContent = "Copy as curl";
 }
 
+const ERROR_PLACES = { filter: "rule-error", boost: "rule-error", user: "user-error" };
+
 // An error stands beside the field that caused it, which then need not be named.
 function showError({ error = "", field = "" }) {
-  const beside = { filter: "rule-error", boost: "rule-error", user: "user-error" }[field.split(/[.[]/)[0]];
+  const [option] = field.split(/[.[]/); // A field may be a path, such as boost[0].by.
+  const beside = ERROR_PLACES[option];
   const problem = error.split(`\`${field}\`: `).at(-1);
   const messages = beside ? { [beside]: `This cannot be used: ${problem}` } : { error };
   for (const id of ["error", "rule-error", "user-error"]) {
-    Object.assign(byId(id), { hidden: !messages[id], textContent: messages[id] ?? "" });
+    byId(id).hidden = !messages[id];
+    byId(id).textContent = messages[id] ?? "";
   }
 }
 
@@ -141,18 +161,27 @@ function addButton(item) {
   return element("button", { className: "add", ariaLabel, onclick: () => pick(item) }, "+");
 }
 
+function card(item) {
+  const title = element("span", { title: item.item }, item.title ?? item.item);
+  const reason = element("small", {}, item.reason);
+  return element("li", {}, title, addButton(item), reason);
+}
+
 function shelf({ heading, items }) {
-  const card = (item) =>
-    element("li", {}, element("span", { title: item.item }, item.title ?? item.item), addButton(item), element("small", {}, item.reason));
-  return element("section", { className: "shelf" }, element("h3", {}, heading), element("ol", {}, ...items.map(card)));
+  const cards = element("ol", {}, ...items.map(card));
+  return element("section", { className: "shelf" }, element("h3", {}, heading), cards);
 }
 
 async function showHomePage(query) {
   byId("home").ariaBusy = "true";
   const page = await call("rows", query);
   if (!page) return;
-  const nothing = page.error ? "There is no page until that is mended." : "Too few items are left to fill a row.";
-  byId("home").replaceChildren(...(page.rows?.length ? page.rows.map(shelf) : [element("p", { className: "aside" }, nothing)]));
+  if (page.rows?.length) {
+    byId("home").replaceChildren(...page.rows.map(shelf));
+  } else {
+    const why = page.error ? "There is no page until that is mended." : "Too few items are left to fill a row.";
+    byId("home").replaceChildren(element("p", { className: "aside" }, why));
+  }
   byId("home").ariaBusy = "false";
 }
 
@@ -180,8 +209,12 @@ function showPicks() {
 // Without HTTPS or localhost there is no clipboard, and a browser may refuse it. The text is then left selected.
 async function copy() {
   getSelection().selectAllChildren(byId("curl"));
-  const copied = await navigator.clipboard?.writeText(byId("curl").textContent).then(() => true, () => false);
-  byId("copy").textContent = copied ? "Copied" : "Selected: now copy it";
+  try {
+    await navigator.clipboard.writeText(byId("curl").textContent);
+    byId("copy").textContent = "Copied";
+  } catch {
+    byId("copy").textContent = "Selected: now copy it";
+  }
 }
 
 function start() {

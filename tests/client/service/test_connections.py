@@ -13,7 +13,7 @@ import pytest
 
 from client.service.bodies import MAX_BODY
 from client.service.connections import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED
-from client.service.crowd import MAX_HELD_BYTES
+from client.service.limiter import MAX_HELD_BYTES
 from tests.service import as_on_windows, serving
 
 QUERY = b'{"user": "7", "k": 3}'

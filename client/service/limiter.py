@@ -1,4 +1,4 @@
-"""A worker's connections taken together: how many there may be, how much they may hold, and whose turn it is."""
+"""The limits on a worker's connections: how many there may be, how much they may hold, and whose turn it is."""
 
 import asyncio
 import time
@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Protocol
 
 MAX_HELD_BYTES = 64 << 20
-"""Of unfinished requests and unread replies."""
+"""The most that a worker keeps of unfinished requests and unread replies together."""
 READ_BYTES = 16 << 10
 """The most that is read from a connection at once. It bounds how long parsing can keep the event loop."""
 
@@ -17,8 +17,8 @@ _SECONDS_BETWEEN_READS = 0.001
 _SECONDS_BETWEEN_SWEEPS = 1.0
 
 
-class Member(Protocol):
-    """What the crowd needs of a connection."""
+class LimitedConnection(Protocol):
+    """What the limiter needs of a connection."""
 
     def end_if_late(self, now: float) -> None:
         """Close it if its caller's time was up by `now`, on the monotonic clock."""
@@ -30,7 +30,7 @@ class Member(Protocol):
         """Let it read the next part of a large request."""
 
 
-class Crowd:
+class Limiter:
     """Keeps callers who stall from using up a worker.
 
     Where connections or bytes run out, the connection that has waited longest for its caller is closed. A prompt caller
@@ -45,52 +45,54 @@ class Crowd:
         self._wants_large_bodies = wants_large_bodies
         self._max_connections = _max_connections()
         # The connections that wait for their callers, the longest first, each with the bytes that it holds.
-        self._waiting: dict[Member, int] = {}
+        self._waiting: dict[LimitedConnection, int] = {}
         self._held_bytes = 0
         # The connections that wait to read on, each with its place in the line.
-        self._readers: dict[Member, float] = {}
+        self._readers: dict[LimitedConnection, float] = {}
         self._is_sweeping = False
         self._is_reading = False
 
-    def make_room(self, connections: int) -> None:
-        """Close the connection that has waited longest, if this many `connections` are too many."""
-        if connections > self._max_connections and self._waiting:
-            self._evict(next(iter(self._waiting)))
+    def make_room(self, open_connections: int) -> None:
+        """Close the connection that has waited longest, if this many `open_connections` are too many."""
+        if open_connections > self._max_connections and self._waiting:
+            longest_waiting = next(iter(self._waiting))
+            self._evict(longest_waiting)
 
-    def note_waiting(self, member: Member, held_bytes: int) -> None:
-        """Note that `member` waits for its caller, or goes on waiting, and now holds so many bytes."""
-        self._held_bytes += held_bytes - self._waiting.get(member, 0)
-        self._waiting[member] = held_bytes
+    def note_waiting(self, connection: LimitedConnection, held_bytes: int) -> None:
+        """Note that `connection` waits for its caller, or goes on waiting, and now holds so many bytes."""
+        self._held_bytes += held_bytes - self._waiting.get(connection, 0)
+        self._waiting[connection] = held_bytes
         if self._held_bytes > MAX_HELD_BYTES:
-            self._free_bytes(spared=member)
+            self._free_bytes(spared=connection)
         if not self._is_sweeping:
             self._sweep_later()
 
-    def end_waiting(self, member: Member) -> None:
-        """Note that `member` no longer waits for its caller."""
-        self._held_bytes -= self._waiting.pop(member, 0)
+    def end_waiting(self, connection: LimitedConnection) -> None:
+        """Note that `connection` no longer waits for its caller."""
+        self._held_bytes -= self._waiting.pop(connection, 0)
 
-    def line_up(self, member: Member, place: float) -> None:
-        """Have `member` read on in its turn. The lowest `place` goes first."""
-        self._readers[member] = place
+    def line_up(self, connection: LimitedConnection, place: float) -> None:
+        """Have `connection` read on in its turn. The lowest `place` goes first."""
+        self._readers[connection] = place
         if not self._is_reading:
             self._read_later()
 
-    def leave(self, member: Member) -> None:
-        """Forget a `member` that has closed."""
-        self.end_waiting(member)
-        self._readers.pop(member, None)
+    def leave(self, connection: LimitedConnection) -> None:
+        """Forget a `connection` that has closed."""
+        self.end_waiting(connection)
+        self._readers.pop(connection, None)
 
-    def _free_bytes(self, spared: Member) -> None:
-        holders = [member for member, held_bytes in self._waiting.items() if held_bytes and member is not spared]
-        for member in holders:
+    def _free_bytes(self, spared: LimitedConnection) -> None:
+        """Close connections that hold bytes, the longest waiting first, until the rest are within the limit."""
+        for connection, held_bytes in list(self._waiting.items()):
             if self._held_bytes <= MAX_HELD_BYTES:
                 return
-            self._evict(member)
+            if held_bytes and connection is not spared:
+                self._evict(connection)
 
-    def _evict(self, member: Member) -> None:
-        self.leave(member)
-        member.evict()
+    def _evict(self, connection: LimitedConnection) -> None:
+        self.leave(connection)
+        connection.evict()
 
     def _sweep_later(self) -> None:
         self._is_sweeping = True
@@ -99,22 +101,23 @@ class Crowd:
     def _sweep(self) -> None:
         self._sweep_later()
         now = time.monotonic()
-        for member in list(self._waiting):
-            member.end_if_late(now)
+        for connection in list(self._waiting):
+            connection.end_if_late(now)
 
     def _read_later(self) -> None:
         self._is_reading = True
         asyncio.get_running_loop().call_later(_SECONDS_BETWEEN_READS, self._read)
 
     def _read(self) -> None:
+        """Give the first connection in the line its turn to read."""
         if not self._readers:
             self._is_reading = False
             return
         self._read_later()
         if self._wants_large_bodies():
-            member = min(self._readers, key=self._readers.__getitem__)
-            del self._readers[member]
-            member.read_on()
+            connection = min(self._readers, key=self._readers.__getitem__)
+            del self._readers[connection]
+            connection.read_on()
 
 
 def _max_connections() -> int:

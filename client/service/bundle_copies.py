@@ -22,7 +22,7 @@ _COPIES = "bundles"
 _LAST = "last"
 
 
-class Copy:
+class BundleCopy:
     """The copy in `scratch` of the bundle that has this `bundle_id`.
 
     It keeps the files open, so that it can write them again after a cleaner of temporary folders has removed them.
@@ -35,9 +35,8 @@ class Copy:
         self._scratch = scratch
         closing = ExitStack()
         weakref.finalize(self, closing.close)
-        self._files = {
-            path: closing.enter_context(path.open("rb")) for path in self.folder.rglob("*") if path.is_file()
-        }
+        paths = [path for path in self.folder.rglob("*") if path.is_file()]
+        self._files = {path: closing.enter_context(path.open("rb")) for path in paths}
 
     def mend(self) -> bool:
         """Write any missing files again. Returns whether there were some."""
@@ -54,7 +53,7 @@ class Copy:
                 (self._scratch / _LAST).write_text(self.id)
         return True
 
-    def mark_served(self, earlier: "Copy | None") -> None:
+    def mark_served(self, earlier: "BundleCopy | None") -> None:
         """Make this the copy that new workers start from, and remove the others.
 
         The `earlier` one stays, since other workers may not have left it yet.
@@ -71,7 +70,7 @@ class Copy:
             shutil.rmtree(self.folder, ignore_errors=True)
 
 
-def copy_bundle(source: Path, scratch: Path) -> Copy:
+def copy_bundle(source: Path, scratch: Path) -> BundleCopy:
     """Verify the bundle in `source`, and copy it into `scratch` unless another worker has done so."""
     with _locked(scratch), tempfile.TemporaryDirectory(dir=scratch) as drafts:
         draft = Path(drafts, "bundle")
@@ -82,15 +81,15 @@ def copy_bundle(source: Path, scratch: Path) -> Copy:
         if draft.exists():
             shutil.rmtree(folder, ignore_errors=True)
             draft.rename(folder)
-        return Copy(scratch, bundle_id)
+        return BundleCopy(scratch, bundle_id)
 
 
-def last_served(scratch: Path) -> Copy | None:
+def last_served(scratch: Path) -> BundleCopy | None:
     """The copy in `scratch` that a worker took last, if it is still whole."""
     with _locked(scratch), suppress(FileNotFoundError):
         bundle_id = (scratch / _LAST).read_text()
         if _is_whole(scratch / _COPIES / bundle_id):
-            return Copy(scratch, bundle_id)
+            return BundleCopy(scratch, bundle_id)
     return None
 
 
