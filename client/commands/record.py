@@ -61,8 +61,9 @@ def record(
 ) -> None:
     """Add one event, or a file of them, to the store.
 
-    The next query reflects them, and sending them twice changes nothing. For one event, --quantity is a number and not
-    a column.
+    The next query reflects them, and sending them twice changes nothing.
+
+    For one event, --quantity is a number and not a column.
     """
     from retrieval.tables.events import EventRow
 

@@ -88,8 +88,7 @@ class HttpFlags:
 def serve(place: ServicePlace, http: HttpFlags) -> None:
     """Answer queries and take events over HTTP.
 
-    The keys that callers must send come from $POLYREC_READ_KEY and $POLYREC_WRITE_KEY. Without a write key, writes are
-    off.
+    Callers' keys come from $POLYREC_READ_KEY and $POLYREC_WRITE_KEY. Without a write key, writes are off.
     """
     # Each worker is to use one core. The libraries read these as they load.
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
