@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, structs
 
 from retrieval.errors import DataError
-from retrieval.query import MAX_INTERESTS
+from retrieval.query import MAX_INTERESTS, located
 
 ModelName = Literal["mip", "hierec"]
 Preset = Literal["default", "paper"]
@@ -24,6 +24,8 @@ _Amount = Annotated[float, Meta(ge=0, le=1000)]
 
 
 class Schedule(Struct, frozen=True, kw_only=True):
+    """How any model is trained. Most models have one stage of training, and a few have two."""
+
     steps: _Count = 4000
     """The most steps that one stage may take. It is a count and not a time, so that a seed gives one model."""
     batch: Annotated[int, Meta(ge=1, le=65_536)] = 128
@@ -41,10 +43,12 @@ class Schedule(Struct, frozen=True, kw_only=True):
     tie: _Share = 0.0
     """A later model is kept if it is within this share of the best, as it has learned the rarer tastes better."""
     last_pass: _Amount = 0.25
-    """Steps on all events, validation's included, as a share of the steps before them."""
+    """How long the last pass over every event is, as a share of the steps before it."""
 
 
 class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
+    """MIP's preset `default`."""
+
     dim: _Size = 64
     """How many numbers an item's vector has."""
     window: _Size = 50
@@ -64,7 +68,7 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
     event_dropout: _Share = 0.3
     """The share of a history's events that each step hides. The newest always stays."""
     whole_baskets: _Portion = 0.5
-    """The share of cuts that move to the edge of their basket. Above 0, the networks are told of the other cuts."""
+    """The share of training examples that end between two baskets. The networks are told when one ends within one."""
     targets: _Size = 30
     """How many of the next items each history is trained to find."""
     negatives: _Count = 2048
@@ -82,10 +86,13 @@ class Mip(Struct, frozen=True, kw_only=True, tag="mip"):
 
     @property
     def older_events(self) -> int:
+        """How many places of the window go to a long history's earlier events."""
         return int(self.older * self.window)
 
 
 class PaperMip(Struct, frozen=True, kw_only=True, tag="mip-paper"):
+    """MIP's preset `paper`."""
+
     dim: _Size = 32
     """How many numbers an item's vector has."""
     window: _Size = 50
@@ -113,6 +120,8 @@ class PaperMip(Struct, frozen=True, kw_only=True, tag="mip-paper"):
 
 
 class _Hierarchy(Struct, frozen=True, kw_only=True):
+    """What both of HieRec's presets have."""
+
     window: _Size = 50
     """How many of a history's clicks the model reads."""
     subtopic_lambda: _Portion = 0.7
@@ -128,6 +137,8 @@ class _Hierarchy(Struct, frozen=True, kw_only=True):
 
 
 class HieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec"):
+    """HieRec's preset `default`."""
+
     dim: _Size = 64
     """How many learned numbers an item's vector has, after those of its features."""
     attention: _Size = 32
@@ -143,6 +154,8 @@ class HieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec"):
 
 
 class PaperHieRec(_Hierarchy, frozen=True, kw_only=True, tag="hierec-paper"):
+    """HieRec's preset `paper`."""
+
     dim: _Size = 400
     """How many numbers an article's vector has."""
     word_dim: _Size = 300
@@ -168,7 +181,9 @@ class Aims(Struct, frozen=True):
     """What a model is to find."""
 
     repeats: bool = False
+    """Whether a user's own items count too."""
     trending: bool = False
+    """Whether it follows what is popular now."""
     gap: int = 0
     """The least time between a history and its targets, in milliseconds."""
     holdout: Holdout | None = None
@@ -179,11 +194,14 @@ class Features(Struct, frozen=True):
     """Which attributes MIP's preset `default` learns from. The title counts as one."""
 
     only: tuple[str, ...] | None = None
-    """None leaves the choice to validation."""
+    """The attributes to use. None leaves the choice to validation."""
     ignore: tuple[str, ...] = ()
+    """The attributes never to use."""
 
 
 class Settings(Struct, frozen=True):
+    """Everything that decides a fit, beside its data."""
+
     model: ModelSettings
     schedule: Schedule
     seed: int = 0
@@ -197,11 +215,13 @@ class Profile(Struct, frozen=True):
     typical_history: float
     """The median number of distinct items among the users who are to be served."""
     items: int
+    """How many items the catalogue has."""
     examples: int
-    """Clicks in impressions, or else events."""
+    """How many clicks its impressions have, or else how many events it has."""
     impressions: bool
+    """Whether it is a log of impressions."""
     token_widths: dict[str, int]
-    """Of the given vectors of `words` and of `entities`."""
+    """How many numbers the given vectors of `words` and of `entities` have."""
 
 
 # For each this many items of the catalogue, a hundred steps pass between two checks.
@@ -223,7 +243,15 @@ _SHORT_HISTORIES = {
 
 
 def choose_settings(model: ModelName, preset: Preset, log: Profile, seed: int = 0, aims: Aims = Aims()) -> Settings:
-    """The settings of a `model`'s `preset` for this `log`. The `aims` are as `holdout.decide` has left them."""
+    """Adapt a preset to a log.
+
+    Args:
+        model: Which model to train.
+        preset: Which of its presets to start from.
+        log: The log's size and shape.
+        seed: The fit's seed.
+        aims: What the model is to find, after `holdout.decide` has looked at the log.
+    """
     settings = _hierec(preset, log, seed) if model == "hierec" else _mip(preset, log, seed, aims)
     schedule = settings.schedule
     if aims.holdout == "time" or aims.trending:
@@ -249,13 +277,15 @@ def _mip(preset: Preset, log: Profile, seed: int, aims: Aims) -> Settings:
         mip = structs.replace(mip, item_length=1.5, negatives=1024 if aims.trending else mip.negatives)
 
     # A step on long histories has more targets, and takes longer.
-    steps = min(max(log.examples // 125, 2000), 8000 if is_short else 5000)
+    most_steps = 8000 if is_short else 5000
+    steps = min(max(log.examples // 125, 2000), most_steps)
+    # A check scores every item, and saves them all, so a large catalogue is checked less often.
+    least_check_every = 100 * min(log.items // _ITEMS_PER_100_STEPS, 10)
     schedule = Schedule(
         steps=steps,
         batch=256 if is_short else 128,
         weight_decay=round(min(_FULL_DECAY_EVENTS / log.examples, 1), 3),
-        # A check scores every item, and saves them all.
-        check_every=max(steps // 20, 100 * min(log.items // _ITEMS_PER_100_STEPS, 10)),
+        check_every=max(steps // 20, least_check_every),
         average=0.998,
         tie=0.01,
     )
@@ -276,36 +306,40 @@ def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:
         every = min(max(log.examples // 500, 10), 100)
         schedule = Schedule(steps=1500, check_every=every, patience=max(4, 100 // every))
         return Settings(HieRec(negatives=16 if log.impressions else 48), schedule, seed)
-    epochs, batch = 5, 32
-    epoch = math.ceil(log.examples / batch)
+    epochs = 5
+    batch = 32
+    epoch_steps = math.ceil(log.examples / batch)
     schedule = Schedule(
-        steps=epochs * epoch,
+        steps=epochs * epoch_steps,
         batch=batch,
         learning_rate=1e-4,
         weight_decay=0,
         average=0,
-        check_every=math.ceil(epoch / 4),
+        check_every=math.ceil(epoch_steps / 4),
         patience=4 * epochs,
         last_pass=0.05,
     )
-    widths = log.token_widths
-    return Settings(
-        PaperHieRec(word_dim=widths.get("words", 300), entity_dim=widths.get("entities", 100)), schedule, seed
-    )
+    hierec = PaperHieRec(word_dim=log.token_widths.get("words", 300), entity_dim=log.token_widths.get("entities", 100))
+    return Settings(hierec, schedule, seed)
 
 
 def override(settings: Settings, assignments: Sequence[str]) -> Settings:
-    """Apply `name=value` texts. A name is a field of the model's settings or of the schedule."""
+    """The `settings` with some `assignments`, such as `steps=500`. Each names a field of the model or the schedule."""
     plain = msgspec.to_builtins(settings)
-    homes = {name: plain[part] for part in ("model", "schedule") for name in plain[part] if name != "type"}
+    part_of_name = {}
+    for part in ("model", "schedule"):
+        part_of_name |= dict.fromkeys(plain[part], part)
+    del part_of_name["type"]  # msgspec's tag for the kind of model.
+
     for assignment in assignments:
-        name, equals, value = (text.strip() for text in assignment.partition("="))
-        name = name.replace("-", "_")
-        if name not in homes or not equals:
-            raise DataError(f"--set {assignment} is not name=value with one of: {', '.join(sorted(homes))}.")
-        homes[name][name] = value
+        name, equals, value = assignment.partition("=")
+        name = name.strip().replace("-", "_")
+        if name not in part_of_name or not equals:
+            raise DataError(f"--set {assignment} is not name=value with one of: {', '.join(sorted(part_of_name))}.")
+        plain[part_of_name[name]][name] = value.strip()
         try:
             settings = msgspec.convert(plain, Settings, strict=False)
         except msgspec.ValidationError as error:
-            raise DataError(f"--set {assignment}: {str(error).partition(' - at')[0]}.") from None
+            problem, _ = located(error)
+            raise DataError(f"--set {assignment}: {problem}.") from None
     return settings
