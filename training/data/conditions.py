@@ -9,18 +9,18 @@ from retrieval.tables.sql import identifier
 
 
 def flag_with(flag: str, value: str) -> str:
-    """A `flag` with its `value`."""
+    """Return a `flag` followed by its `value`, quoted for a shell."""
     return f"{flag} {shlex.quote(value)}"
 
 
 def condition_flag(flag: str, condition: str) -> str:
-    """A `flag` with an SQL `condition`, in double quotes where those are safe, as they are easier to read."""
+    """Return a `flag` followed by an SQL `condition`, in double quotes where those are safe, as they read better."""
     shell_would_act = re.search(r'["$`!\\]', condition)
     return flag_with(flag, condition) if shell_would_act else f'{flag} "{condition}"'
 
 
 def column_in_sql(name: str) -> str:
-    """A column's `name` in a condition, with quotes only if it needs them."""
+    """Return a column's `name` as a condition must spell it, with quotes only if it needs them."""
     keywords = duckdb.execute(
         "FROM duckdb_keywords() WHERE keyword_name = ? AND keyword_category != 'unreserved'", [name.lower()]
     )

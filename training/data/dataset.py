@@ -19,6 +19,8 @@ from training.settings import Profile
 
 @dataclass(frozen=True)
 class Dataset:
+    """The items, the users' histories, and whatever else was read or encoded for a fit."""
+
     catalogue: Catalogue
     histories: Histories
     features: np.ndarray | None = None
@@ -29,7 +31,7 @@ class Dataset:
     """Where the embeddings of `words` and `entities` start."""
     reading: Reading | None = None
     traits: Traits | None = None
-    """A fit chooses them."""
+    """The item attributes that the model learns from, once a fit has chosen them."""
     kept: Kept | None = None
     """What the run is to keep of the store."""
     origin: dict[str, Any] | None = None
@@ -37,16 +39,24 @@ class Dataset:
 
     @property
     def feature_kind(self) -> FeatureKind | None:
-        return None if self.features is None else "given" if self.text is None else self.text.kind
+        """Where the `features` came from, or None if there are none."""
+        if self.features is None:
+            return None
+        return "given" if self.text is None else self.text.kind
 
     def with_traits(self, traits: Traits | None) -> "Dataset":
-        """They become the features, unless there are others."""
+        """Return the dataset with these `traits`. They also become its features, unless it has others."""
         if traits is None or self.features is not None or not traits.weights.any():
             return replace(self, traits=traits)
         return replace(self, traits=traits, features=traits.codes, text=traits.encoder)
 
     def profile(self, by_time: bool = False) -> Profile:
-        """What the settings go by. For a hold-out `by_time`, the typical history is that of the users who come back."""
+        """Summarise the log for choosing settings.
+
+        Args:
+            by_time: Whether validation holds out the log's last stretch. The typical history is then measured before
+                that stretch, on the users who come back in it.
+        """
         histories = self.histories
         owners = histories.owners()
         is_counted = histories.firsts()
@@ -62,19 +72,28 @@ class Dataset:
             items=len(self.catalogue),
             examples=len(self.histories.items) if clicks is None else int(clicks.values.sum()),
             impressions=clicks is not None,
-            token_widths={name: given.vectors.shape[1] for name, given in self.token_vectors.items()},
+            token_widths={name: pretrained.vectors.shape[1] for name, pretrained in self.token_vectors.items()},
         )
 
     def arrays(self) -> list[np.ndarray]:
-        """What a fit depends on."""
-        histories, taxonomy, shown = self.histories, self.catalogue.taxonomy, self.impressions
+        """Return the arrays that a fit depends on. A checkpoint is resumed only if they are the same."""
+        histories = self.histories
+        catalogue = self.catalogue
         arrays = [histories.offsets, histories.items, histories.times, histories.types]
-        arrays += [] if (known := histories.event_types) is None else [np.array([known.targets, known.negatives])]
-        arrays += [] if self.features is None else [self.features]
-        arrays += [texts.data for texts in (self.catalogue.titles, *self.catalogue.attributes.values())]
-        arrays += [] if taxonomy is None else [taxonomy.subtopics, taxonomy.topics]
-        for lists in filter(None, [] if shown is None else [shown.histories, shown.candidates, shown.clicks]):
-            arrays += [lists.offsets, lists.values]
-        arrays += [] if shown is None else [shown.times]
-        arrays += [] if histories.people is None else [histories.people.ids.values, histories.people.codes]
-        return arrays + [given.vectors for given in self.token_vectors.values()]
+        if histories.event_types is not None:
+            arrays.append(np.array([histories.event_types.targets, histories.event_types.negatives]))
+        if self.features is not None:
+            arrays.append(self.features)
+        arrays.append(catalogue.titles.data)
+        arrays += [texts.data for texts in catalogue.attributes.values()]
+        if catalogue.taxonomy is not None:
+            arrays += [catalogue.taxonomy.subtopics, catalogue.taxonomy.topics]
+        if self.impressions is not None:
+            for lists in (self.impressions.histories, self.impressions.candidates, self.impressions.clicks):
+                if lists:
+                    arrays += [lists.offsets, lists.values]
+            arrays.append(self.impressions.times)
+        if histories.people is not None:
+            arrays += [histories.people.ids.values, histories.people.codes]
+        arrays += [pretrained.vectors for pretrained in self.token_vectors.values()]
+        return arrays

@@ -40,13 +40,22 @@ class Labelled:
 
 
 def read_mind(source: Source, behaviors: File, topics: bool) -> tuple[Dataset, Reading]:
-    """The dataset of a `source` whose log is MIND's file `behaviors`, with the items' `topics` or without."""
+    """Read a dataset from MIND's files.
+
+    Args:
+        source: The flags, of which those for logs of events are refused.
+        behaviors: The file of impressions.
+        topics: Whether to read the items' topics.
+
+    Returns:
+        The dataset, and the account of what was read.
+    """
     for flag in _FOR_LOGS:
         if getattr(source, flag) is not None:
             raise DataError(f"--{flag.replace('_', '-')} has no meaning for MIND's files. Leave it out.")
     items = _items(source, behaviors, topics)
-    read = read_labelled(behaviors, items.catalogue, source.encoding)
-    data = Dataset(items.catalogue, histories_of(read.impressions), impressions=read.impressions)
+    labelled = read_labelled(behaviors, items.catalogue, source.encoding)
+    data = Dataset(items.catalogue, histories_of(labelled.impressions), impressions=labelled.impressions)
     events = len(data.histories.items)
     if not events:
         raise DataError(f"No history or click in {behaviors} is of a known item. Check that the news file is its own.")
@@ -54,45 +63,53 @@ def read_mind(source: Source, behaviors: File, topics: bool) -> tuple[Dataset, R
         users=len(data.histories),
         items=len(data.catalogue),
         events=events,
-        impressions=len(read.impressions),
-        rows=len(read.impressions),
+        impressions=len(labelled.impressions),
+        rows=len(labelled.impressions),
         left_out={},
         format="MIND's impressions",
         files=1,
         columns={},
         time_format="of impressions",
-        first_time=iso_time(read.impressions.times.min()),
-        last_time=iso_time(read.impressions.times.max()),
-        notes=items.notes + read.notes,
+        first_time=iso_time(labelled.impressions.times.min()),
+        last_time=iso_time(labelled.impressions.times.max()),
+        notes=items.notes + labelled.notes,
     )
     return data, reading
 
 
 def with_test_set(data: Dataset, source: Source, test: Path) -> tuple[Dataset, Labelled]:
-    """The impressions at `test`, read as the `source` was, and the `data` with the items that are new in them."""
+    """Read a separate set of impressions to evaluate on.
+
+    Args:
+        data: The training set.
+        source: How the training set was read.
+        test: MIND's folder, zip or behaviors.tsv.
+
+    Returns:
+        The dataset with the test set's new items added, and the test set's impressions.
+    """
     behaviors = find_behaviors(test)
     if behaviors is None or data.impressions is None:
         raise DataError("--test and LOG must each be MIND's folder, zip or behaviors.tsv. For other logs, use --cut.")
     news = beside(behaviors, NEWS)
     if news is not None and data.features is None:
-        listed = news_items(news, source.encoding, data.catalogue.taxonomy is not None).catalogue
-        new = listed.subset(data.catalogue.unknown_in(listed))
-        data = replace(data, catalogue=data.catalogue.followed_by(new))
+        test_items = news_items(news, source.encoding, data.catalogue.taxonomy is not None).catalogue
+        new_items = test_items.subset(data.catalogue.unknown_in(test_items))
+        data = replace(data, catalogue=data.catalogue.followed_by(new_items))
     return data, read_labelled(behaviors, data.catalogue, source.encoding)
 
 
 def read_labelled(behaviors: File, catalogue: Catalogue, encoding: str) -> Labelled:
-    """The impressions of the file `behaviors`, in this `encoding`, without the items that the `catalogue` lacks."""
+    """Read the impressions in the file `behaviors`, leaving out the items that the `catalogue` lacks."""
     shown = read_behaviors(behaviors, catalogue.ids, encoding)
     if shown.clicks is None:
         raise DataError(f"{behaviors} has no labels such as N1-1, so it is a test set. Use `retrieval-client rank`.")
     is_known_past = shown.histories.values >= 0
     is_known_candidate = shown.candidates.values >= 0
-    notes = [
-        f"Skipped {np.sum(~known):,} ids in {where} that the items file lacks."
-        for where, known in {"histories": is_known_past, "lists of candidates": is_known_candidate}.items()
-        if not known.all()
-    ]
+    notes = []
+    for where, is_known in (("histories", is_known_past), ("lists of candidates", is_known_candidate)):
+        if not is_known.all():
+            notes.append(f"Skipped {np.sum(~is_known):,} ids in {where} that the items file lacks.")
     kept = replace(
         shown,
         histories=shown.histories.where(is_known_past),
@@ -103,46 +120,56 @@ def read_labelled(behaviors: File, catalogue: Catalogue, encoding: str) -> Label
 
 
 def with_impressions(data: Dataset, impressions: Impressions) -> Dataset:
-    """The `data` with these `impressions` in place of its own, and with the histories that they show."""
+    """Return the `data` with these `impressions` in place of its own, and with the histories that they show."""
     return replace(data, impressions=impressions, histories=histories_of(impressions))
 
 
 def histories_of(shown: Impressions) -> Histories:
-    """The history of each user's last impression, and then their clicks that it lacks. MIND gives no times."""
-    assert shown.clicks is not None
-    names, users = np.unique(shown.users, return_inverse=True)
-    in_time = np.argsort(shown.times, kind="stable")
-    last = np.zeros(len(names), int)
-    np.maximum.at(last, users[in_time], np.arange(len(shown)))
-    is_last = np.isin(np.arange(len(shown)), in_time[last])
-    past = shown.histories.only(is_last)
-    clicked = shown.candidates.where(shown.clicks.values)
+    """Return the users' histories that the impressions imply. They have no times, since MIND gives none.
 
+    A user's is the history of their last impression, and then those of their clicks that it lacks.
+    """
+    user_ids, users = np.unique(shown.users, return_inverse=True)
+    is_last = _last_of_each_user(shown, users, len(user_ids))
+    past = shown.histories.only(is_last)
+    past_owners = users[is_last][past.owners()]
+
+    clicked = shown.candidates.where(labels(shown).values)
     by_time = np.argsort(shown.times[clicked.owners()], kind="stable")
-    owners = np.append(users[is_last][past.owners()], users[clicked.owners()][by_time])
+    click_owners = users[clicked.owners()][by_time]
+
+    owners = np.append(past_owners, click_owners)
     items = np.append(past.values, clicked.values[by_time])
     _, first_of_each_pair = np.unique(owners << 32 | items, return_index=True)
-    keep = np.arange(len(items)) < len(past.values)
-    keep[first_of_each_pair] = True
-    order = np.flatnonzero(keep)[np.argsort(owners[keep], kind="stable")]
-    return Histories.of(Ids.of(names), owners[order], items[order], np.full(len(order), NO_TIME))
+    is_kept = np.arange(len(items)) < len(past.values)
+    is_kept[first_of_each_pair] = True
+    order = np.flatnonzero(is_kept)[np.argsort(owners[is_kept], kind="stable")]
+    return Histories.of(Ids.of(user_ids), owners[order], items[order], np.full(len(order), NO_TIME))
+
+
+def _last_of_each_user(shown: Impressions, users: np.ndarray, user_count: int) -> np.ndarray:
+    """Return a mask of each user's newest impression. `users` `[impressions]` has their numbers."""
+    by_time = np.argsort(shown.times, kind="stable")
+    last_places = np.zeros(user_count, int)
+    np.maximum.at(last_places, users[by_time], np.arange(len(shown)))
+    return np.isin(np.arange(len(shown)), by_time[last_places])
 
 
 def labels(shown: Impressions) -> Lists:
-    """Whether each candidate of the impressions that were `shown` was clicked."""
+    """Return, for each impression, whether each of its candidates was clicked."""
     assert shown.clicks is not None
     return shown.clicks
 
 
 def contested(shown: Impressions) -> np.ndarray:
-    """Which impressions hold both a click and an item that was passed over. The others say nothing of order."""
+    """Return a mask of the impressions with both a click and an item passed over. The others say nothing of order."""
     clicks = labels(shown)
     counts = np.diff(clicks.where(clicks.values).offsets)
     return (counts > 0) & (counts < np.diff(clicks.offsets))
 
 
 def latest(shown: Impressions, count: int) -> np.ndarray:
-    """A mask of the newest impressions."""
+    """Return a mask of the `count` newest impressions."""
     return np.argsort(shown.times, kind="stable").argsort() >= len(shown) - count
 
 

@@ -11,7 +11,7 @@ from retrieval.tables import Rows, local_path
 
 
 def dated(catalogue: Catalogue, items: Rows, earlier: ItemColumns | None) -> Catalogue:
-    """The `catalogue` that was read from these `items`, with their time and their digest.
+    """Return the `catalogue` that was read from the table `items`, with when that was written and its digest.
 
     Items that say just what the `earlier` run's did are no newer than those, even in a file that was written again.
     What is no local file has no time of its own. It is new if it differs from the earlier run's, and otherwise older

@@ -19,6 +19,8 @@ _FILE = "stored.msgpack"
 
 
 class Kept(Struct, frozen=True):
+    """The events and the item updates that a run keeps of the store."""
+
     read_at: int
     """When the fit had read the store, in epoch milliseconds."""
     pages: list[bytes]
@@ -26,16 +28,16 @@ class Kept(Struct, frozen=True):
     updates: list[Change]
 
     def events(self) -> Iterator[list[Event]]:
-        """A page at a time, in the order of arrival."""
+        """Yield the events a page at a time, in the order of their arrival."""
         return (msgspec.msgpack.decode(page, type=list[Event]) for page in self.pages)
 
     def save(self, folder: Path) -> None:
-        """Into the folder of a run that is being written."""
+        """Write them into the `folder` of a run that is being saved."""
         (folder / _FILE).write_bytes(msgspec.msgpack.encode(self))
 
 
 def packed(events: Sequence[tuple]) -> bytes:
-    """One of `Kept.pages`, from rows with the fields of an `Event`."""
+    """Pack rows that have the fields of an `Event` as one of `Kept.pages`."""
     return msgspec.msgpack.encode(events)
 
 
@@ -48,7 +50,7 @@ class Earlier:
     """Whether to refuse to go on without what was pruned from the store. A fit does, as it would lose that for good."""
 
     def kept(self, since: int = 0) -> Kept | None:
-        """What the first of them keeps that read the store at this time or later."""
+        """Return what is kept by the first run that read the store at the time `since` or later, or None."""
         for folder in self.folders:
             if (folder / _FILE).is_file():
                 kept = msgspec.msgpack.decode((folder / _FILE).read_bytes(), type=Kept)
@@ -57,7 +59,7 @@ class Earlier:
         return None
 
     def item_columns(self) -> ItemColumns | None:
-        """What the first of them knew of its items file."""
+        """Return what the first run that exists knew of its items file, or None."""
         for folder in self.folders:
             if (folder / formats.MANIFEST).is_file():
                 return formats.load_catalogue(folder).columns

@@ -1,4 +1,4 @@
-"""Rows that count as likings and are none, each with the flag that deals with them.
+"""Warnings about rows that count as likings and are none, each with the flag that deals with them.
 
 They are low ratings, videos that were hardly watched, items that were only shown, returns, and mere views.
 """
@@ -62,18 +62,24 @@ class _Values(NamedTuple):
 
 
 def suspect_columns(table: Table, columns: Columns) -> list[str]:
-    """The columns of a `table`, beside its chosen `columns`, that `false_likings` needs to be loaded."""
+    """Return the columns of a `table`, beside its chosen `columns`, that must be loaded for `false_likings`."""
     return [*quantity_columns(table, columns), *_verdict_columns(table, columns), *_unread_types(table, columns)]
 
 
 def quantity_columns(table: Table, columns: Columns) -> list[str]:
-    """The columns of a `table`, beside its chosen `columns`, that may hold quantities. Units come before money."""
-    found = [name for name in _free(table, columns) if QUANTITY.fullmatch(plain(name))]
-    return sorted(found, key=lambda name: "amount" in plain(name))
+    """Return the columns of a `table`, beside its chosen `columns`, that may hold quantities. Units precede money."""
+    names = [name for name in _free(table, columns) if QUANTITY.fullmatch(plain(name))]
+    return sorted(names, key=lambda name: "amount" in plain(name))
 
 
 def false_likings(table: Table, columns: Columns, source: Source) -> Iterator[Advice]:
-    """Advice on a judged `table` with these `columns`, about what the flags of its `source` have not dealt with."""
+    """Yield warnings about the rows that count as likings, and probably should not.
+
+    Args:
+        table: The log, whose rows have been judged.
+        columns: The columns that were chosen.
+        source: The flags. What they have dealt with gets no warning.
+    """
     negatives = literals(name.lower() for name in [*REJECTIONS, *split_list(source.negative)])
     liked = f"(FROM cells WHERE rowid IN (SELECT place FROM {EVENTS} WHERE (type IN ({negatives})) IS NOT TRUE))"
     unread_types = _unread_types(table, columns)
@@ -87,7 +93,8 @@ def false_likings(table: Table, columns: Columns, source: Source) -> Iterator[Ad
         if _is_label(table, column):
             yield from _noes(table, column, liked)
         elif _VALUE.fullmatch(_own_name(column)):
-            yield from _low_values(table, column, columns.event or next(iter(unread_types), None), liked)
+            type_column = columns.event or next(iter(unread_types), None)
+            yield from _low_values(table, column, type_column, liked)
         else:
             yield from _low_values(table, column, None, liked)
     for column in unread_types:
@@ -105,7 +112,7 @@ def _own_name(column: str) -> str:
 
 
 def _verdict_columns(table: Table, columns: Columns) -> list[str]:
-    """Those that may say how much a user liked an item."""
+    """Return the unused columns that may say how much a user liked an item."""
     return [
         name
         for name in _free(table, columns)
@@ -117,7 +124,7 @@ def _verdict_columns(table: Table, columns: Columns) -> list[str]:
 
 
 def _unread_types(table: Table, columns: Columns) -> list[str]:
-    """Those that hold event types, unless --event has named one."""
+    """Return the unused columns that hold event types. There are none once --event has named one."""
     if columns.event is not None:
         return []
     free = _free(table, columns)
@@ -127,7 +134,7 @@ def _unread_types(table: Table, columns: Columns) -> list[str]:
 
 
 def _is_rating(table: Table, column: str) -> bool:
-    """By its name, or in a table without names by being the third column and holding stars."""
+    """Whether a column is named as ratings are, or in a table without names, is the third and holds stars."""
     if table.header:
         return bool(_RATING.fullmatch(_own_name(column))) and not re.search("av(era)?g|mean", plain(column))
     are_stars = all(re.fullmatch(r"[0-5](\.[05])?", cell) for cell in table.sample[column])
@@ -141,7 +148,7 @@ def _is_label(table: Table, column: str) -> bool:
 
 
 def _low_values(table: Table, column: str, type_column: str | None, liked: str) -> Iterator[Advice]:
-    """Such rows still say what a user picks, so they are made neutral. `liked` is SQL for the rows to look at."""
+    """Suggest --neutral for low values, since such rows still say what a user picks. `liked` is SQL for the rows."""
     number = number_expression(table, column, insist=False)
     type_key = "NULL" if type_column is None else table.key(type_column)
     rows = f"(SELECT {type_key} AS type, {number} AS number FROM {liked})"
@@ -188,7 +195,8 @@ def _lowest_liking(table: Table, column: str, values: _Values) -> float | None:
     could_be_stars = values.are_stars and values.distinct > 2 and values.highest in (5, 10)
     if is_rating or could_be_stars:
         return next((_LOW_RATING * scale for scale in _RATING_SCALES if values.highest <= scale), None)
-    return _LOW_SHARE * 100 if _CONSUMES.search(type_name) and 50 <= values.highest <= 100 else None
+    is_percent_consumed = _CONSUMES.search(type_name) and 50 <= values.highest <= 100
+    return _LOW_SHARE * 100 if is_percent_consumed else None
 
 
 def _as_number(table: Table, column: str, number: str) -> str:
@@ -200,7 +208,7 @@ def _as_number(table: Table, column: str, number: str) -> str:
 
 
 def _noes(table: Table, column: str, liked: str) -> Iterator[Advice]:
-    """To pass an item over is not to reject it, so those rows are left out. A thumb down does reject it."""
+    """Suggest --dislike for a thumb down, and --where for an item that was only passed over, which is no rejection."""
     key = table.key(column)
     count, noes = table.row(
         f"SELECT count(*), list(DISTINCT {key} ORDER BY {key}) FROM {liked} WHERE lower({key}) IN ({literals(_NO)})"

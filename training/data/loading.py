@@ -28,9 +28,16 @@ from training.data.stored import Stored, with_stored_vectors
 def load_dataset(
     source: Source, *, topics: bool = False, by_text: bool = False, earlier: Earlier = NO_EARLIER
 ) -> tuple[Dataset, Reading]:
-    """The log and the items of a `source`, with its store and what the `earlier` runs keep of that.
+    """Read a log, and join it with its items, vectors, users and store.
 
-    For a model that needs `topics`, or knows items `by_text`, events on undescribed items are left out.
+    Args:
+        source: The tables, and how to read them.
+        topics: Whether the model needs the items' topics. Events on items that have none are then left out.
+        by_text: Whether the model knows items by their titles. Events on undescribed items are then left out.
+        earlier: The runs before this one, which may keep events that were pruned from the store.
+
+    Returns:
+        The dataset, and the account of what was read.
     """
     tables = (source.log, source.items, source.item_vectors, source.users)
     if sum(isinstance(rows, str) and rows == "-" for rows in tables) > 1:
@@ -42,19 +49,7 @@ def load_dataset(
     if behaviors is not None:
         data, reading = read_mind(source, behaviors, topics)
     else:
-        if topics and source.items is None:
-            raise DataError("Topics come from an items file, with a title and a category for each item. Add --items.")
-        catalogue, histories, reading = read_log(source, stored)
-        columns = ItemColumns(reading.columns["item"], reading.columns["title"])
-        data = Dataset(replace(catalogue, columns=columns), histories)
-        if source.items is not None:
-            described = _read_items(source, reading, topics, earlier)
-            if updates:
-                described = updated(described, updates, adding=True)
-            _check_ids_match(data, described, source, reading)
-            if topics or by_text:
-                data = _without_undescribed(data, described, reading, titles_suffice=not topics)
-            data = replace(data, catalogue=_joined(data.catalogue, described))
+        data, reading = _read_log_and_items(source, stored, earlier, topics=topics, by_text=by_text)
 
     if stored is None:  # What the earlier run keeps may be the only copy, so it is handed on.
         data = replace(data, kept=earlier.kept())
@@ -69,14 +64,19 @@ def load_dataset(
         ids, vectors = with_stored_vectors(ids, vectors, updates)
         data = replace(data, features=vectors_for(data.catalogue.ids, ids, vectors, source.item_vectors))
     if source.users is not None:
-        people = _read_people(source, data.histories, reading, [] if stored is None else stored.forgotten)
+        forgotten = [] if stored is None else stored.forgotten
+        people = _read_people(source, data.histories, reading, forgotten)
         data = replace(data, histories=replace(data.histories, people=people))
     _summarise(data, reading)
     return replace(data, reading=reading, origin=source.origin()), reading
 
 
 def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray]:
-    """The `data` with these `histories` and only the items in them, and the rows that those had before."""
+    """Cut a dataset down to some `histories` and the items in them.
+
+    Returns:
+        The smaller dataset, and `[its items]`: the row that each had in `data`.
+    """
     rows, items = np.unique(histories.items, return_inverse=True)
     features = None if data.features is None else data.features[rows]
     purchases = histories.purchases
@@ -88,8 +88,29 @@ def only_items(data: Dataset, histories: Histories) -> tuple[Dataset, np.ndarray
     return replace(data, catalogue=data.catalogue.subset(rows), histories=histories, features=features), rows
 
 
+def _read_log_and_items(
+    source: Source, stored: Stored | None, earlier: Earlier, *, topics: bool, by_text: bool
+) -> tuple[Dataset, Reading]:
+    """Read a log of events, and describe its items from the items file if there is one."""
+    if topics and source.items is None:
+        raise DataError("Topics come from an items file, with a title and a category for each item. Add --items.")
+    catalogue, histories, reading = read_log(source, stored)
+    columns = ItemColumns(item=reading.columns["item"], title=reading.columns["title"])
+    data = Dataset(replace(catalogue, columns=columns), histories)
+    if source.items is None:
+        return data, reading
+
+    described = _read_items(source, reading, topics, earlier)
+    if stored is not None and stored.updates:
+        described = updated(described, stored.updates, adding=True)
+    _check_ids_match(data, described, source, reading)
+    if topics or by_text:
+        data = _without_undescribed(data, described, reading, titles_suffice=not topics)
+    return replace(data, catalogue=_joined(data.catalogue, described)), reading
+
+
 def _read_items(source: Source, reading: Reading, topics: bool, earlier: Earlier) -> Catalogue:
-    """The source's items file, of which the `reading` gets an account."""
+    """Read the source's items file, and add an account of it to the `reading`."""
     assert source.items is not None
     names = structs.replace(source.item_columns(), item=reading.columns["item"])
     items = read_items(source.items, source.encoding, names, topics=topics)
@@ -99,7 +120,7 @@ def _read_items(source: Source, reading: Reading, topics: bool, earlier: Earlier
 
 
 def _read_people(source: Source, histories: Histories, reading: Reading, forgotten: list[str]) -> People:
-    """The source's users file without the `forgotten` users. The `reading` gets an account of it."""
+    """Read the source's users file without the `forgotten` users, and add an account of it to the `reading`."""
     assert source.users is not None
     people, notes = read_users(source.users, source.encoding, reading.columns.get("user"))
     name = name_of(source.users, "the frame of users")
@@ -142,7 +163,7 @@ def _check_ids_match(data: Dataset, described: Catalogue, source: Source, readin
 
 
 def _without_undescribed(data: Dataset, described: Catalogue, reading: Reading, titles_suffice: bool) -> Dataset:
-    """Without the events on items that the items file lacks, unless a title in the log will do and they have one."""
+    """Leave out the events on items that the items file lacks. If `titles_suffice`, a title in the log will do."""
     is_lacking = described.ids.find(data.catalogue.ids.take()) < 0
     if titles_suffice:
         is_lacking &= np.diff(data.catalogue.titles.offsets) == 0

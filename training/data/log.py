@@ -17,7 +17,7 @@ from retrieval.tables.sql import literals
 from retrieval.tables.table import Table
 from retrieval.tables.tables import open_table
 from retrieval.tables.times import TimeReading
-from training.data.doubts import column_doubts
+from training.data.column_warnings import column_warnings
 from training.data.event_types import choose_event_types
 from training.data.likings import false_likings, quantity_columns, suspect_columns
 from training.data.returns import purchases_of, settle_returns, type_returns
@@ -31,9 +31,17 @@ _MOST_UNREADABLE = 0.02
 
 
 def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, Histories, Reading]:
-    """The log of a `source`, with the `stored` events that it lacks.
+    """Read a log of events.
 
-    Users and items are numbered in the order of their ids. Events with one time keep the file's order.
+    Items are numbered in the order of their ids, and so are users where the log has times. Events with one time keep
+    the file's order.
+
+    Args:
+        source: The log, and how to read it.
+        stored: A store, whose events are added where the log lacks them.
+
+    Returns:
+        The log's items with any titles that it has, the users' histories, and the account of what was read.
     """
     if source.event is None and (source.target or source.negative):
         raise DataError("--target and --negative name event types. Say which column holds those, with --event.")
@@ -42,9 +50,11 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         table.load(
             [*needed_columns(table, columns, source), *suspect_columns(table, columns), *strength_columns(table)]
         )
+
+        # Decide which rows are events, and look for signs that they were misread. This needs the raw cells.
         times = judge_rows(table, columns, source)
         _check_times(table, columns)
-        warnings = list(column_doubts(table, columns, times, source))
+        warnings = column_warnings(table, columns, times, source)
         _check_some_events(table, warnings)
         if columns.id is not None:
             _rule_out_repeated_ids(table)
@@ -57,17 +67,9 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         if table.malformed:
             table.notes.append(f"One malformed line is {table.first_malformed}.")
         if sorted_by is not None:
-            shuffle_rows(table)
-            table.notes.append(
-                f"The rows are sorted by {sorted_by}, so their order is not that of time. "
-                "Events that no time tells apart are read in a random order."
-            )
+            _undo_sorting(table, sorted_by)
         types = _event_types(table, columns, source)
-        if stored is not None:
-            stored.merge_into(table, times is not None, types or UNTYPED)
-        settle_returns(table, types or UNTYPED)
-        if stored is not None:
-            take_back_rejected(table, types or UNTYPED)
+        _settle_events(table, stored, timed=times is not None, types=types or UNTYPED)
 
         # Without times, the order in which users came is all that tells the log's end from its start.
         users = _number(table, "user", order="id" if times is not None else "max(place), id")
@@ -78,10 +80,28 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
         titles = _titles(table) if columns.title else None
         if titles is None:
             columns = replace(columns, title=None)
-        catalogue = Catalogue(items, titles or Texts.of([None] * len(items)))
+            titles = Texts.of([None] * len(items))
+        catalogue = Catalogue(items, titles)
         reading = _account(table, columns, times, catalogue, histories)
     reading.warnings = warnings
     return catalogue, histories, reading
+
+
+def _undo_sorting(table: Table, sorted_by: str) -> None:
+    shuffle_rows(table)
+    table.notes.append(
+        f"The rows are sorted by {sorted_by}, so their order is not that of time. "
+        "Events that no time tells apart are read in a random order."
+    )
+
+
+def _settle_events(table: Table, stored: Stored | None, timed: bool, types: EventTypes) -> None:
+    """Add the store's events to `judged`, and rule out the rows that returns and rejections make void."""
+    if stored is not None:
+        stored.merge_into(table, timed, types)
+    settle_returns(table, types)
+    if stored is not None:
+        take_back_rejected(table, types)
 
 
 def _histories(table: Table, users: Ids, types: EventTypes | None) -> Histories:
@@ -126,22 +146,24 @@ def _account(
 
 
 def _check_times(table: Table, columns: Columns) -> None:
-    unreadable, first, count = table.row(
+    """Refuse a time column of which more than a few values cannot be read."""
+    unreadable, first_place, readable = table.row(
         "SELECT count(*), min(place), (SELECT count(*) FROM judged WHERE fault ISNULL) "
         "FROM judged WHERE fault = 'unreadable time'"
     )
-    if unreadable > max(1, _MOST_UNREADABLE * count) or (unreadable and not count):
-        example = table.value("SELECT moment FROM cells WHERE rowid = ?", first)
+    are_too_many = unreadable > max(1, _MOST_UNREADABLE * readable)
+    if are_too_many or (unreadable and not readable):
+        example = table.value("SELECT moment FROM cells WHERE rowid = ?", first_place)
         raise DataError(
             f"Column {columns.time[0]} of {table.name} has {unreadable:,} values that are no times, such as "
             f"{example!r:.40}. Give a pattern with --time-format, or another --time-column (or none)."
         )
 
 
-def _check_some_events(table: Table, doubts: list[Advice]) -> None:
+def _check_some_events(table: Table, warnings: list[Advice]) -> None:
     if not table.value(f"SELECT count(*) FROM {EVENTS}"):
         reasons = ", ".join(f"{fault}: {count:,}" for fault, count in left_out(table).items()) or "all are blank"
-        way_out = f"Try {doubts[0].flags}" if doubts and doubts[0].flags else "Check the columns and any --where."
+        way_out = f"Try {warnings[0].flags}" if warnings and warnings[0].flags else "Check the columns and any --where."
         raise DataError(f"No row of {table.name} is an event ({reasons}). {way_out}")
 
 
@@ -154,7 +176,10 @@ def _rule_out_repeated_ids(table: Table) -> None:
 
 
 def _with_returns(table: Table, columns: Columns, source: Source) -> Columns:
-    """A column of quantities is taken unasked where its returns are all --negative events already."""
+    """Give the rows their quantities and mark the returns. Returns the `columns` with that of the quantities.
+
+    Without --quantity, a likely column is taken if all of its negative numbers are on --negative events.
+    """
     negatives = [name.lower() for name in split_list(source.negative)]
     likely = quantity_columns(table, columns)
     if negatives and likely and columns.quantity is None:
@@ -174,18 +199,26 @@ def _with_returns(table: Table, columns: Columns, source: Source) -> Columns:
 
 
 def _event_types(table: Table, columns: Columns, source: Source) -> EventTypes | None:
-    """A type that a flag makes is known even if no row has it, so that a later log gives the same types."""
-    made = {DISLIKE} if source.dislike is not None else set()
+    """Return the log's event types, or None if it has none.
+
+    A type that a flag adds is known even if no row has it, so that a later log gives the same types.
+    """
+    added_negatives = set()
+    if source.dislike is not None:
+        added_negatives.add(DISLIKE)
     if source.quantity is not None:
-        made.add(RETURN)
-    neutral = set() if source.neutral is None else {NEUTRAL}
+        added_negatives.add(RETURN)
+    added = set(added_negatives)
+    if source.neutral is not None:
+        added.add(NEUTRAL)
+
     if columns.event is None:
-        if not made and source.neutral is None:
+        if not added:
             return None
         table.db.execute(f"UPDATE judged SET type = '{LIKE}' WHERE type ISNULL")
     in_log = table.db.execute(f"SELECT DISTINCT type FROM {EVENTS} LIMIT {MAX_EVENT_TYPES + 1}").fetchall()
-    names = {name for (name,) in in_log} | made | neutral
-    types = choose_event_types(sorted(names), columns.event, source, made)
+    names = {name for (name,) in in_log} | added
+    types = choose_event_types(sorted(names), columns.event, source, added_negatives)
     return structs.replace(types, neutral=source.neutral, dislike=source.dislike, quantity=columns.quantity)
 
 

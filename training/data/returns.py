@@ -14,12 +14,12 @@ PARTIAL = "partial return"
 
 
 def is_among(names: Iterable[str]) -> str:
-    """SQL for whether a row's type is one of these. In a log without types, it is empty."""
+    """Return SQL for whether a row's type is one of these `names`. In a log without types, a row's type is empty."""
     return f"list_contains([{literals(names)}]::TEXT[], coalesce(type, ''))"
 
 
 def is_negative(types: EventTypes) -> str:
-    """SQL for whether a row's type is negative, as `EventTypes.code_of` has it."""
+    """Return SQL for whether a row's type is negative, as `EventTypes.code_of` has it."""
     unknown = [name for name in REJECTIONS if name not in types.names]
     return is_among([*types.names[types.liked :], *unknown])
 
@@ -57,7 +57,7 @@ def settle_returns(table: Table, types: EventTypes) -> None:
 
 
 def purchases_of(table: Table) -> Purchases | None:
-    """The table `moves`, by the numbers in the tables `users` and `items`. None if no event had a quantity."""
+    """Return the rows of `moves`, numbered by the tables `users` and `items`, or None if no event had a quantity."""
     columns = table.db.execute(
         f"""SELECT users.number AS users, items.number AS items, coalesce(time, ({NO_TIME})::BIGINT) AS times, units
             FROM moves JOIN users ON users.id = "user" JOIN items ON items.id = item ORDER BY 1, 3, place"""

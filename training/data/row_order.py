@@ -24,14 +24,14 @@ _STRENGTH = re.compile(r"weight|plays|(play|view|click|listen)?count|rating|star
 
 
 def strength_columns(table: Table) -> list[str]:
-    """The columns of a `table` that say how strong each liking is. `sorting_column` needs them to be loaded."""
+    """Return the columns of a `table` that say how strong each liking is. They must be loaded for `sorting_column`."""
     return [name for name in table.columns if _STRENGTH.fullmatch(plain(name))]
 
 
 def sorting_column(table: Table, columns: Columns) -> str | None:
-    """The column that gives each user's events their order, in a judged `table` with these `columns`.
+    """Return the column that each user's events were sorted by, in a judged `table` with these `columns`.
 
-    None if they are in the order of time, or may be.
+    It is None if they are in the order of time, or may be.
     """
     table.db.execute(
         f"""CREATE TABLE sampled AS

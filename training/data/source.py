@@ -1,6 +1,7 @@
 """Where a dataset comes from, and the account of what was read."""
 
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from itertools import zip_longest
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,26 +20,45 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Source(LogFlags):
-    """The user's files and flags."""
+    """The tables that a dataset is read from, and how to read them. Each field is a flag."""
 
     log: Annotated[
         Rows,
-        Argument(metavar="LOG", help="A file, a folder or a glob; an s3://, postgresql:// or sqlite:// URL; or `-`."),
+        Argument(
+            metavar="LOG",
+            help="The log of events: a file, a folder or a glob; an s3://, postgresql:// or sqlite:// URL; "
+            "or `-` for standard input.",
+        ),
     ]
     items: Annotated[Rows | None, reading("A table of the items' titles and attributes.", "FILE")] = None
-    item_vectors: Annotated[Rows | None, reading("Each item's features, which stay frozen.", "FILE")] = None
-    title_column: Annotated[str | None, reading("Of the items file, or else of the log.", "COLUMN")] = None
-    topic_column: Annotated[str | None, reading("Of the items file, for HieRec.", "COLUMN")] = None
-    subtopic_column: Annotated[str | None, reading("Of the items file, for HieRec.", "COLUMN")] = None
-    target: Annotated[list[str] | None, reading("The types to find. By default, all but the negative.", "TYPE,…")] = (
-        None
-    )
-    negative: Annotated[list[str] | None, reading("The types that reject an item.", "TYPE,…")] = None
-    store: Annotated[str | None, reading("Add its events, and leave out forgotten users.", "FILE|URL")] = None
+    item_vectors: Annotated[
+        Rows | None, reading("A file with a vector for each item, which the model takes as fixed features.", "FILE")
+    ] = None
+    title_column: Annotated[
+        str | None,
+        reading("The column of titles in the items file, or in the log if there is no items file.", "COLUMN"),
+    ] = None
+    topic_column: Annotated[
+        str | None, reading("The column of topics in the items file, for --model hierec.", "COLUMN")
+    ] = None
+    subtopic_column: Annotated[
+        str | None, reading("The column of subtopics in the items file, for --model hierec.", "COLUMN")
+    ] = None
+    target: Annotated[
+        list[str] | None,
+        reading("The event types to predict, such as buy. By default, all that are not negative.", "TYPE,…"),
+    ] = None
+    negative: Annotated[
+        list[str] | None, reading("The event types by which a user rejects an item, such as hide.", "TYPE,…")
+    ] = None
+    store: Annotated[
+        str | None,
+        reading("Add the events of this store to the log, and leave out the users that it has forgotten.", "FILE|URL"),
+    ] = None
     users: Annotated[Rows | None, reading("A table of the users' attributes, such as their country.", "FILE")] = None
 
     def origin(self) -> dict[str, Any]:
-        """What a run remembers of this source: the keywords of a `Source` that reads the same tables in the same way.
+        """Return what a run remembers of this source: the keywords of a `Source` that reads the same tables alike.
 
         It holds no password, and leaves out the store. A frame or a pipe cannot be read again, so its value is None.
         """
@@ -50,10 +70,10 @@ class Source(LogFlags):
         return origin
 
     def item_columns(self) -> "ItemColumns":
-        """The columns of the items file that the flags name."""
+        """Return the columns of the items file that the flags name."""
         from retrieval.model.catalogue import ItemColumns
 
-        return ItemColumns(None, self.title_column, self.topic_column, self.subtopic_column)
+        return ItemColumns(item=None, title=self.title_column, topic=self.topic_column, subtopic=self.subtopic_column)
 
 
 class Advice(Struct, frozen=True):
@@ -64,13 +84,21 @@ class Advice(Struct, frozen=True):
     flags: str
 
     def in_python(self) -> str:
-        """With its flags as keywords: `--where "a > 1"` is `where=['a > 1']`."""
+        """Return the advice with its flags as Python's keywords: `--where "a > 1"` becomes `where=['a > 1']`."""
         words = shlex.split(self.flags)
-        keywords = []
-        for flag, value in zip_longest(words[::2], words[1::2], fillvalue=True):
-            name = str(flag).removeprefix("--").replace("-", "_")
-            keywords.append(f"{name}={[value] if name == 'where' else value!r}")
-        return self.text + (f" Try {', '.join(keywords)}." if keywords else "")
+        if not words:
+            return self.text
+        keywords = [_as_keyword(flag, value) for flag, value in zip_longest(words[::2], words[1::2])]
+        return f"{self.text} Try {', '.join(keywords)}."
+
+
+def _as_keyword(flag: str, value: str | None) -> str:
+    name = flag.removeprefix("--").replace("-", "_")
+    if value is None:
+        return f"{name}=True"
+    if name == "where":
+        return f"where={[value]!r}"
+    return f"{name}={value!r}"
 
 
 class Reading(Struct, kw_only=True):
@@ -103,28 +131,42 @@ class Reading(Struct, kw_only=True):
     suggestions: list[Advice] = []
 
     def lines(self) -> list[tuple[str, str]]:
-        """The figures in words, each with its label."""
-        columns = ", ".join(f"{role} = {name}" for role, name in self.columns.items() if name)
-        times = f"{self.first_time} to {self.last_time} ({self.time_format})"
+        """Return the figures in words, as pairs of a label and a text. What the log lacks gets no line."""
+        return [*self._row_lines(), *self._event_lines(), *self._description_lines()]
+
+    def _row_lines(self) -> Iterator[tuple[str, str]]:
         files = f" in {self.files:,} files" if self.files > 1 else ""
-        has_turnover = self.repeat_rate is not None and self.first_time != self.last_time
-        lines = {
-            "Read": f"{self.rows:,} rows{files} ({self.format})",
-            "Columns": columns,
-            "Left out": ", ".join(f"{count:,} ({why})" for why, count in self.left_out.items()),
-            "Events": f"{self.events:,}, by {self.users:,} users, on {self.items:,} items",
-            "Types": ", ".join(f"{name} ({count:,})" for name, count in self.event_types.items()),
-            "History": f"{self.median_history:g} different items for the median user",
-            "Times": times if self.first_time else "none, so events are in the order of the rows",
-            "Repeats": "" if self.repeat_rate is None else f"{self.repeat_rate:.0%} of the latest items chosen",
-            "Turnover": _turnover(self.half_life_seconds) if has_turnover else "",
-            "Titles": f"for {self.titles:,} items" if self.titles else "",
-            "Topics": f"{self.topics:,}, with {self.subtopics or 'no'} subtopics" if self.topics else "",
-            "Attributes": ", ".join(self.attributes),
-            "Context": ", ".join(self.user_attributes),
-            "Vectors": f"{self.vector_width} numbers for each item" if self.vector_width else "",
-        }
-        return [(label, text) for label, text in lines.items() if text]
+        yield "Read", f"{self.rows:,} rows{files} ({self.format})"
+        if any(self.columns.values()):
+            yield "Columns", ", ".join(f"{role} = {name}" for role, name in self.columns.items() if name)
+        if self.left_out:
+            yield "Left out", ", ".join(f"{count:,} ({reason})" for reason, count in self.left_out.items())
+
+    def _event_lines(self) -> Iterator[tuple[str, str]]:
+        yield "Events", f"{self.events:,}, by {self.users:,} users, on {self.items:,} items"
+        if self.event_types:
+            yield "Types", ", ".join(f"{name} ({count:,})" for name, count in self.event_types.items())
+        yield "History", f"{self.median_history:g} different items for the median user"
+        if self.first_time:
+            yield "Times", f"{self.first_time} to {self.last_time} ({self.time_format})"
+        else:
+            yield "Times", "none, so events are in the order of the rows"
+        if self.repeat_rate is not None:
+            yield "Repeats", f"{self.repeat_rate:.0%} of the latest items chosen"
+            if self.first_time != self.last_time:
+                yield "Turnover", _turnover(self.half_life_seconds)
+
+    def _description_lines(self) -> Iterator[tuple[str, str]]:
+        if self.titles:
+            yield "Titles", f"for {self.titles:,} items"
+        if self.topics:
+            yield "Topics", f"{self.topics:,}, with {self.subtopics or 'no'} subtopics"
+        if self.attributes:
+            yield "Attributes", ", ".join(self.attributes)
+        if self.user_attributes:
+            yield "Context", ", ".join(self.user_attributes)
+        if self.vector_width:
+            yield "Vectors", f"{self.vector_width} numbers for each item"
 
     def _repr_html_(self) -> str:
         lines = self.lines()
@@ -139,14 +181,14 @@ def _turnover(seconds: float | None) -> str:
 
 
 def iso_time(milliseconds: int) -> str:
-    """Epoch `milliseconds` as an ISO time in UTC, to the second."""
+    """Return epoch `milliseconds` as an ISO time in UTC, to the second."""
     import numpy as np
 
     return f"{np.datetime64(int(milliseconds), 'ms').astype('datetime64[s]')}Z"
 
 
 def in_words(milliseconds: float) -> str:
-    """A duration, roughly."""
+    """Return a duration as a round number of days, hours or minutes, in the largest unit of which it has two."""
     units = {"day": 86_400_000, "hour": 3_600_000, "minute": 60_000}
     unit = next((unit for unit, size in units.items() if milliseconds >= 2 * size), "minute")
     return counted(round(milliseconds / units[unit]), unit)

@@ -24,7 +24,12 @@ _EVENT = 'number, "user", item, time, type, quantity, key, arrived'
 
 
 class Stored:
-    """The store at `location`, together with what the `earlier` runs keep of it."""
+    """A store's events and item updates, together with those that earlier runs keep of it.
+
+    Args:
+        location: The store's file or URL.
+        earlier: The runs before this fit.
+    """
 
     def __init__(self, location: str, earlier: Earlier) -> None:
         self._store = open_backend(location)
@@ -33,23 +38,16 @@ class Stored:
         self.notes: list[str] = []
         self._inherited = self._inheritance(earlier)
         self._pages: list[bytes] = []
-        updates = {update.key: update for update in self._inherited.updates}
-        # The store's new items come after those that the earlier run had.
-        offset = max((update.first for update in updates.values()), default=0)
-        for update in self._store.changes(Versions(), ["item"]).changes:
-            held = updates.get(update.key)
-            first = update.first + offset if held is None else held.first
-            updates[update.key] = merged(held or update, update)._replace(first=first)
-        self.updates = list(updates.values())
+        self.updates = _merged_updates(self._inherited.updates, self._store.changes(Versions(), ["item"]).changes)
 
     @property
     def kept(self) -> Kept:
-        """For the run, once `merge_into` has been called."""
+        """What the run is to keep of the store. It is complete once `merge_into` has been called."""
         return Kept(self._read_at, self._pages, self.updates)
 
     @property
     def read(self) -> StoreRead:
-        """For the bundle, likewise."""
+        """What the bundle notes of this reading of the store. It is complete once `merge_into` has been called."""
         return StoreRead(self._read_at, run_keeps_some=bool(self._pages or self.updates))
 
     @property
@@ -58,34 +56,32 @@ class Stored:
         return self._hidden.all_of("forgotten")
 
     def merge_into(self, table: Table, timed: bool, types: EventTypes) -> None:
-        """Add the events that the log lacks to the table `judged`, rule out forgotten users, and join guests."""
+        """Add the events that the log lacks to the table `judged`, rule out forgotten users, and join guests.
+
+        Args:
+            table: The log, whose rows have been judged.
+            timed: Whether the log has times. If not, the store's events lose theirs.
+            types: The log's event types, as one of which each stored event counts.
+        """
         table.db.execute("ALTER TABLE judged ADD COLUMN guest TEXT")
         if not self._hidden.versions.id:
             self.notes.append(f"Nothing has been written to the store at {self._store.name} yet.")
             return
         self._load(table, types)
+        _spell_ids_as_in_log(table)
         self._rule_out_forgotten(table)
         self._join_guests(table)
-        total = table.value("SELECT count(*) FROM stored")
+        stored_count = table.value("SELECT count(*) FROM stored")
         _drop_those_in_log(table, timed, types)
-        rows = table.db.execute(f"SELECT {_EVENT} FROM stored ORDER BY place")
-        while page := rows.fetchmany(_AT_ONCE):
-            self._pages.append(packed(page))
-        latest = max(wall_clock(), table.value("SELECT coalesce(max(time), 0) FROM judged WHERE fault ISNULL")) + DAY
-        added = table.value(
-            f"""INSERT INTO judged BY NAME
-                SELECT place + (SELECT max(place) + 1 FROM judged) AS place, log_user AS "user", log_item AS item,
-                       meaning AS type, quantity, guest, {"time" if timed else "NULL"} AS time,
-                       CASE WHEN {timed} AND time > {latest} THEN 'dated in the future' END AS fault
-                FROM stored"""
-        )
+        self._pages += _packed_pages(table)
+        added_count = _append_to_log(table, timed)
         if not table.value("SELECT count(*) FROM judged WHERE fault ISNULL"):
             raise StoreError(f"Every user of the log is forgotten in {self._store.name}, so there is nothing to learn.")
-        others = f"its other {total - added:,} are in the log"
-        self.notes.append(f"{added:,} of the rows are from the store at {self._store.name}; {others}.")
+        others = f"its other {stored_count - added_count:,} are in the log"
+        self.notes.append(f"{added_count:,} of the rows are from the store at {self._store.name}; {others}.")
 
     def _inheritance(self, earlier: Earlier) -> Kept:
-        """Until a store is pruned, it has everything itself."""
+        """Return what the earlier runs keep that was pruned from the store. Until it is pruned, it has everything."""
         nothing = Kept(0, [], [])
         handed_over = handed_over_at(self._store)
         if handed_over is None:
@@ -109,8 +105,8 @@ class Stored:
                                   key TEXT, arrived BIGINT, meaning TEXT);
                SET pandas_analyze_sample = 0"""
         )
-        for events in chain(self._inherited.events(), pages(self._store, _AT_ONCE)):
-            events = [event for event in events if event.arrived > self._hidden.forgotten_at(event.user)]
+        for page in chain(self._inherited.events(), pages(self._store, _AT_ONCE)):
+            events = [event for event in page if event.arrived > self._hidden.forgotten_at(event.user)]
             if events:
                 db.register("part", _columns(events, types)).execute("INSERT INTO sent BY NAME FROM part")
         # The earlier run and the store have the same event until it is pruned.
@@ -122,11 +118,6 @@ class Stored:
                 QUALIFY row_number() OVER (PARTITION BY key, if(key ^@ '{UNDATED}', time, 0) ORDER BY rowid) = 1;
                 DROP TABLE sent"""
         )
-        # The store's ids are plain, and the log's may not be.
-        db.execute(r"CREATE MACRO plain(id) AS regexp_replace(id, '^(-?[0-9]+)\.0+$', '\1')")
-        for role in ("user", "item"):
-            spelled = f"""SELECT DISTINCT "{role}" AS spelling FROM judged WHERE "{role}" LIKE '%.%0'"""
-            db.execute(f"""UPDATE stored SET log_{role} = spelling FROM ({spelled}) WHERE "{role}" = plain(spelling)""")
 
     def _rule_out_forgotten(self, table: Table) -> None:
         forgotten = self._hidden.all_of("forgotten")
@@ -160,7 +151,10 @@ class Stored:
 
 
 def take_back_rejected(table: Table, types: EventTypes) -> None:
-    """A rejection of a type that the log lacks cannot be learned from, and only takes back what came before it."""
+    """Rule out the rejections whose type is not among the log's `types`, and the user's earlier events on their items.
+
+    The model cannot learn from a type that it does not know, so such a rejection only takes back what came before it.
+    """
     table.db.execute(
         f"""UPDATE judged SET fault = 'rejected' WHERE fault ISNULL AND NOT {is_among(types.names)};
             UPDATE judged SET fault = 'rejected' FROM (FROM judged WHERE fault = 'rejected') AS later
@@ -170,7 +164,7 @@ def take_back_rejected(table: Table, types: EventTypes) -> None:
 
 
 def guests_of(table: Table) -> Guests | None:
-    """The guest of each event of `judged`, in the order of the histories. None if none had one."""
+    """Return the guest id that each event of `judged` came with, in the histories' order. None if none had one."""
     names = table.db.execute("SELECT DISTINCT guest FROM judged WHERE fault ISNULL AND guest NOTNULL ORDER BY 1")
     ids = [name for (name,) in names.fetchall()]
     if not ids:
@@ -185,34 +179,96 @@ def guests_of(table: Table) -> Guests | None:
 
 
 def with_stored_vectors(ids: Ids, vectors: np.ndarray, updates: Sequence[Change]) -> tuple[Ids, np.ndarray]:
-    """The `ids` and `vectors` of a file, and then those of the store's `updates` for the items that the file lacks."""
-    lacking = compress(updates, ids.find([update.key for update in updates]) < 0)
-    stored = {update.key: numbers_in(texts_of(update).get(VECTOR)) for update in lacking}
-    stored = {item: vector for item, vector in stored.items() if len(vector) == vectors.shape[1]}
-    if not stored:
+    """Add the store's vectors of the items that a file of vectors lacks.
+
+    Args:
+        ids: The file's items.
+        vectors: `[items, width]`: the file's vectors.
+        updates: The store's item updates. One without a vector of that width is passed over.
+
+    Returns:
+        The ids and the vectors, with the store's after the file's.
+    """
+    is_lacking = ids.find([update.key for update in updates]) < 0
+    added = {}
+    for update in compress(updates, is_lacking):
+        vector = numbers_in(texts_of(update).get(VECTOR))
+        if len(vector) == vectors.shape[1]:
+            added[update.key] = vector
+    if not added:
         return ids, vectors
-    return Ids.of([*ids.take(), *stored]), np.vstack([vectors, np.array(list(stored.values()), vectors.dtype)])
+    added_vectors = np.array(list(added.values()), vectors.dtype)
+    return Ids.of([*ids.take(), *added]), np.vstack([vectors, added_vectors])
+
+
+def _merged_updates(inherited: Sequence[Change], in_store: Sequence[Change]) -> list[Change]:
+    """Return one update for each item. The store's new items come after those that the earlier run had."""
+    updates = {update.key: update for update in inherited}
+    offset = max((update.first for update in updates.values()), default=0)
+    for update in in_store:
+        older = updates.get(update.key)
+        if older is None:
+            updates[update.key] = merged(update, update)._replace(first=update.first + offset)
+        else:
+            updates[update.key] = merged(older, update)._replace(first=older.first)
+    return list(updates.values())
+
+
+def _spell_ids_as_in_log(table: Table) -> None:
+    """Give `stored` the log's spelling of ids, such as `12.0` for the store's `12`, and define `plain` in SQL."""
+    db = table.db
+    db.execute(r"CREATE MACRO plain(id) AS regexp_replace(id, '^(-?[0-9]+)\.0+$', '\1')")
+    for role in ("user", "item"):
+        spelled = f"""SELECT DISTINCT "{role}" AS spelling FROM judged WHERE "{role}" LIKE '%.%0'"""
+        db.execute(f"""UPDATE stored SET log_{role} = spelling FROM ({spelled}) WHERE "{role}" = plain(spelling)""")
+
+
+def _packed_pages(table: Table) -> Iterator[bytes]:
+    """Yield the events of `stored` as `Kept.pages`."""
+    rows = table.db.execute(f"SELECT {_EVENT} FROM stored ORDER BY place")
+    while page := rows.fetchmany(_AT_ONCE):
+        yield packed(page)
+
+
+def _append_to_log(table: Table, timed: bool) -> int:
+    """Add the rows of `stored` to the end of `judged`, and return how many they are."""
+    end_of_log = table.value("SELECT coalesce(max(time), 0) FROM judged WHERE fault ISNULL")
+    latest_allowed = max(wall_clock(), end_of_log) + DAY
+    return table.value(
+        f"""INSERT INTO judged BY NAME
+            SELECT place + (SELECT max(place) + 1 FROM judged) AS place, log_user AS "user", log_item AS item,
+                   meaning AS type, quantity, guest, {"time" if timed else "NULL"} AS time,
+                   CASE WHEN {timed} AND time > {latest_allowed} THEN 'dated in the future' END AS fault
+            FROM stored"""
+    )
 
 
 def _drop_those_in_log(table: Table, timed: bool, types: EventTypes) -> None:
-    """Without times, only the order tells a liking after a rejection from the log's own, so such pairs stay whole."""
+    """Delete from `stored` the events that the log has too.
+
+    Without times, only the order tells a liking after a rejection from the log's own liking. So all of a user's stored
+    events on an item stay if one of them is negative.
+    """
     if timed:
-        same = "abs(judged.time - stored.time) < 1000"
+        is_same_event = "abs(judged.time - stored.time) < 1000"
     else:
         typed = "SELECT log_user, log_item, meaning AS type FROM stored"
-        same = f"(log_user, log_item) NOT IN (SELECT (log_user, log_item) FROM ({typed}) WHERE {is_negative(types)})"
+        rejected_pairs = f"SELECT (log_user, log_item) FROM ({typed}) WHERE {is_negative(types)}"
+        is_same_event = f"(log_user, log_item) NOT IN ({rejected_pairs})"
     table.db.execute(
         f"""DELETE FROM stored WHERE place IN (
                 SELECT stored.place FROM stored JOIN judged ON judged."user" = log_user AND judged.item = log_item
-                WHERE fault ISNULL AND judged.type IS NOT DISTINCT FROM meaning AND {same})"""
+                WHERE fault ISNULL AND judged.type IS NOT DISTINCT FROM meaning AND {is_same_event})"""
     )
 
 
 def _columns(events: Sequence[Event], types: EventTypes) -> dict[str, np.ndarray]:
+    """Return the `events` as the columns of the table `sent`."""
+    dtypes = (int, object, object, int, object, float, object, int)
+    values_by_field = zip(*events, strict=True)
     columns: dict[str, np.ndarray] = {}
-    kinds = (int, object, object, int, object, float, object, int)
-    for name, kind, values in zip(Event._fields, kinds, zip(*events, strict=True), strict=True):
-        columns[name] = np.array(values, kind)
+    for name, dtype, values in zip(Event._fields, dtypes, values_by_field, strict=True):
+        columns[name] = np.array(values, dtype)
     columns["meaning"] = np.array(list(_meanings(events, types)), object)
     return columns
 

@@ -12,39 +12,57 @@ from retrieval.tables.mind import malformed
 
 @dataclass(frozen=True)
 class TokenVectors:
+    """The `vectors` `[tokens, width]` that some `rows` of an embedding table start from."""
+
     rows: list[int]
     vectors: np.ndarray
 
 
 def read_token_vectors(file: File, wanted: Mapping[str, int], encoding: str = "utf-8") -> TokenVectors:
-    """The vectors of the tokens in `wanted`, which gives their rows. A cased one stands in for its lower case."""
+    """Read the vectors of some tokens.
+
+    Args:
+        file: A text file in GloVe's or word2vec's format.
+        wanted: The row of each token in the embedding table, from 1. Where the file lacks a token in lower case, the
+            first spelling of it with capitals stands in.
+        encoding: The file's encoding.
+    """
     if not file.is_file():
         raise DataError(f"There is no file at {file}. Check the path.")
-    found: dict[int, np.ndarray] = {}
-    width = 0
+    vector_of_row: dict[int, np.ndarray] = {}
+    width = 0  # The first vector sets it, so that one is read whether or not it is wanted.
     with open_text(file, encoding) as text:
-        for number, line in enumerate(text, 1):
-            head = line.split(maxsplit=1)
-            if not head or (not width and len(line.split()) == 2 and "".join(line.split()).isdecimal()):
-                continue  # word2vec's format opens with the table's shape.
-            row = wanted.get(head[0]) or wanted.get(head[0].lower())
-            if width and (row is None or (row in found and head[0] not in wanted)):
+        for line_number, line in enumerate(text, 1):
+            if line.isspace() or (not width and _is_shape(line)):
+                continue
+            token = line.split(maxsplit=1)[0]
+            row = wanted.get(token) or wanted.get(token.lower())
+            is_needed = row is not None and (token in wanted or row not in vector_of_row)
+            if width and not is_needed:
                 continue
             cells = line.split()[1:]
             width = width or len(cells)
             if len(cells) > width and not _numbers(cells[:1]).size:
                 continue  # A token with spaces in it, which no title is split into.
-            if len(vector := _numbers(cells)) != width or not width:
-                raise malformed(file, number, f"is not a token and {width or 'its'} numbers")
+            vector = _numbers(cells)
+            if not width or len(vector) != width:
+                raise malformed(file, line_number, f"is not a token and {width or 'its'} numbers")
             if row is not None:
-                found[row] = vector
+                vector_of_row[row] = vector
     if not width:
         raise empty(file)
-    return TokenVectors(list(found), np.array(list(found.values()), np.float32).reshape(len(found), width))
+    vectors = np.array(list(vector_of_row.values()), np.float32).reshape(len(vector_of_row), width)
+    return TokenVectors(list(vector_of_row), vectors)
+
+
+def _is_shape(line: str) -> bool:
+    """Whether a line is the table's two sizes, with which word2vec's format opens."""
+    cells = line.split()
+    return len(cells) == 2 and all(cell.isdecimal() for cell in cells)
 
 
 def _numbers(cells: list[str]) -> np.ndarray:
-    """Empty unless all are finite numbers."""
+    """Return the `cells` as numbers, or an empty array unless all are finite numbers."""
     try:
         numbers = np.array(cells, np.float32)
     except ValueError:

@@ -17,6 +17,8 @@ _CUTS = 4
 
 
 class Cut(NamedTuple):
+    """A time in the log, with the items that existed then and what was chosen soon after."""
+
     time: int
     existing: np.ndarray
     """`[items]`: whether each had been seen by then. Another could not be foreseen."""
@@ -24,7 +26,7 @@ class Cut(NamedTuple):
     """`[items]`: each one's share of the targets within the horizon. Every user counts alike, as in recall."""
 
     def caught(self, rows: np.ndarray, scores: np.ndarray, k: int) -> float:
-        """The share of the targets that the `k` best of these `rows` have, by their `scores`."""
+        """Return the share of the targets that fall on the `k` best of these `rows`, by their `scores`."""
         best = np.argpartition(-scores, k)[:k] if k < len(rows) else slice(None)
         return float(self.future[rows[best]].sum())
 
@@ -40,20 +42,30 @@ class Backtest(NamedTuple):
 
     @classmethod
     def of(cls, histories: Histories, item_count: int, start: int, horizon: int, aims: Aims, count: int) -> "Backtest":
-        """With `count` cuts from `start` on. Each has the targets, as `aims` defines them, within the `horizon`."""
+        """Cut the end of a log at several times.
+
+        Args:
+            histories: The log.
+            item_count: The size of the catalogue.
+            start: Where the stretch to cut begins, in epoch milliseconds.
+            horizon: For how many milliseconds after a cut an event is one of its targets.
+            aims: Which events count as targets.
+            count: How many cuts to make, with as many events between each two. Those that fall together are one.
+        """
         events = histories.accepted()
         clock = Clock.of(histories, item_count)
         owners = events.owners()
         in_stretch = (events.times >= start) & (events.times <= clock.end)
-        times = (
-            np.quantile(events.times[in_stretch], np.arange(count) / count, method="lower") if in_stretch.any() else []
-        )
+        cut_times = []
+        if in_stretch.any():
+            quantiles = np.quantile(events.times[in_stretch], np.arange(count) / count, method="lower")
+            cut_times = np.unique(quantiles).tolist()
         cuts = []
         weights = np.zeros(len(events.times), np.float32)
-        for time in np.unique(times).tolist():
+        for time in cut_times:
             existing = clock.first_seen < time
             is_soon = in_stretch & (events.times <= time + horizon)
-            (targets,) = (wanted_events(events, events.times >= time, aims) & is_soon).nonzero()
+            targets = np.flatnonzero(wanted_events(events, events.times >= time, aims) & is_soon)
             targets = targets[existing[events.items[targets]]]
             users = owners[targets]
             weights[targets] = 1 / np.bincount(users)[users]
@@ -63,7 +75,15 @@ class Backtest(NamedTuple):
         return cls(events, clock, cuts, max(sample_size, 1))
 
     def try_counts(self, options: np.ndarray, pseudo_count: float = 1) -> tuple[np.ndarray, np.ndarray]:
-        """For a plain count at each half-life in `options`, the mean share of targets listed, and the likelihood."""
+        """Try a plain decayed count as the forecast, at several half-lives.
+
+        Args:
+            options: The half-lives, in milliseconds.
+            pseudo_count: What is added to every item's count for the likelihood.
+
+        Returns:
+            Two arrays `[options]`: the mean share of the targets that a list catches, and their log-likelihood.
+        """
         caught = np.zeros(len(options))
         likelihoods = np.zeros(len(options))
         item_count = len(self.clock.first_seen)
@@ -76,12 +96,12 @@ class Backtest(NamedTuple):
         return caught / max(len(self.cuts), 1), likelihoods
 
     def error_of(self, caught: float) -> float:
-        """The standard error of a share of the targets."""
+        """Return the standard error of `caught`, a share of the targets."""
         return float(np.sqrt(caught / self.sample_size))
 
 
 def horizon_of(histories: Histories, item_count: int, start: int) -> int:
-    """How far ahead a list is worth judging: half the median age of what is chosen from `start` on.
+    """Return how many milliseconds ahead to judge a list: half the median age of the items chosen from `start` on.
 
     That is an hour or so for news, and for a shop the whole stretch.
     """
@@ -95,7 +115,7 @@ def horizon_of(histories: Histories, item_count: int, start: int) -> int:
 
 
 def turnover(histories: Histories, item_count: int) -> float | None:
-    """The half-life of popularity in milliseconds, roughly. None if trends foresee little that popularity does not."""
+    """Estimate the half-life of popularity in milliseconds. None if trends foresee little that popularity does not."""
     start = last_stretch(histories.times)
     if start is None:
         return None

@@ -30,7 +30,13 @@ _SHOWN = 4
 
 
 def row_warnings(table: Table, columns: Columns, times: TimeReading | None) -> Iterator[Advice]:
-    """Advice on a judged `table` with these `columns`. `times` is how its times were read, if it has any."""
+    """Yield warnings about users, items and times that are probably not what they seem.
+
+    Args:
+        table: The log, whose rows have been judged.
+        columns: The columns that were chosen.
+        times: How the times were read, or None for a log without any.
+    """
     yield from _charges(table, columns.item)
     yield from _crowds(table, columns.user)
     yield from _blank_items(table, columns.item)
@@ -39,7 +45,7 @@ def row_warnings(table: Table, columns: Columns, times: TimeReading | None) -> I
 
 
 def _charges(table: Table, column: str) -> Iterator[Advice]:
-    """By their names, or as the few codes without a digit among ids that have several."""
+    """Warn of postage and fees, known by their names, or as the few codes without a digit among numbered ids."""
     charges = table.db.execute(
         rf"""SELECT item, title, events FROM (
                  SELECT *, avg(regexp_matches(item, '\d\d')::INT) OVER () AS numbered
@@ -57,8 +63,9 @@ def _charges(table: Table, column: str) -> Iterator[Advice]:
 
 
 def _crowds(table: Table, column: str) -> Iterator[Advice]:
-    """The percentile leaves out the ten largest, or a few robots in a small log would set it.
+    """Warn of users with far more events than the 99th percentile.
 
+    The percentile leaves out the ten largest, or a few robots in a small log would set it.
     An id that reads as a placeholder, or has a fifth of the events, need only be well above the others.
     """
     crowds = table.db.execute(
@@ -80,7 +87,7 @@ def _crowds(table: Table, column: str) -> Iterator[Advice]:
 
 
 def _blank_items(table: Table, column: str) -> Iterator[Advice]:
-    """A best seller may be large too, so only the largest item is looked at, and only for its name."""
+    """Warn if the largest item is named like a placeholder. Size alone says nothing, as a best seller is large too."""
     largest = table.db.execute(f"SELECT item, count(*) FROM {EVENTS} GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 2").fetchall()
     if len(largest) < 2:
         return
@@ -91,7 +98,7 @@ def _blank_items(table: Table, column: str) -> Iterator[Advice]:
 
 
 def _outlying(table: Table, column: str, times: TimeReading) -> Iterator[Advice]:
-    """Times further from the middle 96% of the events than twice its length, or than two days."""
+    """Warn of times further from the middle 96% of the events than twice its length, and than two days."""
     low, high = table.value(f"SELECT quantile_disc(time, [0.02, 0.98]) FROM {EVENTS}")
     reach = 2 * max(high - low, _DAY)
     is_usual = f"time BETWEEN {low - reach} AND {high + reach}"
