@@ -23,29 +23,43 @@ _PAIRS_AT_ONCE = 20_000_000
 
 
 def popularity(past: Histories, item_count: int) -> Scorer:
+    """Return the scorer that ranks items by how many users had them in the `past`."""
     counts = past.popularity(item_count)
     return lambda history, items: counts[items]
 
 
 def item_knn(past: Histories, item_count: int) -> Scorer:
-    """The summed cosines of the history's items to their 100 nearest. Popularity breaks ties."""
+    """Return the scorer that sums the cosines of a history's items to their 100 nearest. Popularity breaks ties."""
     past = past.accepted()
     firsts = past.firsts()
     items = past.items[firsts]
+    users = past.owners()[firsts]
     counts = np.bincount(items, minlength=item_count).astype(np.float32)
-    units = sparse.csr_array((counts[items] ** -0.5, (items, past.owners()[firsts])), (item_count, len(past)))
+    units = sparse.csr_array((counts[items] ** -0.5, (items, users)), shape=(item_count, len(past)))
     nearest = sparse.vstack(list(_nearest(units)), format="csr")
     tie_break = counts * np.float32(1e-6 / counts.max())
-    return lambda history, rows: nearest[np.unique(history)].sum(axis=0)[rows].astype(np.float32) + tie_break[rows]
+
+    def score(history: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
+        cosines = nearest[np.unique(history)].sum(axis=0)
+        return cosines[rows].astype(np.float32) + tie_break[rows]
+
+    return score
 
 
 def mean_cosine(features: np.ndarray) -> Scorer:
-    """An item's mean cosine to the history, with centred features."""
+    """Return the scorer of an item's mean cosine to the history, in the centred `features` `[items, width]`."""
     units = directions(features - features.mean(axis=0), features.shape[1])
     return lambda history, items: units[items] @ units[history].sum(axis=0)
 
 
 def scorers(past: Histories, data: Dataset, quick: bool = False) -> Iterator[tuple[str, Scorer]]:
+    """Yield the name and the scorer of each baseline that applies.
+
+    Args:
+        past: The events that the baselines may count.
+        data: The catalogue, and any features.
+        quick: Whether to skip item-kNN on a large catalogue.
+    """
     yield "popularity", popularity(past, len(data.catalogue))
     if not quick or len(data.catalogue) <= _QUICK_FOR_KNN:
         yield "item-kNN", item_knn(past, len(data.catalogue))
@@ -54,26 +68,45 @@ def scorers(past: Histories, data: Dataset, quick: bool = False) -> Iterator[tup
 
 
 def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int, repeats: bool = False) -> np.ndarray:
-    """Each user's best eligible items, among those that someone had in the past."""
+    """List each user's best eligible items, among those that someone had in the past.
+
+    Args:
+        scorer: The baseline.
+        past: The users' histories.
+        users: The rows of the users to list for.
+        k: The length of a list.
+        repeats: Whether a user's own items are eligible.
+
+    Returns:
+        `[users, k]`: catalogue rows, padded with -1.
+    """
     existing = np.bincount(past.items) > 0
 
-    def best(history: History) -> np.ndarray:
+    def best(user: int) -> np.ndarray:
+        history = History.stored(Query(), past, user)
         eligible = existing.copy()
         eligible[history.barred(past.meanings, repeats)] = False
-        return top_k(scorer(history.items, slice(len(eligible)))[None], eligible, min(k, eligible.sum()))[0][0]
+        scores = scorer(history.items, slice(len(eligible)))
+        rows, _ = top_k(scores[None], eligible, min(k, eligible.sum()))
+        return rows[0]
 
-    return stack_lists((best(History.stored(Query(), past, user)) for user in users), len(users), k)
+    return stack_lists(map(best, users), len(users), k)
 
 
 def popular_lists(past: Histories, item_count: int, users: np.ndarray, k: int, repeats: bool = False) -> np.ndarray:
+    """Return the `baseline_lists` of popularity."""
     return baseline_lists(popularity(past, item_count), past, users, k, repeats)
 
 
 def _nearest(units: sparse.csr_array) -> Iterator[sparse.csr_array]:
-    count, columns = units.shape[0], units.T.tocsr()
-    kept, step = min(_NEIGHBOURS, count), max(1, _PAIRS_AT_ONCE // count)
-    for start in range(0, count, step):
-        cosines = (units[start : start + step] @ columns).toarray()
+    """Yield each item's cosines to its nearest, some rows at a time. `units` `[items, users]` has rows of length 1."""
+    item_count = units.shape[0]
+    transposed = units.T.tocsr()
+    neighbour_count = min(_NEIGHBOURS, item_count)
+    rows_at_once = max(1, _PAIRS_AT_ONCE // item_count)
+    for start in range(0, item_count, rows_at_once):
+        cosines = (units[start : start + rows_at_once] @ transposed).toarray()
         np.fill_diagonal(cosines[:, start:], 0)
-        rows, values = top_k(cosines, np.ones(count, bool), kept)
-        yield sparse.csr_array((values.ravel(), rows.ravel(), np.arange(0, rows.size + 1, kept)), cosines.shape)
+        neighbours, values = top_k(cosines, np.ones(item_count, bool), neighbour_count)
+        offsets = np.arange(0, neighbours.size + 1, neighbour_count)
+        yield sparse.csr_array((values.ravel(), neighbours.ravel(), offsets), shape=cosines.shape)

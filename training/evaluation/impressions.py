@@ -17,11 +17,19 @@ _METRICS = ("auc", "mrr", "ndcg@5", "ndcg@10")
 
 
 def served_scores(engine: Engine, shown: Impressions) -> Iterator[np.ndarray]:
+    """Yield, for each impression that was `shown`, the `engine`'s scores of its candidates."""
     return engine.scores((History.of(shown.history(n)), shown.candidates[n]) for n in range(len(shown)))
 
 
 def compare_on_impressions(engine: Engine, data: Dataset, shown: Impressions, quick: bool = False) -> Figures:
-    """The model, and the baselines that its histories give."""
+    """Measure a model, and the baselines that its histories give, on some impressions.
+
+    Args:
+        engine: The model.
+        data: The catalogue and the features, for the baselines.
+        shown: The impressions. Each must hold a click and an item that was passed over.
+        quick: Whether to skip item-kNN on a large catalogue.
+    """
     figures = {"model": impression_figures(served_scores(engine, shown), shown)}
     for name, scorer in baselines.scorers(engine.bundle.histories, data, quick):
         scores = (scorer(shown.history(number), shown.candidates[number]) for number in range(len(shown)))
@@ -30,19 +38,31 @@ def compare_on_impressions(engine: Engine, data: Dataset, shown: Impressions, qu
 
 
 def impression_figures(scores: Iterable[np.ndarray], shown: Impressions) -> dict[str, Estimate]:
-    """Each impression must hold a click and an item that was passed over."""
+    """Return the mean AUC, MRR, nDCG@5 and nDCG@10 of some impressions, by name.
+
+    Args:
+        scores: For each impression, the scores of its candidates.
+        shown: The impressions. Each must hold a click and an item that was passed over.
+    """
     random = np.random.default_rng(0)
-    table = np.array([_figures(own, labels(shown)[number], random) for number, own in enumerate(scores)])
+    clicks = labels(shown)
+    table = np.array(
+        [_figures(candidate_scores, clicks[number], random) for number, candidate_scores in enumerate(scores)]
+    )
     return {name: mean_of(column) for name, column in zip(_METRICS, table.T, strict=True)}
 
 
 def _figures(scores: np.ndarray, clicked: np.ndarray, random: np.random.Generator) -> tuple[float, ...]:
+    """Return the `_METRICS` of one impression."""
     # The script reads ranks, which have no ties. The file's order may give the labels away, so chance decides.
-    ranks = np.flatnonzero(clicked[np.lexsort((random.random(len(scores)), -scores))]) + 1
-    ideal = np.arange(len(ranks)) + 1
-    auc = 1 - (ranks - ideal).mean() / (len(scores) - len(ranks))
-    ndcgs = (_gain(ranks, depth) / _gain(ideal, depth) for depth in (5, 10))
-    return auc, (1 / ranks).mean(), *ndcgs
+    best_first = np.lexsort((random.random(len(scores)), -scores))
+    ranks = np.flatnonzero(clicked[best_first]) + 1
+    ideal_ranks = np.arange(len(ranks)) + 1
+    auc = 1 - (ranks - ideal_ranks).mean() / (len(scores) - len(ranks))
+    mrr = (1 / ranks).mean()
+    ndcg_5 = _gain(ranks, depth=5) / _gain(ideal_ranks, depth=5)
+    ndcg_10 = _gain(ranks, depth=10) / _gain(ideal_ranks, depth=10)
+    return auc, mrr, ndcg_5, ndcg_10
 
 
 def _gain(ranks: np.ndarray, depth: int) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from scipy.special import stdtrit
@@ -18,7 +19,7 @@ _Z95 = 1.96
 
 @dataclass(frozen=True)
 class Hits:
-    """One figure for each user."""
+    """The measures of some users' lists. Each array is `[users]`."""
 
     recall: np.ndarray
     ndcg: np.ndarray
@@ -26,6 +27,7 @@ class Hits:
 
 
 def stack_lists(lists: Iterable[np.ndarray], count: int, k: int) -> np.ndarray:
+    """Return `count` lists of at most `k` rows as one array `[count, k]`, padded with -1."""
     stacked = np.full((count, k), -1, np.int32)
     for row, items in enumerate(lists):
         stacked[row, : len(items)] = items
@@ -33,12 +35,14 @@ def stack_lists(lists: Iterable[np.ndarray], count: int, k: int) -> np.ndarray:
 
 
 def served_lists(engine: Engine, users: np.ndarray, query: Query) -> np.ndarray:
-    batches = engine.batches(History.stored(query, engine.bundle.histories, user) for user in users)
-    return stack_lists((rows for batch in batches for rows in select(batch).rows), len(users), query.k)
+    """Return the lists `[users, k]` that an `engine` serves when the `users` at these rows each ask the `query`."""
+    histories = (History.stored(query, engine.bundle.histories, user) for user in users)
+    lists = chain.from_iterable(select(batch).rows for batch in engine.batches(histories))
+    return stack_lists(lists, len(users), query.k)
 
 
 def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
-    """Of `lists` `[users, k]`, padded with -1, against each user's `wanted` items."""
+    """Measure `lists` `[users, k]` against the rows of the items that each user `wanted`."""
     wanted_lists = Lists.of(wanted)
     sizes = wanted_lists.lengths()
     wanted_pairs = (wanted_lists.owners() << 32) + wanted_lists.values
@@ -46,11 +50,13 @@ def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
     hit = np.isin(listed_pairs, wanted_pairs)
     gains = 1 / np.log2(np.arange(lists.shape[1]) + 2)
     ideal = gains.cumsum()[sizes.clip(max=len(gains)) - 1]
-    return Hits(hit.sum(axis=1) / sizes, hit @ gains / ideal, hit.any(axis=1).astype(float))
+    return Hits(recall=hit.sum(axis=1) / sizes, ndcg=hit @ gains / ideal, hit_rate=hit.any(axis=1).astype(float))
 
 
 def list_figures(lists: np.ndarray, wanted: Sequence[np.ndarray], item_count: int) -> dict[str, Estimate]:
-    hits, k = hits_of(lists, wanted), lists.shape[1]
+    """Return the mean recall, nDCG and hit rate of `lists`, and their coverage of `item_count` items, by name."""
+    hits = hits_of(lists, wanted)
+    k = lists.shape[1]
     return {
         f"recall@{k}": mean_of(hits.recall),
         f"ndcg@{k}": mean_of(hits.ndcg),
@@ -60,31 +66,45 @@ def list_figures(lists: np.ndarray, wanted: Sequence[np.ndarray], item_count: in
 
 
 def part_of(lists: dict[str, np.ndarray], wanted: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> Part:
-    """Each recommender's recall of the wanted items in the masks, over the users who have any."""
+    """Measure each recommender's recall of a part of the wanted items, over the users who want any of that part.
+
+    Args:
+        lists: Each recommender's lists `[users, k]`, by name.
+        wanted: The rows of the items that each user is to find.
+        masks: For each user, which of those belong to the part.
+    """
     users = [number for number, mask in enumerate(masks) if mask.any()]
-    some = [wanted[number][masks[number]] for number in users]
-    return Part(len(users), {name: mean_of(hits_of(own[users], some).recall) for name, own in lists.items()})
+    wanted_in_part = [wanted[number][masks[number]] for number in users]
+    recall = {name: mean_of(hits_of(rows[users], wanted_in_part).recall) for name, rows in lists.items()}
+    return Part(len(users), recall)
 
 
 def auc(positives: np.ndarray, negatives: np.ndarray) -> float:
-    """The chance that a positive outscores a negative. A tie counts half."""
+    """Return the chance that one of the scores `positives` beats one of the `negatives`. A tie counts half."""
     return float((np.sign(positives[:, None] - negatives).mean() + 1) / 2)
 
 
 def mean_of(values: np.ndarray) -> Estimate:
+    """Return the mean of `values` between 0 and 1, with its 95% confidence interval."""
     error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.inf
     return _estimate(values.mean(), error)
 
 
 def paired(differences: np.ndarray) -> Estimate:
-    """Student's interval, since a night's log may have few users."""
-    count, mean = len(differences), float(differences.mean())
-    margin = float(stdtrit(count - 1, 0.975) * differences.std(ddof=1) / np.sqrt(count)) if count > 1 else 2
+    """Return the mean of users' `differences` between two figures, with its 95% confidence interval.
+
+    The interval is Student's, since a night's log may have few users.
+    """
+    count = len(differences)
+    mean = float(differences.mean())
+    if count <= 1:
+        return Estimate(mean, -1, 1)
+    margin = float(stdtrit(count - 1, 0.975) * differences.std(ddof=1) / np.sqrt(count))
     return Estimate(mean, max(mean - margin, -1), min(mean + margin, 1))
 
 
 def coverage_of(lists: np.ndarray, item_count: int) -> Estimate:
-    """The share of the catalogue in anyone's list. The interval is the jackknife's, leaving out one user."""
+    """Return the share of `item_count` items in anyone's list. The interval is a jackknife's over the users."""
     listed = lists >= 0
     shown = np.bincount(lists[listed], minlength=item_count)
     only_theirs = (listed & (shown[lists] == 1)).sum(axis=1)

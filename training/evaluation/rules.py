@@ -25,18 +25,21 @@ _LAST_EVENTS = 10
 
 @dataclass(frozen=True)
 class Rule:
-    """A user's own items by their decayed counts, up to a share of the list, and then everyone's by theirs."""
+    """Lists a user's own items by their decayed counts, up to a share of the list, and then the trending items."""
 
     half_life: float
+    """The milliseconds in which an event's count towards trending halves."""
     own_half_life: float = np.inf
+    """The milliseconds in which an event's count among its user's own items halves."""
     own_share: float = 0
+    """The most of a list that the user's own items may take."""
 
     def lists(self, split: Split, k: int, repeats: bool) -> np.ndarray:
-        """`[users, k]`, for the users of the `split`. With `repeats`, their own targets are eligible."""
+        """Return the lists `[users, k]` of the users of a `split`. With `repeats`, their own items are eligible."""
         return self.lists_for(split.past, _histories(split, repeats), k)
 
     def lists_for(self, past: Histories, histories: list[tuple[History, np.ndarray]], k: int) -> np.ndarray:
-        """The same for these `histories` in the `past`, each with the rows that it may not be given."""
+        """Return the lists `[histories, k]`, counted on the `past`. Each history comes with the rows barred to it."""
         events = past.accepted()
         end = end_of(past.times)
         fame = np.bincount(events.items)
@@ -45,28 +48,37 @@ class Rule:
 
         def own_items(history: History, barred: np.ndarray) -> np.ndarray:
             items, places = np.unique(history.items, return_inverse=True)
-            counts = np.bincount(places, np.exp2((history.times - end).clip(max=0) / self.own_half_life))
+            decayed = np.exp2((history.times - end).clip(max=0) / self.own_half_life)
+            counts = np.bincount(places, weights=decayed)
             items = items[np.lexsort((-heat[items], -counts))]
             return _first_eligible([items], barred, round(self.own_share * k))
 
         def best(history: History, barred: np.ndarray) -> np.ndarray:
             hottest = order[: k + len(barred)]
-            return _first_eligible([own_items(history, barred), hottest] if self.own_share else [hottest], barred, k)
+            if not self.own_share:
+                return _first_eligible([hottest], barred, k)
+            return _first_eligible([own_items(history, barred), hottest], barred, k)
 
         return stack_lists((best(history, barred) for history, barred in histories), len(histories), k)
 
 
 def tuned_rules(split: Split, k: int, aims: Aims) -> dict[str, Rule]:
-    """The rules with the best recall on this split. Buying again is one only where own items are eligible."""
+    """Return the rules with the best recall of `k` items on a `split`, by name.
+
+    Buying again is among them only where the `aims` make a user's own items eligible.
+    """
     histories = _histories(split, aims.repeats)
 
     def recall(rule: Rule) -> float:
-        return hits_of(rule.lists_for(split.past, histories, k), split.wanted).recall.mean() if histories else 0.0
+        if not histories:
+            return 0.0
+        return hits_of(rule.lists_for(split.past, histories, k), split.wanted).recall.mean()
 
     spans = half_lives(split.past.times, end_of(split.past.times))[::-1].tolist()
     trending = max((Rule(span) for span in spans), key=recall)
     if not has_revisits(split.past, aims):
         return {TRENDING: trending}
+    # One setting is tuned at a time, with the others at their best so far.
     again = max((replace(trending, own_share=1, own_half_life=span) for span in spans), key=recall)
     again = max((replace(again, own_share=share) for share in _OWN_SHARES), key=recall)
     again = max((replace(again, half_life=span) for span in spans), key=recall)
@@ -74,7 +86,10 @@ def tuned_rules(split: Split, k: int, aims: Aims) -> dict[str, Rule]:
 
 
 def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
-    """`[users, k]`: each user's eligible own items, newest first, then those chosen nearby, then the popular ones."""
+    """Return lists `[users, k]` of each user's newest own items, then those chosen nearby, then the popular ones.
+
+    The user's own items are eligible only with `repeats`.
+    """
     histories = _histories(split, repeats)
     events = split.past.accepted()
     fame = np.bincount(events.items)
@@ -86,7 +101,7 @@ def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
 
     def best(history: History, barred: np.ndarray) -> np.ndarray:
         newest_first = history.items[::-1]
-        spans = [slice(*nearby.indptr[item : item + 2]) for item in newest_first[:_LAST_EVENTS]]
+        spans = [slice(nearby.indptr[item], nearby.indptr[item + 1]) for item in newest_first[:_LAST_EVENTS]]
         votes = [nearby.data[span] / (1 + places_back) for places_back, span in enumerate(spans)]
         voted = np.concatenate([by_fame[:0], *(nearby.indices[span] for span in spans)])
         items, places = np.unique(voted, return_inverse=True)
@@ -98,20 +113,27 @@ def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
 
 
 def rule_lists(split: Split, k: int, aims: Aims, horizon: float = np.inf) -> dict[str, np.ndarray]:
-    """By name, the lists of the rules that apply to the `split`.
+    """Return the lists `[users, k]` of the rules that apply to a split, by name.
 
-    Trends need times. They are tuned on the last stretch of the past, as the model is, or on its last `horizon` if
-    that is less. Visits are better served by what is chosen nearby: those are histories without times, or short ones.
+    Trends need times. Visits, which are histories that are short or have no times, also get what is chosen nearby.
+
+    Args:
+        split: The users, and the past that the rules count.
+        k: The length of a list.
+        aims: Which events count as targets, and whether a user's own items are eligible.
+        horizon: The rules are tuned on the past's last stretch, as the model is, but on this many milliseconds at most.
     """
     past = split.past
     start = last_stretch(past.times)
     lists = {}
     if start is not None:
-        earlier = split_at(past, past.times >= max(start, end_of(past.times) - horizon), aims)
-        rules = tuned_rules(earlier.sample(_TUNING_USERS), k, aims)
+        tuning_start = max(start, end_of(past.times) - horizon)
+        tuning_split = split_at(past, past.times >= tuning_start, aims)
+        rules = tuned_rules(tuning_split.sample(_TUNING_USERS), k, aims)
         lists = {name: rule.lists(split, k, aims.repeats) for name, rule in rules.items()}
     if start is None or np.median(past.lengths()[split.users]) <= _LAST_EVENTS:
-        lists[SEE_AGAIN if has_revisits(past, aims) else NEARBY] = nearby_lists(split, k, aims.repeats)
+        name = SEE_AGAIN if has_revisits(past, aims) else NEARBY
+        lists[name] = nearby_lists(split, k, aims.repeats)
     return lists
 
 

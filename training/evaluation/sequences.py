@@ -16,47 +16,77 @@ Case: TypeAlias = tuple[History, np.ndarray]
 """A sequence's first half, and its second half followed by the negatives."""
 
 HALF = 50
+_LENGTH = 2 * HALF
 _CORE = 10
 _MOST_HELD = 5000
 
 
 def paper_cases(data: Dataset, seed: int, share: float = 0.1) -> tuple[Histories, list[Case]]:
-    """The sequences to train on, each as a user of its own, and the `share` that is held out."""
-    random, count = np.random.default_rng(seed), len(data.catalogue)
-    core = np.bincount(data.histories.items, minlength=count) >= _CORE
-    histories = data.histories.select(core[data.histories.items] & data.histories.is_target())
-    owners = histories.owners()
-    places = np.arange(len(owners)) - histories.offsets[owners]
-    sequences = np.flatnonzero(places < histories.lengths()[owners] // (2 * HALF) * 2 * HALF).reshape(-1, 2 * HALF)
+    """Cut a log into sequences of 100 events, and hold some out.
+
+    Args:
+        data: The log. Items with fewer than 10 events are left out, as in the paper.
+        seed: For the choice of the held-out sequences, and of their negatives.
+        share: The share of the sequences to hold out, up to 5,000.
+
+    Returns:
+        The sequences to train on, each as a user of its own, and the held-out cases.
+    """
+    random = np.random.default_rng(seed)
+    is_core = np.bincount(data.histories.items, minlength=len(data.catalogue)) >= _CORE
+    histories = data.histories.select(is_core[data.histories.items] & data.histories.is_target())
+    sequences = _whole_sequences(histories)
     if len(sequences) < 20:
         raise DataError(
             f"The paper's protocol needs 20 sequences of 100 events, and this log has {len(sequences)}. "
             "Use --protocol time or user."
         )
-    test, taught = np.split(random.permutation(sequences), [min(int(len(sequences) * share), _MOST_HELD)])
-    names = Ids.of(map(str, range(len(taught))))
-    events = taught.ravel()
-    past = Histories.of(names, np.arange(len(events)) // (2 * HALF), histories.items[events], histories.times[events])
+    held_out_count = min(int(len(sequences) * share), _MOST_HELD)
+    held_out, to_train_on = np.split(random.permutation(sequences), [held_out_count])
 
-    cases, common = [], np.flatnonzero(core)
-    for sequence in test:
-        others = np.setdiff1d(common, histories[owners[sequence[0]]][0])
-        if len(others):
+    cases = []
+    owners = histories.owners()
+    core_items = np.flatnonzero(is_core)
+    for sequence in held_out:
+        user_items = histories[owners[sequence[0]]][0]
+        other_items = np.setdiff1d(core_items, user_items)
+        if len(other_items):
             history = History.of(histories.items[sequence[:HALF]], histories.times[sequence[:HALF]])
-            negatives = random.choice(others, HALF, replace=len(others) < HALF)
+            negatives = random.choice(other_items, HALF, replace=len(other_items) < HALF)
             cases.append((history, np.append(histories.items[sequence[HALF:]], negatives)))
     if not cases:
         raise DataError("Every held-out user has had every item, so there are no negatives. Use --protocol time.")
-    return past, cases
+    return _as_users(histories, to_train_on), cases
 
 
 def sampled_figures(scores: Iterable[np.ndarray]) -> dict[str, Estimate]:
-    """Each array holds the positives' scores and then the negatives'. A tie goes to the negative."""
+    """Return the mean AUC, recall and nDCG of some cases, by name.
+
+    Each array of `scores` holds a case's 50 positives and then its 50 negatives. In a list, a tie goes to the negative.
+    """
     table = np.array(list(scores))
-    top = 2 * HALF - 1 - np.argsort(-table[:, ::-1], kind="stable")[:, :HALF]
-    hits = hits_of(top, [np.arange(HALF)] * len(top))
+    # A stable sort of the reversed columns puts a negative ahead of a positive with the same score.
+    best_from_end = np.argsort(-table[:, ::-1], kind="stable")[:, :HALF]
+    lists = _LENGTH - 1 - best_from_end
+    hits = hits_of(lists, [np.arange(HALF)] * len(lists))
     return {
         "auc": mean_of(np.array([auc(row[:HALF], row[HALF:]) for row in table])),
         f"recall@{HALF}": mean_of(hits.recall),
         f"ndcg@{HALF}": mean_of(hits.ndcg),
     }
+
+
+def _whole_sequences(histories: Histories) -> np.ndarray:
+    """Return the events of each sequence, `[sequences, 100]`. What is left at the end of a history is dropped."""
+    owners = histories.owners()
+    places = np.arange(len(owners)) - histories.offsets[owners]
+    used_lengths = histories.lengths() // _LENGTH * _LENGTH
+    return np.flatnonzero(places < used_lengths[owners]).reshape(-1, _LENGTH)
+
+
+def _as_users(histories: Histories, sequences: np.ndarray) -> Histories:
+    """Return histories in which each of the `sequences` is a user."""
+    users = Ids.of(map(str, range(len(sequences))))
+    events = sequences.ravel()
+    owners = np.arange(len(events)) // _LENGTH
+    return Histories.of(users, owners, histories.items[events], histories.times[events])
