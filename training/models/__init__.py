@@ -14,25 +14,35 @@ from training.settings import HieRec, Mip, ModelSettings, PaperMip
 
 
 def build_model(settings: ModelSettings, data: Dataset, popularity: np.ndarray) -> Model:
-    """An untrained model for the dataset's items. `popularity` must not count the validation events."""
+    """Make an untrained model.
+
+    Args:
+        settings: The model's settings, whose class says which model it is.
+        data: The items, their features, and the log's event types.
+        popularity: `[items]`: how many users had each. It must not count the validation events.
+    """
     model = _untyped(settings, data, popularity)
-    if (known := data.histories.event_types) is not None:
-        model.take_types(known.liked)
+    event_types = data.histories.event_types
+    if event_types is not None:
+        model.take_types(event_types.liked)
     return model
 
 
 def _untyped(settings: ModelSettings, data: Dataset, popularity: np.ndarray) -> Model:
-    features, taxonomy = data.features, data.catalogue.taxonomy
+    features = data.features
     if isinstance(settings, Mip):
         return MipModel(settings, popularity, features, data.traits)
     if isinstance(settings, PaperMip):
         return PaperMipModel(settings, len(popularity), features)
+
+    taxonomy = data.catalogue.taxonomy
     assert features is not None and taxonomy is not None
     if isinstance(settings, HieRec):
-        tower = FeatureTower(settings, popularity, features)
-        return HieRecModel(settings, tower, features.shape[1] + settings.dim, taxonomy)
+        feature_tower = FeatureTower(settings, popularity, features)
+        return HieRecModel(settings, feature_tower, dim=features.shape[1] + settings.dim, taxonomy=taxonomy)
     assert isinstance(data.text, Vocabulary)
-    tokens = TokenTower(settings, features, data.text)
-    for name, given in data.token_vectors.items():
-        tokens.get_submodule(name).get_parameter("table.weight").data[given.rows] = torch.tensor(given.vectors)
-    return HieRecModel(settings, tokens, settings.dim, taxonomy)
+    token_tower = TokenTower(settings, features, data.text)
+    for name, pretrained in data.token_vectors.items():
+        table = token_tower.get_parameter(f"{name}.table.weight")
+        table.data[pretrained.rows] = torch.tensor(pretrained.vectors)
+    return HieRecModel(settings, token_tower, dim=settings.dim, taxonomy=taxonomy)

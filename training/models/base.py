@@ -34,6 +34,7 @@ class Batch:
     window: np.ndarray
     """`[batch, window]`: the events that the encoder reads, padded on the left."""
     ages: np.ndarray
+    """`[batch, window]`: each event's age in days."""
     seen: np.ndarray
     """Every distinct item before the cut; history `b` owns `seen_offsets[b]:seen_offsets[b + 1]`."""
     seen_offsets: np.ndarray
@@ -51,24 +52,34 @@ class Batch:
     """`[batch, window]`: each event's cluster, or -1 if it is hidden, where the model has `prepared` those."""
 
     def only(self, rows: np.ndarray) -> "Batch":
-        """The histories in a mask."""
-        by_row = {name: own[rows] for name, own in vars(self).items() if own is not None and "seen" not in name}
-        offsets = np.append(0, np.diff(self.seen_offsets)[rows].cumsum())
-        return Batch(seen=self.seen[rows[self.seen_owners()]], seen_offsets=offsets, **by_row)
+        """Return the batch with only the histories in the mask `rows`."""
+        arrays = {}
+        for name, array in vars(self).items():
+            if array is not None and name not in ("seen", "seen_offsets"):
+                arrays[name] = array[rows]
+        seen = self.seen[rows[self.seen_owners()]]
+        seen_offsets = np.append(0, np.diff(self.seen_offsets)[rows].cumsum())
+        return Batch(seen=seen, seen_offsets=seen_offsets, **arrays)
 
     def sampled(self, item_count: int, count: int, random: np.random.Generator) -> np.ndarray:
-        """`[batch, count]`: negatives and -1. Half come from `against`, as in section 4.2 of the MIP paper."""
+        """Draw `count` negatives for each history from `item_count` items. Returns `[batch, count]`.
+
+        Up to half come from `against`, as in section 4.2 of the MIP paper. A draw of the user's own item becomes -1.
+        """
         drawn = random.integers(item_count, size=(len(self.window), count))
         if self.against is not None:
-            half = drawn[:, 1::2][:, : self.against.shape[1]]
-            np.copyto(half, given := self.against[:, : half.shape[1]], where=given >= 0)
+            width = min(count // 2, self.against.shape[1])
+            against = self.against[:, :width]
+            every_other = drawn[:, 1 : 2 * width : 2]
+            np.copyto(every_other, against, where=against >= 0)
         return np.where(self.owns(drawn), -1, drawn)
 
     def seen_owners(self) -> np.ndarray:
+        """Return the row in the batch of each item in `seen`."""
         return np.repeat(np.arange(len(self.window)), np.diff(self.seen_offsets))
 
     def owns(self, drawn: np.ndarray) -> np.ndarray:
-        """Which of the items `[batch, n]` are the user's own, and so no negatives."""
+        """Return a mask of the items `drawn` `[batch, n]` that the user has seen or is to find."""
         starts = np.arange(len(drawn))[:, None] << 32
         own_pairs = np.sort(np.append((self.seen_owners() << 32) + self.seen, starts + self.targets))
         drawn_pairs = starts + drawn
@@ -76,11 +87,15 @@ class Batch:
 
 
 class Model(nn.Module):
-    """`items` maps catalogue rows to vectors. The networks take the tensors in `spec.inputs`."""
+    """An item tower and two networks, with a loss.
+
+    `items` maps catalogue rows to vectors, `encoder` gives each event of a window a context, and `weigher` makes
+    interests of those. The two networks take the tensors in `spec.inputs`.
+    """
 
     spec: Spec
     plan: ScoringPlan
-    """Before anything is learned beside the networks."""
+    """How items are scored before any signal's gain is learned."""
     traits: Traits | None = None
     items: Tower
     encoder: nn.Module
@@ -101,50 +116,74 @@ class Model(nn.Module):
         return None
 
     def take_types(self, count: int) -> None:
-        self.typing, self.spec = TypeEmbedding(count, self.spec.dim), structs.replace(self.spec, typed=True)
+        """Make the encoder take each event's type, of which the log has `count` that are not negative."""
+        self.typing = TypeEmbedding(count, self.spec.dim)
+        self.spec = structs.replace(self.spec, typed=True)
 
     def typed(self, vectors: Tensor, types: np.ndarray | None) -> Tensor:
-        """The window's vectors as the encoder takes them."""
-        return vectors if self.typing is None or types is None else self.typing(vectors, self.tensor(types))
+        """Return events' `vectors` `[..., width]` as the encoder takes them, marked with their `types` `[...]`."""
+        if self.typing is None or types is None:
+            return vectors
+        return self.typing(vectors, self.tensor(types))
 
     def begin(self, stage: int) -> None:
-        """Called as each stage of training starts or resumes."""
+        """Prepare for a `stage` of training, counted from 0. It is called as the stage starts or resumes."""
 
     def prepared(self, batches: Sequence[Batch], randoms: Sequence[np.random.Generator]) -> Iterator[Batch]:
-        """The `batches` of the next few steps, as `loss` takes them. Each step has its own generator in `randoms`."""
+        """Yield the `batches` of the next few steps as `loss` takes them. Each step has its generator in `randoms`."""
         return iter(batches)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
+        """Return the loss of a `batch` that `prepared` gave, as a scalar. Negatives are drawn with `random`."""
         raise NotImplementedError
 
     def network(self, name: Network) -> nn.Module:
+        """Return the module that is served and exported under this `name`."""
         if name == "weights":
             return self.weigher
         return self.encoder if self.typing is None else TypedEncoder(self.typing, self.encoder)
 
     def tensor(self, array: np.ndarray) -> Tensor:
+        """Copy an `array` to the model's device."""
         return torch.tensor(array, device=next(self.parameters()).device)
 
-    def gather(self, *rows: np.ndarray) -> tuple[Tensor, list[Tensor]]:
-        """Run the item tower once: a table of the rows that occur, and each array as places in it."""
-        distinct, places = np.unique(np.concatenate([r.ravel() for r in rows]).clip(0), return_inverse=True)
-        parts = np.split(places, np.cumsum([r.size for r in rows[:-1]]))
+    def gather(self, *arrays: np.ndarray) -> tuple[Tensor, list[Tensor]]:
+        """Run the item tower once for several `arrays` of catalogue rows. Padding is read as row 0.
+
+        Returns:
+            A table `[rows, width]` of the vectors of the rows that occur, and each array as places in that table.
+        """
+        all_rows = np.concatenate([array.ravel() for array in arrays]).clip(0)
+        distinct_rows, all_places = np.unique(all_rows, return_inverse=True)
         # oneDNN builds and keeps a kernel for every new shape, which over a fit would add up to gigabytes.
-        table = self.items(self.tensor(np.pad(distinct, (0, -len(distinct) % 128)).astype(np.int64)))
-        return table, [self.tensor(part.reshape(r.shape)) for part, r in zip(parts, rows, strict=True)]
+        padded_rows = np.pad(distinct_rows, (0, -len(distinct_rows) % 128))
+        table = self.items(self.tensor(padded_rows.astype(np.int64)))
+        ends = np.cumsum([array.size for array in arrays])
+        parts = np.split(all_places, ends[:-1])
+        return table, [self.tensor(places.reshape(array.shape)) for places, array in zip(parts, arrays, strict=True)]
 
     @torch.no_grad()
     def item_vectors(self, rows: np.ndarray) -> np.ndarray:
-        """Those of the items at these `rows`, as serving would have them. It leaves the model in evaluation mode."""
+        """Return the served vectors `[rows, width]` of these items. It leaves the model in evaluation mode."""
         self.eval()
-        return np.concatenate([self.items(some).cpu().numpy() for some in self.tensor(rows).split(_ROWS_AT_ONCE)])
+        return np.concatenate([self.items(chunk).cpu().numpy() for chunk in self.tensor(rows).split(_ROWS_AT_ONCE)])
 
     def labels_of(self, points: np.ndarray, valid: np.ndarray, codes: np.ndarray | None = None) -> np.ndarray:
-        """Ward's labels `[batch, window]`, as in serving. The arguments are those of `ward_labels`."""
-        return ward_labels(self.spec, self.plan, self.traits, points, valid, codes, np.zeros(len(valid), np.int64))
+        """Cluster each window's events by Ward's method, as serving does.
+
+        Args:
+            points: `[batch, window, width]`: the events' vectors.
+            valid: `[batch, window]`: which places hold an event.
+            codes: The codes of the events' traits, where the model clusters by those too.
+
+        Returns:
+            `[batch, window]`: each event's cluster, and -1 for padding.
+        """
+        no_counts_asked = np.zeros(len(valid), np.int64)
+        return ward_labels(self.spec, self.plan, self.traits, points, valid, codes, no_counts_asked)
 
     def cluster(self, points: Tensor, valid: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The same labels and their membership `[batch, interests, window]`, for `points` that a step has just made."""
+        """Return `labels_of` the `points` that a step has made, and the membership `[batch, interests, window]`."""
         labels = self.labels_of(points.detach().cpu().contiguous().numpy(), valid)
         return self.tensor(labels), self.tensor(membership(labels, self.spec.interests))
 
@@ -156,23 +195,32 @@ class Model(nn.Module):
         plan: ScoringPlan | None = None,
         stored: Mapping[str, Signal] | None = None,
     ) -> Engine:
-        """The serving code over this model as it stands, with exact search."""
+        """Return an engine that serves this model as it stands, with exact search.
+
+        Args:
+            catalogue: The model's items.
+            histories: The users' events.
+            plan: How to score. None is the model's own, with no learned gains.
+            stored: The signals that have been counted, by name.
+        """
         vectors = self.item_vectors(np.arange(len(catalogue)))
         popularity = histories.popularity(len(catalogue))
         bundle = Bundle(
-            self.spec,
-            plan or self.plan,
-            catalogue,
-            histories,
-            popularity,
-            ExactIndex(vectors),
-            self.traits,
-            stored or {},
+            spec=self.spec,
+            plan=plan or self.plan,
+            catalogue=catalogue,
+            histories=histories,
+            popularity=popularity,
+            index=ExactIndex(vectors),
+            traits=self.traits,
+            stored=stored or {},
         )
         return Engine(bundle, TorchNetworks(self))
 
 
 class TorchNetworks(Networks):
+    """Runs a model's networks in PyTorch for an engine, in place of the exported ones."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
 
@@ -183,6 +231,8 @@ class TorchNetworks(Networks):
     @torch.no_grad()
     def run(self, network: Network, tensors: Tensors) -> Tensors:
         model = self._model
-        outputs = model.network(network)(*(model.tensor(tensors[name]) for name in model.spec.inputs(network)))
-        outputs = outputs if isinstance(outputs, tuple) else (outputs,)
-        return {name: out.cpu().numpy() for name, out in zip(OUTPUTS[network], outputs, strict=True)}
+        inputs = [model.tensor(tensors[name]) for name in model.spec.inputs(network)]
+        outputs = model.network(network)(*inputs)
+        if not isinstance(outputs, tuple):
+            outputs = (outputs,)
+        return {name: output.cpu().numpy() for name, output in zip(OUTPUTS[network], outputs, strict=True)}

@@ -14,19 +14,23 @@ class TypeEmbedding(nn.Module):
         self.shifts = nn.Parameter(torch.zeros(2 * types, dim))
 
     def forward(self, vectors: Tensor, types: Tensor) -> Tensor:
-        """`[batch, window, dim or more]`, from the same and `[batch, window]`."""
+        """Return `vectors` `[batch, window, dim or more]`, scaled and shifted by their `types` `[batch, window]`."""
         shifts = functional.pad(self.shifts, (0, vectors.shape[-1] - self.shifts.shape[-1]))
-        return vectors * (4 * functional.embedding(types, self.scales)).exp() + functional.embedding(types, shifts)
+        scales = (4 * functional.embedding(types, self.scales)).exp()
+        return vectors * scales + functional.embedding(types, shifts)
 
 
 class TypedEncoder(nn.Module):
+    """An `encoder` whose first input is the events' types, which an `embedding` applies to their vectors."""
+
     def __init__(self, embedding: TypeEmbedding, encoder: nn.Module) -> None:
         super().__init__()
-        self.embedding, self.encoder = embedding, encoder
+        self.embedding = embedding
+        self.encoder = encoder
 
     def forward(
         self, types: Tensor, vectors: Tensor, second: Tensor, third: Tensor | None = None, fourth: Tensor | None = None
     ) -> Tensor:
-        """The encoder's other arguments are written out, as `torch.export` takes `*others` for one."""
+        """Run the encoder. Its other arguments are written out, as `torch.export` takes `*others` for one."""
         others = [tensor for tensor in (second, third, fourth) if tensor is not None]
         return self.encoder(self.embedding(vectors, types), *others)

@@ -21,20 +21,23 @@ from training.models.news import BRISK
 from training.models.towers import Tower
 from training.settings import HieRec, PaperHieRec
 
-Either: TypeAlias = HieRec | PaperHieRec
+HieRecSettings: TypeAlias = HieRec | PaperHieRec
 
 # What the mean cosine is multiplied by when training starts.
 _FIRST_SCALE = 10.0
-_FEW, _FEW_STEPS = ("weigher.gains", "items.prior", "items.common"), 150
+# The preset `default` first trains these parameters alone, for this many steps at most.
+_FIRST_STAGE_PARAMETERS = ("weigher.gains", "items.prior", "items.common")
+_FIRST_STAGE_STEPS = 150
 
 
 class _Level(nn.Module):
     """What one level of the hierarchy learns: φ, which weighs its parts, and an embedding of each node."""
 
-    def __init__(self, settings: Either, dim: int, nodes: int, counted: bool) -> None:
+    def __init__(self, settings: HieRecSettings, dim: int, nodes: int, counted: bool) -> None:
         super().__init__()
         self.counts = nn.Embedding(settings.window + 1, settings.attention) if counted else None
-        width, output = dim + settings.attention * counted, nn.Linear(settings.attention, 1, bias=False)
+        width = dim + settings.attention if counted else dim
+        output = nn.Linear(settings.attention, 1, bias=False)
         self.phi = nn.Sequential(nn.Linear(width, settings.attention), nn.Tanh(), output)
         # The last row stays zero. It serves padding, and the nodes of items that came after training.
         self.nodes = nn.Embedding(nodes + 1, dim, padding_idx=nodes)
@@ -42,12 +45,13 @@ class _Level(nn.Module):
         nn.init.zeros_(output.weight)
 
     def logits(self, parts: Tensor, clicks: Tensor | None = None) -> Tensor:
-        """`[batch, 1, window]`, from vectors `[batch, window, dim]` and their click counts."""
+        """Return the logits `[batch, 1, window]` of `parts` `[batch, window, dim]` with these click counts."""
         if self.counts is not None and clicks is not None:
             parts = torch.cat([parts, self.counts(clicks.squeeze(-1).long())], dim=-1)
         return self.phi(parts).mT
 
     def embedding(self, codes: Tensor) -> Tensor:
+        """Return the embeddings `[batch, window, dim]` of the nodes with these `codes`. An unknown node's is 0."""
         spare = self.nodes.num_embeddings - 1
         return self.nodes(torch.where(codes < 0, spare, codes.long().clamp(max=spare)))
 
@@ -62,65 +66,125 @@ def _attend(logits: Tensor, mask: Tensor, values: Tensor) -> Tensor:
 
 
 class Encoder(nn.Module):
-    def __init__(self, settings: Either, dim: int, subtopics: int) -> None:
+    """The subtopic level, which pools each subtopic's clicks."""
+
+    def __init__(self, settings: HieRecSettings, dim: int, subtopics: int) -> None:
         super().__init__()
-        self.dim, self.level = dim, _Level(settings, dim, subtopics, counted=False)
+        self.dim = dim
+        self.level = _Level(settings, dim, subtopics, counted=False)
 
     def forward(self, vectors: Tensor, subtopics: Tensor) -> Tensor:
-        """Eq. 1: `[batch, window, dim]`, the vector of each event's subtopic."""
+        """Return the vector of each event's subtopic, `[batch, window, dim]` (Eq. 1).
+
+        Args:
+            vectors: `[batch, window, dim]`: the clicked items. A further column, the bias, is ignored.
+            subtopics: `[batch, window]`: their subtopics' codes.
+        """
         news = vectors[..., : self.dim] if vectors.shape[-1] > self.dim else vectors
-        return _attend(self.level.logits(news), _together(subtopics), news) + self.level.embedding(subtopics)
+        pooled = _attend(self.level.logits(news), _together(subtopics), news)
+        return pooled + self.level.embedding(subtopics)
+
+
+def _level_shares(setting: str, subtopic_share: float, topic_share: float, has_subtopics: bool) -> Tensor:
+    """Return the shares of the subtopic, topic and user levels. Without subtopics, the topics take their share."""
+    if subtopic_share + topic_share > 1 + 1e-9:
+        raise DataError(f"subtopic_{setting} and topic_{setting} add up to more than 1. Lower one.")
+    user_share = round(1 - subtopic_share - topic_share, 6)
+    if has_subtopics:
+        return torch.tensor([subtopic_share, topic_share, user_share])
+    return torch.tensor([0, subtopic_share + topic_share, user_share])
 
 
 class Weigher(nn.Module):
+    """The topic and user levels, and the interests that the three levels make together."""
+
     lambdas: Tensor
     budgets: Tensor
 
-    def __init__(self, settings: Either, dim: int, taxonomy: Taxonomy) -> None:
+    def __init__(self, settings: HieRecSettings, dim: int, taxonomy: Taxonomy) -> None:
         super().__init__()
-        self.topic = _Level(settings, dim, len(taxonomy.topic_names), counted=True)
-        self.user = _Level(settings, dim, 0, counted=True)
+        self.topic = _Level(settings, dim, nodes=len(taxonomy.topic_names), counted=True)
+        self.user = _Level(settings, dim, nodes=0, counted=True)
         self.paper = isinstance(settings, PaperHieRec)
         self.gains = None if self.paper else nn.Parameter(torch.zeros(3))
-        shares = {
-            "lambdas": (settings.subtopic_lambda, settings.topic_lambda),
-            "budgets": (settings.subtopic_budget, settings.topic_budget),
-        }
-        for name, (fine, coarse) in shares.items():
-            if fine + coarse > 1 + 1e-9:
-                raise DataError(f"subtopic_{name[:-1]} and topic_{name[:-1]} add up to more than 1. Lower one.")
-            own = [fine, coarse] if taxonomy.has_subtopics else [0, fine + coarse]
-            self.register_buffer(name, torch.tensor([*own, round(1 - fine - coarse, 6)]))
+        lambdas = _level_shares("lambda", settings.subtopic_lambda, settings.topic_lambda, taxonomy.has_subtopics)
+        budgets = _level_shares("budget", settings.subtopic_budget, settings.topic_budget, taxonomy.has_subtopics)
+        self.register_buffer("lambdas", lambdas)
+        self.register_buffer("budgets", budgets)
 
     def levels(self, contexts: Tensor, subtopics: Tensor, topics: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-        """`us` and `ut` for each event and `ug` once, `[batch, window or 1, dim]`, and their factors in Eq. 4."""
-        valid, in_topic = (topics >= 0).float()[:, None], _together(topics)
-        fine, coarse = _together(subtopics).sum(-1, keepdim=True), in_topic.sum(-1, keepdim=True)
-        beta = self.topic.logits(contexts, fine) + self._once(fine)
-        by_topic = _attend(beta, in_topic, contexts) + self.topic.embedding(topics)  # Eq. 2
-        alpha = self.user.logits(by_topic, coarse) + self._once(coarse)
-        whole = _attend(alpha, valid, by_topic)  # Eq. 3
-        events, mix = valid.sum(-1, keepdim=True), self._mix()
-        shares = [clicks / events.clamp(min=1) for clicks in (fine, coarse, events)]  # ws, wt, and 1
-        return [contexts, by_topic, whole], [mix[level] * share for level, share in enumerate(shares)]
+        """Compute the user's vectors at the three levels, and their factors in Eq. 4.
+
+        Args:
+            contexts: `[batch, window, dim]`: the vector of each event's subtopic, from the encoder.
+            subtopics: `[batch, window]`: the code of each event's subtopic.
+            topics: `[batch, window]`: the code of each event's topic, and -1 for padding.
+
+        Returns:
+            The vectors `us` and `ut`, each `[batch, window, dim]`, and `ug`, `[batch, 1, dim]`. Then the factor of
+            each, with 1 in place of `dim`.
+        """
+        valid = (topics >= 0).float()[:, None]
+        same_topic = _together(topics)
+        subtopic_clicks = _together(subtopics).sum(-1, keepdim=True)
+        topic_clicks = same_topic.sum(-1, keepdim=True)
+
+        beta = self.topic.logits(contexts, subtopic_clicks) + self._count_once(subtopic_clicks)
+        topic_vectors = _attend(beta, same_topic, contexts) + self.topic.embedding(topics)  # Eq. 2
+        alpha = self.user.logits(topic_vectors, topic_clicks) + self._count_once(topic_clicks)
+        user_vector = _attend(alpha, valid, topic_vectors)  # Eq. 3
+
+        all_clicks = valid.sum(-1, keepdim=True)
+        level_weights = self._level_weights()
+        factors = []
+        for level, clicks in enumerate((subtopic_clicks, topic_clicks, all_clicks)):
+            click_share = clicks / all_clicks.clamp(min=1)  # ws, wt, and 1
+            factors.append(level_weights[level] * click_share)
+        return [contexts, topic_vectors, user_vector], factors
 
     def forward(
         self, contexts: Tensor, membership: Tensor, levels: Tensor, subtopics: Tensor, topics: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Interests that hold the terms of their own level and those above, their weights, and offsets of 0."""
-        fine, coarse, whole = map(torch.mul, *self.levels(contexts, subtopics, topics))
-        sizes, level = membership.sum(-1, keepdim=True), levels[..., None]
-        mean = membership / sizes.clamp(min=1)
-        interests = whole + (mean * (level <= TOPIC)) @ coarse + (mean * (level == SUBTOPIC)) @ fine
-        weights = self.budgets[levels.long()] * (sizes / sizes.amax(1, keepdim=True).clamp(min=1)).squeeze(-1)
-        return interests if self.paper else functional.pad(interests, (0, 1), value=1.0), weights, weights * 0
+        """Make interests that each hold the terms of their own level and of those above it.
 
-    def _once(self, clicks: Tensor) -> Tensor | float:
-        """The paper counts a node once, however many events stand for it. The default starts from their mean."""
+        Args:
+            contexts: `[batch, window, dim]`, from the encoder.
+            membership: `[batch, interests, window]`: 1 where an event belongs to an interest.
+            levels: `[batch, interests]`: whether each is a subtopic, a topic or the whole user.
+            subtopics: `[batch, window]`: the code of each event's subtopic.
+            topics: `[batch, window]`: the code of each event's topic, and -1 for padding.
+
+        Returns:
+            The interests `[batch, interests, width]`, their weights `[batch, interests]`, and offsets of 0.
+        """
+        vectors, factors = self.levels(contexts, subtopics, topics)
+        subtopic_terms = vectors[SUBTOPIC] * factors[SUBTOPIC]
+        topic_terms = vectors[TOPIC] * factors[TOPIC]
+        user_term = vectors[USER] * factors[USER]
+
+        sizes = membership.sum(-1, keepdim=True)
+        level = levels[..., None]
+        mean = membership / sizes.clamp(min=1)
+        interests = user_term + (mean * (level <= TOPIC)) @ topic_terms + (mean * (level == SUBTOPIC)) @ subtopic_terms
+        relative_sizes = (sizes / sizes.amax(1, keepdim=True).clamp(min=1)).squeeze(-1)
+        weights = self.budgets[levels.long()] * relative_sizes
+        if not self.paper:
+            interests = functional.pad(interests, (0, 1), value=1.0)  # It multiplies an item's bias.
+        return interests, weights, weights * 0
+
+    def _count_once(self, clicks: Tensor) -> Tensor | float:
+        """Return what to add to the logits so that a node counts once, as in the paper, however many `clicks` it has.
+
+        The preset `default` adds nothing, so that it starts from the mean of the events.
+        """
         return -clicks.log().mT if self.paper else 0.0
 
-    def _mix(self) -> Tensor:
-        """The default learns a gain for each level, from the user's level alone: the untrained baseline."""
+    def _level_weights(self) -> Tensor:
+        """Return the weight of each level in a score.
+
+        The paper's are fixed. The preset `default` learns them, from a start with the user's level alone, which is the
+        untrained baseline.
+        """
         if self.gains is None:
             return self.lambdas
         start = functional.pad(_FIRST_SCALE * (self.lambdas[USER:] > 0), (USER, 0))
@@ -128,11 +192,18 @@ class Weigher(nn.Module):
 
 
 class HieRecModel(Model):
-    """Preset `default` first learns its few gains and priors alone, and then everything."""
+    """HieRec, in either preset. The preset `default` first learns its few gains and priors alone, and then everything.
+
+    Args:
+        settings: The preset's settings.
+        items: The news encoder.
+        dim: The width of an item's vector, without any bias.
+        taxonomy: The items' topics and subtopics.
+    """
 
     weigher: Weigher
 
-    def __init__(self, settings: Either, items: Tower, dim: int, taxonomy: Taxonomy) -> None:
+    def __init__(self, settings: HieRecSettings, items: Tower, dim: int, taxonomy: Taxonomy) -> None:
         super().__init__()
         paper = isinstance(settings, PaperHieRec)
         self.spec = Spec(
@@ -145,41 +216,62 @@ class HieRecModel(Model):
         )
         self.plan = ScoringPlan(combine="hierarchy", order="budget")
         self.items = items
-        self.encoder = Encoder(settings, dim, len(taxonomy.subtopic_names) * taxonomy.has_subtopics)
+        subtopic_count = len(taxonomy.subtopic_names) if taxonomy.has_subtopics else 0
+        self.encoder = Encoder(settings, dim, subtopic_count)
         self.weigher = Weigher(settings, dim, taxonomy)
-        self.useful_untrained, self.stages = not paper, (None,) if paper else (_FEW_STEPS, None)
-        self._settings, self._codes, self._item_count = settings, taxonomy.codes, len(taxonomy.topics)
+        self.useful_untrained = not paper
+        self.stages = (None,) if paper else (_FIRST_STAGE_STEPS, None)
+        self._settings = settings
+        self._taxonomy = taxonomy
 
     def begin(self, stage: int) -> None:
+        is_last_stage = stage == len(self.stages) - 1
         for name, parameter in self.named_parameters():
-            parameter.requires_grad_(stage == len(self.stages) - 1 or name in _FEW)
+            parameter.requires_grad_(is_last_stage or name in _FIRST_STAGE_PARAMETERS)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         negatives = batch.negatives
         if negatives is None:
-            negatives = batch.sampled(self._item_count, self._settings.negatives, random)
+            negatives = batch.sampled(len(self._taxonomy.topics), self._settings.negatives, random)
         candidates = np.hstack([batch.targets, negatives])
         scores = self.scores(batch.window, candidates, batch.types).masked_fill(self.tensor(candidates < 0), MASKED)
-        liked, others = scores.tensor_split([batch.targets.shape[1]], dim=1)
-        surprise = functional.softplus(others.logsumexp(-1, keepdim=True) - liked)  # Eq. 5
-        wanted = self.tensor(batch.targets >= 0)
-        return ((surprise * wanted).sum(-1) / wanted.sum(-1)).mean()
+        target_scores, negative_scores = scores.tensor_split([batch.targets.shape[1]], dim=1)
+        surprise = functional.softplus(negative_scores.logsumexp(-1, keepdim=True) - target_scores)  # Eq. 5
+        is_target = self.tensor(batch.targets >= 0)
+        return ((surprise * is_target).sum(-1) / is_target.sum(-1)).mean()
 
     def scores(self, window: np.ndarray, candidates: np.ndarray, types: np.ndarray | None = None) -> Tensor:
-        """Eq. 4: `[batch, candidates]`, from catalogue rows."""
-        table, (clicked, shown) = self.gather(window, candidates)
+        """Return the scores `[batch, candidates]` of Eq. 4.
+
+        Args:
+            window: `[batch, window]`: the catalogue rows of the clicks, padded with -1.
+            candidates: `[batch, candidates]`: the catalogue rows to score.
+            types: `[batch, window]`: the clicks' event types, where the log has any.
+        """
+        table, (click_places, candidate_places) = self.gather(window, candidates)
         news, bias = (part.contiguous() for part in table.tensor_split([self.spec.dim], dim=1))
-        codes = [self.tensor(level) for level in self._codes(window)]
-        contexts = self.encoder(self.typed(functional.embedding(clicked, news), types), codes[0])
-        vectors, factors = self.weigher.levels(contexts, *codes)
+        subtopics, topics = (self.tensor(codes) for codes in self._taxonomy.codes(window))
+        clicked = self.typed(functional.embedding(click_places, news), types)
+        contexts = self.encoder(clicked, subtopics)
+        vectors, factors = self.weigher.levels(contexts, subtopics, topics)
+
         # One product, and the scalar factors after it: tensors as wide as the vectors are what a step costs.
-        products = (torch.cat(vectors, dim=1) @ functional.embedding(shown, news).mT) * torch.cat(factors, dim=1)
-        *by_event, whole = products.split(window.shape[1], dim=1)
-        scores = whole.squeeze(1) + bias.sum(-1)[shown]
+        products = torch.cat(vectors, dim=1) @ functional.embedding(candidate_places, news).mT
+        terms = products * torch.cat(factors, dim=1)
+        subtopic_terms, topic_terms, user_term = terms.split(window.shape[1], dim=1)
+        scores = user_term.squeeze(1) + bias.sum(-1)[candidate_places]
         if self._settings.trained_levels == "user":
             return scores
-        for term, own, theirs in zip(by_event, codes, self._codes(candidates), strict=True):
-            # Every event of a node holds the node's vector. An unclicked node has no events, and adds nothing.
-            same = (own[:, :, None] == self.tensor(theirs)[:, None]).float()
-            scores = scores + (term * same).sum(1) / same.sum(1).clamp(min=1)
-        return scores
+        candidate_subtopics, candidate_topics = (self.tensor(codes) for codes in self._taxonomy.codes(candidates))
+        scores = scores + _term_of_own_node(subtopic_terms, subtopics, candidate_subtopics)
+        return scores + _term_of_own_node(topic_terms, topics, candidate_topics)
+
+
+def _term_of_own_node(terms: Tensor, event_nodes: Tensor, candidate_nodes: Tensor) -> Tensor:
+    """Return each candidate's term from its own subtopic or topic, `[batch, candidates]`.
+
+    `terms` is `[batch, window, candidates]`, where every event of a node holds the node's term. An unclicked node has
+    no events, and adds nothing.
+    """
+    same_node = (event_nodes[:, :, None] == candidate_nodes[:, None]).float()
+    return (terms * same_node).sum(1) / same_node.sum(1).clamp(min=1)

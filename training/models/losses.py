@@ -12,12 +12,16 @@ from training.models.base import MASKED
 
 
 def mixture(joint: Tensor) -> Tensor:
-    """`[batch, targets]`: minus the log of each target's probability under all of the interests."""
+    """Return `[batch, targets]`: minus the log of each target's probability under all of the interests."""
     return -joint.logsumexp(1)
 
 
 def own_cluster(joint: Tensor, vectors: Tensor, membership: Tensor, liked: Tensor) -> Tensor:
-    """`[batch, targets]`: the same under one interest, whose events' `vectors` point most nearly at the target."""
+    """Return `[batch, targets]`: minus the log of each target's probability under the one interest nearest to it.
+
+    The nearest is the one whose events point most nearly at the target. Their `vectors` are `[batch, window, dim + 1]`,
+    and their `membership` is `[batch, interests, window]`.
+    """
     with torch.no_grad():
         lengths = torch.linalg.vector_norm(vectors[..., :-1], dim=-1).clamp(min=1e-12)
         sums = (membership / lengths[:, None]) @ vectors
@@ -28,9 +32,17 @@ def own_cluster(joint: Tensor, vectors: Tensor, membership: Tensor, liked: Tenso
 
 
 def contrast(joint: Tensor, liked: Tensor, interests: Tensor, priors: Tensor, rivals: Tensor, real: Tensor) -> Tensor:
-    """`[batch, targets]`: how far each target is from beating the `real` ones of `rivals` `[batch, n, dim + 1]`.
+    """Return `[batch, targets]`: how far each target is from beating some rival items.
 
     The items' biases are left out, so what counts is how well an item suits this user.
+
+    Args:
+        joint: `[batch, interests, targets]`, as above.
+        liked: `[batch, targets, dim + 1]`: the targets' vectors.
+        interests: `[batch, interests, dim + 1]`.
+        priors: `[batch, interests, 1]`: the log of each interest's weight over its normaliser.
+        rivals: `[batch, n, dim + 1]`: the rivals' vectors.
+        real: `[batch, n]`: which rivals are not padding.
     """
     suits = (interests[..., :-1] @ rivals[..., :-1].mT + priors).logsumexp(1)
     beaten = suits.masked_fill(~real, MASKED).logsumexp(-1, keepdim=True)
@@ -38,11 +50,17 @@ def contrast(joint: Tensor, liked: Tensor, interests: Tensor, priors: Tensor, ri
 
 
 def over_targets(losses: Tensor, wanted: Tensor) -> Tensor:
-    """`[batch]`: a mean in which the next few items count most. They say more of the user now than the thirtieth."""
+    """Return `[batch]`: the mean of `losses` `[batch, targets]` over the targets in the mask `wanted`.
+
+    The next few items count most, since they say more of the user now than the thirtieth does.
+    """
     nearness = wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device) ** -0.5
     return (losses * nearness).sum(-1) / nearness.sum(-1)
 
 
 def offset_error(offsets: Tensor, normalisers: Tensor, weights: Tensor) -> Tensor:
-    """`[batch]`: how far the offsets are from minus the log of the normalisers, which serving cannot afford."""
+    """Return `[batch]`: how far the offsets are from minus the log normalisers, which serving cannot afford to compute.
+
+    Each argument is `[batch, interests]`, and an interest's squared error counts by its weight.
+    """
     return (weights.detach() * (offsets + normalisers.detach()) ** 2).sum(-1)

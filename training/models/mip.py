@@ -45,25 +45,31 @@ _SUMMARISED_ITEMS = 48
 _TINY_SQUARE = 1e-4
 # The cost of splitting one taste by chance grows about this fast with its events, and that of two tastes linearly.
 _MERGE_POWER = 0.4
+# With no cost of merging, n events get this many times √n interests.
+_INTERESTS_PER_ROOT = 1.5
 # On a CPU, the encoder takes a batch in this many groups, each as wide as its longest window.
 _GROUPS = 3
 _QUERY, _KEY, _VALUE = range(3)
 
 
 class ItemTower(Tower):
-    """`[vector; bias]` from a learned table, from features, or from their sum. Traits always come with the table."""
+    """Makes `[vector; bias]` from a learned table, from features, or from their sum. Traits come with the table."""
 
     def __init__(
         self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None, traits: Traits | None
     ) -> None:
         super().__init__(features)
         self._length = settings.item_length
-        self.ids, by_traits = None, features is not None and features.dtype.kind == "i"
+        self.ids = None
+        by_traits = features is not None and features.dtype.kind == "i"
         self.project: nn.Module
         if traits is not None and by_traits:
-            self.project, self.forget = TraitBag(traits.encoder, settings.dim), Forgetting(0)
+            self.project = TraitBag(traits.encoder, settings.dim)
+            self.forget = Forgetting(0)
         elif features is not None:
-            self.project = nn.Sequential(Standardiser(features), nn.Linear(features.shape[1], settings.dim + 1, False))
+            self.project = nn.Sequential(
+                Standardiser(features), nn.Linear(features.shape[1], settings.dim + 1, bias=False)
+            )
             self.forget = Forgetting(settings.id_dropout)
         if features is None or by_traits or settings.with_ids:
             self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=len(popularity) > settings.dense_items)
@@ -76,6 +82,7 @@ class ItemTower(Tower):
         return self._at_length(self.project(features))
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Return the vectors and biases `[items, dim + 1]` of the items at these catalogue `rows`."""
         if self.ids is None:
             return self.describe(self.features[rows])
         if not len(self.features):
@@ -101,12 +108,14 @@ class Encoder(nn.Module):
 
     def __init__(self, settings: Mip) -> None:
         super().__init__()
-        dim, self.heads = settings.dim, settings.heads
+        dim = settings.dim
+        self.heads = settings.heads
         self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
         self.ages = nn.Parameter(torch.zeros(_AGE_BUCKETS, dim))
         self.positions = nn.Parameter(torch.zeros(settings.window, dim))
         self.in_basket = nn.Parameter(torch.zeros(dim))
-        self.norm_in, self.norm_out = nn.LayerNorm(dim), nn.LayerNorm(dim)
+        self.norm_in = nn.LayerNorm(dim)
+        self.norm_out = nn.LayerNorm(dim)
         self.project = nn.Linear(dim, 3 * dim)
         self.merge = nn.Linear(dim, dim)
         self.feed = None
@@ -125,10 +134,15 @@ class Encoder(nn.Module):
         split: Tensor | None = None,
         positions: Tensor | None = None,
     ) -> Tensor:
-        """Contexts `[batch, window, dim]`.
+        """Return each event's context, `[batch, window, dim]`. Only training gives `split` and `positions`.
 
-        Only training gives the last two. Without `split`, serving looks to the next basket. `positions`
-        `[batch, window]` says where each event stood before the windows were packed.
+        Args:
+            vectors: `[batch, window, dim + 1]`: the events' items.
+            ages: `[batch, window]`: the events' ages in days.
+            valid: `[batch, window]`: which places hold an event.
+            summary: `[batch, dim + 1]`: the whole history's items, summed and scaled.
+            split: `[batch, 1, 1]`: 1 where the targets open with the rest of a basket. None looks to the next basket.
+            positions: `[batch, window]`: where each event stood before the windows were packed.
         """
         by_position = self.positions if positions is None else functional.embedding(positions, self.positions)
         x = self.drop(vectors[..., :-1] * _INTO_BLOCK + by_position + self.buckets(ages) @ self.ages)
@@ -137,7 +151,9 @@ class Encoder(nn.Module):
         x = x + self.drop(self._attend(self.norm_in(x), valid))
         if self.feed is not None:
             x = x + self.drop(self.feed(x))
-        return (self.norm_out(x) + self.taste(self.drop(summary[:, :-1]))[:, None]) * _OUT_OF_BLOCK
+        x = self.norm_out(x)
+        taste = self.taste(self.drop(summary[:, :-1]))
+        return (x + taste[:, None]) * _OUT_OF_BLOCK
 
     def _attend(self, x: Tensor, valid: Tensor) -> Tensor:
         """Self-attention. Three products are quicker than one whose result must be cut in three."""
@@ -150,9 +166,9 @@ class Encoder(nn.Module):
         key = self._by_head(functional.linear(x, weights[_KEY]))
         value = self._by_head(functional.linear(x, weights[_VALUE]))
         logits = query @ key.mT + torch.where(valid, 0.0, MASKED)[:, None, None]
-        heard = (logits.softmax(-1) @ value).transpose(1, 2).flatten(2)
+        attended = (logits.softmax(-1) @ value).transpose(1, 2).flatten(2)
         # Attention sums to 1, so the values' bias can be added after it, with that of `merge`.
-        return functional.linear(heard, self.merge.weight, self.merge(biases[_VALUE]))
+        return functional.linear(attended, self.merge.weight, self.merge(biases[_VALUE]))
 
     def _by_head(self, x: Tensor) -> Tensor:
         """`[batch, heads, window, dim / heads]`"""
@@ -174,15 +190,24 @@ class Weigher(nn.Module):
         nn.init.constant_(offset.bias, -math.log(item_count))
         self.normalise = nn.Sequential(nn.Linear(dim, 128), nn.ReLU(), offset)
         self.register_buffer("places", torch.arange(settings.window, 0, -1.0), persistent=False)
-        self.newest, self.newest_in_basket = nn.Parameter(torch.zeros(1)), nn.Parameter(torch.zeros(1))
+        self.newest = nn.Parameter(torch.zeros(1))
+        self.newest_in_basket = nn.Parameter(torch.zeros(1))
         self.weigh_in_basket = nn.Linear(dim + _AGE_BUCKETS + 2, 1)
 
     def forward(
         self, contexts: Tensor, membership: Tensor, ages: Tensor, split: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Interests `[batch, interests, dim + 1]`, and their weights and offsets `[batch, interests]`.
+        """Make an interest of each cluster of events.
 
-        An offset estimates minus the log of the softmax's normaliser, so that scores can be compared.
+        Args:
+            contexts: `[batch, window, dim]`, from the encoder.
+            membership: `[batch, interests, window]`: 1 where an event belongs to an interest.
+            ages: `[batch, window]`: the events' ages in days.
+            split: `[batch, 1, 1]`, as the encoder takes it.
+
+        Returns:
+            The interests `[batch, interests, dim + 1]`, and their weights and offsets `[batch, interests]`. An offset
+            estimates minus the log of the softmax's normaliser, so that interests' scores can be compared.
         """
         pool = (self.attend(contexts).mT + (1 - membership) * MASKED).softmax(-1)
         newest = self.newest if split is None else self.newest + 5 * split * self.newest_in_basket
@@ -201,6 +226,15 @@ class Weigher(nn.Module):
 
 
 class MipModel(Model):
+    """MIP's preset `default`.
+
+    Args:
+        settings: The model's settings.
+        popularity: `[items]`: how many users had each. The biases start from it, and negatives are drawn by it.
+        features: `[items, width]`: frozen vectors, or the codes of traits. None learns from ids alone.
+        traits: The item attributes that the fit has chosen.
+    """
+
     def __init__(
         self, settings: Mip, popularity: np.ndarray, features: np.ndarray | None, traits: Traits | None = None
     ) -> None:
@@ -217,13 +251,18 @@ class MipModel(Model):
             cluster_on="items",
             traits=traits is not None and bool(traits.weights.any()),
         )
-        cost, per_root = (settings.merge_cost, _MERGE_POWER), None if settings.merge_cost else 1.5
-        self.plan, self.traits = structs.replace(MIXTURE_PLAN, merge_cost=cost, interests_per_root=per_root), traits
+        self.plan = structs.replace(
+            MIXTURE_PLAN,
+            merge_cost=(settings.merge_cost, _MERGE_POWER),
+            interests_per_root=None if settings.merge_cost else _INTERESTS_PER_ROOT,
+        )
+        self.traits = traits
         self.items = ItemTower(settings, popularity, features, traits)
         self.encoder = Encoder(settings)
         self.weigher = Weigher(settings, len(popularity))
         self.drop = Dropout(_INTEREST_DROPOUT)
-        self._candidates = Candidates(popularity, settings.negatives if len(popularity) > settings.negatives else None)
+        sample_size = settings.negatives if len(popularity) > settings.negatives else None
+        self._candidates = Candidates(popularity, sample_size)
         self._kept = 1 - settings.event_dropout
 
     @property
@@ -232,12 +271,13 @@ class MipModel(Model):
         return ids.weight if isinstance(ids, nn.Embedding) and ids.sparse else None
 
     def prepared(self, batches: Sequence[Batch], randoms: Sequence[np.random.Generator]) -> Iterator[Batch]:
-        """With the events that each step hides, and the clusters of the others.
+        """Yield the `batches` with `labels`, which hide some events at random and put the others in clusters.
 
         The items' vectors are fetched once for all these steps, and a thread clusters by those. So no step waits for a
         copy from the GPU, nor for Ward.
         """
-        rows, places = np.unique(np.concatenate([batch.window for batch in batches]).clip(0), return_inverse=True)
+        windows = np.concatenate([batch.window for batch in batches])
+        rows, places = np.unique(windows.clip(0), return_inverse=True)
         vectors = self.item_vectors(rows)
         ends = np.cumsum([batch.window.size for batch in batches])
         places_by_batch = np.split(places.ravel(), ends[:-1])
@@ -255,7 +295,9 @@ class MipModel(Model):
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         assert batch.labels is not None, "The batch must be `prepared`."
         candidates, log_chances = self._candidates.draw(random)
-        against = candidates[:0] if batch.against is None else np.where(batch.owns(batch.against), -1, batch.against)
+        against = np.empty(0, candidates.dtype)
+        if batch.against is not None:
+            against = np.where(batch.owns(batch.against), -1, batch.against)
         summarised, shares = self._summarised(batch, random)
         table, (window, seen, targets, columns, rivals) = self.gather(
             batch.window, summarised.values, batch.targets, candidates, against
@@ -265,7 +307,7 @@ class MipModel(Model):
         starts = self.tensor(summarised.offsets[:-1])
         summary = functional.embedding_bag(seen, table, starts, mode="sum", per_sample_weights=self.tensor(shares))
         membership = self.tensor(kernels.membership(batch.labels, self.spec.interests))
-        contexts = self._contexts(batch, batch.labels >= 0, table, window, summary)
+        contexts = self._contexts(batch, valid=batch.labels >= 0, table=table, window=window, summary=summary)
         interests, weights, offsets = self._interests(batch, contexts, membership)
 
         # A history's own targets enter its softmax exactly, whether or not they were sampled.
@@ -273,17 +315,19 @@ class MipModel(Model):
         logits = (interests @ liked.mT).masked_fill(~wanted[:, None], MASKED)
         corrections = functional.pad(self.tensor(log_chances)[:, None], (self.spec.dim, 0))
         keys = functional.embedding(columns, table) - corrections
-        others = self._log_normalisers(batch, batch.labels.max(axis=1) + 1, interests, candidates, keys)
-        normalisers = torch.logaddexp(others, logits.logsumexp(-1))
+        interest_counts = batch.labels.max(axis=1) + 1
+        without_targets = self._log_normalisers(batch, interest_counts, interests, candidates, keys)
+        normalisers = torch.logaddexp(without_targets, logits.logsumexp(-1))  # [batch, interests]
         priors = (weights.clamp(min=1e-30).log() - normalisers)[..., None]
-        joint = logits + priors
+        joint = logits + priors  # [batch, interests, targets]
 
-        surprise = torch.lerp(
-            losses.mixture(joint), losses.own_cluster(joint, vectors, membership, liked), _OWN_CLUSTER
-        )
+        under_mixture = losses.mixture(joint)
+        under_own_cluster = losses.own_cluster(joint, vectors, membership, liked)
+        surprise = torch.lerp(under_mixture, under_own_cluster, _OWN_CLUSTER)
         if batch.against is not None:
-            theirs = functional.embedding(rivals, table)
-            surprise = surprise + losses.contrast(joint, liked, interests, priors, theirs, self.tensor(against >= 0))
+            rival_vectors = functional.embedding(rivals, table)
+            is_rival = self.tensor(against >= 0)
+            surprise = surprise + losses.contrast(joint, liked, interests, priors, rivals=rival_vectors, real=is_rival)
         return (losses.over_targets(surprise, wanted) + losses.offset_error(offsets, normalisers, weights)).mean()
 
     def _summarised(self, batch: Batch, random: np.random.Generator) -> tuple[Lists, np.ndarray]:

@@ -33,9 +33,14 @@ class ItemTower(Tower):
         return functional.normalize(features, dim=-1)
 
     def forward(self, rows: Tensor) -> Tensor:
-        learned = 0 if self.ids is None else self.ids(rows)
-        given = self.describe(self.features[rows]) if len(self.features) else 0
-        return functional.normalize(torch.as_tensor(learned + given), dim=-1)
+        """Return the unit vectors `[items, dim]` of the items at these catalogue `rows`."""
+        if self.ids is None:
+            vectors = self.describe(self.features[rows])
+        elif len(self.features):
+            vectors = self.ids(rows) + self.describe(self.features[rows])
+        else:
+            vectors = self.ids(rows)
+        return functional.normalize(vectors, dim=-1)
 
 
 class Encoder(nn.Module):
@@ -56,10 +61,11 @@ class Encoder(nn.Module):
         )
 
     def forward(self, vectors: Tensor, ages: Tensor, valid: Tensor) -> Tensor:
+        """Return the `contexts` of events that each attend to all those in the mask `valid` `[batch, window]`."""
         return self.contexts(vectors, ages, valid[:, None, :])
 
     def events(self, vectors: Tensor, ages: Tensor) -> Tensor:
-        """Eq. 2: `[batch, window, dim + time + position]`."""
+        """Join each event's vector, age and place (Eq. 2). Returns `[batch, window, dim + time + position]`."""
         parts = [vectors]
         if self.settings.time_encoding == "sinusoid":
             parts.append(sinusoid(ages, _SINUSOIDS) * (ages >= 0)[..., None])
@@ -73,26 +79,36 @@ class Encoder(nn.Module):
         return torch.cat(parts, dim=-1)
 
     def contexts(self, vectors: Tensor, ages: Tensor, mask: Tensor) -> Tensor:
-        """`[batch, window, dim]`, where event j attends to event i if `mask[batch, j, i]`."""
+        """Return each event's context, `[batch, window, dim]`.
+
+        Args:
+            vectors: `[batch, window, dim]`: the events' items.
+            ages: `[batch, window]`: the events' ages in days.
+            mask: Event j attends to event i where `mask[batch, j, i]`.
+        """
         events = self.events(vectors, ages)
-        query, key = (
-            layer(events).unflatten(-1, (self.settings.heads, -1)).transpose(1, 2) for layer in (self.query, self.key)
-        )
+        query = self._by_head(self.query(events))
+        key = self._by_head(self.key(events))
         logits = query @ key.mT / math.sqrt(self.settings.dim)  # Eq. 4
         attention = (logits + torch.where(mask, 0.0, MASKED)[:, None]).softmax(-1)  # Eq. 3
         heads = attention @ vectors[:, None]  # Eq. 5
         return self.feed(heads.transpose(1, 2).flatten(2))  # Eq. 6
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        """`[batch, heads, window, width / heads]`"""
+        return x.unflatten(-1, (self.settings.heads, -1)).transpose(1, 2)
 
 
 class MaskedEncoder(Encoder):
     """With item features, an event attends only to its own cluster."""
 
     def forward(self, vectors: Tensor, ages: Tensor, groups: Tensor) -> Tensor:
+        """Return the `contexts` of events that each attend to those with their label in `groups` `[batch, window]`."""
         return self.contexts(vectors, ages, groups[:, :, None] == groups[:, None, :])
 
 
 class Weigher(nn.Module):
-    """Eq. 7 and 8."""
+    """Takes each cluster's last context as an interest, and weighs it by its events' ages (Eq. 7 and 8)."""
 
     learned: Tensor
 
@@ -109,7 +125,16 @@ class Weigher(nn.Module):
         self.register_buffer("learned", torch.ones(()))
 
     def forward(self, contexts: Tensor, membership: Tensor, ages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Unit interests `[batch, interests, dim]`, their weights, and offsets of 0."""
+        """Make an interest of each cluster of events.
+
+        Args:
+            contexts: `[batch, window, dim]`, from the encoder.
+            membership: `[batch, interests, window]`: 1 where an event belongs to an interest.
+            ages: `[batch, window]`: the events' ages in days.
+
+        Returns:
+            Unit interests `[batch, interests, dim]`, their weights `[batch, interests]`, and offsets of 0.
+        """
         later = membership.sum(-1, keepdim=True) - membership.cumsum(-1)
         interests = (membership * (later == 0)) @ contexts  # Eq. 7
         times = (membership[..., None] * self.buckets(ages)[:, None]).flatten(2)
@@ -119,6 +144,8 @@ class Weigher(nn.Module):
 
 
 class PaperMipModel(Model):
+    """MIP as published, for `item_count` items with frozen `features` `[items, width]` or with learned ids."""
+
     weigher: Weigher
 
     def __init__(self, settings: PaperMip, item_count: int, features: np.ndarray | None) -> None:
@@ -136,12 +163,13 @@ class PaperMipModel(Model):
         )
         self.plan = ScoringPlan(combine="max", order="score")
         self.items = ItemTower(item_count, dim, features, settings.with_ids)
-        self.encoder = (MaskedEncoder if masked else Encoder)(settings, dim)
+        self.encoder = MaskedEncoder(settings, dim) if masked else Encoder(settings, dim)
         self.weigher = Weigher(settings, dim)
         self.scale = nn.Parameter(torch.tensor(5.0 if settings.loss == "nll" else 1.0))
         self.shift = nn.Parameter(torch.tensor(0.0))
         self.stages = (None, None) if settings.training == "two-stage" else (None,)
-        self._settings, self._item_count = settings, item_count
+        self._settings = settings
+        self._item_count = item_count
 
     def begin(self, stage: int) -> None:
         self.weigher.learned.fill_(stage == len(self.stages) - 1)
@@ -150,7 +178,8 @@ class PaperMipModel(Model):
         drawn = batch.sampled(self._item_count, batch.targets.shape[1], random)
         table, places = self.gather(batch.window, batch.targets, drawn)
         vectors, positives, negatives = (functional.embedding(place, table) for place in places)
-        valid, ages = batch.window >= 0, self.tensor(batch.ages)
+        valid = batch.window >= 0
+        ages = self.tensor(batch.ages)
         if self.spec.masked:
             groups, membership = self.cluster(vectors, valid)
             contexts = self.encoder(self.typed(vectors, batch.types), ages, groups)
@@ -159,15 +188,17 @@ class PaperMipModel(Model):
             _, membership = self.cluster(contexts, valid)
         interests, weights, _ = self.weigher(contexts, membership, ages)
         unused = (membership.amax(-1, keepdim=True) - 1) * -MASKED
-        liked, other = (
+
+        def score(items: Tensor) -> Tensor:
             # A positive factor, so that training ranks as serving does.
-            self.scale.abs() * (weights[..., None] * (interests @ items.mT) + unused).amax(1)  # Eq. 9
-            for items in (positives, negatives)
-        )
-        wanted = batch.targets >= 0
-        is_target, is_negative = self.tensor(wanted), self.tensor(wanted & (drawn >= 0))
+            return self.scale.abs() * (weights[..., None] * (interests @ items.mT) + unused).amax(1)  # Eq. 9
+
+        positive_scores = score(positives)
+        negative_scores = score(negatives)
+        is_target = self.tensor(batch.targets >= 0)
+        is_negative = self.tensor((batch.targets >= 0) & (drawn >= 0))
         if self._settings.loss == "triplet":
-            hinges = torch.relu(other - liked + self._settings.margin)[is_negative]  # Eq. 11
+            hinges = torch.relu(negative_scores - positive_scores + self._settings.margin)[is_negative]  # Eq. 11
             return hinges.sum() / max(len(hinges), 1)
-        signed = torch.cat([(liked + self.shift)[is_target], -(other + self.shift)[is_negative]])
+        signed = torch.cat([(positive_scores + self.shift)[is_target], -(negative_scores + self.shift)[is_negative]])
         return -functional.logsigmoid(signed).mean()  # Eq. 10

@@ -21,9 +21,10 @@ _ENTITY_HEADS = 5
 
 
 class FeatureTower(Tower):
-    """`[centred unit features; learned part; bias]`. The learned part and the bias start near zero.
+    """The news encoder of the preset `default`, whose vectors are `[centred unit features; learned part; bias]`.
 
-    Both are a function of the features, plus, with ids, what is known of the item itself.
+    The learned part and the bias start near zero. Both are a function of the features, plus, with ids, what is known of
+    the item itself.
     """
 
     fame: Tensor
@@ -50,21 +51,25 @@ class FeatureTower(Tower):
         units = functional.normalize(self.standardise(features), dim=-1)
         # A unit vector's entries are small for a hidden layer, and the layer's are large beside the projection.
         learned = self.project(units) + self.bend(units * 10) / 5
-        return torch.cat([units, learned + functional.pad(BRISK * self.common, (0, learned.shape[1] - 1))], dim=-1)
+        common_in_first_column = functional.pad(BRISK * self.common, (0, learned.shape[1] - 1))
+        return torch.cat([units, learned + common_in_first_column], dim=-1)
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Return the vectors `[items, features + dim + 1]` of the items at these catalogue `rows`."""
         vectors = self.describe(self.features[rows])
         if self.ids is None:
             return vectors
-        fame = self.fame[rows, None]
-        learned = self.ids(rows)
-        learned = learned + functional.pad(BRISK * (self.prior[0] * fame + self.prior[1]), (learned.shape[1] - 1, 0))
+        log_popularity = self.fame[rows, None]
+        by_id = self.ids(rows)
+        popularity_bias = BRISK * (self.prior[0] * log_popularity + self.prior[1])
+        by_id = by_id + functional.pad(popularity_bias, (by_id.shape[1] - 1, 0))
         # An item that training never met is as good as new.
-        return vectors + functional.pad(self.forget(learned * (fame > 0)), (self.features.shape[1], 0))
+        by_id = self.forget(by_id * (log_popularity > 0))
+        return vectors + functional.pad(by_id, (self.features.shape[1], 0))
 
 
 class TokenTower(Tower):
-    """The slides' figure 4: `n = Wt·nt + We·ne`, from a title's words and its entities."""
+    """The published news encoder: `n = Wt·nt + We·ne`, from a title's words and its entities (the slides' figure 4)."""
 
     def __init__(self, settings: PaperHieRec, features: np.ndarray, vocabulary: Vocabulary) -> None:
         super().__init__(features)
@@ -76,9 +81,11 @@ class TokenTower(Tower):
         return self._vectors(features[:, :WORDS], features[:, WORDS:])
 
     def forward(self, rows: Tensor) -> Tensor:
+        """Return the vectors `[items, dim]` of the items at these catalogue `rows`."""
         words, entities = self.features[rows].tensor_split([WORDS], dim=1)
         # Most titles are far shorter than the limit.
-        return self._vectors(words[:, : max(int(words.count_nonzero(1).max()), 1)], entities)
+        longest_title = max(int(words.count_nonzero(1).max()), 1)
+        return self._vectors(words[:, :longest_title], entities)
 
     def _vectors(self, words: Tensor, entities: Tensor) -> Tensor:
         return self.merge(torch.cat([self.words(words), self.entities(entities)], dim=-1))
@@ -89,7 +96,8 @@ class _Reader(nn.Module):
 
     def __init__(self, tokens: int, dim: int, heads: int, settings: PaperHieRec) -> None:
         super().__init__()
-        self.heads, width = heads, heads * _HEAD_WIDTH
+        self.heads = heads
+        width = heads * _HEAD_WIDTH
         self.table = nn.Embedding(tokens + 1, dim, sparse=True)
         nn.init.normal_(self.table.weight, std=0.3)
         self.project = nn.Linear(dim, 3 * width, bias=False)
@@ -97,11 +105,13 @@ class _Reader(nn.Module):
         self.drop = Dropout(settings.dropout)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        real = (tokens > 0).float()
-        padding = (1 - real) * MASKED
-        projected = self.project(self.drop(self.table(tokens.long())))
-        query, key, value = projected.unflatten(-1, (3 * self.heads, -1)).transpose(1, 2).chunk(3, 1)
-        attention = (query @ key.mT / math.sqrt(_HEAD_WIDTH) + padding[:, None, None]).softmax(-1)
-        states = self.drop((attention @ value).transpose(1, 2).flatten(2))
-        shares = (self.pool(states).squeeze(-1) + padding).softmax(-1) * real
+        is_token = (tokens > 0).float()
+        padding = (1 - is_token) * MASKED
+        embedded = self.drop(self.table(tokens.long()))  # [items, tokens, dim]
+        by_head = self.project(embedded).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2)
+        query, key, value = by_head.chunk(3, 1)  # Each is [items, heads, tokens, head width].
+        logits = query @ key.mT / math.sqrt(_HEAD_WIDTH)
+        attention = (logits + padding[:, None, None]).softmax(-1)
+        states = self.drop((attention @ value).transpose(1, 2).flatten(2))  # [items, tokens, width]
+        shares = (self.pool(states).squeeze(-1) + padding).softmax(-1) * is_token
         return (shares[:, None] @ states).squeeze(1)

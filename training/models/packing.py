@@ -22,11 +22,11 @@ class Group(NamedTuple):
 
 
 class Packing(NamedTuple):
-    """A *spot* is a place in the batch's flattened windows."""
+    """A batch's windows in groups, and the way back. A *spot* is a place in the batch's flattened windows."""
 
     groups: list[Group]
     spots: np.ndarray
-    """Those of all the groups' positions, end to end."""
+    """The spots of all the groups' positions, end to end."""
     unpacking: np.ndarray
     """`[batch, window]`: where each spot lies among `spots`. One that is empty may point anywhere."""
 

@@ -14,7 +14,12 @@ _LN2 = math.log(2)
 
 
 class Candidates:
-    """The items that stand for the catalogue in one step's softmax."""
+    """The items that stand for the catalogue in one step's softmax.
+
+    Args:
+        popularity: `[items]`: how many users had each. An item is drawn by about the square root of that.
+        sample: How many draws a step makes. None takes the whole catalogue.
+    """
 
     def __init__(self, popularity: np.ndarray, sample: int | None) -> None:
         self._sample = sample
@@ -23,12 +28,13 @@ class Candidates:
         self._cumulative = self._chances.cumsum()
 
     def draw(self, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Sorted rows, and the log of each one's chance of being among them (the log-Q correction)."""
+        """Return a step's sorted rows, and the log of each one's chance of being among them (the log-Q correction)."""
         if self._sample is None:
             return np.arange(len(self._chances)), np.zeros(len(self._chances), np.float32)
         points = np.sort(random.random(self._sample))  # In order, they are found several times as quickly.
         rows = np.unique(self._cumulative[:-1].searchsorted(points))
-        return rows, np.log(-np.expm1(self._sample * np.log1p(-self._chances[rows]))).astype(np.float32)
+        log_chance_of_missing = self._sample * np.log1p(-self._chances[rows])
+        return rows, np.log(-np.expm1(log_chance_of_missing)).astype(np.float32)
 
 
 class LogNormaliser(torch.autograd.Function):
@@ -42,7 +48,8 @@ class LogNormaliser(torch.autograd.Function):
     def forward(ctx: Any, queries: Tensor, keys: Tensor, left_out: Tensor) -> Tensor:
         # In base 2, whose exponential is the quicker one.
         narrow = product_type(queries.device.type)
-        queries, keys = (queries / _LN2).to(narrow), keys.to(narrow)
+        queries = (queries / _LN2).to(narrow)
+        keys = keys.to(narrow)
         logits = queries @ keys.T
         logits.view(-1).index_fill_(0, left_out, MASKED)
         top = logits.amax(dim=-1, keepdim=True)
@@ -56,4 +63,6 @@ class LogNormaliser(torch.autograd.Function):
         queries, keys, odds, total = ctx.saved_tensors
         scale = gradients[0][..., None] / total
         scaled = (queries * scale * _LN2).to(odds.dtype)
-        return odds @ keys * scale, (scaled.T @ odds).T.float(), None
+        query_gradients = odds @ keys * scale
+        key_gradients = (scaled.T @ odds).T.float()
+        return query_gradients, key_gradients, None

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 @cache
 def product_type(device: str) -> torch.dtype:
-    """bfloat16 on a CPU that multiplies it natively, which is about four times as fast."""
+    """Return bfloat16 on a CPU that multiplies it natively, about four times as fast, and otherwise float32."""
     native = device == "cpu" and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return torch.bfloat16 if native else torch.float32
 
@@ -36,6 +36,7 @@ class Dropout(nn.Module):
         self._dropped = int(rate * 256)
 
     def forward(self, x: Tensor) -> Tensor:
+        """Return `x` with some values at 0 and the rest scaled up, or as it is outside training."""
         if not self.training or not self._dropped:
             return x
         bits = torch.empty(x.numel() // 8 + 1, dtype=torch.int64, device=x.device).random_(-(2**63), None)

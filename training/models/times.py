@@ -17,19 +17,19 @@ class AgeBuckets(nn.Module):
         self.register_buffer("edges", edges, persistent=False)
 
     def forward(self, ages: Tensor) -> Tensor:
-        """One-hot `[..., count]`. The first bucket is for unknown ages."""
+        """Return the one-hot bucket `[..., count]` of each of the `ages`. The first bucket is for unknown ages."""
         ages = ages[..., None]
         return ((ages >= self.edges[:-1]) & (ages < self.edges[1:])).float()
 
 
 def two_hot(ages: Tensor, count: int) -> Tensor:
-    """`[..., count]`: each age shared between the two powers of two around it, in days (section 4.4)."""
+    """Return `[..., count]`: each age in days, shared between the two powers of two around it (MIP's section 4.4)."""
     place = torch.log2(ages.clamp(min=0) + 1).clamp(max=count - 1)
     steps = torch.arange(count, device=ages.device)
     return torch.relu(1 - (place[..., None] - steps).abs()) * (ages >= 0)[..., None]
 
 
 def sinusoid(values: Tensor, count: int) -> Tensor:
-    """Eq. 1: `[..., count]`, sines at even places and cosines at odd ones."""
+    """Return `[..., count]`: sines of the `values` at even places, and cosines at odd ones (MIP's Eq. 1)."""
     angles = values[..., None] / 1e4 ** (torch.arange(0, count, 2, device=values.device) / count)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)

@@ -9,16 +9,20 @@ from retrieval.text import TraitEncoder
 
 
 class Tower(nn.Module):
-    """`features` `[items, width]` are frozen. They are part of the data, so no checkpoint holds them."""
+    """Maps catalogue rows to vectors.
+
+    Its `features` `[items, width]` are frozen. They are part of the data, so no checkpoint holds them.
+    """
 
     features: Tensor
 
     def __init__(self, features: np.ndarray | None) -> None:
         super().__init__()
-        self.register_buffer("features", torch.empty(0) if features is None else torch.tensor(features), False)
+        frozen = torch.empty(0) if features is None else torch.tensor(features)
+        self.register_buffer("features", frozen, persistent=False)
 
     def describe(self, features: Tensor) -> Tensor:
-        """The vectors of items that are known by these features alone, as new ones are."""
+        """Return the vectors of items that are known by their `features` `[items, width]` alone, as new ones are."""
         raise NotImplementedError
 
     def follow_popularity(self, before: np.ndarray, now: np.ndarray) -> None:
@@ -57,12 +61,13 @@ class TraitBag(nn.Module):
         self.table = nn.Parameter(0.02 * torch.randn(1 + sum(len(field.labels) for field in learned), dim))
 
     def forward(self, codes: Tensor) -> Tensor:
-        """`[items, dim + 1]` from `[items, slots]`. The learned fields come first."""
+        """Return `[items, dim + 1]` from the traits' `codes` `[items, slots]`. The learned fields come first."""
         codes = codes[:, : len(self.same_field)]
         present = (codes > 0).float()
         weights = present * (present @ self.same_field).clamp(min=1).rsqrt()
         if self.training:  # Most slots are padding, and skipping them halves the time.
-            used, sizes = codes > 0, (codes > 0).sum(1, dtype=codes.dtype)
+            used = codes > 0
+            sizes = used.sum(1, dtype=codes.dtype)
             starts = sizes.cumsum(0, dtype=codes.dtype) - sizes
             sums = functional.embedding_bag(
                 codes[used], self.table, starts, mode="sum", per_sample_weights=weights[used]
@@ -80,6 +85,7 @@ class Forgetting(nn.Module):
         self._rate = rate
 
     def forward(self, learned: Tensor) -> Tensor:
+        """Return `learned` `[items, width]` with some rows at 0, or as it is outside training."""
         if not self.training:
             return learned
         return learned * (torch.rand(len(learned), 1, device=learned.device) >= self._rate)
