@@ -15,18 +15,34 @@ class Sampling:
 
     at: Annotated[
         list[str] | None,
-        Option(metavar="TIME", help="When to make lists. May be repeated.", show_default="one horizon before the end"),
+        Option(
+            metavar="TIME",
+            help="A past moment at which to make users' lists, such as 2024-03-01. The flag may be repeated.",
+            show_default="one horizon before the end",
+        ),
     ] = None
     horizon: Annotated[
         str | None,
-        Option(metavar="DURATION", help="How long after a moment a label looks.", show_default="to the log's end"),
+        Option(
+            metavar="DURATION",
+            help="A candidate gets the label 1 if its user chose it within this long after the moment, such as 7d.",
+            show_default="to the log's end",
+        ),
     ] = None
     active: Annotated[
         str | None,
-        Option(metavar="DURATION", help="Only users with an event this long before.", show_default="four horizons"),
+        Option(
+            metavar="DURATION",
+            help="Make lists only for users who had an event within this long before the moment.",
+            show_default="four horizons",
+        ),
     ] = None
     k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many candidates each user gets.")] = 200
     bundle: Annotated[
         Path | None,
-        Option(metavar="DIR", help="A model that has seen nothing later.", show_default="fitted on the earlier events"),
+        Option(
+            metavar="DIR",
+            help="Take the candidates from this bundle, which must have seen no event after the first moment.",
+            show_default="fitted on the earlier events",
+        ),
     ] = None

@@ -16,7 +16,7 @@ _MISSING_SHARE = 0.1
 
 
 class Moments(NamedTuple):
-    """All in milliseconds."""
+    """The times at which lists are made, and the spans of `--horizon` and `--active`, all in milliseconds."""
 
     times: list[int]
     """In ascending order. An event at one of these times is part of its past."""
@@ -25,7 +25,10 @@ class Moments(NamedTuple):
 
 
 def moments_of(histories: Histories, sampling: Sampling) -> Moments:
-    """What the flags of `sampling` come to on these `histories`. Raises a `DataError` if they cannot hold."""
+    """Return the moments that the flags of `sampling` give on these `histories`.
+
+    Raises a `DataError` if the log does not cover a moment and its horizon.
+    """
     stretch_start = last_stretch(histories.times) if histories.timed else None
     if stretch_start is None:
         raise DataError("Candidates are made at a moment in time, and the log's events have no times that differ.")
@@ -46,7 +49,8 @@ def moments_of(histories: Histories, sampling: Sampling) -> Moments:
             f"The log ends {in_words(end - times[-1])} after {iso_time(times[-1])}, so its labels would miss what "
             "came later. Give an earlier --at or a shorter --horizon."
         )
-    return Moments(times, horizon, _duration("--active", sampling.active) or _HORIZONS_ACTIVE * horizon)
+    active = _duration("--active", sampling.active) or _HORIZONS_ACTIVE * horizon
+    return Moments(times, horizon, active)
 
 
 def _time(text: str) -> int:

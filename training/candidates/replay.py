@@ -11,6 +11,7 @@ from retrieval.answer import Recommendations
 from retrieval.engine import Engine
 from retrieval.errors import DataError
 from retrieval.live import open_live
+from retrieval.model.catalogue import Catalogue
 from retrieval.model.catalogue.events import Purchases
 from retrieval.query import Query
 from retrieval.recommender import open_engine
@@ -31,7 +32,7 @@ _WRITTEN_AT_ONCE = 100_000
 def candidate_parts(
     source: Source, recipe: Recipe, sampling: Sampling, listener: Listener = LOGGED
 ) -> Iterator[Recommendations]:
-    """The table a part at a time, moment after moment.
+    """Yield the table a part at a time, moment after moment.
 
     Args:
         source: The whole log, with the events that give the labels.
@@ -91,25 +92,32 @@ def _record(store: Store, engine: Engine, data: Dataset, after: int, until: int)
 
     rows = np.unique(histories.items[events])
     rows = rows[engine.snapshot().bundle.catalogue.ids.find(catalogue.ids.take(rows)) < 0]
-    cells = {name: texts.take(rows) for name, texts in catalogue.attributes.items()}
-    cells |= {"item": [*catalogue.ids.take(rows)], "title": catalogue.titles.take(rows)}
     if len(rows):
-        store.update_items(dict(zip(cells, row, strict=True)) for row in zip(*cells.values(), strict=True))
+        store.update_items(_item_records(catalogue, rows))
 
     owners = histories.owners()
     for start in range(0, len(events), _WRITTEN_AT_ONCE):
-        some = events[start : start + _WRITTEN_AT_ONCE]
-        users = histories.users.take(owners[some])
-        items = catalogue.ids.take(histories.items[some])
-        times = histories.times[some].astype("datetime64[ms]").astype(str).tolist()
-        types = [histories.meanings.names[code] or None for code in histories.types[some].tolist()]
+        chunk = events[start : start + _WRITTEN_AT_ONCE]
+        users = histories.users.take(owners[chunk])
+        items = catalogue.ids.take(histories.items[chunk])
+        times = histories.times[chunk].astype("datetime64[ms]").astype(str).tolist()
+        types = [histories.meanings.names[code] or None for code in histories.types[chunk].tolist()]
         store.record_many(zip(users, items, times, types, strict=True))
+
+
+def _item_records(catalogue: Catalogue, rows: np.ndarray) -> Iterator[dict[str, str | None]]:
+    """Yield the id, title and attributes of the item at each of these `rows`, as the store takes them."""
+    columns = {name: texts.take(rows) for name, texts in catalogue.attributes.items()}
+    columns["item"] = [*catalogue.ids.take(rows)]
+    columns["title"] = catalogue.titles.take(rows)
+    for place in range(len(rows)):
+        yield {name: cells[place] for name, cells in columns.items()}
 
 
 def _labelled_lists(
     engine: Engine, data: Dataset, moment: int, moments: Moments, k: int, listener: Listener
 ) -> Iterator[Recommendations]:
-    """Of the users who were active before one `moment`."""
+    """Yield the candidates of the users who were active before one `moment`, with their labels."""
     histories = data.histories
     is_recent = (histories.times <= moment) & (histories.times > moment - moments.active)
     users = histories.users.take(np.unique(histories.owners()[is_recent]))

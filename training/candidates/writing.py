@@ -16,6 +16,8 @@ _FIRST_COLUMNS = "moment TIMESTAMP, user TEXT, item TEXT, rank INT, score FLOAT,
 
 
 class Written(NamedTuple):
+    """How many candidates were written."""
+
     rows: int
     chosen: int
     """How many have the label 1."""

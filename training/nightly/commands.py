@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from threading import Event
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
@@ -27,35 +27,49 @@ _EXIT_STATUS: dict[Status, int] = {
 }
 _HOME = Path("artifacts")
 
-Folder = Annotated[Path, Argument(metavar="[FOLDER]", help="It holds the live `run` and `bundle`.")]
+Folder = Annotated[Path, Argument(metavar="[FOLDER]", help="The folder that holds the live `run` and `bundle`.")]
 StoreFlag = Annotated[
     str | None,
-    Option("--store", metavar="STORE", help="A SQLite file, a Redis URL or `none`.", show_default=USUAL_STORE),
+    Option(
+        "--store",
+        metavar="STORE",
+        help="The store of live events: a SQLite file, a Redis URL or `none`.",
+        show_default=USUAL_STORE,
+    ),
 ]
 Ports = Annotated[
     list[int] | None,
-    Option("--grpc-port", metavar="PORT", help="Also switch this retrieval-server, which has another --bundle."),
+    Option(
+        "--grpc-port",
+        metavar="PORT",
+        help="Also switch the retrieval-server at this gRPC port, if it was started on another --bundle path.",
+    ),
 ]
-Table = Annotated[str | None, Option(metavar="FILE", help="Read this from now on.", show_default="the run's")]
+
+
+def _table(contents: str) -> Any:
+    return Option(
+        metavar="FILE", help=f"Read {contents} from this table, now and in later refreshes.", show_default="the run's"
+    )
 
 
 def refresh(
     folder: Folder = _HOME,
     *,
-    log: Table = None,
-    items: Table = None,
-    item_vectors: Table = None,
-    users: Table = None,
+    log: Annotated[str | None, _table("the log of events")] = None,
+    items: Annotated[str | None, _table("the items' titles and attributes")] = None,
+    item_vectors: Annotated[str | None, _table("the items' vectors")] = None,
+    users: Annotated[str | None, _table("the users' attributes")] = None,
     store: StoreFlag = None,
     keep: Annotated[int, Option(min=1, help="How many bundles to keep, the live one included.")] = 3,
     ports: Ports = None,
-    device: Annotated[Device, Option(help="`auto` takes a GPU when there is one.")] = "auto",
+    device: Annotated[Device, Option(help="Where to train. `auto` takes a GPU when there is one.")] = "auto",
     as_json: Json = False,
 ) -> None:
-    """Refit on the log and the store, and switch the new model in if it is no worse. One line for cron.
+    """Refit on the log and the store, and switch the new model in if it is no worse. It is made to run from cron.
 
     The exit status is 0 if it refreshed or had nothing to do, 3 if it rejected tonight's log or model, and 4 if
-    another is running.
+    another refresh or rollback is running.
     """
     tables = {"log": log, "items": items, "item_vectors": item_vectors, "users": users}
     failure = None
@@ -97,7 +111,10 @@ def rollback(
     folder: Folder = _HOME,
     *,
     to: Annotated[
-        str | None, Option(metavar="ID", help="A kept bundle.", show_default="the one before the live one")
+        str | None,
+        Option(
+            metavar="ID", help="The id of the kept bundle to return to.", show_default="the one before the live one"
+        ),
     ] = None,
     store: StoreFlag = None,
     ports: Ports = None,

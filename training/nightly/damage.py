@@ -38,7 +38,7 @@ _PROBED_USERS = 2000
 
 
 def column_damage(tonight: Dataset, earlier: Dataset) -> str | None:
-    """Why `tonight`'s events cannot be read as the `earlier` run's were, in a sentence, or None."""
+    """Return a sentence on why `tonight`'s events cannot be read as the `earlier` run's were, or None if they can."""
     assert tonight.reading is not None and earlier.reading is not None
     for role, column in earlier.reading.columns.items():
         if column and role != "title" and not tonight.reading.columns.get(role):
@@ -51,7 +51,7 @@ def column_damage(tonight: Dataset, earlier: Dataset) -> str | None:
 
 
 def item_damage(tonight: Dataset, earlier: Dataset) -> str | None:
-    """What `tonight`'s items lack of the titles and attributes that the `earlier` run's had, or None."""
+    """Return a sentence on the titles or attributes that `tonight` has lost since the `earlier` run, or None."""
     if len(earlier.catalogue.titles.data) and not len(tonight.catalogue.titles.data):
         return "The items' titles are gone."
     updates = [] if earlier.kept is None else earlier.kept.updates
@@ -79,7 +79,7 @@ class EventChecks:
     item_count: int
 
     def damage(self) -> str | None:
-        """The first damage that a check finds."""
+        """Return a sentence on the first damage that a check finds, or None if none finds any."""
         checks = [self._lost, self._doubled]
         if self.earlier.timed:
             checks.append(self._ends_early)

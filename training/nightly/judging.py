@@ -23,7 +23,16 @@ _TOLERANCE = 0.01
 
 
 def hold_back(data: Dataset, is_new: np.ndarray, aims: Aims) -> Split | None:
-    """The events that are to judge tonight's model, of those in the mask `is_new`. None if they are too few."""
+    """Choose the events that are to judge tonight's model.
+
+    Args:
+        data: Tonight's log.
+        is_new: `[events]`: whether neither the live run nor the live bundle has seen each.
+        aims: Which events count as targets.
+
+    Returns:
+        The split that holds the newest of them back, or None if they are too few.
+    """
     histories = data.histories
     is_unseen = after_all_seen(histories, is_new)
     if not is_unseen.any():
@@ -58,7 +67,7 @@ def compare(tonight: Engine, quality: Quality, live: Engine, split: Split) -> Co
 
 
 def beaten_by(comparison: Comparison) -> str | None:
-    """The rival that tonight's model is worse than, beyond what chance could explain. None if there is none."""
+    """Return the rival that tonight's model is worse than, beyond what chance could explain, or None."""
     for rival, lead in comparison.leads.items():
         if lead.high < -_TOLERANCE * comparison.recall[rival]:
             return rival

@@ -19,7 +19,7 @@ class Comparison(Struct, frozen=True):
     users: int
     events: int
     recall: dict[str, float]
-    """Of `tonight`, of `live`, and of each rule by its name."""
+    """The recall of `tonight`, of `live`, and of each rule, by name."""
     leads: dict[str, Estimate]
     """Tonight's recall less each other's, user by user, with its 95% interval."""
 
@@ -45,7 +45,7 @@ class Refresh(Struct, frozen=True, kw_only=True):
 
 
 class Rollback(Struct, frozen=True, kw_only=True):
-    """The ids of the `bundle` that is live now and of the `previous` one, and the Triton servers that were switched."""
+    """How a rollback went: the ids of the live `bundle` and of the `previous` one, and the servers that it switched."""
 
     bundle: str
     previous: str

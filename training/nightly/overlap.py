@@ -13,6 +13,8 @@ from training.data.dataset import Dataset
 
 @dataclass(frozen=True)
 class Overlap:
+    """Masks of what is new in tonight's log, and of what it still has of some earlier histories."""
+
     is_new: np.ndarray
     """`[tonight's events]`: whether the earlier histories lack each."""
     is_kept: np.ndarray
@@ -22,7 +24,14 @@ class Overlap:
 
     @classmethod
     def of(cls, tonight: Dataset, catalogue: Catalogue, earlier: Histories, hidden: Hidden) -> Self:
-        """Of `tonight`'s events and `earlier` ones, on the items of a `catalogue`. `hidden` has the store's marks."""
+        """Match tonight's events with earlier ones.
+
+        Args:
+            tonight: Tonight's log.
+            catalogue: The items that the earlier events refer to.
+            earlier: The histories of the earlier run or bundle.
+            hidden: The users that the store has forgotten or merged.
+        """
         histories = tonight.histories
         ids, senders = _senders(earlier)
         is_forgotten = np.array([hidden.hides("forgotten", user) for user in ids], bool)[senders]
@@ -48,7 +57,10 @@ def _senders(histories: Histories) -> tuple[list[str], np.ndarray]:
 
 
 def after_all_seen(histories: Histories, is_new: np.ndarray) -> np.ndarray:
-    """`[events]`: whether each follows all of its user's events that are not new. Only those are a future to find."""
+    """Return a mask of the events that follow all of their user's old events, which are those outside `is_new`.
+
+    Only these are a future that a model could be asked to find.
+    """
     owners = histories.owners()
     places = histories.places()
     last_seen = np.full(len(histories), -1)

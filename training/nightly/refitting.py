@@ -33,7 +33,7 @@ from training.settings import HieRec, PaperHieRec, Settings
 
 
 class Tonight(NamedTuple):
-    """Without a `run`, too few of the `new_events` could judge one."""
+    """What a night's refit gave. The `run` is None if the `new_events` were too few to judge one."""
 
     new_events: int
     run: Run | None = None
@@ -79,7 +79,8 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
         data = _with_text(data, earlier, listener)
         refit = Refit(earlier, data, held_back=split)
         with listener.watching() as watcher:
-            run = fit(data, _settings_of(refit), means=Means(device, watcher, refit=refit, review=review))
+            means = Means(device=device, watcher=watcher, refit=refit, review=review)
+            run = fit(data, _settings_of(refit), means=means)
     except DataError as error:
         raise RejectedError(f"The run cannot be refitted on tonight's log. {error}") from None
     return Tonight(new_events, run, comparisons[0])

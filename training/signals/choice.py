@@ -21,19 +21,19 @@ class Choices:
 
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> "Choices":
-        """From the same arrays, without the cases in which nothing was chosen, since those teach nothing."""
+        """Make them from the fields' arrays, leaving out the cases in which nothing was chosen, which teach nothing."""
         cases = np.arange(len(sizes)).repeat(sizes)
         teaches = np.bincount(cases, weights, len(sizes)) > 0
         kept = teaches[cases]
         return cls(values[kept].astype(float), weights[kept].astype(float), sizes[teaches])
 
     def only(self, cases: np.ndarray) -> "Choices":
-        """Those in this mask."""
+        """Return only the cases in the mask `cases`."""
         kept = cases.repeat(self.sizes)
         return Choices(self.values[kept], self.weights[kept], self.sizes[cases])
 
     def surprise(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
-        """Minus the log-likelihood under these `scores` of the candidates, and the weight that each then expects."""
+        """Return minus the log-likelihood under the candidates' `scores`, and each candidate's expected weight."""
         largest = np.maximum.reduceat(scores, self._starts)
         odds = np.exp(scores - largest.repeat(self.sizes))
         sums = np.add.reduceat(odds, self._starts)
@@ -41,13 +41,13 @@ class Choices:
         return float(self._totals @ (largest + np.log(sums)) - self.weights @ scores), expected
 
     def curvature(self, expected: np.ndarray) -> np.ndarray:
-        """`[columns, columns]`: the second derivatives of the surprise by the gains, where it has these `expected`."""
+        """Return the Hessian `[columns, columns]` of the surprise, from the `expected` weights that `surprise` gave."""
         weighted = self.values * expected[:, None]
         sums = np.add.reduceat(weighted, self._starts)
         return weighted.T @ self.values - sums.T @ (sums / self._totals[:, None])
 
     def ranges(self) -> np.ndarray:
-        """`[columns]`: the most by which each differs between two candidates of one case."""
+        """Return `[columns]`: the most by which each column differs between two candidates of one case."""
         highest = np.maximum.reduceat(self.values, self._starts)
         lowest = np.minimum.reduceat(self.values, self._starts)
         return (highest - lowest).max(axis=0)
@@ -69,11 +69,18 @@ def learn_choice(
     start: np.ndarray | None = None,
     fixed: Mapping[int, float] | None = None,
 ) -> np.ndarray:
-    """The likeliest gains of the columns of `choices`.
+    """Find the gains under which the chosen candidates are likeliest.
 
-    A gain that departs from its `prior` costs its entry in `pulls` times half the square of that, which matters where
-    cases are few. `floors` has the least that some gains may be, by their places, and `fixed` has those that
-    are given. The search begins at `start`.
+    Args:
+        choices: The cases to learn from.
+        prior: `[columns]`: the gains to stay near where cases are few.
+        pulls: `[columns]`, or one number. A gain costs its pull times half its squared distance from the prior.
+        floors: The least that some gains may be, by the places of their columns.
+        start: `[columns]`: where the search begins. None is the prior.
+        fixed: The gains that are not learned, by the places of their columns.
+
+    Returns:
+        `[columns]`: the gains.
     """
     if not len(choices.sizes):
         return prior.astype(float)

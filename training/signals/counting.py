@@ -8,7 +8,12 @@ from retrieval.signals.protocol import Signal
 
 
 def count_stored(bundle: Bundle, kinds: Iterable[type[Signal]] | None = None) -> dict[str, Signal]:
-    """By name, those of these `kinds` that are stored, counted from the `bundle`. By default, all that have a gain."""
+    """Count the signals that are kept in files, and return them by name.
+
+    Args:
+        bundle: The model and the histories to count from.
+        kinds: The signals to count, of which those with no file are skipped. None is all that have a gain.
+    """
     if kinds is None:
         kinds = [kind for kind in SIGNALS if kind.name in bundle.plan.gains.signals]
     counted = {kind.name: kind.count(bundle) for kind in kinds if kind.stored_as is not None}

@@ -26,6 +26,8 @@ _PLAIN = Query()
 
 
 class Column(NamedTuple):
+    """One of a signal's values, which gets a gain of its own."""
+
     signal: Signal
     name: str
     """As `Gains` has it."""
@@ -35,7 +37,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Evidence:
-    """User `u` has the candidates `offsets[u]:offsets[u + 1]`."""
+    """Some users' candidates, with the signals' values. User `u` has the candidates `offsets[u]:offsets[u + 1]`."""
 
     columns: list[Column]
     offsets: np.ndarray
@@ -46,9 +48,13 @@ class Evidence:
 
     @classmethod
     def gather(cls, engine: Engine, kinds: Sequence[type[Signal]], split: Split, query: Query = _PLAIN) -> "Evidence":
-        """For the users of a `split`, who each ask this `query` of an `engine` over its past.
+        """Collect the evidence for the users of a split. A user without a history gets no candidates.
 
-        A user without a history gets no candidates.
+        Args:
+            engine: The model, over the split's past.
+            kinds: The signals to try.
+            split: The users, their past, and the items that they went on to choose.
+            query: What each user asks.
         """
         histories = [History.stored(query, split.past, user) for user in split.users]
         return cls.of(engine, kinds, histories, split.wanted, serves_guests=False)
@@ -62,10 +68,14 @@ class Evidence:
         wanted: Sequence[np.ndarray],
         serves_guests: bool = True,
     ) -> "Evidence":
-        """For users with these `histories`, who went on to choose the `wanted` items.
+        """Collect the evidence for users with these histories.
 
-        Those of the `kinds` of signals that have anything to say of the log propose the candidates, and score them.
-        Unless it `serves_guests`, an empty history gets none.
+        Args:
+            engine: The model, over the past.
+            kinds: The signals to try. Those that apply to the log propose the candidates, and score them.
+            histories: Each user's history.
+            wanted: The rows of the items that each user went on to choose.
+            serves_guests: Whether an empty history gets candidates.
         """
         counted = [engine.bundle.signal(kind) for kind in kinds]
         signals = [signal for signal in counted if signal is not None]
@@ -82,8 +92,8 @@ class Evidence:
 
         rows: list[np.ndarray] = []
         tables = []
-        for some in batched(histories):
-            batch = engine.weigh(snapshot, some)
+        for batch_histories in batched(histories):
+            batch = engine.weigh(snapshot, batch_histories)
             depths = np.where(batch.histories.options.has_history | serves_guests, bundle.plan.depth, 0)
             pool = find_candidates(batch, Filter.of(snapshot, batch.histories), depths, {})
             scored = score(batch, pool, {})
@@ -93,11 +103,11 @@ class Evidence:
         return cls(columns, Lists.of(rows).offsets, np.concatenate(tables), np.concatenate(weights))
 
     def choices(self) -> Choices:
-        """Of the users who chose any of their candidates."""
+        """Return the cases to learn gains from: one for each user who chose any of their candidates."""
         return Choices.of(self.values, self.weights, np.diff(self.offsets))
 
     def recall(self, gains: np.ndarray, k: int, without: np.ndarray | None = None) -> float:
-        """The users' mean recall in their `k` best candidates, under these `gains` of the columns.
+        """Return the users' mean recall in their `k` best candidates, under these `gains` `[columns]`.
 
         The columns in the mask `without` count only by their mean terms, for users' own items and for the others.
         Those set the balance between the two, and taking them away too would overstate what the columns know.
@@ -120,7 +130,9 @@ class Evidence:
 
 def _columns_of(signals: Sequence[Signal]) -> list[Column]:
     """Where users come back to their own items, every other signal may count differently for those."""
-    columns = [Column(signal, f"{signal.name}.{name}", False) for signal in signals for name in signal.columns]
+    columns = []
+    for signal in signals:
+        columns += [Column(signal, f"{signal.name}.{name}", for_own=False) for name in signal.columns]
     if not _have_repeats(signals):
         return columns
     return columns + [column._replace(for_own=True) for column in columns if not isinstance(column.signal, Repeats)]

@@ -23,10 +23,17 @@ _PLAIN = Forecast(half_life=0, gains={"usual": 1.0})
 
 
 def learn_forecast(histories: Histories, item_count: int, start: int, aims: Aims, furthest: float = np.inf) -> Forecast:
-    """The half-life and the gains that list the most of the targets, as `aims` defines them, from `start` on.
+    """Learn the half-life and the gains with which a forecast of popularity lists the most targets.
 
-    It looks as far ahead as the log's turnover suggests, and `furthest` milliseconds at most. Where a plain decayed
-    count would have listed clearly more than the learned forecast, it is the forecast.
+    Args:
+        histories: The log.
+        item_count: The size of the catalogue.
+        start: The time from which on the forecast is tried, in epoch milliseconds.
+        aims: Which events count as targets.
+        furthest: The most milliseconds to look ahead. Within that, it looks as far as the log's turnover suggests.
+
+    Returns:
+        The learned forecast, or a plain decayed count where that would have listed clearly more.
     """
     horizon = int(min(horizon_of(histories, item_count, start), furthest))
     backtest = Backtest.of(histories, item_count, start, horizon, aims, _CUTS)
@@ -37,12 +44,12 @@ def learn_forecast(histories: Histories, item_count: int, start: int, aims: Aims
     # Of the half-lives that chance could have put behind the best, the likeliest is taken.
     is_plausible = caught >= caught.max() - tolerance
     half_life = float(options[np.where(is_plausible, likelihoods, -np.inf).argmax()])
-    forecast, caught_by_forecast = _with_gains(
-        backtest, structs.replace(_PLAIN, half_life=half_life, busy_power=_BUSY_POWER)
-    )
+    without_gains = structs.replace(_PLAIN, half_life=half_life, busy_power=_BUSY_POWER)
+    forecast, caught_by_forecast = _with_gains(backtest, without_gains)
     if caught_by_forecast >= caught.max() - tolerance:
         return forecast
-    return structs.replace(_PLAIN, half_life=float(options[np.lexsort((likelihoods, caught))[-1]]))
+    best_option = np.lexsort((likelihoods, caught))[-1]
+    return structs.replace(_PLAIN, half_life=float(options[best_option]))
 
 
 def _with_gains(backtest: Backtest, plain: Forecast) -> tuple[Forecast, float]:
@@ -60,9 +67,8 @@ def _with_gains(backtest: Backtest, plain: Forecast) -> tuple[Forecast, float]:
     choices = Choices.of(np.concatenate(ingredients), _CHOICES * shares.values, shares.lengths())
     prior = np.array([plain.gains.get(name, 0) for name in INGREDIENTS])
     # A surge must not count against an item.
-    gains = learn_choice(
-        choices, prior, _PULL, floors={INGREDIENTS.index(name): 0 for name in ("fast", "fast_if_young")}
-    )
+    floors = {INGREDIENTS.index(name): 0 for name in ("fast", "fast_if_young")}
+    gains = learn_choice(choices, prior, _PULL, floors=floors)
     k = usual_k(len(first_seen))
     caught = [
         cut.caught(rows, values @ gains, k)

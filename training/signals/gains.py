@@ -23,13 +23,18 @@ _LEAST_NETWORK_SHARE = 0.2
 
 
 class Learned(NamedTuple):
+    """The gains for serving, and what each signal is worth."""
+
     gains: Gains
     additions: dict[str, float]
     """For each signal that was tried, the recall that is lost without its terms. It is 0 for one that was dropped."""
 
 
 def likeliest_gains(evidence: Evidence, baseline: Gains) -> np.ndarray:
-    """The gains of the evidence's columns, with no signal shrunk. Where users are few, they stay near `baseline`."""
+    """Return the gains `[columns]` that fit the `evidence` best. Where users are few, they stay near the `baseline`.
+
+    Unlike `learn_gains`, it shrinks no signal.
+    """
     choices = evidence.choices()
     prior = _as_array(evidence, baseline)
     if not len(choices.sizes):
@@ -38,14 +43,15 @@ def likeliest_gains(evidence: Evidence, baseline: Gains) -> np.ndarray:
 
 
 def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
-    """The gains for serving, and what each signal adds to the recall of `k` items.
+    """Learn the gains for serving from the `evidence`, and what each signal adds to the recall of `k` items.
 
     Each signal's gains go from the `baseline` towards the likeliest ones, as far as pays on users whom those were not
     learned from. So a weak signal is shrunk, and a useless one keeps the baseline's gains, which are mostly 0.
     """
     names = list(dict.fromkeys(column.signal.name for column in evidence.columns))
     # `[columns, signals]`: whether each column is that signal's.
-    belongs = np.array([[column.signal.name == name for name in names] for column in evidence.columns])
+    signal_of_column = np.array([column.signal.name for column in evidence.columns])
+    belongs = signal_of_column[:, None] == np.array(names)
     choices = evidence.choices()
     gains = prior = _as_array(evidence, baseline)
     if len(choices.sizes) >= _FOLDS:
@@ -63,7 +69,8 @@ def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
 
     recall = evidence.recall(gains, k)
     additions = {
-        name: recall - evidence.recall(gains, k, without=is_its) for name, is_its in zip(names, belongs.T, strict=True)
+        name: recall - evidence.recall(gains, k, without=its_columns)
+        for name, its_columns in zip(names, belongs.T, strict=True)
     }
     return Learned(_as_gains(evidence, gains, baseline), additions)
 
@@ -75,15 +82,15 @@ def learn_untaught(gains: Gains, taught_by: Evidence, evidence: Evidence) -> Gai
     """
     # The network and the counts have learned from these users' own items, so their values for those would mislead.
     is_untaught = ~taught_by.values.any(axis=0) & ~np.array([column.for_own for column in evidence.columns])
-    array = _as_array(evidence, gains)
-    array[is_untaught] = 0
-    values = np.column_stack([evidence.values @ array.astype(np.float32), evidence.values[:, is_untaught]])
+    column_gains = _as_array(evidence, gains)
+    column_gains[is_untaught] = 0
+    values = np.column_stack([evidence.values @ column_gains.astype(np.float32), evidence.values[:, is_untaught]])
     choices = Choices.of(values, evidence.weights, np.diff(evidence.offsets))
     if not len(choices.sizes):
         return gains
     prior = np.zeros(values.shape[1])
-    array[is_untaught] = learn_choice(choices, prior, _pulls(choices), fixed={0: 1.0})[1:]
-    return _as_gains(evidence, array, gains)
+    column_gains[is_untaught] = learn_choice(choices, prior, _pulls(choices), fixed={0: 1.0})[1:]
+    return _as_gains(evidence, column_gains, gains)
 
 
 def _strengths(choices: Choices, baseline_scores: np.ndarray, departures: np.ndarray) -> np.ndarray:
@@ -127,6 +134,10 @@ def _as_gains(evidence: Evidence, gains: np.ndarray, baseline: Gains) -> Gains:
     usual: dict[str, float] = {}
     own: dict[str, float] = {}
     for column, gain in zip(evidence.columns, gains.tolist(), strict=True):
-        if gain:
-            (own if column.for_own else usual)[column.name] = gain
+        if not gain:
+            continue
+        if column.for_own:
+            own[column.name] = gain
+        else:
+            usual[column.name] = gain
     return structs.replace(baseline, usual=usual, own=own)
