@@ -12,14 +12,16 @@ from retrieval.support.console import Json, grouped, make_app, print_json, run_a
 from training.candidates.flags import Sampling
 from training.data.source import Source
 from training.display import Printer, show_evaluation, silenced
+from training.evaluation.figures import Evaluation
 from training.nightly import commands as nightly
 from training.recipe import Recipe
 from training.trial import Trial
 
 app = make_app("Learn each user's interests from an interaction log.")
 _RUN = Path("artifacts/run")
-# Apart from 1 for an error and 2 for a mistyped flag.
+# The exit status of `evaluate --fail-if`. Status 1 is for an error, and 2 for a mistyped flag.
 _FAILED = 3
+_FAILING_VERDICTS = {"worse": ("worse",), "not-better": ("worse", "level")}
 
 
 @app.command()
@@ -41,18 +43,26 @@ def inspect(source: Source, as_json: Json = False) -> None:
 def fit(
     source: Source,
     recipe: Recipe,
-    out: Annotated[Path, Option(metavar="DIR", help="Where to write the run.")] = _RUN,
+    out: Annotated[Path, Option(metavar="DIR", help="The folder to write the run to.")] = _RUN,
     earlier: Annotated[
-        Path | None, Option("--from", metavar="DIR", help="Start from this run, and train briefly on what is new.")
+        Path | None,
+        Option(
+            "--from",
+            metavar="DIR",
+            help="Start from the weights of this earlier run, and train briefly on the new events.",
+        ),
     ] = None,
 ) -> None:
     """Train a model on a log. If it is interrupted, the same command resumes it."""
     from training.fitting.distributed import joined
     from training.library import fit
 
-    with joined() as team, nullcontext() if team.leads else silenced():
-        fit(source, recipe, out, earlier, Printer(), team)
-        say(f"{'Wrote':<11}{out}")
+    with joined() as team:
+        # Where several workers share the fit, only the leader prints.
+        output = nullcontext() if team.leads else silenced()
+        with output:
+            fit(source, recipe, out=out, earlier=earlier, listener=Printer(), team=team)
+            say(f"{'Wrote':<11}{out}")
 
 
 @app.command()
@@ -62,7 +72,11 @@ def evaluate(
     recipe: Recipe,
     trial: Trial,
     fail_if: Annotated[
-        Literal["worse", "not-better"] | None, Option(help=f"Exit with status {_FAILED} on this verdict.")
+        Literal["worse", "not-better"] | None,
+        Option(
+            help=f"Exit with status {_FAILED} if the model is clearly `worse` than a rival, "
+            "or with `not-better`, unless it is clearly better than all of them."
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -70,10 +84,18 @@ def evaluate(
     from training.library import evaluate
 
     result = evaluate(source, recipe, trial, Printer(aside=True))
-    print_json(result) if as_json else show_evaluation(result)
-    if fail_if is not None and result.verdict is None:
+    if as_json:
+        print_json(result)
+    else:
+        show_evaluation(result)
+    if fail_if is not None:
+        _check_verdict(result, fail_if)
+
+
+def _check_verdict(result: Evaluation, fail_if: str) -> None:
+    if result.verdict is None:
         raise DataError("--fail-if needs lists to compare, and this evaluation has none. Give another --bundle.")
-    if fail_if is not None and result.verdict in {"worse": ["worse"], "not-better": ["worse", "level"]}[fail_if]:
+    if result.verdict in _FAILING_VERDICTS[fail_if]:
         raise Exit(_FAILED)
 
 
@@ -83,7 +105,9 @@ def candidates(
     source: Source,
     recipe: Recipe,
     sampling: Sampling,
-    out: Annotated[str, Option(metavar="FILE", help="Parquet, here or at s3://.")] = "candidates.parquet",
+    out: Annotated[
+        str, Option(metavar="FILE", help="The Parquet file to write, as a path or an s3:// URL.")
+    ] = "candidates.parquet",
 ) -> None:
     """Write a table for training a ranker: users' candidates at past moments, every signal's value, and a label."""
     from training.candidates.replay import candidate_parts
@@ -95,12 +119,13 @@ def candidates(
 
 @app.command()
 def report(
-    run: Annotated[Path, Option(metavar="DIR", help="The run to describe.")] = _RUN,
+    run: Annotated[Path, Option(metavar="DIR", help="The folder of the run to report on.")] = _RUN,
     out: Annotated[
-        Path | None, Option(metavar="FILE", help="Where to write the page.", show_default="report.html, beside --run")
+        Path | None, Option(metavar="FILE", help="The HTML file to write.", show_default="report.html, beside --run")
     ] = None,
     users: Annotated[
-        list[str] | None, Option("--user", metavar="ID,…", help="Show these users first, before the sample.")
+        list[str] | None,
+        Option("--user", metavar="ID,…", help="Show these users in the report, ahead of its sample of users."),
     ] = None,
     no_users: Annotated[
         bool, Option("--no-users", help="Leave out the sample of users, which is personal data.")
@@ -116,7 +141,10 @@ def report(
     if users and no_users:
         raise DataError("--user shows a user, and --no-users shows none. Give one of the two.")
     write_report(Run.load(run), out, with_users=not no_users, users=split_list(users))
-    say(f"Wrote {out}" if no_users else f"Wrote {out}. It shows some users' histories; --no-users leaves them out.")
+    if no_users:
+        say(f"Wrote {out}")
+    else:
+        say(f"Wrote {out}. It shows some users' histories; --no-users leaves them out.")
 
 
 app.command()(nightly.refresh)
@@ -124,6 +152,7 @@ app.command()(nightly.rollback)
 
 
 def main() -> None:
+    """Run `retrieval-train`."""
     run_app(app)
 
 

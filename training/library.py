@@ -1,4 +1,4 @@
-"""What `retrieval-train` and `polyrec` call."""
+"""Loading, fitting and evaluating, as `retrieval-train` and `polyrec` call them."""
 
 import os
 from dataclasses import replace
@@ -27,9 +27,20 @@ if TYPE_CHECKING:
 
 
 def load(source: Source, recipe: Recipe | None = None, listener: Listener = LOGGED) -> Dataset:
-    """The log with its items, as the recipe's model needs them. `reading` is the account of it."""
-    topics = bool(source.topic_column or source.subtopic_column)
-    data, reading = load_dataset(source, topics=topics) if recipe is None else recipe.load(source)
+    """Read a log and its items, without training.
+
+    Args:
+        source: The tables, and how to read them.
+        recipe: The model that the data is for. With None, topics are read only if the source names their columns.
+        listener: Is told what was read.
+
+    Returns:
+        The dataset. Its `reading` is the account that `inspect` prints.
+    """
+    if recipe is None:
+        data, reading = load_dataset(source, topics=bool(source.topic_column or source.subtopic_column))
+    else:
+        data, reading = recipe.load(source)
     listener.read(reading)
     return data
 
@@ -42,52 +53,87 @@ def fit(
     listener: Listener = LOGGED,
     team: "Team | None" = None,
 ) -> "Run":
-    """With `out`, the run is saved there, and an interrupted fit resumes. It starts from the run at `earlier`."""
+    """Read a log and fit a model to it.
+
+    Args:
+        source: The tables, and how to read them.
+        recipe: The model, and how to train it.
+        out: The folder to save the run in. With it, an interrupted fit resumes. With None, nothing is written.
+        earlier: The folder of a run to start from. None fits from scratch.
+        listener: Is told what was read, and how the fit is going.
+        team: The workers that share the fit. None is one process.
+
+    Returns:
+        The trained model, with its data and its validation figures.
+    """
     from training.run import RUN, Run
 
     if out is not None:
         RUN.check_target(out)
-    start = None if earlier is None else Run.load(earlier)
+    earlier_run = None if earlier is None else Run.load(earlier)
     runs_before = Earlier([folder for folder in (earlier, out) if folder is not None], must_be_whole=True)
     data, reading = recipe.load(source, runs_before)
     listener.read(reading)
     if out is not None and source.store is None and data.impressions is None:
         _note_unread_store(out, listener)
-    data = recipe.with_features(data, source, listener, start.data if start else None)
-    return recipe.fit(data, out, start, team, listener)
+    earlier_data = None if earlier_run is None else earlier_run.data
+    data = recipe.with_features(data, source, listener, earlier=earlier_data)
+    return recipe.fit(data, out=out, earlier=earlier_run, team=team, listener=listener)
 
 
 def evaluate(
     source: Source, recipe: Recipe = Recipe(), trial: Trial = Trial(), listener: Listener = LOGGED
 ) -> Evaluation:
-    """Score the trial's bundles and recommendations, or else fit on the past and score the future."""
+    """Fit on a log's past and score its future, or score existing bundles and lists on the log.
+
+    Args:
+        source: The tables, and how to read them.
+        recipe: The model to fit. Where nothing is fitted, only its `repeats` may be set.
+        trial: Which events to hold out. If it names bundles or recommendations, those are scored, with no fit.
+        listener: Is told what was read, and how the fit is going.
+
+    Returns:
+        The figures of the model and of the baselines, and the verdict on the model.
+    """
     if trial.bundle or trial.recommendations is not None:
-        if replace(recipe, repeats=False) != Recipe() or (trial.protocol, trial.test) != ("time", None):
-            raise DataError(
-                "--bundle and --recommendations are scored as they are, with no fit. "
-                "Leave out --protocol, --test and the model's flags, but for --repeats."
-            )
-        data, reading = load_dataset(source)
-        listener.read(structs.replace(reading, suggestions=[]))
-        return existing.compare(data, trial, recipe.repeats, source.encoding, listener)
+        return _score_existing(source, recipe, trial, listener)
+    return _fit_and_score(source, recipe, trial, listener)
+
+
+def _score_existing(source: Source, recipe: Recipe, trial: Trial, listener: Listener) -> Evaluation:
+    has_model_flags = replace(recipe, repeats=False) != Recipe()
+    if has_model_flags or trial.protocol != "time" or trial.test is not None:
+        raise DataError(
+            "--bundle and --recommendations are scored as they are, with no fit. "
+            "Leave out --protocol, --test and the model's flags, but for --repeats."
+        )
+    data, reading = load_dataset(source)
+    listener.read(structs.replace(reading, suggestions=[]))
+    return existing.compare(data, trial, repeats=recipe.repeats, encoding=source.encoding, listener=listener)
+
+
+def _fit_and_score(source: Source, recipe: Recipe, trial: Trial, listener: Listener) -> Evaluation:
     if trial.protocol != "time" and recipe.holdout is None and not recipe.trending:
         recipe = replace(recipe, holdout="user")  # The past of such a protocol has no common present.
     data, reading = recipe.load(source)
-    held = None
+    test_impressions = None
     if trial.test is not None:
         data, labelled = with_test_set(data, source, Path(trial.test))
-        held = labelled.impressions
+        test_impressions = labelled.impressions
         reading.notes += [f"In {trial.test}: {note}" for note in labelled.notes]
     listener.read(reading)
-    plan = protocols.Plan(trial.protocol, trial.cut, trial.k, recipe.seed, held, recipe.aims)
+    plan = protocols.Plan(
+        protocol=trial.protocol, cut=trial.cut, k=trial.k, seed=recipe.seed, test=test_impressions, aims=recipe.aims
+    )
     data = recipe.with_features(data, source, listener)
-    return protocols.evaluate(data, plan, lambda past: recipe.fit(past, listener=listener).engine())
+    return protocols.evaluate(data, plan, train=lambda past: recipe.fit(past, listener=listener).engine())
 
 
 def _note_unread_store(out: Path, listener: Listener) -> None:
     """A fit that passes over the store would bring forgotten users back to disk."""
     location = os.environ.get(VARIABLE) or str(out.parent / STORE_FILE)
-    if location != NO_STORE and ("://" in location or Path(location).exists()):
-        flag = '"$POLYREC_STORE"' if "://" in location else location
+    is_url = "://" in location
+    if location != NO_STORE and (is_url or Path(location).exists()):
+        flag = '"$POLYREC_STORE"' if is_url else location  # A URL may hold a password.
         text = f"The store is not read. For its events, and without forgotten users, add --store {flag}"
         listener.tell("Note", text, result=True)

@@ -20,6 +20,7 @@ from training.settings import Settings
 
 
 def _of_format_1(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
+    """Bring the manifest of a run of format 1, which had no scoring plan, to format 2."""
     plans = {"mip": ("mixture", "budget"), "mip-paper": ("max", "score")}
     combine, order = plans.get(content["settings"]["model"]["type"], ("hierarchy", "budget"))
     if combine == "mixture":
@@ -44,6 +45,8 @@ class _Contents(Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Run:
+    """A fitted model, with its data, its settings, how the fit went, and the plan by which it scores items."""
+
     model: Model
     data: Dataset
     settings: Settings
@@ -52,26 +55,36 @@ class Run:
     stored: dict[str, Signal] = field(default_factory=dict)
     """By name, the signals that the fit has counted."""
     id: str = ""
+    """The id in the manifest of the folder that it was loaded from. It is empty for a run that was not loaded."""
 
     def engine(self) -> Engine:
+        """Return an engine that serves this run through PyTorch, with exact search."""
         return self.model.engine(self.data.catalogue, self.data.histories, self.plan, self.stored)
 
     def save(self, target: Path) -> None:
+        """Write the run to the folder `target`, which changes only once every file is written."""
+        data = self.data
         with RUN.writing(target) as folder:
             (folder / _WEIGHTS).write_bytes(save(self.model.state_dict()))
-            formats.save_parts(folder, self.data.catalogue, self.data.histories, self.data.traits, self.stored)
-            if self.data.features is not None:
-                formats.save_arrays(folder, "items", features=self.data.features)
-            formats.save_text_encoder(folder, self.data.text)
-            if self.data.kept is not None:
-                self.data.kept.save(folder)
-            data = self.data
-            RUN.seal(
-                folder, _Contents(self.settings, self.outcome, self.plan, data.feature_kind, data.reading, data.origin)
+            formats.save_parts(folder, data.catalogue, data.histories, data.traits, self.stored)
+            if data.features is not None:
+                formats.save_arrays(folder, "items", features=data.features)
+            formats.save_text_encoder(folder, data.text)
+            if data.kept is not None:
+                data.kept.save(folder)
+            contents = _Contents(
+                settings=self.settings,
+                outcome=self.outcome,
+                plan=self.plan,
+                features=data.feature_kind,
+                reading=data.reading,
+                origin=data.origin,
             )
+            RUN.seal(folder, contents)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
+        """Read the run in a `folder`. Its model is on the CPU, in evaluation mode."""
         with RUN.reading(folder, _Contents) as (identity, contents):
             features = formats.load_arrays(folder, "items", "features")[0] if contents.features else None
             text = formats.load_text_encoder(folder, contents.features)
@@ -83,5 +96,12 @@ class Run:
             )
             model = build_model(contents.settings.model, data, data.histories.popularity(len(data.catalogue)))
             model.load_state_dict(load_file(folder / _WEIGHTS))
-            stored = formats.load_signals(folder, contents.plan)
-            return cls(model.eval(), data, contents.settings, contents.outcome, contents.plan, stored, identity)
+            return cls(
+                model=model.eval(),
+                data=data,
+                settings=contents.settings,
+                outcome=contents.outcome,
+                plan=contents.plan,
+                stored=formats.load_signals(folder, contents.plan),
+                id=identity,
+            )

@@ -16,18 +16,43 @@ def _existing(summary: str, *names: str, metavar: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Trial:
+    """Which events an evaluation holds out, and what it scores on them. Each field is a flag."""
+
     protocol: Annotated[
-        Protocol, Option(help="Cut the log at one `time`, hold out each `user`'s last events, or follow the `paper`.")
+        Protocol,
+        Option(
+            help="Which events to hold out: all from one `time` on, each `user`'s last ones, "
+            "or the second halves of 100-event sequences, as the MIP `paper` does."
+        ),
     ] = "time"
     cut: Annotated[
-        str | None, Option(metavar="TIME", help="Where to cut.", show_default="before the last tenth of the events")
+        str | None,
+        Option(
+            metavar="TIME",
+            help="Hold out the events from this time on, such as 2024-03-01.",
+            show_default="before the last tenth of the events",
+        ),
     ] = None
-    test: Annotated[Place | None, Option(metavar="MIND", help="Score these impressions, and make no cut.")] = None
-    k: Annotated[int, Option("-k", min=1, max=MAX_K, help="The length of each list.")] = 50
+    test: Annotated[
+        Place | None,
+        Option(
+            metavar="MIND",
+            help="Score the impressions in this MIND folder, zip or behaviors.tsv, and train on the whole log.",
+        ),
+    ] = None
+    k: Annotated[int, Option("-k", min=1, max=MAX_K, help="How many items each user's scored list has.")] = 50
     bundle: Annotated[
         list[Place] | None,
-        _existing("May be repeated: the first is compared with the rest.", "--bundle", metavar="DIR"),
+        _existing(
+            "Score this bundle on the log's events that it has not learned from. "
+            "If the flag is repeated, the first bundle is compared with the rest.",
+            "--bundle",
+            metavar="DIR",
+        ),
     ] = None
     recommendations: Annotated[
-        Rows | None, _existing("Another system's lists: user, item, and rank or score.", metavar="FILE")
+        Rows | None,
+        _existing(
+            "Score another system's lists, from a table with the columns user, item, and rank or score.", metavar="FILE"
+        ),
     ] = None
