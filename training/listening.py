@@ -86,7 +86,7 @@ class Listener:
     def _tell_fit(self, outcome: Outcome) -> None:
         figure = f"{outcome.metric} {outcome.model:.3f}"
         rivals = _listed(_rival_figures(outcome))
-        self.tell("Fitted", f"{outcome.steps:,} steps, {figure} on validation events ({rivals})", result=True)
+        self.tell("Fitted", f"{outcome.steps:,} steps, {figure} on test events ({rivals})", result=True)
 
     def _tell_refit(self, outcome: Outcome) -> None:
         self.tell("Refitted", f"{outcome.steps:,} steps, for {outcome.new_events:,} new events", result=True)

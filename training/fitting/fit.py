@@ -5,7 +5,7 @@ A fit from scratch goes through these steps:
 1. Hold out some events, for validation and for a test, and choose the attributes to learn from.
 2. Train each of the model's stages until its validation figure stops improving, and go back to its best weights.
 3. Learn the rest of the score on the validation events, and measure the result on the test events.
-4. Learn the gains again and train a little longer, now with every held-out event.
+4. Learn the rest of the score again and train a little longer, now with every held-out event.
 5. Count the signals on the whole log.
 
 A refit starts from an earlier run's weights, and takes a fixed number of steps in place of 2 to 4. See `refit.py`.

@@ -2,7 +2,7 @@
 
 The held-out users are parted at random. Two thirds are *validation* users, whose events decide when training stops,
 which attributes count, and what each signal gains. The others are *test* users, whose events decide nothing and give
-the figures that the fit reports. Once those are measured, the gains are learned again from both.
+the figures that the fit reports. Once those are measured, gains and calibration are learned again from both.
 """
 
 from dataclasses import replace
@@ -100,29 +100,14 @@ class Validation:
         return self._recall(engine, self.split)
 
     def finish(self, model: Model) -> Finish:
-        """Learn the signals' gains and then calibration beside the trained `model`, and measure the test figure."""
-        kinds = self._kinds_to_try(model)
-        plan = self._first_plan(model)
-        if kinds:
-            plan = structs.replace(plan, fetch=_FETCH.get(plan.combine, plan.fetch))
-        engine = self._engine(model, plan, kinds)
-        if kinds:
-            learned = self._learn_gains(engine, kinds, self.split)
-            engine = replace(engine, bundle=engine.bundle.with_gains(learned.gains))
-        plan = structs.replace(engine.bundle.plan, calibration=self._calibration(engine))
-        return Finish(self._recall(self._engine(model, plan), self.test_split), plan)
+        """Learn the rest of the score beside the trained `model` from the validation users, and test the result."""
+        plan, additions = self._learn_plan(model, self.split)
+        return Finish(self._recall(self._engine(model, plan), self.test_split), plan, additions)
 
     def learn_from_all(self, model: Model, finish: Finish) -> Finish:
-        """The `finish` of a `model`, with gains that are learned from the test users too. Its figure stays."""
-        kinds = self._kinds_to_try(model)
-        if not kinds:
-            return finish
-        first_plan = structs.replace(self._first_plan(model), fetch=finish.plan.fetch)
-        engine = self._engine(model, first_plan, kinds)
-        learned = self._learn_gains(engine, kinds, self.held_out)
-        plan = engine.bundle.with_gains(learned.gains).plan
-        calibration = finish.plan.calibration if plan.gains.of_network else 0
-        return Finish(finish.figure, structs.replace(plan, calibration=calibration), learned.additions)
+        """The `finish` of a `model`, with a plan that is learned from the test users too. Its figure stays."""
+        plan, additions = self._learn_plan(model, self.held_out)
+        return Finish(finish.figure, plan, additions)
 
     def quality(self, model: Model, finish: Finish) -> Quality:
         """The report's figures for a `model` with its `finish`, on the test users."""
@@ -139,6 +124,19 @@ class Validation:
         item_count = len(self._data.catalogue)
         lists = popular_lists(split.past, item_count, split.users, self.k, self._settings.aims.repeats)
         return float(hits_of(lists, split.wanted).recall.mean())
+
+    def _learn_plan(self, model: Model, split: Split) -> tuple[ScoringPlan, dict[str, float]]:
+        """The signals' gains and then calibration, from the `split`'s users, and what each signal adds for them."""
+        kinds = self._kinds_to_try(model)
+        plan = self._first_plan(model)
+        if kinds:
+            plan = structs.replace(plan, fetch=_FETCH.get(plan.combine, plan.fetch))
+        engine = self._engine(model, plan, kinds)
+        additions: dict[str, float] = {}
+        if kinds:
+            gains, additions = self._learn_gains(engine, kinds, split)
+            engine = replace(engine, bundle=engine.bundle.with_gains(gains))
+        return structs.replace(engine.bundle.plan, calibration=self._calibration(engine, split)), additions
 
     def _learn_gains(self, engine: Engine, kinds: list[type[Signal]], split: Split) -> Learned:
         """From the `split`'s users: the gains of the usual lists, and then those that only `include_seen` needs."""
@@ -215,8 +213,8 @@ class Validation:
         self._stored |= count_stored(replace(engine.bundle, histories=self._learned), uncounted)
         return replace(engine, bundle=replace(engine.bundle, stored=dict(self._stored)))
 
-    def _calibration(self, engine: Engine) -> float:
-        """The strength with the best nDCG. With traits, the highest that is not measurably worse.
+    def _calibration(self, engine: Engine, split: Split) -> float:
+        """The strength with the best nDCG on `split`. With traits, the highest that is not measurably worse.
 
         Recall would miss what a strength costs at the top of the list.
         """
@@ -224,7 +222,7 @@ class Validation:
         if bundle.plan.combine != "mixture" or not bundle.plan.gains.of_network:
             return 0
         queries = [Query(k=self.k, calibration=strength) for strength in _CALIBRATIONS]
-        ndcgs = np.array([_hits(engine, self.split, query).ndcg for query in queries])  # [strengths, users]
+        ndcgs = np.array([_hits(engine, split, query).ndcg for query in queries])  # [strengths, users]
         chosen = ndcgs.mean(axis=1).argmax()
         if bundle.spec.traits:
             losses = ndcgs[chosen] - ndcgs
