@@ -83,7 +83,6 @@ def fit(
     repeats: bool = False,
     trending: bool = False,
     holdout: Holdout | None = None,
-    gap: str | None = None,
     features: Texts | None = None,
     ignore_features: Texts | None = None,
     text_model: str | None = None,
@@ -129,7 +128,6 @@ def fit(
         trending: Whether to follow what is popular now even if that does not seem to pay.
         holdout: Whether to validate on the log's last stretch of "time", or on each "user"'s last events. By default it
             is "time", if enough users come back.
-        gap: The least time between a history and the events that it is trained to foresee, such as "1d".
         features: The attributes to learn from, among which "title" counts, or "none". By default they are those that
             help.
         ignore_features: Attributes never to learn from, such as a stock level.

@@ -48,7 +48,9 @@ def test_what_the_tutorial_says_of_its_output_is_true(printed):
     def output_of(part):
         return next(output for step, output in zip(SHOWN, printed, strict=True) if part in step.command)
 
-    model, popularity = re.search(r"recall@50 ([\d.]+) on test events \(popularity: ([\d.]+)", output_of("fit")).groups()
+    model, popularity = re.search(
+        r"recall@50 ([\d.]+) on test events \(popularity: ([\d.]+)", output_of("fit")
+    ).groups()
     assert float(model) > 1.5 * float(popularity)
     assert json.loads(output_of('"user": "ada", "rows"'))["fallback"]
     assert re.search(r"(like|goes with) (Toy Story|Aladdin)", output_of("rows --user ada"))

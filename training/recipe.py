@@ -8,7 +8,7 @@ from msgspec import structs
 from typer import Option
 
 from retrieval.errors import DataError
-from retrieval.query import Device, duration
+from retrieval.query import Device
 from retrieval.tables import Place
 from training.data.source import Reading, Source
 from training.listening import LOGGED, Listener
@@ -60,12 +60,6 @@ class Recipe:
         Option(
             help="Validate on the log's last stretch of `time`, or on each `user`'s last events.",
             show_default="time, if enough users come back",
-        ),
-    ] = None
-    gap: Annotated[
-        str | None,
-        Option(
-            metavar="DURATION", help="Predict only events that come at least this long after a history, such as 1d."
         ),
     ] = None
     features: Annotated[
@@ -138,8 +132,7 @@ class Recipe:
     @property
     def aims(self) -> Aims:
         """What the flags say that the model is to find."""
-        gap = duration(self.gap or "") or 0
-        return Aims(repeats=self.repeats, trending=self.trending, gap=gap, holdout=self.holdout)
+        return Aims(repeats=self.repeats, trending=self.trending, holdout=self.holdout)
 
     def with_features(
         self, data: "Dataset", source: Source, listener: Listener = LOGGED, earlier: "Dataset | None" = None
@@ -231,8 +224,6 @@ class Recipe:
 
     def _check(self, source: Source) -> None:
         """Raise a `DataError` if the flags contradict one another, or those of the `source`."""
-        if self.gap is not None and duration(self.gap) is None:
-            raise DataError(f"--gap {self.gap} is not a duration such as 90m, 6h or 1d.")
         if self.trending and self.holdout == "user":
             raise DataError("--holdout user shows the model the future's trends. Leave out that or --trending.")
         has_features = self.text_model is not None or source.item_vectors is not None

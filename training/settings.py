@@ -184,8 +184,6 @@ class Aims(Struct, frozen=True):
     """Whether a user's own items count too."""
     trending: bool = False
     """Whether it follows what is popular now."""
-    gap: int = 0
-    """The least time between a history and its targets, in milliseconds."""
     holdout: Holdout | None = None
     """Which events validate the fit. `holdout.decide` sets it to `time` where it can, and None then is by user."""
 

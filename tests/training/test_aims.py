@@ -73,7 +73,7 @@ def test_what_is_wanted_of_the_future():
     def wanted(**aims):
         return split_at(events, events.times >= 3 * DAY, Aims(**aims)).wanted[0].tolist()
 
-    assert (wanted(), wanted(repeats=True), wanted(gap=3 * DAY)) == ([1, 3], [0, 1, 3], [3])
+    assert (wanted(), wanted(repeats=True)) == ([1, 3], [0, 1, 3])
 
 
 def test_examples_aim_at_targets_and_against_what_was_rejected():
@@ -102,13 +102,6 @@ def test_an_example_has_the_history_that_serving_had_at_its_cut():
         ((0, 1, 3), (0, 1, 3), 4),
         ((1, 2, 3, 4, 2), (1, 2, 3, 4), 5),
     }
-
-
-def test_a_gap_separates_a_history_from_its_targets():
-    days = np.array([0, 1, 2, 4, 5, 5, 6])
-    batch = Sampler(history(range(7), days), 7, 7, 7, 0.5, Aims(gap=2 * DAY)).draw(200, np.random.default_rng(0))
-    gaps = days[batch.targets[:, 0]] - days[batch.window[:, -1]]
-    assert (gaps.min(), set(batch.window[:, -1])) == (2, {0, 1, 2, 3})
 
 
 def test_buy_again_then_trending_by_hand():
@@ -188,9 +181,6 @@ def test_evaluate_reports_the_rules_and_the_parts(files, tmp_path):
     ("arguments", "cause"),
     [
         (["fit", "--trending", "--time-column=none"], "times that differ"),
-        (["fit", "--gap=1d", "--time-column=none"], "have none"),
-        (["fit", "--gap=1"], "not a duration"),
-        (["fit", "--gap=99w"], "--gap"),
         (["evaluate", "--trending", "--protocol=user"], "--protocol time"),
     ],
 )

@@ -113,7 +113,7 @@ def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Spl
     target_counts = np.bincount(owners[wanted_events(histories, is_latest, aims)], minlength=len(histories))
     users = np.random.default_rng(seed).permutation(np.flatnonzero(target_counts))
     if len(users) < FEWEST_USERS:
-        raise _too_small(histories, aims, len(users))
+        raise _too_small(histories, len(users))
     if aims.holdout is None and len(users) > _USUAL_USERS:
         last_times = histories.times[histories.offsets[users + 1] - 1]
         # Without times, users are numbered in the order in which they came.
@@ -127,7 +127,7 @@ def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Spl
     most = min(_enough_users(target_counts[users], item_count), len(users) - 1)
     chosen = users[: np.clip(affordable_users, 1, most)]
     split = split_at(histories, is_latest & np.isin(owners, chosen), aims)
-    if aims.repeats and not aims.gap and are_strangers(split, aims):
+    if aims.repeats and are_strangers(split, aims):
         return _at_any_click(histories, split, aims, seed)
     return split
 
@@ -188,13 +188,8 @@ def _cannot_hold_out(need: str) -> DataError:
     return DataError(f"--trending and --holdout time take {need}. Give another log, or leave those out.")
 
 
-def _too_small(histories: Histories, aims: Aims, user_count: int) -> DataError:
-    if aims.gap:
-        need = "end on a new target, after the --gap"
-    elif histories.event_types:
-        need = "end on a new target"
-    else:
-        need = "have two or more different items"
+def _too_small(histories: Histories, user_count: int) -> DataError:
+    need = "end on a new target" if histories.event_types else "have two or more different items"
     return DataError(
         f"The log is too small to learn from: {user_count} users {need}, "
         f"and {FEWEST_USERS} must. Give a longer log, or check the columns with `retrieval-train inspect`."

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from retrieval.kernels import NO_TIME
 from retrieval.model.catalogue import Histories
 from training.settings import Aims
 
@@ -49,7 +48,7 @@ def split_at(histories: Histories, future: np.ndarray, aims: Aims = Aims()) -> S
     Args:
         histories: The whole log.
         future: `[events]`, whether each is held out. In each history, the held-out events must be the last ones.
-        aims: Whether repeats are wanted, and how long after the past a target must come.
+        aims: Whether a user's own items are wanted too.
 
     Returns:
         A split with every user who has a wanted item.
@@ -65,13 +64,7 @@ def wanted_events(histories: Histories, future: np.ndarray, aims: Aims) -> np.nd
     is_target = histories.is_target()
     if not aims.repeats:
         is_target = histories.firsts(is_target)
-    is_wanted = future & is_target
-    if aims.gap:
-        owners = histories.owners()
-        last_past_times = np.full(len(histories), NO_TIME)
-        np.maximum.at(last_past_times, owners[~future], histories.times[~future])
-        is_wanted &= histories.times - aims.gap >= last_past_times[owners]
-    return histories.firsts(is_wanted)
+    return histories.firsts(future & is_target)
 
 
 def reachable(split: Split) -> Split:

@@ -26,13 +26,15 @@ class Cuts:
         Args:
             firsts: Each user's first event with each item.
             is_wanted: `[events of firsts]`, whether the event can be a target.
-            aims: The gap between a past and its targets, and whether the log has trends.
+            aims: Whether the log has trends.
             new_share: In a refit, the share of the events that the earlier run lacks. Otherwise 0.
         """
-        can_cut_after = _can_cut_after(firsts, is_wanted, aims.gap)
+        can_cut_after = _can_cut_after(firsts, is_wanted)
         if not can_cut_after.any():
-            way_out = "Give a shorter --gap." if aims.gap else "Name more types with --target."
-            raise DataError(f"No history is followed by a new target item, so there is nothing to learn. {way_out}")
+            raise DataError(
+                "No history is followed by a new target item, so there is nothing to learn. "
+                "Name more types with --target."
+            )
         self._offsets = firsts.offsets
         self._cut_counts = np.bincount(firsts.owners()[can_cut_after], minlength=len(firsts))
         # The root lies between counting each user once, as recall does, and counting each event once.
@@ -66,16 +68,12 @@ class Cuts:
         return users, cuts
 
 
-def _can_cut_after(firsts: Histories, is_wanted: np.ndarray, gap: int) -> np.ndarray:
-    """`[events]`: whether the event's user has a wanted event after it, and at least `gap` milliseconds after."""
+def _can_cut_after(firsts: Histories, is_wanted: np.ndarray) -> np.ndarray:
+    """`[events]`: whether the event's user has a wanted event after it."""
     owners = firsts.owners()
     last_wanted_of_user = np.full(len(firsts), -1)
     np.maximum.at(last_wanted_of_user, owners[is_wanted], np.flatnonzero(is_wanted))
-    last_wanted = last_wanted_of_user[owners]
-    can_cut_after = np.arange(len(owners)) < last_wanted
-    if gap:
-        can_cut_after &= firsts.times <= firsts.times[last_wanted] - gap
-    return can_cut_after
+    return np.arange(len(owners)) < last_wanted_of_user[owners]
 
 
 def _recent_events(firsts: Histories, can_cut_after: np.ndarray, new_share: float) -> np.ndarray:

@@ -326,8 +326,6 @@ def _check_same_inputs(team: Team, checkpoint: Checkpoint) -> None:
 
 def _choose_validation(data: Dataset, settings: Settings) -> Validation | ImpressionValidation:
     """Hold out the end of the log if the aims say so, or HieRec's newest impressions, or some users' last events."""
-    if settings.aims.gap and not data.histories.timed:
-        raise DataError("--gap is a time, and the log's events have none. Leave it out.")
     if settings.aims.holdout == "time" or settings.aims.trending:
         return TimeHoldout(data, settings)
     if data.impressions is not None and isinstance(settings.model, HieRec | PaperHieRec):

@@ -62,7 +62,7 @@ class Refit:
         """The earlier run's, with what it has found out of its log. Raises a `DataError` if those `asked` differ."""
         earlier = self.earlier.settings.aims
         holdout: Holdout = "user" if self.earlier.plan.horizon is None else "time"
-        _check_same("--repeats or --gap", (earlier.repeats, earlier.gap), (asked.repeats, asked.gap))
+        _check_same("--repeats", earlier.repeats, asked.repeats)
         _check_same("--trending", earlier.trending, asked.trending or earlier.trending)
         _check_same("--holdout", holdout, asked.holdout or holdout)
         _check_same("--users", self.earlier.data.histories.people is None, self.data.histories.people is None)

@@ -54,7 +54,7 @@ class Sampler:
             window: How many events before a cut the encoder reads.
             targets: How many new items after a cut an example asks for.
             whole: The share of cuts that move to the edge of their basket, where it has one inside the history.
-            aims: The gap between a past and its targets, and whether the log has trends.
+            aims: Whether the log has trends.
             newest: The share of the events that an earlier run lacks. Half of the cuts then lean to the newest events.
             older: How many places of a long history's window are spread over its earlier events.
         """
@@ -62,7 +62,6 @@ class Sampler:
         self._window_length = window
         self._target_count = targets
         self._whole_basket_share = whole
-        self._gap = aims.gap
         self._older_count = older
         # `[items]`: scratch space for the kernels, which is all False between calls.
         self._item_marks = np.zeros(item_count, bool)
@@ -86,7 +85,7 @@ class Sampler:
     def draw(self, size: int, random: np.random.Generator) -> Batch:
         """Draw a batch of `size` examples from the generator `random`.
 
-        Now and then it is a few rows short, where a gap or a type leaves a cut without targets or without a past.
+        Now and then it is a few rows short, where an event's type leaves a cut without targets or without a past.
         It is never empty.
         """
         while True:
@@ -156,7 +155,7 @@ class Sampler:
         # The order of events that share a time means nothing, so each draw sees another.
         noise = random.random(event_count if histories.timed else 0)
         seen_offsets, seen_items = _cut_all(
-            log, users, cuts, asks_for_any, self._gap, phases, noise, self._item_marks, window_events, target_events
+            log, users, cuts, asks_for_any, phases, noise, self._item_marks, window_events, target_events
         )
         return window_events, target_events, Lists(seen_offsets, seen_items)
 
@@ -195,7 +194,6 @@ def _cut_all(
     users: np.ndarray,
     cuts: np.ndarray,
     asks_for_any: np.ndarray,
-    gap: int,
     phases: np.ndarray,
     noise: np.ndarray,
     item_marks: np.ndarray,
@@ -221,9 +219,7 @@ def _cut_all(
         items = log.items[events]
         is_liked = log.is_liked[events]
         is_wanted = log.is_accepted[events] if asks_for_any[row] else log.leads_to_target[events]
-        past_length = _fill_targets(
-            target_events[row], events, items, times, is_liked, is_wanted, cuts[row], gap, item_marks
-        )
+        past_length = _fill_targets(target_events[row], events, items, is_liked, is_wanted, cuts[row], item_marks)
         past = slice(past_length)
         kept_events, kept_items = _without_rejected(events[past], items[past], is_liked[past], item_marks)
         _fill_window(window_events[row], kept_events, phases[row])
@@ -255,16 +251,14 @@ def _fill_targets(
     targets: np.ndarray,
     events: np.ndarray,
     items: np.ndarray,
-    times: np.ndarray,
     is_liked: np.ndarray,
     is_wanted: np.ndarray,
     cut: int,
-    gap: int,
     item_marks: np.ndarray,
 ) -> int:
-    """Fill `targets` with the wanted events that bring a new item after the cut, and at least `gap` after the past.
+    """Fill `targets` with the wanted events that bring a new item after the cut.
 
-    `items`, `times`, `is_liked` and `is_wanted` go with one user's `events`.
+    `items`, `is_liked` and `is_wanted` go with one user's `events`.
 
     Returns:
         How many events are before the cut: all those up to the first new item after `cut` distinct ones.
@@ -278,11 +272,9 @@ def _fill_targets(
         item_marks[item] = True
         if distinct_count == cut:
             past_length = place
-        if distinct_count >= cut and target_count < len(targets):
-            is_after_gap = times[place] - times[past_length - 1] >= gap
-            if is_wanted[place] and is_after_gap:
-                targets[target_count] = events[place]
-                target_count += 1
+        if distinct_count >= cut and target_count < len(targets) and is_wanted[place]:
+            targets[target_count] = events[place]
+            target_count += 1
         distinct_count += 1
     item_marks[items] = False
     return past_length
