@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from retrieval.engine import Engine
-from retrieval.model.networks import Network, Tensors
+from retrieval.model.networks import Network, Networks, Tensors
 from training.data.dataset import Dataset
 from training.models.base import MASKED
 from training.models.mip_paper import PaperMipModel
@@ -84,7 +84,7 @@ def tisasrec(settings: PaperMip, data: Dataset, popularity: np.ndarray) -> Paper
     return model
 
 
-class _Medoids:
+class _Medoids(Networks):
     device = "cpu"
 
     def run(self, network: Network, tensors: Tensors) -> Tensors:
