@@ -13,7 +13,7 @@ from retrieval.signals.protocol import Wanted
 
 
 def floor_of(engine: Engine, queries: Sequence[Query]) -> Callable[[], None]:
-    """A function that does those three things for one batch of `queries`, whose inputs have been made beforehand."""
+    """Return a function that does only that work for one batch of `queries`. Its inputs are made here, untimed."""
     snapshot, histories = engine.look_up(queries)
     batch = engine.weigh(snapshot, histories)
     tensors = engine.tensors(batch.histories)

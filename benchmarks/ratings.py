@@ -1,88 +1,131 @@
-"""What to do with low ratings: `python -m benchmarks.ratings ratings.csv`, for a file with MovieLens's columns."""
+"""What to do with low ratings: nothing, mark them as neutral, or leave them out.
+
+    python -m benchmarks.ratings ratings.csv
+
+The file has MovieLens's columns. One split has too few well-rated films to tell the ways apart, so each history is cut
+back ten times, by a fifth or by ten films at most. A model is fitted at each cut, and is scored by its recall@50 of
+the held-out films that were rated 4 or more. Every film that was rated before is excluded from the lists. No two cuts
+share a held-out film or a seed.
+"""
 
 import tempfile
 import warnings
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import pandas as pd
-from typer import Option
+from typer import Argument, Option
 
 import polyrec
-from benchmarks.results import Kept
-from retrieval.support.console import grouped, make_app, print_table, run_app
+from benchmarks.results import ResultFlags, Results, Row
+from benchmarks.tables import print_markdown
+from retrieval.support.console import grouped, make_app, run_app
 
-WAYS = {
-    "no flag": {},
+_BASELINE = "no flag"
+_WAYS: dict[str, dict[str, Any]] = {
+    _BASELINE: {},
     "--neutral": {"neutral": "rating < 4"},
     "--where": {"where": ["rating >= 4"]},
-    "--dislike": {"dislike": "rating < 3"},
 }
-CUTS = 10
-app = make_app()
+"""The keywords of `polyrec.fit` for each way to treat low ratings."""
+_CUTS = 10
+_LIKED = 4
+_Z95 = 1.96
 
-
-def cut_back(rows: pd.DataFrame, times: int) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Take off each user's last fifth, ten films at most, so many times. Returns the rest and the last that went."""
-    for _ in range(times):
-        users = rows.groupby("userId")
-        last = users.cumcount(ascending=False) < (users.rating.transform("size") // 5).clip(1, 10)
-        rows, held = rows[~last], rows[last]
-    return rows, held
-
-
-def recalls(rows: pd.DataFrame, way: str, cut: int, steps: int) -> list[dict[str, list[float | None]]]:
-    """Each user's, or None for one who liked no held-out film."""
-    past, held = cut_back(rows, cut + 1)
-    seen, found = past.groupby("userId").movieId.apply(list), dict.fromkeys(rows.userId.unique())
-    with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
-        model = polyrec.fit(
-            past, out=out, holdout="user", seed=cut, settings={"steps": steps}, store="none", **WAYS[way]
-        )
-        for user, wanted in held[held.rating >= 4].groupby("userId").movieId:
-            listed = [int(own.item) for own in model.recommend(user, exclude=seen[user]).items]
-            found[user] = round(wanted.isin(listed).mean(), 3)
-    return [{"recalls": list(found.values())}]
+app = make_app(__doc__)
 
 
 @app.command()
 @grouped
 def main(
-    ratings: Path,
-    kept: Kept,
-    way: Annotated[list[str] | None, Option(help="By default, all.")] = None,
+    path: Annotated[Path, Argument(metavar="RATINGS", help="A CSV file of userId, movieId, rating and timestamp.")],
+    result_flags: ResultFlags,
+    way: Annotated[list[str] | None, Option(help=f"Fit only one of: {', '.join(_WAYS)}. May be repeated.")] = None,
     cut: Annotated[
-        list[int] | None, Option(min=0, max=CUTS - 1, help="0 is the latest.", show_default="0 to 9")
+        list[int] | None, Option(min=0, max=_CUTS - 1, help="Fit only this cut, of which 0 is the latest.")
     ] = None,
-    steps: int = 800,
+    steps: Annotated[int, Option(help="Train each model for at most this many steps.")] = 800,
 ) -> None:
-    """Recall@50 of the films rated 4 or more, at several cuts of each history. Every film rated before is excluded.
+    """Compare the ways to treat low ratings, by recall@50 of the films rated 4 or more."""
+    shuffled = pd.read_csv(path).sample(frac=1, random_state=0)  # Ratings that share a time get a random order.
+    ratings = shuffled.sort_values(["userId", "timestamp"], kind="stable")
+    results = result_flags.open("ratings")
+    for number, name in product(cut or range(_CUTS), way or _WAYS):
+        key = {"way": name, "cut": number, "steps": steps}
+        results.once(key, partial(_fit_and_score, ratings, way=name, cut=number, steps=steps))
 
-    One cut has too few such films to tell the ways apart. No two cuts share a held-out film or a seed.
+    liked_counts = _liked_counts(ratings)
+    baseline = _recalls(results, _BASELINE, steps)
+    rows = [[name, *_compare(_recalls(results, name, steps), baseline, liked_counts)] for name in _WAYS]
+    print_markdown(["", "Films found", "Against no flag", "For the mean user", "Cuts won"], rows)
+
+
+def _split_at_cut(ratings: pd.DataFrame, cut: int) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the ratings before a `cut`, and the liked ones among those that it holds out."""
+    past = ratings
+    for _ in range(cut + 1):
+        by_user = past.groupby("userId")
+        held_out_count = (by_user.rating.transform("size") // 5).clip(1, 10)
+        is_held_out = by_user.cumcount(ascending=False) < held_out_count
+        held_out = past[is_held_out]
+        past = past[~is_held_out]
+    return past, held_out[held_out.rating >= _LIKED]
+
+
+def _fit_and_score(ratings: pd.DataFrame, way: str, cut: int, steps: int) -> list[Row]:
+    """Return one row, with each user's recall. That is None for a user who liked no held-out film."""
+    past, liked = _split_at_cut(ratings, cut)
+    seen = past.groupby("userId").movieId.apply(list)
+    recalls = dict.fromkeys(ratings.userId.unique())
+    with tempfile.TemporaryDirectory() as out, warnings.catch_warnings(action="ignore"):
+        model = polyrec.fit(
+            past, out=out, holdout="user", seed=cut, settings={"steps": steps}, store="none", **_WAYS[way]
+        )
+        for user, wanted in liked.groupby("userId").movieId:
+            answer = model.recommend(user, exclude=seen[user])
+            listed = [int(recommendation.item) for recommendation in answer.items]
+            recalls[user] = round(wanted.isin(listed).mean(), 3)
+    return [{"recalls": list(recalls.values())}]
+
+
+def _recalls(results: Results, way: str, steps: int) -> pd.DataFrame:
+    """`[users, cuts]`: the recalls of one `way`, at the cuts that have been fitted."""
+    return pd.DataFrame({row["cut"]: row["recalls"] for row in results.rows(way=way, steps=steps)}, dtype=float)
+
+
+def _liked_counts(ratings: pd.DataFrame) -> pd.DataFrame:
+    """`[users, cuts]`: how many liked films are held out, with the users in the order of `_recalls`."""
+    counts = {}
+    for cut in range(_CUTS):
+        _, liked = _split_at_cut(ratings, cut)
+        counts[cut] = liked.userId.value_counts()
+    return pd.DataFrame(counts).reindex(ratings.userId.unique()).reset_index(drop=True)
+
+
+def _compare(recalls: pd.DataFrame, baseline: pd.DataFrame, liked_counts: pd.DataFrame) -> list[str]:
+    """Return one way's cells of the table. Each argument is `[users, cuts]`.
+
+    One user's films rise and fall together, so both intervals are over users.
     """
-    rows = pd.read_csv(ratings).sample(frac=1, random_state=0).sort_values(["userId", "timestamp"], kind="stable")
-    results, table = kept.results("ratings"), []
-    for number, name in product(cut or range(CUTS), way or WAYS):
-        results.once({"way": name, "cut": number, "steps": steps}, partial(recalls, rows, name, number, steps))
+    leads = (recalls - baseline).dropna(axis=1, how="all")
+    films = liked_counts[leads.columns].sum(axis=1)
+    share_found = (recalls * liked_counts).sum().sum() / films.sum()
 
-    def by_cut(name: str) -> pd.DataFrame:
-        return pd.DataFrame({row["cut"]: row["recalls"] for row in results.rows(way=name, steps=steps)}, dtype=float)
+    films_gained = (leads * liked_counts).sum(axis=1)
+    pooled_lead = films_gained.sum() / films.sum()
+    residuals = films_gained - pooled_lead * films
+    pooled_error = (residuals**2).sum() ** 0.5 / films.sum()
 
-    helds = (cut_back(rows, number + 1)[1] for number in range(CUTS))
-    liked = pd.concat([own[own.rating >= 4].userId.value_counts() for own in helds], axis=1, ignore_index=True)
-    liked = liked.reindex(rows.userId.unique()).reset_index(drop=True)
-    for name in WAYS:
-        own, gaps = by_cut(name), (by_cut(name) - by_cut("no flag")).dropna(axis=1, how="all")
-        wins = f"{(gaps.mean() > 0).sum()} of {gaps.shape[1]}"
-        each, gained, films = gaps.mean(axis=1), (gaps * liked).sum(axis=1), liked[gaps.columns].sum(axis=1)
-        pooled = gained.sum() / films.sum()
-        # One user's films rise and fall together, so both intervals are over users.
-        errors = ((gained - pooled * films) ** 2).sum() ** 0.5 / films.sum(), each.sem()
-        leads = (f"{lead:+.3f} ±{1.96 * error:.3f}" for lead, error in zip((pooled, each.mean()), errors, strict=True))
-        table.append([name, f"{(own * liked).sum().sum() / films.sum():.3f}", *leads, wins])
-    print_table(["", "Films found", "Against no flag", "For the mean user", "Cuts won"], table)
+    user_leads = leads.mean(axis=1)
+    cuts_won = (leads.mean() > 0).sum()
+    return [
+        f"{share_found:.3f}",
+        f"{pooled_lead:+.3f} ±{_Z95 * pooled_error:.3f}",
+        f"{user_leads.mean():+.3f} ±{_Z95 * user_leads.sem():.3f}",
+        f"{cuts_won} of {len(leads.columns)}",
+    ]
 
 
 if __name__ == "__main__":

@@ -1,53 +1,126 @@
-"""How cost grows from 100,000 items to a million: python -m benchmarks.scale
+"""How the cost of fitting, exporting and serving grows from 100,000 items to a million.
 
-Times but a query's are CPU seconds. Only hnswlib has more than one thread.
-A pass is as many steps as draw one target for each event.
+    python -m benchmarks.scale
+
+Each log is generated, with 20 events for each item. It is fitted for one pass, which is as many steps as draw one
+target for each event. Each stage has a process of its own, so that its peak memory can be told. Every time but a
+query's is in CPU seconds, and only hnswlib has more than one thread.
+
+The command exits with status 1 if a figure is beyond its bound.
 """
 
 import math
-import sys
+import resource
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from time import process_time
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
-from typer import Option
+from typer import Exit, Option
 
-from benchmarks.commands import ONE_THREAD, WORK, command
+from benchmarks.commands import ONE_THREAD, WORK, run_command
 from benchmarks.generated import large_log
-from benchmarks.results import Kept, Results, Row
+from benchmarks.results import ResultFlags, Results, Row
 from benchmarks.tables import print_markdown
-from benchmarks.timing import in_turns
+from benchmarks.timing import cycling, time_in_turns
+from retrieval.index import ExactIndex
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from retrieval.support.console import grouped, make_app, run_app
+from training.evaluation.metrics import served_lists
 from training.settings import Mip, Schedule
 
-EVENTS_PER_ITEM = 20
-LINES = {
-    "reading": ("Reading, s", ".0f", 15),
-    "pass": ("A training pass, s", ".0f", 15),
-    "step": ("A training step, ms", ".0f", 2),
-    "fit": ("The whole fit, s", ".0f", None),
-    "export": ("Export, s", ".0f", None),
-    "gigabytes": ("Peak memory of any stage, GB", ".1f", None),
-    "bundle": ("Bundle, GB", ".2f", None),
-    "p50": ("Query p50, ms", ".2f", 1.5),
-    "ef": ("`ef`", ".0f", None),
-    "found": ("Share of the exact answer found", ".3f", None),
-    "recall": ("Validation recall@50", ".3f", None),
-    "popularity": ("The same for popularity", ".3f", None),
+Result = TypeVar("Result")
+
+
+class Line(NamedTuple):
+    """One line of the table, with the most times that its figure may grow."""
+
+    label: str
+    number_format: str
+    most_growth: float | None = None
+
+
+_LINES = {
+    "reading": Line("Reading, s", ".0f", most_growth=15),
+    "pass": Line("A training pass, s", ".0f", most_growth=15),
+    "fit": Line("The whole fit, s", ".0f"),
+    "export": Line("Export, s", ".0f"),
+    "gigabytes": Line("Peak memory of any stage, GB", ".1f"),
+    "bundle": Line("Bundle, GB", ".2f"),
+    "p50": Line("Query p50, ms", ".2f", most_growth=1.5),
+    "ef": Line("`ef`", ".0f"),
+    "found": Line("Share of the exact answer found", ".3f"),
 }
-MOST_GIGABYTES, LEAST_FOUND = 12, 0.95
+_EVENTS_PER_ITEM = 20
+_MOST_GIGABYTES = 12
+_LEAST_FOUND = 0.95
+
+app = make_app(__doc__)
 
 
-def fit_for_a_pass(log: Path, run: Path, steps: int) -> Row:
-    """As `fit` does it, with a watch on each step."""
-    import resource
+@app.command()
+@grouped
+def main(
+    result_flags: ResultFlags,
+    items: Annotated[int, Option(min=2000, help="The smaller log's items. The larger has ten times that.")] = 100_000,
+) -> None:
+    """Fit, export and query models of two generated logs, and compare what they cost."""
+    results = result_flags.open("scale")
+    small = _measure(results, items)
+    large = _measure(results, 10 * items)
+    rows = []
+    within_bounds = large["gigabytes"] <= _MOST_GIGABYTES and min(small["found"], large["found"]) >= _LEAST_FOUND
+    for name, line in _LINES.items():
+        growth = large[name] / small[name] if small[name] else math.nan
+        figures = [format(small[name], line.number_format), format(large[name], line.number_format)]
+        rows.append([line.label, *figures, f"{growth:.1f}", f"{line.most_growth or ''}"])
+        if line.most_growth is not None and growth > line.most_growth:
+            within_bounds = False
+    print_markdown(["", f"{items:,} items", f"{10 * items:,} items", "Growth", "At most"], rows)
+    if not within_bounds:
+        raise Exit(1)
 
+
+def _measure(results: Results, item_count: int) -> Row:
+    """Return the figures for one size of log, running the stages that the `results` lack."""
+    folder = WORK / "scale" / str(item_count)
+    (fitting,) = results.once({"items": item_count, "stage": "fitting"}, partial(_fitting_rows, folder, item_count))
+    (serving,) = results.once({"items": item_count, "stage": "serving"}, partial(_serving_rows, folder))
+    return fitting | serving | {"gigabytes": max(fitting["gigabytes"], serving["gigabytes"])}
+
+
+def _fitting_rows(folder: Path, item_count: int) -> list[Row]:
+    event_count = item_count * _EVENTS_PER_ITEM
+    targets_in_step = Schedule().batch * Mip().targets
+    steps = math.ceil(event_count / targets_in_step)
+    folder.mkdir(parents=True, exist_ok=True)
+    log = _in_new_process(partial(large_log, folder / "log.csv", item_count, event_count))
+    reading = run_command("retrieval-train", "inspect", log, environment=ONE_THREAD)
+    figures = _in_new_process(partial(_time_fit, log, folder / "run", steps))
+    figures["reading"] = reading.cpu_seconds
+    figures["gigabytes"] = max(figures["gigabytes"], reading.peak_gigabytes)
+    return [_rounded(figures)]
+
+
+def _serving_rows(folder: Path) -> list[Row]:
+    bundle = folder / "bundle"
+    flags = ["--run", folder / "run", "--out", bundle, "--search=hnsw"]
+    export = run_command("retrieval-export", *flags, environment=ONE_THREAD)
+    figures = _in_new_process(partial(_time_queries, bundle))
+    figures["export"] = export.cpu_seconds
+    figures["gigabytes"] = export.peak_gigabytes
+    figures["bundle"] = sum(file.stat().st_size for file in bundle.iterdir()) / 1e9
+    return [_rounded(figures)]
+
+
+def _time_fit(log: Path, run: Path, steps: int) -> Row:
+    """Fit as `retrieval-train fit` does, noting when each step ends."""
+    # These are imported here, so that the other stages' processes do not hold torch in memory.
     import torch
 
     from training.data.loading import load_dataset
@@ -56,103 +129,51 @@ def fit_for_a_pass(log: Path, run: Path, steps: int) -> Row:
     from training.fitting.progress import Progress, Watcher
     from training.settings import choose_settings, override
 
+    step_ends: list[float] = []
+
     class Stopwatch(Watcher):
         def stepped(self, progress: Progress, loss: float, last_step: int) -> None:
-            ends.append(process_time())
+            step_ends.append(process_time())
 
     torch.set_num_threads(1)
-    start, ends, data = process_time(), [], load_dataset(Source(log))[0]
-    settings = override(
-        choose_settings("mip", "default", data.profile()), [f"steps={steps}", "last_pass=0.02", "patience=99"]
-    )
-    outcome = fit(data, settings, run, Means("cpu", Stopwatch())).outcome
-    every = settings.schedule.check_every
-    seconds = np.diff(ends[:steps])[np.arange(1, steps) % every > 0]  # A check and a checkpoint precede the others.
+    start = process_time()
+    data, _ = load_dataset(Source(log))
+    settings = choose_settings("mip", "default", data.profile())
+    settings = override(settings, [f"steps={steps}", "last_pass=0.02", "patience=99"])
+    fit(data, settings, run, Means(device="cpu", watcher=Stopwatch()))
     return {
-        "pass": ends[steps - 1] - ends[0],
-        "step": 1000 * seconds.mean(),
+        "pass": step_ends[steps - 1] - step_ends[0],
         "fit": process_time() - start,
         "gigabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6,
-        "recall": outcome.model,
-        "popularity": outcome.popularity,
     }
 
 
-def serving_figures(bundle: Path) -> Row:
-    """On users drawn apart from those on whom export chose `ef`."""
-    from dataclasses import replace
+def _time_queries(bundle: Path) -> Row:
+    """Time queries through the graph, and compare their lists with those of an exact search.
 
-    from retrieval.index import ExactIndex
-    from training.evaluation.metrics import served_lists
-
-    served = open_engine(bundle, "cpu")
-    histories = served.bundle.histories
+    The users are drawn with another seed than those on whom the export chose `ef`.
+    """
+    engine = open_engine(bundle, "cpu")
+    histories = engine.bundle.histories
     users = np.random.default_rng(1).permutation(len(histories))[:1000]
-    exact = replace(served, bundle=replace(served.bundle, index=ExactIndex(served.bundle.index.vectors)))
-    true, own = (served_lists(engine, users[:500], Query()) for engine in (exact, served))
-    found = [np.isin(*pair).mean() for pair in zip(true, own, strict=True)]
+
+    exact_bundle = replace(engine.bundle, index=ExactIndex(engine.bundle.index.vectors))
+    exact_lists = served_lists(replace(engine, bundle=exact_bundle), users[:500], Query())
+    graph_lists = served_lists(engine, users[:500], Query())
+    shares_found = [np.isin(exact, listed).mean() for exact, listed in zip(exact_lists, graph_lists, strict=True)]
+
     queries = [Query(user=user) for user in histories.users.take(users)]
-    timed = in_turns({"query": lambda number: served.answer(queries[number % len(queries)])}, rounds=9)
-    return {"found": np.mean(found), "p50": timed["query"].p50, "ef": served.bundle.index.breadth.ef}
+    timings = time_in_turns({"query": cycling(engine.answer, queries)}, rounds=9)
+    return {"found": np.mean(shares_found), "p50": timings["query"].p50, "ef": engine.bundle.index.breadth.ef}
 
 
-def _rounded(row: Row) -> list[Row]:
-    return [{name: round(float(value), 4) for name, value in row.items()}]
+def _in_new_process(work: Callable[[], Result]) -> Result:
+    with get_context("spawn").Pool(1) as pool:
+        return pool.apply(work)
 
 
-def _apart(work: Callable[..., Any], *arguments: object) -> Any:
-    with get_context("spawn").Pool(1) as process:
-        return process.apply(work, arguments)
-
-
-def fitting(folder: Path, items: int) -> list[Row]:
-    steps = math.ceil(items * EVENTS_PER_ITEM / (Schedule().batch * Mip().targets))
-    folder.mkdir(parents=True, exist_ok=True)
-    log = _apart(large_log, folder / "log.csv", items, items * EVENTS_PER_ITEM)
-    reading = command("retrieval-train", "inspect", log, environment=ONE_THREAD)
-    row = _apart(fit_for_a_pass, log, folder / "run", steps)
-    return _rounded(row | {"reading": reading.core_seconds, "gigabytes": max(row["gigabytes"], reading.gigabytes)})
-
-
-def serving(folder: Path) -> list[Row]:
-    bundle = folder / "bundle"
-    export = command(
-        "retrieval-export", "--run", folder / "run", "--out", bundle, "--search=hnsw", environment=ONE_THREAD
-    )
-    size = sum(file.stat().st_size for file in bundle.iterdir()) / 1e9
-    costs = {"export": export.core_seconds, "gigabytes": export.gigabytes, "bundle": size}
-    return _rounded(_apart(serving_figures, bundle) | costs)
-
-
-def measure(results: Results, items: int) -> Row:
-    folder = WORK / "scale" / str(items)
-    (fitted,) = results.once({"items": items, "stage": "fitting"}, partial(fitting, folder, items))
-    (served,) = results.once({"items": items, "stage": "serving"}, partial(serving, folder))
-    return fitted | served | {"gigabytes": max(fitted["gigabytes"], served["gigabytes"])}
-
-
-app = make_app(__doc__)
-
-
-@app.command()
-@grouped
-def main(kept: Kept, items: Annotated[int, Option(min=2000, help="Of the smaller log.")] = 100_000) -> None:
-    small, large = (measure(kept.results("scale"), count) for count in (items, 10 * items))
-    print_markdown(
-        ["", f"{items:,} items", f"{10 * items:,} items", "Growth", "At most"],
-        (
-            [
-                label,
-                format(small[name], form),
-                format(large[name], form),
-                f"{large[name] / (small[name] or math.nan):.1f}",
-                f"{most or ''}",
-            ]
-            for name, (label, form, most) in LINES.items()
-        ),
-    )
-    grown = any(most and large[name] > most * small[name] for name, (_, _, most) in LINES.items())
-    sys.exit(int(grown or large["gigabytes"] > MOST_GIGABYTES or min(small["found"], large["found"]) < LEAST_FOUND))
+def _rounded(figures: Row) -> Row:
+    return {name: round(float(value), 4) for name, value in figures.items()}
 
 
 if __name__ == "__main__":

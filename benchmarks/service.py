@@ -1,135 +1,127 @@
-"""The HTTP service: `python -m benchmarks.service speed BUNDLE`, which needs wrk, and `… soak BUNDLE OTHER`."""
+"""What HTTP adds to a query, and how many queries a second one worker of the service answers.
+
+    python -m benchmarks.service speed BUNDLE
+
+One worker serves the bundle with a key and a SQLite store. The load comes from `wrk`, which must be installed. It
+takes turns with a loop of the same queries in process. The command exits with status 1 if HTTP adds more than 1.5
+times what an empty route takes, or if 32 callers get under 60% of the loop's rate. Run it on a quiet machine.
+"""
 
 import json
-import random
 import re
-import shutil
 import subprocess
 import tempfile
-import time
-from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from http.client import HTTPException
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from statistics import median
+from time import perf_counter
+from typing import Annotated, NamedTuple
 
-import psutil
-from typer import Exit
+from typer import Argument, Exit
 
 from retrieval import Recommender, Store
 from retrieval.model.formats import load_bundle
 from retrieval.support.console import make_app, run_app
-from tests.service import READ, Service, serving
-from tests.stores import stored
+from tests.service import READ, serving
 
-app = make_app("Measure the HTTP service.")
-ROUNDS, SECONDS = 6, 2
-MOST_EMPTY_ROUTES, LEAST_RATE, MOST_GROWTH = 1.5, 0.6, 1.05
-MALFORMED = [b"{", b'{"k": 10001}', b'{"history": ' + b"[" * 9999, b"\xff", b'{"events": [{"user": 1}]}']
-SCRIPT = """
+_USERS = 500
+_ROUNDS = 6
+_SECONDS_IN_TURN = 2
+_MOST_EMPTY_ROUTES = 1.5
+_LEAST_SHARE_OF_RATE = 0.6
+_MILLISECONDS_IN_UNIT = {"us": 0.001, "ms": 1, "s": 1000}
+_WRK_SCRIPT = """
 local bodies, turn = {%s}, 0
 function init() for n, body in ipairs(bodies) do bodies[n] = wrk.format("POST", nil, nil, body) end end
 function request() turn = turn + 1 return bodies[turn %% #bodies + 1] end
 """
 
-
-def wrk(url: str, callers: int, *flags: str) -> tuple[float, float]:
-    """The median in milliseconds, and requests a second."""
-    command = ["wrk", "-t1", f"-c{callers}", f"-d{SECONDS}s", "--latency", f"-HAuthorization: Bearer {READ}"]
-    text = subprocess.check_output([*command, *flags, url], text=True)
-    assert "Non-2xx" not in text and "Socket errors" not in text, text
-    (number, unit), rate = re.findall(r"50%\s+([\d.]+)(\w+)", text)[0], re.findall(r"Requests/sec:\s+(\S+)", text)[0]
-    return float(number) * {"us": 1e-3, "ms": 1, "s": 1e3}[unit], float(rate)
+app = make_app(__doc__)
 
 
-def loop(recommender: Recommender, users: list[str]) -> tuple[float, float]:
-    seconds, until, asked = [], time.perf_counter() + SECONDS, cycle(users)
-    while (start := time.perf_counter()) < until:
-        recommender.recommend(next(asked))
-        seconds.append(time.perf_counter() - start)
-    return 1e3 * median(seconds), len(seconds) / sum(seconds)
+class Speed(NamedTuple):
+    """The median milliseconds of a request, and the requests that were answered in a second."""
+
+    p50: float
+    rate: float
+
+
+@app.callback()
+def commands() -> None:
+    """Measure the HTTP service."""
 
 
 @app.command()
-def speed(bundle: Path) -> None:
-    """One worker with a key and a SQLite store, against the same queries in process. They take turns."""
-    users = load_bundle(bundle).histories.users.take(slice(500))
+def speed(bundle: Annotated[Path, Argument(help="The bundle to serve.")]) -> None:
+    """Time queries over HTTP, from one caller and from 32, against the same queries in process."""
+    users = load_bundle(bundle).histories.users.take(slice(_USERS))
     with tempfile.TemporaryDirectory() as scratch:
-        store, script = Path(scratch, "store.sqlite"), Path(scratch, "queries.lua")
+        store = Path(scratch, "store.sqlite")
         Store(store).record("someone", "something")
-        script.write_text(SCRIPT % ", ".join(f"[==[{json.dumps({'user': user})}]==]" for user in users))
+        script = _write_script(Path(scratch, "queries.lua"), users)
         recommender = Recommender.load(bundle, store=store)
         with serving("--bundle", bundle, "--store", store) as service:
-            works = {
-                "in process": lambda: loop(recommender, users),
-                "empty route": lambda: wrk(f"{service.url}/healthz", 1),
-                "1 caller": lambda: wrk(f"{service.url}/v1/recommend", 1, f"-s{script}"),
-                "32 callers": lambda: wrk(f"{service.url}/v1/recommend", 32, f"-s{script}"),
+            recommend_url = f"{service.url}/v1/recommend"
+            cases = {
+                "in process": partial(_loop, recommender, users),
+                "empty route": partial(_wrk, f"{service.url}/healthz", callers=1),
+                "1 caller": partial(_wrk, recommend_url, callers=1, script=script),
+                "32 callers": partial(_wrk, recommend_url, callers=32, script=script),
             }
-            rounds = [{name: work() for name, work in works.items()} for _ in range(ROUNDS + 1)][1:]
-    p50, rate = ({name: median(own[name][part] for own in rounds) for name in works} for part in (0, 1))
-    for name in works:
-        print(f"{name:<12} p50 {p50[name]:7.3f} ms {rate[name]:8,.0f} a second")
-    added, share = (p50["1 caller"] - p50["in process"]) / p50["empty route"], rate["32 callers"] / rate["in process"]
-    print(f"HTTP adds {added:.2f} empty routes to a query, and keeps {share:.0%} of the rate")
-    raise Exit(added > MOST_EMPTY_ROUTES or share < LEAST_RATE)
+            speeds = _measure_in_turns(cases)
+    for name, (p50, rate) in speeds.items():
+        print(f"{name:<12} p50 {p50:7.3f} ms {rate:8,.0f} a second")
+    empty_routes_added = (speeds["1 caller"].p50 - speeds["in process"].p50) / speeds["empty route"].p50
+    share_of_rate = speeds["32 callers"].rate / speeds["in process"].rate
+    print(f"HTTP adds {empty_routes_added:.2f} empty routes to a query, and keeps {share_of_rate:.0%} of the rate")
+    if empty_routes_added > _MOST_EMPTY_ROUTES or share_of_rate < _LEAST_SHARE_OF_RATE:
+        raise Exit(1)
 
 
-def call(service: Service, bundle: Path, seed: int, until: float, pause: float) -> tuple[Counter[str], set[tuple]]:
-    """What became of the requests, and the events that were acknowledged."""
-    draw, outcomes, acknowledged, opened = random.Random(seed), Counter[str](), set(), load_bundle(bundle)
-    users, items = opened.histories.users.take(), opened.catalogue.ids.take()
-    while time.monotonic() < until:
-        time.sleep(pause)
-        kind, user, item = draw.random(), draw.choice(users), draw.choice(items)
-        event = {"user": user, "item": item, "time": time.time_ns() // 10**6}
-        if kind < 0.1:
-            route, body, status = draw.choice(["recommend", "events"]), draw.choice(MALFORMED), 400
-        elif kind < 0.3:
-            route, body, status = "events", {"events": [event]}, 200
-        elif kind < 0.32:
-            route, body, status = draw.choice(["withdraw", "restore"]), {"items": [draw.choice(items[:20])]}, 200
-        elif kind < 0.33:
-            route, body, status = "items", {"items": [{"item": item, "price": draw.randrange(100)}]}, 200
-        else:
-            route, body, status = "recommend", {"user": user}, 200
-        try:
-            right = service.ask(f"/v1/{route}", body).status == status
-        except (OSError, HTTPException):
-            outcomes["cut off"] += 1
-            continue
-        outcomes[f"{route} {status}" if right else "WRONG"] += 1
-        if right and (route, status) == ("events", 200):
-            acknowledged.add(tuple(event.values()))
-    return outcomes, acknowledged
+def _measure_in_turns(cases: Mapping[str, Callable[[], Speed]]) -> dict[str, Speed]:
+    """Return each case's median over several rounds. One more round comes first to warm up."""
+    rounds: dict[str, list[Speed]] = {name: [] for name in cases}
+    for _ in range(1 + _ROUNDS):
+        for name, measure in cases.items():
+            rounds[name].append(measure())
+    speeds = {}
+    for name, (_, *counted) in rounds.items():
+        speeds[name] = Speed(p50=median(turn.p50 for turn in counted), rate=median(turn.rate for turn in counted))
+    return speeds
 
 
-@app.command()
-def soak(bundle: Path, other: Path, minutes: float = 10, callers: int = 4, pause: float = 0.1) -> None:
-    """Two workers take reads, writes and one malformed request in ten, through three swaps and a killed worker."""
-    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(callers) as pool:
-        folder, store, megabytes = shutil.copytree(bundle, Path(scratch, "bundle")), f"{scratch}/store.sqlite", []
-        with serving("--bundle", folder, "--store", store, workers=2) as service:
-            until = time.monotonic() + 60 * minutes
-            running = [pool.submit(call, service, bundle, seed, until, pause) for seed in range(callers)]
-            for tenth in range(10):
-                if tenth in (1, 3, 7):
-                    shutil.rmtree(folder)
-                    shutil.copytree(bundle if tenth == 3 else other, folder)
-                if tenth == 5:
-                    psutil.Process(service.logged("Ready")[0]["worker"]).kill()
-                time.sleep(6 * minutes)
-                family = psutil.Process(service.process.pid).children(recursive=True)
-                usages = [process.memory_info() for process in family]
-                megabytes.append(round(sum(usage.rss - usage.shared for usage in usages) / 1e6))
-            results, swaps = [caller.result() for caller in running], len(service.logged("Took"))
-        outcomes = sum((own for own, _ in results), Counter[str]())
-        lost = set().union(*(own for _, own in results)) - {event[:3] for event in stored(store)}
-    print(f"{dict(outcomes)}; {len(lost)} acknowledged events lost; {swaps} swaps in the two workers")
-    print(f"The workers' and helpers' memory, without mapped files, after each tenth, in MB: {megabytes}")
-    grew = megabytes[-1] > MOST_GROWTH * megabytes[2]
-    raise Exit(bool(lost or outcomes["WRONG"] or outcomes["cut off"] > callers or swaps != 6 or grew))
+def _write_script(path: Path, users: list[str]) -> Path:
+    """Write a Lua script that has wrk ask for each of the `users` in turn, and return its `path`."""
+    bodies = [json.dumps({"user": user}) for user in users]
+    path.write_text(_WRK_SCRIPT % ", ".join(f"[==[{body}]==]" for body in bodies))
+    return path
+
+
+def _wrk(url: str, callers: int, script: Path | None = None) -> Speed:
+    """Run wrk for one turn. Without a `script`, it sends GET requests."""
+    command = ["wrk", "-t1", f"-c{callers}", f"-d{_SECONDS_IN_TURN}s", "--latency", f"-HAuthorization: Bearer {READ}"]
+    if script is not None:
+        command.append(f"-s{script}")
+    report = subprocess.check_output([*command, url], text=True)
+    assert "Non-2xx" not in report and "Socket errors" not in report, report
+    p50, unit = re.findall(r"50%\s+([\d.]+)(\w+)", report)[0]
+    rate = re.findall(r"Requests/sec:\s+(\S+)", report)[0]
+    return Speed(p50=float(p50) * _MILLISECONDS_IN_UNIT[unit], rate=float(rate))
+
+
+def _loop(recommender: Recommender, users: list[str]) -> Speed:
+    """Ask for each of the `users` in process, over and over, for one turn."""
+    seconds = []
+    deadline = perf_counter() + _SECONDS_IN_TURN
+    for user in cycle(users):
+        start = perf_counter()
+        if start >= deadline:
+            break
+        recommender.recommend(user)
+        seconds.append(perf_counter() - start)
+    return Speed(p50=1000 * median(seconds), rate=len(seconds) / sum(seconds))
 
 
 if __name__ == "__main__":

@@ -1,18 +1,21 @@
-"""Repeats, trends and event types, against the rules that they replace: python -m benchmarks.shops_and_news --help
+"""How `--repeats` and `--trending` compare with the simple rules that they replace.
 
-Unlike in `evaluate`, the rules are tuned on the very events that they are scored on, so no tuning does better.
+    python -m benchmarks.shops_and_news shop LOG --where "Quantity > 0" --days 30
+    python -m benchmarks.shops_and_news news
+
+Each log is cut in time. A model is fitted on what came before, and is scored by recall@50 of what came after. Unlike
+in `evaluate`, the rules are tuned on the very events that they are scored on, so no tuning of them does better.
 """
 
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
 import numpy as np
 from typer import Option
 
-from benchmarks.generated import HOUR, news_log, shop_log
+from benchmarks.generated import news_log
 from benchmarks.tables import print_markdown
 from retrieval.kernels import DAY
 from retrieval.model.clock import end_of
@@ -27,76 +30,75 @@ from training.evaluation.protocols import parts_of
 from training.evaluation.rules import tuned_rules
 from training.recipe import Recipe
 
+_HOUR = DAY // 24
+_DAYS_SCORED = 30
+
 app = make_app(__doc__)
-Changes = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE")]
-
-
-def model_lists(data: Dataset, split: Split, recipe: Recipe) -> np.ndarray:
-    known, rows = only_items(data, split.past)
-    start = time.monotonic()
-    engine = recipe.fit(known).engine()
-    print(f"{len(known.histories.items):,} events fitted in {time.monotonic() - start:.0f} s\n")
-    return np.append(rows, -1)[served_lists(engine, split.users, Query())]
-
-
-def compare(title: str, split: Split, lists: dict[str, np.ndarray], recipe: Recipe) -> None:
-    rules = tuned_rules(split, Query().k, recipe.aims)
-    lists = lists | {name: rule.lists(split, Query().k, recipe.repeats) for name, rule in rules.items()}
-    parts, hits = parts_of(lists, split), {name: hits_of(own, split.wanted) for name, own in lists.items()}
-    figures = {
-        name: [own.recall.mean(), own.ndcg.mean(), *(part.recall[name].value for part in parts.values())]
-        for name, own in hits.items()
-    }
-    print_markdown(
-        [title, "Recall@50", "nDCG@50", *(f"{name} ({part.users:,} users)" for name, part in parts.items())],
-        ([name, *(f"{value:.4f}" for value in values)] for name, values in figures.items()),
-    )
 
 
 @app.command()
 @grouped
 def shop(
     source: Source,
-    days: Annotated[list[int] | None, Option(help="Cut this long before the end.", show_default="30, 90")] = None,
-    changes: Changes = None,
+    days: Annotated[int, Option(help="Cut the log this many days before its end.")] = _DAYS_SCORED,
 ) -> None:
-    """`fit --repeats --trending` on a log, scored on the thirty days after each cut."""
-    recipe = Recipe(repeats=True, trending=True, assignments=changes)
-    data = recipe.load(source)[0]
-    for before in days or (30, 90):
-        cut = end_of(data.histories.times) - before * DAY
-        histories = data.histories.select(data.histories.times <= cut + 30 * DAY)
-        split = split_at(histories, histories.times >= cut, recipe.aims)
-        compare(f"{before} days before the end", split, {"Polyrec": model_lists(data, split, recipe)}, recipe)
+    """Fit a shop's log with `--repeats --trending`, and score it on the thirty days after the cut."""
+    recipe = Recipe(repeats=True, trending=True)
+    data, _ = recipe.load(source)
+    cut = end_of(data.histories.times) - days * DAY
+    histories = data.histories.select(data.histories.times <= cut + _DAYS_SCORED * DAY)
+    split = split_at(histories, histories.times >= cut, recipe.aims)
+    _compare_with_rules(f"{days} days before the end", split, _fit_and_list(data, split, recipe), recipe)
 
 
 @app.command()
-def news(clicks: int = 560_000, seed: int = 0, changes: Changes = None) -> None:
-    """`fit --trending` on a generated log, scored on the hour after the cut, and on the whole last tenth."""
-    recipe = Recipe(trending=True, assignments=changes)
-    with tempfile.TemporaryDirectory() as folder:
-        data = recipe.load(Source(news_log(Path(folder, "news.parquet"), clicks, seed=seed)))[0]
-    histories, cut = data.histories, last_stretch(data.histories.times)
-    whole = split_at(histories, histories.times >= cut)
-    lists = model_lists(data, whole, recipe)
-    soon = histories.select(histories.times < cut + 1000 * HOUR)
-    hour = split_at(soon, soon.times >= cut)
-    compare("The next hour", hour, {"Polyrec": lists[whole.users.searchsorted(hour.users)]}, recipe)
-    compare("The last tenth", whole, {"Polyrec": lists}, recipe)
-
-
-@app.command()
-def views(changes: Changes = None) -> None:
-    """Purchases found on a generated shop log, by a model of all events and by one of purchases alone."""
-    recipe = Recipe(assignments=changes)
-    with tempfile.TemporaryDirectory() as folder:
-        data = recipe.load(Source(shop_log(Path(folder, "shop.parquet")), event="event", target=["buy"]))[0]
+def news(
+    clicks: Annotated[int, Option(help="About how many events the generated log has.")] = 560_000,
+    seed: Annotated[int, Option(help="The seed of the generated log.")] = 0,
+) -> None:
+    """Fit a generated news log with `--trending`, and score it on the hour after the cut and on its last tenth."""
+    recipe = Recipe(trending=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        log = news_log(Path(scratch, "news.parquet"), clicks, seed=seed)
+        data, _ = recipe.load(Source(log))
     histories = data.histories
-    split = split_at(histories, histories.times >= last_stretch(histories.times))
-    bought = split.past.select(split.past.is_target())
-    alone = replace(split, past=replace(bought, event_types=None))
-    lists = {"all events": model_lists(data, split, recipe), "purchases alone": model_lists(data, alone, recipe)}
-    compare("Purchases", split, lists, recipe)
+    cut = last_stretch(histories.times)
+    assert cut is not None
+    last_tenth = split_at(histories, histories.times >= cut)
+    lists = _fit_and_list(data, last_tenth, recipe)
+
+    until_next_hour = histories.select(histories.times < cut + _HOUR)
+    next_hour = split_at(until_next_hour, until_next_hour.times >= cut)
+    lists_of_next_hour = lists[last_tenth.users.searchsorted(next_hour.users)]
+    _compare_with_rules("The next hour", next_hour, lists_of_next_hour, recipe)
+    _compare_with_rules("The last tenth", last_tenth, lists, recipe)
+
+
+def _fit_and_list(data: Dataset, split: Split, recipe: Recipe) -> np.ndarray:
+    """Fit on the `split`'s past, and return its users' lists `[users, k]` as rows of the whole catalogue."""
+    past, catalogue_rows = only_items(data, split.past)
+    start = time.monotonic()
+    engine = recipe.fit(past).engine()
+    print(f"{len(past.histories.items):,} events fitted in {time.monotonic() - start:.0f} s\n")
+    lists = served_lists(engine, split.users, Query())
+    return np.where(lists >= 0, catalogue_rows[lists], -1)
+
+
+def _compare_with_rules(title: str, split: Split, model_lists: np.ndarray, recipe: Recipe) -> None:
+    """Print the figures of the `model_lists` and of the tuned rules, in all and for each kind of item and user."""
+    k = Query().k
+    lists = {"Polyrec": model_lists}
+    for name, rule in tuned_rules(split, k, recipe.aims).items():
+        lists[name] = rule.lists(split, k, recipe.repeats)
+    parts = parts_of(lists, split)
+    rows = []
+    for name, items in lists.items():
+        hits = hits_of(items, split.wanted)
+        figures = [hits.recall.mean(), hits.ndcg.mean()]
+        figures += [part.recall[name].value for part in parts.values()]
+        rows.append([name, *(f"{figure:.4f}" for figure in figures)])
+    part_headings = [f"{name} ({part.users:,} users)" for name, part in parts.items()]
+    print_markdown([title, "Recall@50", "nDCG@50", *part_headings], rows)
 
 
 if __name__ == "__main__":

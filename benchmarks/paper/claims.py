@@ -1,10 +1,13 @@
-"""The paper's tables on one log: python -m benchmarks.paper.claims LOG
+"""The tables of the MIP paper, on one log.
+
+    python -m benchmarks.paper.claims ratings.csv --held 0.25 --set batch=32 --set check_every=50 --set steps=800
+    python -m benchmarks.paper.claims LOG --table-4
 
 Each model is fitted once, on the sequences of section 4.1. The held-out sequences' second halves are then ranked
 against 50 sampled items, as in the paper, and against the whole catalogue.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +17,7 @@ import numpy as np
 from typer import Option
 
 from benchmarks.paper import rivals
-from benchmarks.results import Kept, Row, digest
+from benchmarks.results import ResultFlags, Row, digest
 from benchmarks.tables import print_markdown
 from retrieval.engine import Engine
 from retrieval.pipeline.select import select
@@ -27,86 +30,62 @@ from training.evaluation.metrics import hits_of, mean_of, stack_lists
 from training.evaluation.sequences import HALF, Case, paper_cases, sampled_figures
 from training.fitting.fit import Builder, Means, fit
 from training.models import build_model
-from training.models.mip_paper import PaperMipModel
 from training.settings import Preset, choose_settings, override
 
-MIP = "MIP, preset `paper`"
+_PAPER = "MIP, preset `paper`"
+_PINNERSAGE = "PinnerSage"
+_POPULARITY = "popularity"
 
 
 @dataclass(frozen=True)
 class Variant:
+    """One model to fit: a `preset` with some `changes` to its settings, made by `build`."""
+
     changes: tuple[str, ...] = ()
     build: Builder = build_model
     preset: Preset = "paper"
     seed: int = 0
 
 
-def _first_stage(*arguments: object) -> PaperMipModel:
-    model = build_model(*arguments)
-    model.stages, model.begin = (None,), lambda stage: None
-    model.weigher.learned.zero_()
-    return model
-
-
-TABLE_4 = {
-    MIP: Variant(),
+_TABLE_4 = {
+    _PAPER: Variant(),
     "MIP, preset `default`": Variant(preset="default"),
     "PinText2": Variant(build=rivals.pintext2),
     "TiSASRec-style": Variant(build=rivals.tisasrec),
 }
-ABLATIONS = {
+_ABLATIONS = {
     "another seed": Variant(seed=1),
     "a third seed": Variant(seed=2),
-    "first stage alone": Variant(build=_first_stage),
-    "joint training": Variant(("training=joint",)),
-    **{f"triplet loss, α = {margin}": Variant(("loss=triplet", f"margin={margin}")) for margin in (0.2, 0.5, 0.8)},
-    "no times, no positions": Variant(("time_encoding=none", "positions=false")),
-    "positions alone": Variant(("time_encoding=none",)),
-    "times alone": Variant(("positions=false",)),
-    **{f"{name} times": Variant((f"time_encoding={name}",)) for name in ("one-hot", "two-hot")},
+    "first stage alone": Variant(build=rivals.first_stage_alone),
+    "joint training": Variant(changes=("training=joint",)),
+    "triplet loss, α = 0.2": Variant(changes=("loss=triplet", "margin=0.2")),
+    "triplet loss, α = 0.5": Variant(changes=("loss=triplet", "margin=0.5")),
+    "triplet loss, α = 0.8": Variant(changes=("loss=triplet", "margin=0.8")),
+    "no times, no positions": Variant(changes=("time_encoding=none", "positions=false")),
+    "positions alone": Variant(changes=("time_encoding=none",)),
+    "times alone": Variant(changes=("positions=false",)),
+    "one-hot times": Variant(changes=("time_encoding=one-hot",)),
+    "two-hot times": Variant(changes=("time_encoding=two-hot",)),
 }
-QUERIES = {
+_QUERIES = {
     "equal weights": Query(weights="equal"),
     "decayed weights": Query(weights="decay"),
-    **{f"Ward, {count} interests": Query(interests=count) for count in (1, 8, 10)},
+    "Ward, 1 interests": Query(interests=1),
+    "Ward, 8 interests": Query(interests=8),
+    "Ward, 10 interests": Query(interests=10),
     "every event an interest": Query(interests=50),
-    **{
-        f"{method}, {count} interests": Query(clustering=method, interests=count)
-        for method in ("kmeans", "spectral", "birch")
-        for count in (5, 10)
-    },
+    "kmeans, 5 interests": Query(clustering="kmeans", interests=5),
+    "spectral, 5 interests": Query(clustering="spectral", interests=5),
+    "birch, 5 interests": Query(clustering="birch", interests=5),
     "dbscan": Query(clustering="dbscan"),
 }
-
-
-def figures(engine: Engine, cases: list[Case], query: Query) -> Row:
-    asked = [(history._replace(query=query), items) for history, items in cases]
-    batches = engine.batches(history for history, _ in asked)
-    lists = stack_lists((rows for batch in batches for rows in select(batch).rows), len(cases), query.k)
-    return _row(engine.scores(asked), lists, cases)
-
-
-def popular_figures(data: Dataset, cases: list[Case]) -> Row:
-    counts = data.histories.popularity(len(data.catalogue))
-    order = np.argsort(-counts, kind="stable")
-    lists = np.array([order[~np.isin(order, history.items)][: Query().k] for history, _ in cases])
-    return _row((counts[items] for _, items in cases), lists, cases)
-
-
-def _row(scores: Iterable[np.ndarray], lists: np.ndarray, cases: list[Case]) -> Row:
-    whole = mean_of(hits_of(lists, [np.unique(items[:HALF]) for _, items in cases]).recall)
-    return {name: round(estimate.value, 4) for name, estimate in (sampled_figures(scores) | {"whole": whole}).items()}
-
-
-def variant_rows(name: str, variant: Variant, data: Dataset, cases: list[Case], changes: list[str]) -> Iterator[Row]:
-    settings = choose_settings("mip", variant.preset, data.profile(), variant.seed)
-    run = fit(data, override(settings, [*changes, *variant.changes]), means=Means(build=variant.build))
-    engine = run.engine()
-    yield {"row": name, "steps": run.outcome.steps} | figures(engine, cases, Query())
-    if name == MIP:
-        yield {"row": "PinnerSage"} | figures(rivals.pinnersage(engine), cases, Query(weights="decay"))
-        yield from ({"row": row} | figures(engine, cases, query) for row, query in QUERIES.items())
-
+"""The ablations that need no fit of their own. Each is put to the model of preset `paper`."""
+_COLUMNS = {
+    "AUC": "auc",
+    "Recall@50 of 100": "recall@50",
+    "nDCG@50 of 100": "ndcg@50",
+    "Recall@50, whole catalogue": "whole",
+}
 
 app = make_app(__doc__)
 
@@ -115,26 +94,79 @@ app = make_app(__doc__)
 @grouped
 def main(
     source: Source,
-    kept: Kept,
-    table_4: Annotated[bool, Option("--table-4", help="Only the models, without the ablations.")] = False,
+    result_flags: ResultFlags,
+    table_4: Annotated[bool, Option("--table-4", help="Compare only the models, without the ablations.")] = False,
     held: Annotated[float, Option(min=0.05, max=0.5, help="The share of sequences to hold out.")] = 0.1,
-    changes: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="For every fit.")] = None,
+    changes: Annotated[
+        list[str] | None, Option("--set", metavar="NAME=VALUE", help="Change a setting of every fit. May be repeated.")
+    ] = None,
 ) -> None:
-    data = load_dataset(source)[0]
-    past, cases = paper_cases(data, 0, held)
-    data, results = replace(data, histories=past), kept.results("claims")
-    key = {"log": Path(source.log).name, "digest": digest(past.items, past.times), "set": changes or []}
-    rows = {}
-    for name, variant in (TABLE_4 if table_4 else TABLE_4 | ABLATIONS).items():
-        made = results.once(key | {"fit": name}, partial(variant_rows, name, variant, data, cases, changes or []))
-        rows |= {row["row"]: row for row in made}
-    rows["popularity"] = popular_figures(data, cases)
-    order = [*TABLE_4, "PinnerSage", "popularity", *([] if table_4 else [*ABLATIONS, *QUERIES])]
+    """Compare MIP with the paper's rivals and ablations, under the paper's protocol."""
+    changes = changes or []
+    data, _ = load_dataset(source)
+    past, cases = paper_cases(data, seed=0, share=held)
+    data = replace(data, histories=past)
+
+    variants = dict(_TABLE_4)
+    row_names = [*_TABLE_4, _PINNERSAGE, _POPULARITY]
+    if not table_4:
+        variants |= _ABLATIONS
+        row_names += [*_ABLATIONS, *_QUERIES]
+
+    results = result_flags.open("claims")
+    key = {"log": Path(source.log).name, "digest": digest(past.items, past.times), "set": changes}
+    figures = {_POPULARITY: _popularity_figures(data, cases)}
+    for name, variant in variants.items():
+        rows = results.once(key | {"fit": name}, partial(_fit_and_score, name, variant, data, cases, changes))
+        figures |= {row["row"]: row for row in rows}
+
+    table = []
+    for name in row_names:
+        cells = [f"{figures[name][field]:.3f}" for field in _COLUMNS.values()]
+        table.append([name, *cells])
     print(f"{len(past):,} sequences to fit on, and {len(cases):,} held out\n")
-    print_markdown(
-        ["", "AUC", "Recall@50 of 100", "nDCG@50 of 100", "Recall@50, whole catalogue"],
-        ([name, *(f"{rows[name][key]:.3f}" for key in ("auc", "recall@50", "ndcg@50", "whole"))] for name in order),
-    )
+    print_markdown(["", *_COLUMNS], table)
+
+
+def _fit_and_score(name: str, variant: Variant, data: Dataset, cases: list[Case], changes: list[str]) -> list[Row]:
+    """Return the `variant`'s row. Preset `paper` also gives the rows of PinnerSage and of the other queries."""
+    settings = choose_settings("mip", variant.preset, data.profile(), variant.seed)
+    settings = override(settings, [*changes, *variant.changes])
+    run = fit(data, settings, means=Means(build=variant.build))
+    engine = run.engine()
+    rows = [{"row": name, "steps": run.outcome.steps} | _model_figures(engine, cases, Query())]
+    if name == _PAPER:
+        rows.append({"row": _PINNERSAGE} | _model_figures(rivals.pinnersage(engine), cases, Query(weights="decay")))
+        for query_name, query in _QUERIES.items():
+            rows.append({"row": query_name} | _model_figures(engine, cases, query))
+    return rows
+
+
+def _model_figures(engine: Engine, cases: list[Case], query: Query) -> Row:
+    asked = [(history._replace(query=query), candidates) for history, candidates in cases]
+    lists = []
+    for batch in engine.batches(history for history, _ in asked):
+        lists.extend(select(batch).rows)
+    return _figures(engine.scores(asked), stack_lists(lists, len(cases), query.k), cases)
+
+
+def _popularity_figures(data: Dataset, cases: list[Case]) -> Row:
+    counts = data.histories.popularity(len(data.catalogue))
+    by_popularity = np.argsort(-counts, kind="stable")
+    scores = []
+    lists = []
+    for history, candidates in cases:
+        scores.append(counts[candidates])
+        unseen = by_popularity[~np.isin(by_popularity, history.items)]
+        lists.append(unseen[: Query().k])
+    return _figures(scores, np.array(lists), cases)
+
+
+def _figures(scores: Iterable[np.ndarray], lists: np.ndarray, cases: list[Case]) -> Row:
+    """Return the figures of the `scores` of each case's candidates, and of `lists` `[cases, k]` from the catalogue."""
+    positives = [np.unique(candidates[:HALF]) for _, candidates in cases]
+    estimates = sampled_figures(scores) | {"whole": mean_of(hits_of(lists, positives).recall)}
+    return {name: round(estimate.value, 4) for name, estimate in estimates.items()}
 
 
 if __name__ == "__main__":

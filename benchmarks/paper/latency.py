@@ -1,19 +1,23 @@
-"""Table 12, one query at a time: python -m benchmarks.paper.latency RUN BUNDLE
+"""The paper's Table 12: the time of one query, and how much of it is clustering.
+
+    python -m benchmarks.paper.latency RUN BUNDLE
 
 The paper's set-up is eager PyTorch with scikit-learn's Ward, and ends at the interests. Polyrec's three paths run the
-same model, and go on to retrieve 50 items.
+same model, and go on to retrieve 50 items. The queries are for users whose history fills the window. It needs Triton.
 """
 
 import tempfile
+from functools import partial
 from pathlib import Path
+from typing import Annotated
 
 import numpy as np
 import torch
-import typer
 from sklearn.cluster import AgglomerativeClustering
+from typer import Argument
 
 from benchmarks.tables import print_markdown
-from benchmarks.timing import in_turns
+from benchmarks.timing import cycling, time_in_turns
 from client.connection import Endpoint
 from client.paths import Ensemble, Steps
 from retrieval.engine import Engine
@@ -23,51 +27,66 @@ from retrieval.pipeline.encode import windows
 from retrieval.pipeline.history import HistoryBatch
 from retrieval.query import Query
 from retrieval.recommender import open_engine
+from retrieval.support.console import make_app, run_app
 from tests.servers import address, triton
 from training.run import Run
 from triton_repo.repository import Layout, link_repository
 
 _USERS = 500
 
+app = make_app(__doc__)
 
-def scikit_ward(eager: Engine, tensors: Tensors) -> Tensors:
+
+@app.command()
+def main(
+    run: Annotated[Path, Argument(help="A run of MIP's preset `paper`.")],
+    bundle: Annotated[Path, Argument(help="The bundle that was exported from that run.")],
+) -> None:
+    """Time one query in the paper's set-up, and on each of Polyrec's three paths."""
+    torch.set_num_threads(1)
+    eager = Run.load(run).engine()
+    in_process = open_engine(bundle, "cpu")
+    histories = in_process.bundle.histories
+    users = np.flatnonzero(histories.lengths() >= in_process.bundle.spec.window)[:_USERS]
+    queries = [Query(user=user) for user in histories.users.take(users)]
+    first_tensors = eager.tensors(_history_of(eager, queries[0]))
+    with tempfile.TemporaryDirectory() as scratch:
+        link_repository(bundle, Path(scratch), Layout(fused=True))
+        with triton(Path(scratch)) as listening:
+            server = Ensemble(Endpoint(address(listening), timeout=5, tls=None))
+            works = {
+                "The paper's set-up, without retrieval": cycling(partial(_as_published, eager), queries),
+                "Its clustering alone": lambda _: _scikit_ward(eager, first_tensors),
+                "In process": cycling(in_process.answer, queries),
+                "Triton, the ensemble": cycling(server.answer, queries),
+                "Triton, the networks alone": cycling(Steps(server, bundle).answer, queries),
+            }
+            timings = time_in_turns(works, rounds=10)
+    rows = [[name, f"{timing.mean:.2f} ({timing.std:.2f})", f"{timing.p50:.2f}"] for name, timing in timings.items()]
+    print_markdown(["Milliseconds", "Mean (std)", "p50"], rows)
+
+
+def _as_published(eager: Engine, query: Query) -> Tensors:
+    """Compute one user's interests as the paper does."""
+    tensors = windows(eager.bundle, _history_of(eager, query))
+    tensors |= eager.networks.run("encoder", tensors)
+    tensors |= _scikit_ward(eager, tensors)
+    return eager.networks.run("weights", tensors)
+
+
+def _history_of(engine: Engine, query: Query) -> HistoryBatch:
+    _, histories = engine.look_up([query])
+    return HistoryBatch.of(histories)
+
+
+def _scikit_ward(eager: Engine, tensors: Tensors) -> Tensors:
+    """Cluster the events of a batch of one user with scikit-learn, and return their `membership`."""
     spec = eager.bundle.spec
-    points = directions(tensors[spec.inputs("clustering")[0]][0], spec.dim)
+    clustered_on = spec.inputs("clustering")[0]
+    points = directions(tensors[clustered_on][0], spec.dim)
     labels = AgglomerativeClustering(n_clusters=spec.interests).fit_predict(points)
     return {"membership": membership(labels[None], spec.interests)}
 
 
-def as_published(eager: Engine, query: Query) -> Tensors:
-    tensors = windows(eager.bundle, HistoryBatch.of(eager.look_up([query])[1]))
-    tensors |= eager.networks.run("encoder", tensors)
-    return eager.networks.run("weights", tensors | scikit_ward(eager, tensors))
-
-
-def main(run: Path, bundle: Path) -> None:
-    torch.set_num_threads(1)
-    eager, local = Run.load(run).engine(), open_engine(bundle, "cpu")
-    histories = local.bundle.histories
-    full = np.flatnonzero(histories.lengths() >= local.bundle.spec.window)[:_USERS]
-    queries = [Query(user=user) for user in histories.users.take(full)]
-    given = eager.tensors(HistoryBatch.of(eager.look_up(queries[:1])[1]))
-    with tempfile.TemporaryDirectory() as scratch:
-        link_repository(bundle, Path(scratch), Layout(fused=True))
-        with triton(Path(scratch)) as at:
-            server = Ensemble(Endpoint(address(at), 5, None))
-            paths = {
-                "The paper's set-up, without retrieval": lambda query: as_published(eager, query),
-                "Its clustering alone": lambda query: scikit_ward(eager, given),
-                "In process": local.answer,
-                "Triton, the ensemble": server.answer,
-                "Triton, the networks alone": Steps(server, bundle).answer,
-            }
-            works = {name: lambda n, path=path: path(queries[n % len(queries)]) for name, path in paths.items()}
-            timed = in_turns(works, rounds=10)
-    print_markdown(
-        ["Milliseconds", "Mean (std)", "p50"],
-        ([name, f"{own.mean:.2f} ({own.std:.2f})", f"{own.p50:.2f}"] for name, own in timed.items()),
-    )
-
-
 if __name__ == "__main__":
-    typer.run(main)
+    run_app(app)

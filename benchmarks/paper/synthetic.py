@@ -1,11 +1,17 @@
-"""Appendix A.1, self-attention against global queries: python -m benchmarks.paper.synthetic
+"""The paper's appendix A.1: self-attention against global queries, on generated users.
 
-There are 1,024 Gaussian clusters on the unit sphere, and each user draws from up to eight. The paper does not give
-the clusters' spread or their popularity: here the noise has a length of 0.5, and the n-th cluster a chance of 1/√n.
+    python -m benchmarks.paper.synthetic
+
+There are 1,024 Gaussian clusters on the unit sphere, and each user draws from up to eight. Each model turns a history
+into interests, and is scored by its AUC for the user's other items against random ones.
+
+The paper does not give the clusters' spread or their popularity. Here the noise has a length of 0.5, and the n-th
+cluster has a chance in proportion to 1/√n.
 """
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 import torch
@@ -13,7 +19,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from benchmarks.paper.rivals import GlobalQuery
-from benchmarks.results import Kept, Row
+from benchmarks.results import ResultFlags, Row
 from benchmarks.tables import print_markdown
 from retrieval.kernels import membership
 from retrieval.kernels.ward import squared_distances, ward
@@ -22,29 +28,54 @@ from training.evaluation.sequences import HALF, sampled_figures
 from training.models.mip_paper import Encoder
 from training.settings import PaperMip
 
-_CLUSTERS, _MOST_OWN, _NOISE = 1024, 8, 0.5
-_USERS, _HELD = 10_000, 1000
-_BATCH, _STEPS = 32, 300
+_CLUSTERS = 1024
+_MOST_CLUSTERS_OF_USER = 8
+_NOISE = 0.5
+_TRAINING_USERS = 10_000
+_TEST_USERS = 1000
+_BATCH = 32
+_STEPS = 300
+_DIMS = (16, 32, 64, 128)
+_HEADS = (4, 8)
+
+app = make_app(__doc__)
 
 
 @dataclass(frozen=True)
 class World:
+    """The clusters, and which of them each user likes. The test users come after the training users."""
+
     centres: Tensor
-    own: Tensor
-    """`[users, 8]`: each user's clusters, in which the first `counts` take part."""
-    counts: Tensor
+    """`[clusters, dim]`."""
+    user_clusters: Tensor
+    """`[users, 8]`."""
+    cluster_counts: Tensor
+    """`[users, 1]`: how many of their eight clusters each user draws from."""
 
     @classmethod
-    def of(cls, dim: int) -> "World":
-        chances = torch.arange(1, _CLUSTERS + 1).rsqrt().expand(_USERS + _HELD, -1)
-        centres = functional.normalize(torch.randn(_CLUSTERS, dim), dim=-1)
-        return cls(centres, torch.multinomial(chances, _MOST_OWN), torch.randint(1, _MOST_OWN + 1, (_USERS + _HELD, 1)))
+    def generate(cls, dim: int) -> "World":
+        """Draw a world of `dim` dimensions, with torch's global generator."""
+        user_count = _TRAINING_USERS + _TEST_USERS
+        chances = torch.arange(1, _CLUSTERS + 1).rsqrt().expand(user_count, -1)
+        return cls(
+            centres=functional.normalize(torch.randn(_CLUSTERS, dim), dim=-1),
+            user_clusters=torch.multinomial(chances, _MOST_CLUSTERS_OF_USER),
+            cluster_counts=torch.randint(1, _MOST_CLUSTERS_OF_USER + 1, (user_count, 1)),
+        )
 
     def draw(self, users: Tensor) -> tuple[Tensor, Tensor]:
-        """Histories `[users, 50, dim]`, and 50 positives followed by 50 items of any cluster."""
-        liked = self.own[users].gather(1, (torch.rand(len(users), 2 * HALF) * self.counts[users]).long())
-        centres = self.centres[torch.cat([liked, torch.randint(_CLUSTERS, (len(users), HALF))], dim=1)]
-        items = functional.normalize(centres + torch.randn_like(centres) * _NOISE / centres.shape[-1] ** 0.5, dim=-1)
+        """Draw items for some `users`.
+
+        Returns:
+            Their histories, `[users, 50, dim]`, and their candidates, `[users, 100, dim]`. The first 50 candidates
+            are of the user's clusters, and the others are of any cluster.
+        """
+        places = (torch.rand(len(users), 2 * HALF) * self.cluster_counts[users]).long()
+        liked_clusters = self.user_clusters[users].gather(1, places)
+        any_clusters = torch.randint(_CLUSTERS, (len(users), HALF))
+        centres = self.centres[torch.cat([liked_clusters, any_clusters], dim=1)]
+        noise = torch.randn_like(centres) * _NOISE / centres.shape[-1] ** 0.5
+        items = functional.normalize(centres + noise, dim=-1)
         return items[:, :HALF], items[:, HALF:]
 
 
@@ -57,59 +88,80 @@ class SelfAttention(nn.Module):
         self.encoder = Encoder(settings, dim)
 
     def forward(self, vectors: Tensor, valid: Tensor) -> Tensor:
-        return self.encoder(vectors, torch.zeros(valid.shape), valid)
+        """Return the contexts `[batch, window, dim]` of the `valid` ones of the `vectors`."""
+        ages = torch.zeros(valid.shape)
+        return self.encoder(vectors, ages, valid)
 
 
-MODELS = {
+_MODELS = {
     "self-attention": SelfAttention,
     "global queries": partial(GlobalQuery, shared=False),
     "one shared query": partial(GlobalQuery, shared=True),
 }
-NO_MODEL = "Ward's centres, untrained"
-
-
-def scores(interests: Tensor, items: Tensor) -> Tensor:
-    return (functional.normalize(interests, dim=-1) @ items.mT).amax(dim=1)
-
-
-def trained(model: nn.Module, world: World) -> nn.Module:
-    line = nn.Parameter(torch.tensor([8.0, -4.0]))
-    optimiser = torch.optim.Adam([{"params": model.parameters(), "lr": 0.003}, {"params": [line], "lr": 0.05}])
-    labels = (torch.arange(2 * HALF) < HALF).float().expand(_BATCH, -1)
-    for _ in range(_STEPS):
-        history, items = world.draw(torch.randint(_USERS, (_BATCH,)))
-        logits = line[0] * scores(model(history, torch.ones(_BATCH, HALF, dtype=torch.bool)), items) + line[1]
-        optimiser.zero_grad()
-        functional.binary_cross_entropy_with_logits(logits, labels).backward()
-        optimiser.step()
-    return model
-
-
-def study(dim: int, heads: int) -> list[Row]:
-    torch.manual_seed(0)
-    world = World.of(dim)
-    history, items = world.draw(_USERS + torch.arange(_HELD))
-    valid = np.ones((_HELD, HALF), bool)
-    interests = {name: trained(make(dim, heads), world)(history, torch.tensor(valid)) for name, make in MODELS.items()}
-    labels = [ward(squared_distances(points), heads, 0.0) for points in history.numpy()]
-    clusters = membership(np.array(labels), heads)
-    interests[NO_MODEL] = torch.tensor(clusters) @ history
-    found = {name: sampled_figures(scores(own, items).detach().numpy()) for name, own in interests.items()}
-    return [{name: round(figures["auc"].value, 4) for name, figures in found.items()}]
-
-
-app = make_app(__doc__)
+_UNTRAINED = "Ward's centres, untrained"
 
 
 @app.command()
 @grouped
-def main(kept: Kept) -> None:
-    results, names = kept.results("synthetic"), [*MODELS, NO_MODEL]
-    sizes = [(dim, heads) for dim in (16, 32, 64, 128) for heads in (4, 8)]
-    rows = [results.once({"dim": dim, "heads": heads}, partial(study, dim, heads))[0] for dim, heads in sizes]
-    print_markdown(
-        ["AUC", *names], ([f"d = {r['dim']}, H = {r['heads']}", *(f"{r[n]:.3f}" for n in names)] for r in rows)
-    )
+def main(result_flags: ResultFlags) -> None:
+    """Compare the ways to make interests, for each number of dimensions and of heads."""
+    results = result_flags.open("synthetic")
+    names = [*_MODELS, _UNTRAINED]
+    table = []
+    for dim, heads in product(_DIMS, _HEADS):
+        (aucs,) = results.once({"dim": dim, "heads": heads}, partial(_study, dim, heads))
+        cells = [f"{aucs[name]:.3f}" for name in names]
+        table.append([f"d = {dim}, H = {heads}", *cells])
+    print_markdown(["AUC", *names], table)
+
+
+def _study(dim: int, heads: int) -> list[Row]:
+    """Return one row, with each model's AUC on the test users."""
+    torch.manual_seed(0)
+    world = World.generate(dim)
+    histories, candidates = world.draw(_TRAINING_USERS + torch.arange(_TEST_USERS))
+    aucs = {}
+    for name, make_model in _MODELS.items():
+        model = make_model(dim, heads)
+        _train(model, world)
+        aucs[name] = _auc(_interests(model, histories), candidates)
+    aucs[_UNTRAINED] = _auc(_ward_centres(histories, heads), candidates)
+    return [aucs]
+
+
+def _train(model: nn.Module, world: World) -> None:
+    """Train the `model` to tell a user's items from the others, with a learned scale and shift of its scores."""
+    scale = nn.Parameter(torch.tensor(8.0))
+    shift = nn.Parameter(torch.tensor(-4.0))
+    optimiser = torch.optim.Adam([{"params": model.parameters(), "lr": 0.003}, {"params": [scale, shift], "lr": 0.05}])
+    labels = (torch.arange(2 * HALF) < HALF).float().expand(_BATCH, -1)
+    for _ in range(_STEPS):
+        histories, candidates = world.draw(torch.randint(_TRAINING_USERS, (_BATCH,)))
+        logits = scale * _scores(_interests(model, histories), candidates) + shift
+        optimiser.zero_grad()
+        functional.binary_cross_entropy_with_logits(logits, labels).backward()
+        optimiser.step()
+
+
+def _interests(model: nn.Module, histories: Tensor) -> Tensor:
+    all_valid = torch.ones(histories.shape[:2], dtype=torch.bool)
+    return model(histories, all_valid)
+
+
+def _ward_centres(histories: Tensor, count: int) -> Tensor:
+    """`[users, count, dim]`: the sum of each of Ward's clusters of each history."""
+    labels = [ward(squared_distances(points), count, 0.0) for points in histories.numpy()]
+    return torch.tensor(membership(np.array(labels), count)) @ histories
+
+
+def _scores(interests: Tensor, candidates: Tensor) -> Tensor:
+    """`[users, candidates]`: each candidate's cosine to the nearest of its user's interests."""
+    return (functional.normalize(interests, dim=-1) @ candidates.mT).amax(dim=1)
+
+
+def _auc(interests: Tensor, candidates: Tensor) -> float:
+    scores = _scores(interests, candidates).detach().numpy()
+    return round(sampled_figures(scores)["auc"].value, 4)
 
 
 if __name__ == "__main__":

@@ -10,24 +10,32 @@ from benchmarks.commands import ONE_THREAD, ROOT, WORK
 
 _HOME = WORK / "peers"
 _REQUIREMENTS = Path(__file__).with_name("requirements.txt")
+_PYTHON = str(_HOME / "bin" / "python")
 
 
-def in_peers(job: str, **request: Any) -> dict[str, Any]:
-    """The reply of a function of `worker.py`."""
-    arguments = [_python(), "-m", "benchmarks.peers.worker", job, json.dumps(request, default=str)]
-    done = subprocess.run(arguments, cwd=ROOT, env=ONE_THREAD, capture_output=True, text=True)
-    if done.returncode:
-        sys.exit(f"{done.stderr[-3000:]}\nA peer failed: {request}")
-    return json.loads(done.stdout)
+def run_job(job: str, **request: Any) -> dict[str, Any]:
+    """Call the function of `worker.py` that is named `job` with the keywords of `request`, and return its reply.
+
+    The first job makes the environment, which downloads the peers' packages.
+    """
+    _install_if_needed()
+    arguments = [_PYTHON, "-m", "benchmarks.peers.worker", job, json.dumps(request, default=str)]
+    process = subprocess.run(arguments, cwd=ROOT, env=ONE_THREAD, capture_output=True, text=True)
+    if process.returncode:
+        sys.exit(f"{process.stderr[-3000:]}\nA peer failed: {request}")
+    return json.loads(process.stdout)
 
 
-def _python() -> Path:
-    python, installed, wanted = _HOME / "bin" / "python", _HOME / _REQUIREMENTS.name, _REQUIREMENTS.read_text()
-    if not installed.exists() or installed.read_text() != wanted:
-        subprocess.run([sys.executable, "-m", "venv", _HOME], check=True)
-        install = [python, "-m", "pip", "install", "--quiet", "--constraint", ROOT / "constraints.txt"]
-        subprocess.run([*install, "--requirement", _REQUIREMENTS], check=True)
-        # RecTools brings a fork of implicit, which installs over the same files.
-        subprocess.run([*install, "--force-reinstall", "--no-deps", wanted.split()[0]], check=True)
-        installed.write_text(wanted)
-    return python
+def _install_if_needed() -> None:
+    """Make the environment, unless it was made from the same requirements."""
+    requirements = _REQUIREMENTS.read_text()
+    installed = _HOME / _REQUIREMENTS.name
+    if installed.exists() and installed.read_text() == requirements:
+        return
+    subprocess.run([sys.executable, "-m", "venv", _HOME], check=True)
+    install = [_PYTHON, "-m", "pip", "install", "--quiet", "--constraint", str(ROOT / "constraints.txt")]
+    subprocess.run([*install, "--requirement", _REQUIREMENTS], check=True)
+    # RecTools brings a fork of implicit, which installs over the same files.
+    (implicit,) = [line for line in requirements.splitlines() if line.startswith("implicit")]
+    subprocess.run([*install, "--force-reinstall", "--no-deps", implicit], check=True)
+    installed.write_text(requirements)

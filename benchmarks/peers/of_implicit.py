@@ -9,20 +9,27 @@ from benchmarks.peers.task import K, Task
 
 
 class _Implicit:
+    """A model of implicit's, fitted on a matrix of ones of the `dtype` that it needs."""
+
     epochs = None
 
-    def __init__(self, model: AlternatingLeastSquares | CosineRecommender, task: Task, kind: type) -> None:
-        self._matrix = sparse.csr_matrix((np.ones(len(task.users), kind), (task.users, task.items)))
+    def __init__(self, model: AlternatingLeastSquares | CosineRecommender, task: Task, dtype: type) -> None:
+        self._matrix = sparse.csr_matrix((np.ones(len(task.users), dtype), (task.users, task.items)))
         self._model = model
         model.fit(self._matrix, show_progress=False)
 
     def recommend(self, users: np.ndarray) -> np.ndarray:
-        return self._model.recommend(users, self._matrix[users], N=K)[0]
+        items, _ = self._model.recommend(users, self._matrix[users], N=K)
+        return items
 
 
 def ials(task: Task) -> _Implicit:
-    return _Implicit(AlternatingLeastSquares(**task.settings, num_threads=1, random_state=0), task, np.float32)
+    """Fit implicit alternating least squares."""
+    model = AlternatingLeastSquares(**task.settings, num_threads=1, random_state=0)
+    return _Implicit(model, task, dtype=np.float32)
 
 
 def item_knn(task: Task) -> _Implicit:
-    return _Implicit(CosineRecommender(**task.settings, num_threads=1), task, np.float64)
+    """Fit item-kNN by cosine."""
+    model = CosineRecommender(**task.settings, num_threads=1)
+    return _Implicit(model, task, dtype=np.float64)

@@ -16,27 +16,42 @@ _EPOCHS = 100
 
 
 class _RecTools:
+    """A model of RecTools', with the dataset that it was fitted on."""
+
     epochs: float | None = None
 
     def __init__(self, model: ModelBase, task: Task) -> None:
-        events = {Columns.User: task.users, Columns.Item: task.items, Columns.Weight: 1.0}
-        frame = pd.DataFrame(events | {Columns.Datetime: pd.to_datetime(task.times, unit="ms")})
-        self._dataset = Dataset.construct(frame)
+        events = {
+            Columns.User: task.users,
+            Columns.Item: task.items,
+            Columns.Weight: 1.0,
+            Columns.Datetime: pd.to_datetime(task.times, unit="ms"),
+        }
+        self._dataset = Dataset.construct(pd.DataFrame(events))
         self._model = model.fit(self._dataset)
 
     def recommend(self, users: np.ndarray) -> np.ndarray:
-        found = self._model.recommend(users, self._dataset, K, True, on_unsupported_targets="ignore")
+        table = self._model.recommend(users, self._dataset, k=K, filter_viewed=True, on_unsupported_targets="ignore")
         lists = np.full((len(users), K), -1)
-        lists[users.searchsorted(found[Columns.User]), found[Columns.Rank] - 1] = found[Columns.Item]
+        lists[users.searchsorted(table[Columns.User]), table[Columns.Rank] - 1] = table[Columns.Item]
         return lists
 
 
 def limited_trainer(seconds: float) -> Trainer:
-    quiet = dict.fromkeys(["logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary"], False)
-    return Trainer(max_epochs=_EPOCHS, max_time=timedelta(seconds=seconds), accelerator="cpu", **quiet)
+    """Return a quiet trainer that stops after so many `seconds`."""
+    return Trainer(
+        max_epochs=_EPOCHS,
+        max_time=timedelta(seconds=seconds),
+        accelerator="cpu",
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
 
 
 def sasrec(task: Task) -> _RecTools:
+    """Fit SASRec until the task's time is up, and note how many epochs that was."""
     seed_everything(0)
     # Padding costs as much as events do, so a length that suits the log buys the peer more epochs.
     length = int(np.clip(np.quantile(np.bincount(task.users), 0.95), 10, 50))
@@ -52,4 +67,6 @@ def sasrec(task: Task) -> _RecTools:
 
 
 def ease(task: Task) -> _RecTools:
-    return _RecTools(EASEModel(**task.settings, recommend_n_threads=1, recommend_use_gpu_ranking=False), task)
+    """Fit EASE."""
+    model = EASEModel(**task.settings, recommend_n_threads=1, recommend_use_gpu_ranking=False)
+    return _RecTools(model, task)

@@ -10,7 +10,10 @@ K = 50
 
 @dataclass(frozen=True)
 class Task:
-    """Events in order of user and then time. Users and items are rows, and times are epoch milliseconds."""
+    """What a peer is fitted on.
+
+    The events are in order of user and then time. Users and items are rows, and times are epoch milliseconds.
+    """
 
     users: np.ndarray
     items: np.ndarray
@@ -21,7 +24,9 @@ class Task:
 
 
 class Fitted(Protocol):
+    """A fitted peer. Its `epochs` is None where training does not go by epochs."""
+
     epochs: float | None
 
     def recommend(self, users: np.ndarray) -> np.ndarray:
-        """`[users, K]`: the best unseen items, padded with -1."""
+        """Return each user's best unseen items, as `[users, K]` padded with -1."""

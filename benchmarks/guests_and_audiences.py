@@ -1,6 +1,10 @@
-"""Guests and audiences, on a shop's log: python -m benchmarks.shop_jobs --help
+"""How well a shop's first-time customers are served, and how many buyers an item's audience holds.
 
-The model is `fit --repeats --trending` on all but the last thirty days, and is scored on those.
+    python -m benchmarks.guests_and_audiences LOG --users USERS
+
+USERS is a table of each customer's country. A model is fitted with `--repeats --trending` on all but the log's last
+thirty days, and is scored on those. Guests are scored by recall@50, with their country and without it. For audiences,
+there are five draws of 100 items from the 1,000 best-selling ones, and 100 users are asked for each item.
 """
 
 from collections import defaultdict
@@ -40,26 +44,33 @@ app = make_app(__doc__)
 @grouped
 def main(
     source: Source,
-    bundle: Annotated[Path | None, Option(help="That model, if it has been fitted already.")] = None,
+    bundle: Annotated[Path | None, Option(help="Use this bundle of the earlier days, and fit none.")] = None,
 ) -> None:
-    """Give --users a table of each customer's country."""
+    """Compare lists for guests and audiences for items with simple rules, on a shop's last thirty days."""
     recipe = Recipe(repeats=True, trending=True)
-    data = recipe.load(source)[0]
+    data, _ = recipe.load(source)
     is_later = data.histories.times >= end_of(data.histories.times) - _DAYS * DAY
-    past, _ = only_items(data, data.histories.select(~is_later))
-    recommender = Recommender(recipe.fit(past).engine() if bundle is None else open_engine(bundle))
-    _guests(recommender, data, is_later, recipe)
-    _audiences(recommender, data, is_later)
+    if bundle is None:
+        past, _ = only_items(data, data.histories.select(~is_later))
+        engine = recipe.fit(past).engine()
+    else:
+        engine = open_engine(bundle)
+    recommender = Recommender(engine)
+    _score_guests(recommender, data, is_later, recipe)
+    _score_audiences(recommender, data, is_later)
 
 
-def _guests(recommender: Recommender, data: Dataset, is_later: np.ndarray, recipe: Recipe) -> None:
-    """The users who first come in those days. With their ids, the users file gives their attributes."""
+def _score_guests(recommender: Recommender, data: Dataset, is_later: np.ndarray, recipe: Recipe) -> None:
+    """Print the recall for users who first come in the later days. Given an id, the model knows their country."""
     split = split_at(data.histories, is_later, recipe.aims)
     guests = split.only(np.flatnonzero(split.past.lengths()[split.users] == 0))
 
     def lists_for(users: list[str] | list[None]) -> np.ndarray:
-        answers = (recommender.recommend(user) for user in users)
-        return np.array([data.catalogue.ids.find([item.item for item in answer.items]) for answer in answers])
+        lists = []
+        for user in users:
+            items = [recommendation.item for recommendation in recommender.recommend(user).items]
+            lists.append(data.catalogue.ids.find(items))
+        return np.array(lists)
 
     rule = tuned_rules(guests, Query().k, recipe.aims)["trending"]
     lists = {
@@ -67,14 +78,12 @@ def _guests(recommender: Recommender, data: Dataset, is_later: np.ndarray, recip
         "Polyrec, without": lists_for([None] * len(guests.users)),
         "Trending, tuned on these very users": rule.lists(guests, Query().k, recipe.repeats),
     }
-    print_markdown(
-        [f"{len(guests.users):,} guests", "Recall@50"],
-        ([name, f"{hits_of(own, guests.wanted).recall.mean():.4f}"] for name, own in lists.items()),
-    )
+    table = [[name, f"{hits_of(items, guests.wanted).recall.mean():.4f}"] for name, items in lists.items()]
+    print_markdown([f"{len(guests.users):,} guests", "Recall@50"], table)
 
 
-def _audiences(recommender: Recommender, data: Dataset, is_later: np.ndarray) -> None:
-    """The buyers among each item's audience, as a mean over several draws of items."""
+def _score_audiences(recommender: Recommender, data: Dataset, is_later: np.ndarray) -> None:
+    """Print how many of an item's audience bought it in the later days, as a mean over the drawn items."""
     past = data.histories.select(~is_later)
     later = data.histories.select(is_later)
     best_sellers = np.argsort(-np.bincount(past.items), kind="stable")[:_BEST_SELLERS]
@@ -87,7 +96,7 @@ def _audiences(recommender: Recommender, data: Dataset, is_later: np.ndarray) ->
         members = recommender.audience([item], k=_AUDIENCE).users
         audiences = {
             "Polyrec": past.users.find([member.user for member in members]),
-            "Bought it most often, then the most active lately": _by_rule(past, row),
+            "Bought it most often, then the most active lately": _audience_by_rule(past, row),
         }
         for name, users in audiences.items():
             buyers_found[name].append(int(np.isin(users, buyers).sum()))
@@ -97,11 +106,12 @@ def _audiences(recommender: Recommender, data: Dataset, is_later: np.ndarray) ->
     )
 
 
-def _by_rule(past: Histories, row: int) -> np.ndarray:
+def _audience_by_rule(past: Histories, row: int) -> np.ndarray:
+    """Return the users who bought the item at `row` most often, and after them the most active lately."""
     owners = past.owners()
     purchases = np.bincount(owners[past.items == row], minlength=len(past))
-    lately = np.bincount(owners[past.times >= past.times.max() - _DAYS * DAY], minlength=len(past))
-    return np.lexsort((-lately, -purchases))[:_AUDIENCE]
+    recent_events = np.bincount(owners[past.times >= past.times.max() - _DAYS * DAY], minlength=len(past))
+    return np.lexsort((-recent_events, -purchases))[:_AUDIENCE]
 
 
 if __name__ == "__main__":

@@ -2,11 +2,11 @@
 
 import asyncio
 import json
-from collections.abc import Awaitable, Callable, Mapping, Sequence
-from itertools import cycle
+from collections.abc import Awaitable, Callable, Sequence
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import psutil
 from tritonclient.grpc.aio import InferenceServerClient
@@ -17,7 +17,7 @@ from retrieval.support.wire import ENSEMBLE
 from tests.servers import started
 from tests.service import serving
 
-CALLERS = (1, 32)
+MANY_CALLERS = 32
 _QUERIES_IN_ROUND = 1024
 _ROUNDS = 3
 
@@ -25,13 +25,20 @@ Caller: TypeAlias = Callable[[Sequence[str]], Awaitable[None]]
 """Asks for each of some users in turn, and waits for each answer."""
 
 
-def over_http(bundle: Path, users: Sequence[str]) -> Mapping[int, float]:
-    """For each of `CALLERS`, the milliseconds of CPU that one worker on this `bundle` takes for one of the `users`."""
+class CpuTimes(NamedTuple):
+    """The milliseconds of CPU that a server takes for one query, over all of its processes."""
+
+    with_one_caller: float
+    with_many_callers: float
+
+
+def over_http(bundle: Path, users: Sequence[str]) -> CpuTimes:
+    """Measure the HTTP service with one worker, as it serves the `bundle` to these `users`."""
     with serving("--bundle", bundle, "--store", "none", read="", write="") as service:
 
-        async def caller(own_users: Sequence[str]) -> None:
+        async def caller(share_of_users: Sequence[str]) -> None:
             reader, writer = await asyncio.open_connection("127.0.0.1", service.port)
-            for user in own_users:
+            for user in share_of_users:
                 body = json.dumps({"user": user}).encode()
                 writer.write(b"POST /v1/recommend HTTP/1.1\r\nHost: localhost\r\n")
                 writer.write(b"Content-Length: %d\r\n\r\n%s" % (len(body), body))
@@ -41,15 +48,15 @@ def over_http(bundle: Path, users: Sequence[str]) -> Mapping[int, float]:
         return asyncio.run(_in_turns(caller, users, psutil.Process(service.process.pid)))
 
 
-def on_triton(bundle: Path, users: Sequence[str]) -> Mapping[int, float]:
-    """The same for Triton with one worker, counting all of its processes."""
+def on_triton(bundle: Path, users: Sequence[str]) -> CpuTimes:
+    """Measure Triton with one worker, as it serves the `bundle` to these `users`."""
     with started(bundle) as (process, port, _):
 
-        async def measure() -> Mapping[int, float]:
+        async def measure() -> CpuTimes:
             async with InferenceServerClient(f"127.0.0.1:{port}") as triton:
 
-                async def caller(own_users: Sequence[str]) -> None:
-                    for user in own_users:
+                async def caller(share_of_users: Sequence[str]) -> None:
+                    for user in share_of_users:
                         await triton.infer(ENSEMBLE, pack([Query(user)]))
 
                 return await _in_turns(caller, users, psutil.Process(process.pid))
@@ -64,16 +71,23 @@ async def _read_reply(reader: asyncio.StreamReader) -> None:
     await reader.readexactly(length)
 
 
-async def _in_turns(caller: Caller, users: Sequence[str], server: psutil.Process) -> Mapping[int, float]:
-    """The first round only warms up."""
-    asked = [user for user, _ in zip(cycle(users), range(_QUERIES_IN_ROUND))]
-    milliseconds: dict[int, list[float]] = {count: [] for count in CALLERS}
+async def _in_turns(caller: Caller, users: Sequence[str], server: psutil.Process) -> CpuTimes:
+    """Return the medians of several rounds. One more round comes first to warm up."""
+    asked = list(islice(cycle(users), _QUERIES_IN_ROUND))
+    with_one = []
+    with_many = []
     for _ in range(1 + _ROUNDS):
-        for count in CALLERS:
-            before = _cpu_seconds(server)
-            await asyncio.gather(*(caller(asked[number::count]) for number in range(count)))
-            milliseconds[count].append(1000 * (_cpu_seconds(server) - before) / len(asked))
-    return {count: median(rounds[1:]) for count, rounds in milliseconds.items()}
+        with_one.append(await _milliseconds_per_query(caller, asked, server, caller_count=1))
+        with_many.append(await _milliseconds_per_query(caller, asked, server, caller_count=MANY_CALLERS))
+    return CpuTimes(median(with_one[1:]), median(with_many[1:]))
+
+
+async def _milliseconds_per_query(
+    caller: Caller, users: Sequence[str], server: psutil.Process, caller_count: int
+) -> float:
+    before = _cpu_seconds(server)
+    await asyncio.gather(*(caller(users[number::caller_count]) for number in range(caller_count)))
+    return 1000 * (_cpu_seconds(server) - before) / len(users)
 
 
 def _cpu_seconds(server: psutil.Process) -> float:
