@@ -37,7 +37,7 @@ def steps_in(text):
 class Shell(ExitStack):
     """Runs commands in a folder as a reader would, but that the service gets a free port in place of 8080."""
 
-    def __init__(self, folder, programs=Path(sys.executable).parent):  # noqa: B008
+    def __init__(self, folder, programs=Path(sys.executable).parent):
         super().__init__()
         self.folder = folder
         self.port = str(free_ports(1)[0])
