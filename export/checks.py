@@ -15,8 +15,18 @@ TOLERANCE = 1e-4
 
 
 def check_networks(reference: Engine, exported: Networks, histories: Sequence[History]) -> float:
-    """The largest difference from PyTorch, relative to each output's size, over several shapes of batch."""
-    items, times = histories[0].items, histories[0].times
+    """Compare the ONNX networks with PyTorch over several shapes of batch, and raise if they differ too much.
+
+    Args:
+        reference: An engine that runs the networks in PyTorch.
+        exported: The same networks in ONNX.
+        histories: Real users' histories to run both on.
+
+    Returns:
+        The largest difference, relative to the size of its output.
+    """
+    items = histories[0].items
+    times = histories[0].times
     unusual = [
         History.of(items[:1], times[:1]),
         History.of(items),
@@ -25,23 +35,33 @@ def check_networks(reference: Engine, exported: Networks, histories: Sequence[Hi
     worst = 0.0
     for batch in [histories[:1], unusual, *batched(histories)]:
         expected = all_tensors(reference, batch)
-        by_graph = {network: exported.run(network, expected) for network in OUTPUTS} | {
-            JOINED: exported.run_both(expected)
-        }
-        for graph, outputs in by_graph.items():
+        outputs_by_graph: dict[str, Tensors] = {network: exported.run(network, expected) for network in OUTPUTS}
+        outputs_by_graph[JOINED] = exported.run_both(expected)
+        for graph, outputs in outputs_by_graph.items():
             for name, actual in outputs.items():
-                worst = max(worst, difference(f"{graph}.onnx", name, actual, expected[name]))
+                difference = check_output(f"{graph}.onnx", name, actual, expected[name])
+                worst = max(worst, difference)
     return worst
 
 
 def all_tensors(engine: Engine, histories: Sequence[History]) -> Tensors:
-    """What each of the `engine`'s networks takes and gives for these `histories`."""
+    """Return every input and output of the `engine`'s networks for these `histories`, by name."""
     tensors = engine.tensors(HistoryBatch.of(histories))
     return tensors | engine.networks.run("encoder", tensors)
 
 
-def difference(graph: str, output: str, actual: np.ndarray, expected: np.ndarray) -> float:
-    """Relative to the output's size. One past the tolerance is an error."""
+def check_output(graph: str, output: str, actual: np.ndarray, expected: np.ndarray) -> float:
+    """Raise if an output of ONNX differs from PyTorch's by more than the tolerance.
+
+    Args:
+        graph: What the error calls the network.
+        output: What the error calls the output.
+        actual: The output from ONNX.
+        expected: The output from PyTorch.
+
+    Returns:
+        The largest difference, relative to the size of the output.
+    """
     relative = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1))
     if not relative <= TOLERANCE:
         raise ArtifactError(

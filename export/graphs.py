@@ -19,7 +19,7 @@ _OPSET = 18
 
 
 def write_networks(model: Model, example: Tensors, folder: Path) -> None:
-    """`example` holds real tensors of two or more queries."""
+    """Write the `model`'s networks into `folder`. `example` holds real tensors of two or more queries."""
     for name, outputs in OUTPUTS.items():
         inputs = {key: example[key] for key in model.spec.inputs(name)}
         write_graph(model.network(name), inputs, outputs, network_file(folder, name), by_interest=BY_INTEREST)
@@ -49,14 +49,28 @@ def _write_joined(folder: Path) -> None:
 def write_graph(
     network: nn.Module, example: Tensors, outputs: Sequence[str], path: Path, by_interest: Collection[str] = ()
 ) -> None:
-    """One self-contained file. The batch axis is free, and so is the second of the inputs in `by_interest`."""
-    batch, interests = torch.export.Dim("batch"), torch.export.Dim("interests")
-    arguments, shapes = [], []
+    """Write a network as one self-contained ONNX file, whose batch axis may have any length.
+
+    Args:
+        network: The module to export.
+        example: A value for each of its inputs, by name and in the order that it takes them.
+        outputs: The names of its outputs.
+        path: The file to write.
+        by_interest: The inputs whose second axis counts interests, and so may have any length too.
+    """
+    batch = torch.export.Dim("batch")
+    interests = torch.export.Dim("interests")
+    arguments = []
+    free_axes = []
     for name, array in example.items():
         tensor = torch.tensor(array)
-        # An axis whose example has length 1 would be frozen.
-        arguments.append(torch.cat([tensor, tensor * 0], dim=1) if name in by_interest else tensor)
-        shapes.append({0: batch, 1: interests} if name in by_interest else {0: batch})
+        axes = {0: batch}
+        if name in by_interest:
+            # An axis whose example has length 1 would be frozen.
+            tensor = torch.cat([tensor, torch.zeros_like(tensor)], dim=1)
+            axes[1] = interests
+        arguments.append(tensor)
+        free_axes.append(axes)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -65,7 +79,7 @@ def write_graph(
             tuple(arguments),
             input_names=list(example),
             output_names=list(outputs),
-            dynamic_shapes=shapes,
+            dynamic_shapes=free_axes,
             opset_version=_OPSET,
             verbose=False,
         )

@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from export.checks import difference
+from export.checks import check_output
 from export.graphs import write_graph
 from retrieval.engine import Engine
 from retrieval.model.formats import network_file, save_text_encoder
 from retrieval.model.item_network import Describer, with_borrowed
-from retrieval.model.spec import Intake
+from retrieval.model.spec import FeatureKind, Intake
 from retrieval.pipeline.history import History
 from training.models.towers import Tower
 from training.run import Run
@@ -21,6 +21,8 @@ _SAMPLE = 2000
 
 
 class _Describer(nn.Module):
+    """The part of the item tower that reads features, as a module that can be exported by itself."""
+
     def __init__(self, tower: Tower) -> None:
         super().__init__()
         self.tower = tower
@@ -30,24 +32,41 @@ class _Describer(nn.Module):
 
 
 def write_intake(run: Run, engine: Engine, histories: Sequence[History], folder: Path) -> Intake | None:
-    """Write the item tower as a graph, checked against PyTorch, and the text encoder that feeds it."""
-    features, kind, text = run.data.features, run.data.feature_kind, run.data.text
+    """Write the item tower as a graph, checked against PyTorch, and the text encoder that feeds it.
+
+    Args:
+        run: The fitted model, with its data.
+        engine: An engine on the bundle that is being written.
+        histories: Real users' histories, on which the lift of new items is measured.
+        folder: The bundle's folder.
+
+    Returns:
+        How the bundle takes in new items, or None if the model knows items only by their ids.
+    """
+    features = run.data.features  # [items, width]
+    kind = run.data.feature_kind
     if features is None or kind is None:
         return None
-    rows = np.random.default_rng(0).permutation(len(features))[:_SAMPLE]
-    write_graph(
-        _Describer(run.model.items), {"features": features[rows[:2]]}, ["vectors"], network_file(folder, "items")
-    )
-    vectors = Describer(folder, kind, threads=0).vectors(features[rows])
+    item_count, width = features.shape
+    rows = np.random.default_rng(0).permutation(item_count)[:_SAMPLE]
+    vectors = _write_item_network(run.model.items, features[rows], kind, folder)
+    save_text_encoder(folder, run.data.text)
+
+    # These items stand in for new ones, whose vectors come from their features alone.
+    vectors = with_borrowed(engine.bundle, rows, vectors, trained=item_count, width=width)
+    has_bias = vectors.shape[1] > engine.bundle.spec.dim
+    lift = 0.0
+    if has_bias:
+        (lift,) = engine.fair_lifts(rows, tables=[vectors], rates=[1], histories=histories)
+    return Intake(features=kind, width=width, trained=item_count, lift=lift)
+
+
+def _write_item_network(tower: Tower, features: np.ndarray, kind: FeatureKind, folder: Path) -> np.ndarray:
+    """Write the `tower` as a graph, and check it on these `features`. Returns the vectors that it gives them."""
+    example = {"features": features[:2]}
+    write_graph(_Describer(tower), example, outputs=["vectors"], path=network_file(folder, "items"))
+    vectors = Describer(folder, kind, threads=0).vectors(features)
     with torch.no_grad():
-        difference(
-            "The item network", "vectors", vectors, run.model.items.describe(torch.tensor(features[rows])).numpy()
-        )
-    save_text_encoder(folder, text)
-    vectors = with_borrowed(engine.bundle, rows, vectors, *features.shape)
-    (lift,) = (
-        engine.fair_lifts(rows, [vectors], [1], histories=histories)
-        if vectors.shape[1] > engine.bundle.spec.dim
-        else (0.0,)
-    )
-    return Intake(kind, features.shape[1], len(features), lift)
+        expected = tower.describe(torch.tensor(features)).numpy()
+    check_output("The item network", "vectors", vectors, expected)
+    return vectors

@@ -12,14 +12,30 @@ app = make_app()
 
 @app.command()
 def export(
-    run: Annotated[Path, Option(help="The run to export.")] = Path("artifacts/run"),
-    out: Annotated[Path, Option(help="Where to write the bundle.")] = Path("artifacts/bundle"),
+    run: Annotated[Path, Option(help="The folder of the run to export, which `retrieval-train fit` wrote.")] = Path(
+        "artifacts/run"
+    ),
+    out: Annotated[Path, Option(help="The folder to write the bundle to. An earlier bundle there is replaced.")] = Path(
+        "artifacts/bundle"
+    ),
     triton_out: Annotated[
-        Path | None, Option(help="Where to write Triton's model repository.", show_default="`triton`, beside --out")
+        Path | None,
+        Option(help="The folder to write Triton's model repository to.", show_default="`triton`, beside --out"),
     ] = None,
-    search: Annotated[Literal["auto", "hnsw", "exact"], Option(help="`auto` measures which is quicker.")] = "auto",
+    search: Annotated[
+        Literal["auto", "hnsw", "exact"],
+        Option(
+            help="How the bundle searches for items: `hnsw` builds an approximate graph, `exact` scans every item, "
+            "and `auto` takes whichever is quicker for this catalogue."
+        ),
+    ] = "auto",
     store: Annotated[
-        str | None, Option("--store", metavar="STORE", help="Fold in this store's new and changed items.")
+        str | None,
+        Option(
+            "--store",
+            metavar="STORE",
+            help="A store, as a SQLite file or a Redis URL, whose new and changed items are written into the bundle.",
+        ),
     ] = None,
 ) -> None:
     """Turn a run into a bundle (ONNX networks, item index, histories) and a Triton model repository."""
@@ -35,19 +51,24 @@ def export(
     with advancing("Indexing items") as advance:
         contents = export_bundle(Run.load(run), out, search, advance)
         added = None if store is None else fold_in(out, store, advance)
-    say(f"{'Networks':<11}ONNX is within {contents.checks['onnx_difference']:.1g} of PyTorch on real histories")
+    _report("Networks", f"ONNX is within {contents.checks['onnx_difference']:.1g} of PyTorch on real histories")
     if contents.breadth is not None:
-        found, ef = contents.checks["index_recall"], contents.breadth.ef
-        say(f"{'Index':<11}finds {found:.1%} of the exact answers, at ef {ef}")
+        recall = contents.checks["index_recall"]
+        _report("Index", f"finds {recall:.1%} of the exact answers, at ef {contents.breadth.ef}")
     elif search == "auto":
-        say(f"{'Index':<11}none, as exact search is quicker for this catalogue")
+        _report("Index", "none, as exact search is quicker for this catalogue")
     if added is not None:
-        say(f"{'Store':<11}its changes to items, and {counted(added, 'new item')}")
+        _report("Store", f"its changes to items, and {counted(added, 'new item')}")
     write_repository(out, triton_out)
-    say(f"{'Wrote':<11}{out} and {triton_out}")
+    _report("Wrote", f"{out} and {triton_out}")
+
+
+def _report(label: str, text: str) -> None:
+    say(f"{label:<11}{text}")
 
 
 def main() -> None:
+    """Run `retrieval-export`."""
     run_app(app)
 
 

@@ -17,6 +17,8 @@ _BACKUP = "backup.sqlite"
 
 @dataclass(frozen=True)
 class Packed:
+    """A fit's files in memory. `pack` makes one."""
+
     files: dict[str, bytes]
     """The run, the bundle and any backup of the store, by their paths within the folder."""
     outside_store: str | None
@@ -36,7 +38,7 @@ class Packed:
 
 
 def pack(home: Path, store: str) -> Packed:
-    """The fit in the folder `home`, which is served with the `store` at this location."""
+    """Read the fit in the folder `home`, which is served with the `store` at this location, into memory."""
     files = {}
     for file in [*(home / "run").rglob("*"), *(home / "bundle").rglob("*")]:
         if file.is_file() and file.name != STORE_NOTE:

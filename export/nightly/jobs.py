@@ -31,15 +31,18 @@ def refresh(
     device: Device,
     listener: Listener,
 ) -> Refresh:
-    """Refit, judge, switch and prune. `polyrec.refresh` explains the arguments, and `tables` has its tables by name."""
+    """Refit the model in `folder`, and make it live unless it is worse. Then prune the store.
+
+    `polyrec.refresh` explains the arguments. `tables` holds its tables by name, and `listener` hears of the progress.
+    """
     if keep < 1:
         raise DataError("--keep counts the live bundle too, so it is at least 1.", field="keep")
     with take_home(folder, triton_ports) as home:
         location = locate(store, folder / "bundle")
         previous = identity_of(folder)
-        given_tables = {name: rows for name, rows in tables.items() if rows is not None}
+        named_tables = {name: rows for name, rows in tables.items() if rows is not None}
         try:
-            tonight = refit_tonight(folder, location, given_tables, device, listener)
+            tonight = refit_tonight(folder, location, named_tables, device, listener)
         except RejectedError as error:
             return Refresh(status="rejected", reason=str(error), bundle=previous.bundle, comparison=error.comparison)
         if tonight.run is None:
@@ -113,11 +116,15 @@ def _generation_of(folder: Path, bundle_id: str) -> Path:
 
 
 def _check_not_pruned(generation: Path, location: str) -> None:
-    """A prune that was given a bundle from elsewhere knew nothing of the generations."""
+    """Refuse a generation that lacks events which the store has dropped.
+
+    That happens after a prune that was given a bundle from elsewhere, and so knew nothing of the generations.
+    """
     bundle = load_bundle(generation / "bundle", searchable=False)
     if location == NO_STORE:
         return
-    read = bundle.histories.store_read
-    handed_over = handed_over_at(open_backend(location)) or 0
-    if handed_over > (0 if read is None else read.time):
+    store_read = bundle.histories.store_read
+    read_until = 0 if store_read is None else store_read.time
+    pruned_until = handed_over_at(open_backend(location)) or 0
+    if pruned_until > read_until:
         raise StoreError(f"The store was pruned of events that bundle {bundle.id} lacks. Return to a later one.")

@@ -32,6 +32,8 @@ _NOTE = "switching.json"
 
 
 class Identity(NamedTuple):
+    """The id of a run, and that of the bundle beside it."""
+
     run: str
     bundle: str
 
@@ -42,7 +44,7 @@ def identity_of(folder: Path) -> Identity:
 
 
 class _Switch(msgspec.Struct, frozen=True):
-    """From one generation to another, by their folders' names."""
+    """The note of a switch from one generation to another, which it names by their folders."""
 
     old: str
     new: str
@@ -56,11 +58,11 @@ class Home:
 
     folder: Path
     more_ports: Sequence[int]
-    """Of the Triton servers to switch, beside those that were started on this folder's bundle."""
+    """The gRPC ports of the Triton servers to switch, beside those that were started on this folder's bundle."""
 
     @property
     def scratch(self) -> Path:
-        """For drafts. It is emptied before and after each job."""
+        """The folder for drafts. It is emptied before and after each job."""
         return self.folder / _SCRATCH
 
     def check_replaceable(self) -> None:
@@ -89,8 +91,9 @@ class Home:
     def drop_generations(self, previous: Identity, keep: int) -> None:
         """Keep the newest `keep`. Those that were rolled back from, to the `previous` live one, go first."""
         *earlier, newest = generations_in(self.folder)
-        place = [identity_of(folder) for folder in earlier].index(previous)
-        wanted = [*earlier[: place + 1], newest][-keep:]
+        identities = [identity_of(folder) for folder in earlier]
+        up_to_previous = earlier[: identities.index(previous) + 1]
+        wanted = [*up_to_previous, newest][-keep:]
         for folder in earlier:
             if folder not in wanted:
                 self._drop(folder)
@@ -114,6 +117,7 @@ class Home:
         note.unlink()
 
     def _switch(self, old: Path, new: Path, draft: Path | None = None) -> list[int]:
+        """Go from generation `old` to `new`, which a `draft` becomes first. Returns the switched servers' ports."""
         ports = sorted({*ports_serving(self.folder / "bundle"), *self.more_ports})
         note = self.folder / GENERATIONS / _NOTE
         with writing(note) as file:
@@ -134,7 +138,10 @@ class Home:
         return ports
 
     def _install(self, generation: Path, ports: Sequence[int], optional_ports: Sequence[int] = ()) -> None:
-        """Triton comes first, as it is the likeliest to refuse. A server on `optional_ports` need not be running."""
+        """Make a `generation` live in the folder, and on the servers at `ports`.
+
+        Triton comes first, as it is the likeliest to refuse. A server on `optional_ports` need not be running.
+        """
         for port in ports:
             deploy(generation / "bundle", home_of(port))
         for port in optional_ports:
@@ -168,13 +175,21 @@ class Home:
         return self.folder / GENERATIONS / str(max(numbers, default=0) + 1)
 
     def _drop(self, generation: Path) -> None:
-        """It is moved away in one step, so that a kill leaves no half of it among the generations."""
+        """Remove a `generation`. It is first moved away in one step, so that a kill leaves no half of it behind."""
         shutil.rmtree(generation.rename(self.scratch / f"dropped-{generation.name}"))
 
 
 @contextmanager
 def take_home(folder: Path, more_ports: Sequence[int]) -> Iterator[Home]:
-    """Have the `folder` to oneself, and in order. Raises a `BusyError` if another job has it."""
+    """Lock a `folder` for one refresh or rollback, and undo any switch that was cut off in it.
+
+    Args:
+        folder: The folder that holds the live `run` and `bundle`.
+        more_ports: The gRPC ports of Triton servers to switch, beside those that were started on its bundle.
+
+    Raises:
+        BusyError: Another job has the folder.
+    """
     if not (folder / "run").is_dir() or not (folder / "bundle").is_dir():
         raise ArtifactError(f"{folder} must hold a `run` and a `bundle`. Fit and export first, or name another folder.")
     lock = FileLock(folder / _LOCK)

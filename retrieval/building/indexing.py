@@ -29,8 +29,9 @@ TARGET = 0.95
 _AIM = 0.96
 _WIDTHS = (100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
 # The links of an item, and the width of the search for them. The first builds three times as fast, and is kept if a
-# narrow search of it does.
-_BUILDS, _NARROW = ((16, 80), (24, 200)), 200
+# search of it that is no wider than `_NARROW` finds enough.
+_BUILDS = ((16, 80), (24, 200))
+_NARROW = 200
 _AT_ONCE = 5000
 _HISTORIES = 256
 # With fewer numbers than this in the item vectors, no graph is as quick as a scan.
@@ -38,94 +39,153 @@ _SMALL = 2_000_000
 
 
 def real_histories(histories: Histories) -> list[History]:
-    users = np.random.default_rng(0).permutation(np.flatnonzero(histories.accepted().lengths()))[:_HISTORIES]
+    """Return a fixed random sample of the `histories` that have any accepted event, for checks and measurements."""
+    active_users = np.flatnonzero(histories.accepted().lengths())
+    users = np.random.default_rng(0).permutation(active_users)[:_HISTORIES]
     return [History.stored(Query(), histories, user) for user in users]
 
 
-def linked(
+def build_graph(
     vectors: np.ndarray,
     advance: Advance,
     graph: Any = None,
     build: tuple[int, int] = _BUILDS[0],
     unit: float | None = None,
 ) -> Any:
-    """A graph that is linked by distance, longest vector first, and searched by inner product. It extends a given one.
+    """Build an hnswlib graph that is linked by distance, longest vector first, and searched by inner product.
 
     Linked by inner product, every item points at the few with the largest bias, and on a long-tailed catalogue most
     of the rest cannot be reached. Linked in the order of rows, the long vectors, which are the ones that searches
     want, are joined only through the short ones of rare items, and a search stays in the first cluster that it meets.
-    Where the last column is a bias, it is divided by `unit`. For the order it is measured from the lowest, or the least
-    wanted items would be among the longest.
+
+    Args:
+        vectors: The items' vectors, `[items, width]`.
+        advance: It is called as the items are linked.
+        graph: A graph of the first items, opened by distance. If there is one, it is extended with the rest.
+        build: How many links an item has in a new graph, and how wide the search for them is.
+        unit: What the last column is divided by if it is a bias, or None if it is not.
     """
     import hnswlib
 
+    item_count, width = vectors.shape
     if graph is None:
-        graph = hnswlib.Index("l2", vectors.shape[1])
-        graph.init_index(len(vectors), M=build[0], ef_construction=build[1], random_seed=0)
-    known = graph.get_current_count()
-    new, units = vectors[known:], np.append(np.ones(vectors.shape[1] - 1), unit or 1).astype(np.float32)
-    lasts = (new[:, -1] - vectors[:, -1].min() * bool(unit)) / units[-1]
-    order = known + np.argsort(-np.einsum("id,id->i", new[:, :-1], new[:, :-1]) - lasts**2, kind="stable")
+        links, build_width = build
+        graph = hnswlib.Index("l2", width)
+        graph.init_index(item_count, M=links, ef_construction=build_width, random_seed=0)
+    units = np.ones(width, np.float32)
+    units[-1] = unit or 1
+    order = _longest_first(vectors, first_row=graph.get_current_count(), unit=unit)
     for start in range(0, len(order), _AT_ONCE):
         rows = order[start : start + _AT_ONCE]
         graph.add_items(vectors[rows] / units, rows)
-        advance(graph.get_current_count(), len(vectors))
+        advance(graph.get_current_count(), item_count)
     with tempfile.TemporaryDirectory(prefix="polyrec-") as scratch:  # hnswlib takes another metric only on loading.
         save_graph(Path(scratch), graph)
         del graph
-        return load_graph(Path(scratch), "ip", vectors.shape[1])
+        return load_graph(Path(scratch), "ip", width)
 
 
-def indexed(
+def _longest_first(vectors: np.ndarray, first_row: int, unit: float | None) -> np.ndarray:
+    """Return the rows from `first_row` on, by falling length of their `vectors`."""
+    tastes = vectors[first_row:, :-1]
+    last_column = vectors[first_row:, -1]
+    if unit:
+        # A bias is measured from the lowest, or the least wanted items would be among the longest.
+        last_column = (last_column - vectors[:, -1].min()) / np.float32(unit)
+    squared_lengths = np.einsum("id,id->i", tastes, tastes) + last_column**2
+    return first_row + np.argsort(-squared_lengths, kind="stable")
+
+
+def with_index(
     exact: Engine, method: Method, advance: Advance, graph: Any = None, unit: float | None = None
 ) -> tuple[Bundle, dict[str, float]]:
-    """The bundle with the narrowest search that finds enough of real users' exact answers, and the share found.
+    """Give a bundle a graph, with the narrowest search that finds enough of real users' exact answers.
 
-    Under `auto`, it stays as it is unless that search is quicker than the exact one. A given `graph` is extended, and
-    `unit` is its `bias_unit`.
+    Args:
+        exact: An engine on the bundle, which searches exactly.
+        method: Under `exact` the bundle stays as it is. Under `auto` it does so unless the graph is quicker.
+        advance: It is called as the items are linked.
+        graph: A graph of the bundle's first items, to extend in place of building a new one.
+        unit: That graph's `bias_unit`.
+
+    Returns:
+        The bundle, and the checks for its manifest. With a graph, `index_recall` is the share of the answers found.
     """
-    bundle, vectors = exact.bundle, exact.bundle.index.vectors
+    bundle = exact.bundle
+    vectors = bundle.index.vectors
     if method == "exact" or (method == "auto" and vectors.size < _SMALL):
         return bundle, {}
     # The other signals' candidates do not come from the index, and would hide its misses.
-    alone = bundle.with_gains(NETWORK_ALONE, repeats=False)
+    network_alone = bundle.with_gains(NETWORK_ALONE, repeats=False)
     batches = [next(exact.batches([history])) for history in real_histories(bundle.histories)]
-    answers, slowest = _lists(alone, batches)
-    unit = (unit or _bias_unit(batches)) if vectors.shape[1] > bundle.spec.dim else None
-    for build in _BUILDS if graph is None else _BUILDS[-1:]:
-        index = GraphIndex(vectors, linked(vectors, advance, graph, build, unit), Breadth(_WIDTHS[0]))
-        for ef in (ef for ef in _WIDTHS if ef <= _NARROW or build == _BUILDS[-1]):
-            index.breadth = Breadth(ef, bias_unit=unit or 1)
-            lists, seconds = _lists(replace(alone, index=index), batches)
-            found = sum(np.isin(*pair).sum() for pair in zip(answers, lists, strict=True))
-            if (share := float(found / total) if (total := sum(map(len, answers))) else 1.0) >= _AIM:
-                break
-        if share >= _AIM:
+    exact_lists, exact_seconds = _timed_lists(network_alone, batches)
+    has_bias = vectors.shape[1] > bundle.spec.dim
+    if not has_bias:
+        unit = None
+    elif not unit:
+        unit = _bias_unit(batches)
+
+    builds = _BUILDS if graph is None else _BUILDS[-1:]
+    for build in builds:
+        widths = _WIDTHS if build == builds[-1] else [ef for ef in _WIDTHS if ef <= _NARROW]
+        breadths = [Breadth(ef, bias_unit=unit or 1) for ef in widths]
+        index = GraphIndex(vectors, build_graph(vectors, advance, graph, build, unit), breadths[0])
+        recall, seconds = _widen_until_enough(index, breadths, network_alone, batches, exact_lists)
+        if recall >= _AIM:
             break
-    if method == "auto" and (share < TARGET or seconds > slowest):
+
+    if method == "auto" and (recall < TARGET or seconds > exact_seconds):
         return bundle, {}
-    if share < TARGET:
+    if recall < TARGET:
         raise ArtifactError(
-            f"The index finds only {share:.0%} of the exact answers, so no bundle was written. Use --search exact."
+            f"The index finds only {recall:.0%} of the exact answers, so no bundle was written. Use --search exact."
         )
-    return replace(bundle, index=index), {"index_recall": share}
+    return replace(bundle, index=index), {"index_recall": recall}
+
+
+def _widen_until_enough(
+    index: GraphIndex, breadths: list[Breadth], bundle: Bundle, batches: list[Batch], exact_lists: list[np.ndarray]
+) -> tuple[float, float]:
+    """Leave the `index` at the first of these `breadths` that finds enough of the `exact_lists`, or else the last.
+
+    Returns the share that it finds there, and the median seconds of a query.
+    """
+    for breadth in breadths:
+        index.breadth = breadth
+        lists, seconds = _timed_lists(replace(bundle, index=index), batches)
+        recall = _recall(exact_lists, lists)
+        if recall >= _AIM:
+            break
+    return recall, seconds
+
+
+def _recall(exact_lists: list[np.ndarray], lists: list[np.ndarray]) -> float:
+    """Return the share of the items in the `exact_lists` that the same queries' `lists` have too."""
+    total = sum(map(len, exact_lists))
+    if not total:
+        return 1.0
+    hits = sum(np.isin(exact, approximate).sum() for exact, approximate in zip(exact_lists, lists, strict=True))
+    return float(hits / total)
 
 
 def _bias_unit(batches: list[Batch]) -> float:
-    """Interests are long, so a step in bias moves a score far less than a step in taste.
+    """Return what to divide the items' bias by, from the interests in these `batches`.
 
-    Linked as if the two were alike, a graph joins items that are equally popular, and not ones of one audience.
+    Interests are long, so a step in bias moves a score far less than a step in taste. Linked as if the two were alike,
+    a graph joins items that are equally popular, and not ones of one audience.
     """
     aims = np.concatenate([batch.interests.vectors for batch in batches])
     ratio = np.linalg.norm(aims[:, :-1], axis=1).mean() / max(np.abs(aims[:, -1]).mean(), 1e-6)
     return float(np.clip(ratio / 3, 1, 100))
 
 
-def _lists(bundle: Bundle, batches: list[Batch]) -> tuple[list[np.ndarray], float]:
-    """Each one's list, and the median time that it took."""
-    lists, seconds = [], []
+def _timed_lists(bundle: Bundle, batches: list[Batch]) -> tuple[list[np.ndarray], float]:
+    """Return the rows that the `bundle` lists for each batch, and the median seconds that a batch took."""
+    lists = []
+    seconds = []
     for batch in batches:
         start = time.thread_time()
-        lists.append(select(batch._replace(snapshot=Snapshot.of(bundle))).rows.values)
+        results = select(batch._replace(snapshot=Snapshot.of(bundle)))
         seconds.append(time.thread_time() - start)
+        lists.append(results.rows.values)
     return lists, float(np.median(seconds))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from retrieval.building.indexing import indexed
+from retrieval.building.indexing import Method, with_index
 from retrieval.engine import Engine
 from retrieval.errors import DataError, StoreError
 from retrieval.index import ExactIndex
@@ -25,54 +25,72 @@ from retrieval.tables.vectors import read_vectors, vectors_for
 
 @dataclass(frozen=True)
 class Addition:
+    """What `add_items` has done."""
+
     added: int
+    """How many of the file's items were new."""
     known: int
     """How many of the file's items the bundle had already."""
     notes: list[str]
+    """What the user should know of how the file was read."""
 
 
 def add_items(
     folder: Path, file: Rows, vectors: Rows | None, out: Path, encoding: str = "utf-8", advance: Advance = unwatched
 ) -> Addition:
-    """Write the bundle in `folder` to `out`, with the file's new items after its own."""
+    """Write a bundle again, with the new items of a table after those that it has.
+
+    Args:
+        folder: The bundle's folder.
+        file: The table of items.
+        vectors: A table of their vectors, for a model that was fitted on such vectors. They may be in `file` instead.
+        out: Where to write the new bundle, which may be `folder`.
+        encoding: The encoding of text files.
+        advance: It is called as the items are encoded and indexed.
+    """
     bundle = formats.load_bundle(folder, searchable=False)
     intake = _intake(bundle, folder)
     formats.BUNDLE.check_target(out)
     if vectors is not None and intake.features != "given":
         raise DataError(f"{folder} knows items by their text, so --item-vectors has no use. Leave it out.")
     items, features = _read(bundle, file, vectors, encoding)
-    fresh = bundle.catalogue.unknown_in(items.catalogue)
-    new = items.catalogue.subset(fresh)
-    if features is None and intake.features != "traits":
-        _check_titles(new, file)
-    elif features is not None and features.shape[1] != intake.width:
-        source = name_of(file if vectors is None else vectors)
-        raise DataError(
-            f"{source} has {features.shape[1]} numbers for each item, and the model was fitted on "
-            f"{intake.width}. Give vectors of the same kind."
-        )
-    grown = extended(bundle, folder, new, None if features is None else features[fresh], advance)
+    new_rows = bundle.catalogue.unknown_in(items.catalogue)
+    new_items = items.catalogue.subset(new_rows)
+    new_features = None
+    if features is not None:
+        _check_width(features, intake, source=file if vectors is None else vectors)
+        new_features = features[new_rows]
+    elif intake.features != "traits":
+        _check_titles(new_items, file)
+    grown = extended(bundle, folder, new_items, new_features, advance)
     _write(grown, folder, out, advance)
-    return Addition(len(new), len(items.catalogue) - len(new), items.notes)
+    return Addition(added=len(new_items), known=len(items.catalogue) - len(new_items), notes=items.notes)
 
 
 def fold_in(folder: Path, store: str, advance: Advance = unwatched) -> int:
-    """Write a bundle anew with the store's items, as queries see them now. Returns how many it has gained."""
+    """Write the bundle in `folder` again with a `store`'s items, as queries see them now. Returns how many are new."""
     bundle = formats.load_bundle(folder, searchable=False)
-    if (live := open_live(bundle, store)) is None:
+    live = open_live(bundle, store)
+    if live is None:
         return 0
-    if fault := Engine(bundle, formats.load_networks(folder, "cpu"), live).snapshot().fault:
+    engine = Engine(bundle, formats.load_networks(folder, "cpu"), live)
+    fault = engine.snapshot().fault  # Taking a snapshot reads the store.
+    if fault:
         raise StoreError(f"{fault} {folder} is whole, and lacks the store's items.")
-    if (grown := live.folded()) is not bundle:
+    grown = live.folded()
+    if grown is not bundle:
         _write(grown, folder, folder, advance)
     return len(grown.catalogue) - len(bundle.catalogue)
 
 
 def _write(grown: Bundle, folder: Path, out: Path, advance: Advance) -> None:
-    graph = formats.load_graph(folder, "l2", grown.index.vectors.shape[1], len(grown.catalogue))
+    """Write the `grown` bundle to `out`, with the networks of the one in `folder`, and any graph of that extended."""
+    graph = formats.load_graph(folder, "l2", dim=grown.index.vectors.shape[1], room=len(grown.catalogue))
+    method: Method = "exact" if graph is None else "hnsw"
     exact = Engine(grown, formats.load_networks(folder, "cpu"))
-    unit = (breadth := formats.load_breadth(folder)) and breadth.bias_unit
-    grown, checks = indexed(exact, "exact" if graph is None else "hnsw", advance, graph, unit or None)
+    breadth = formats.load_breadth(folder)
+    bias_unit = None if breadth is None else breadth.bias_unit
+    grown, checks = with_index(exact, method, advance, graph, bias_unit)
     with formats.BUNDLE.writing(out) as target:
         formats.copy_networks(folder, target)
         if grown.intake is not None:
@@ -83,13 +101,23 @@ def _write(grown: Bundle, folder: Path, out: Path, advance: Advance) -> None:
 def extended(
     bundle: Bundle, folder: Path, new: Catalogue, features: np.ndarray | None = None, advance: Advance = unwatched
 ) -> Bundle:
-    """The bundle with more items, in memory and without a graph. `features` default to their text's."""
+    """Return a bundle with more items, in memory and without a graph.
+
+    Args:
+        bundle: The bundle to add to, which is not changed.
+        folder: Its folder, which holds its item network.
+        new: The items to add.
+        features: Their vectors `[items, width]`, for a model that was fitted on such vectors. Otherwise their text and
+            attributes are encoded.
+        advance: It is called as the items are encoded.
+    """
     intake = _intake(bundle, folder)
     if not len(new):
         return replace(bundle, index=ExactIndex(bundle.index.vectors))
     items, fields = Items.of(bundle).with_room(len(new)).with_fields(_fields_of(new))
     described = items.edits.naming.described(fields)
-    items = items.described(fields, None if bundle.traits is None else bundle.traits.encoder.encode(described))
+    trait_codes = None if bundle.traits is None else bundle.traits.encoder.encode(described)
+    items = items.described(fields, trait_codes)
     describer = Describer(folder, intake.features, threads=0)
     if intake.features != "given":
         features = describer.features(described, advance)
@@ -104,7 +132,11 @@ def _fields_of(items: Catalogue) -> dict[str, Row]:
     columns = {name: texts.take() for name, texts in items.attributes.items()}
     fields = {}
     for row, (item, title) in enumerate(zip(items.ids.take(), items.titles.take(), strict=True)):
-        attributes = {name: text for name, texts in columns.items() if (text := texts[row])}
+        attributes = {}
+        for name, texts in columns.items():
+            text = texts[row]
+            if text:
+                attributes[name] = text
         fields[item] = Row(title, attributes, vector=None)
     return fields
 
@@ -119,28 +151,43 @@ def _intake(bundle: Bundle, folder: Path) -> Intake:
 
 
 def _read(bundle: Bundle, file: Rows, vectors: Rows | None, encoding: str) -> tuple[ItemsFile, np.ndarray | None]:
-    """The file's items, with features for at least the new ones if the bundle takes given vectors."""
-    known, topics = bundle.catalogue, bundle.spec.hierarchical
-    given = bundle.intake is not None and bundle.intake.features == "given"
-    if given and vectors is None:
-        if topics:
-            raise DataError("HieRec needs each item's topic and its vector. Add --item-vectors FILE.")
-        try:
-            ids, features = read_vectors(file, encoding, known.columns.item)
-        except DataError as error:
-            raise DataError(f"{error} If the vectors are in another file, add --item-vectors.") from None
-        return ItemsFile(Catalogue(ids, Texts.of([None] * len(ids))), []), features
-    items = read_items(file, encoding, known.columns, topics=topics, insist=False)
+    """Read the file's items. If the bundle takes vectors, also return those, for at least the new items."""
+    known = bundle.catalogue
+    takes_vectors = bundle.intake is not None and bundle.intake.features == "given"
+    if takes_vectors and vectors is None:
+        return _read_vectors_as_items(bundle, file, encoding)
+    items = read_items(file, encoding, known.columns, topics=bundle.spec.hierarchical, insist=False)
     naming = Naming(known)
     attributes = {naming.attribute(name) or name: texts for name, texts in items.catalogue.attributes.items()}
     items = replace(items, catalogue=replace(items.catalogue, attributes=attributes))
     if vectors is None:
         return items, None
-    fresh = known.unknown_in(items.catalogue)
+    new_rows = known.unknown_in(items.catalogue)
+    new_ids = items.catalogue.subset(new_rows).ids
     ids, table = read_vectors(vectors, encoding, known.columns.item)
     features = np.zeros((len(items.catalogue), table.shape[1]), np.float32)
-    features[fresh] = vectors_for(items.catalogue.subset(fresh).ids, ids, table, vectors)
+    features[new_rows] = vectors_for(new_ids, ids, table, source=vectors)
     return items, features
+
+
+def _read_vectors_as_items(bundle: Bundle, file: Rows, encoding: str) -> tuple[ItemsFile, np.ndarray]:
+    """Read a `file` that holds only ids and vectors, as items without titles or attributes."""
+    if bundle.spec.hierarchical:
+        raise DataError("HieRec needs each item's topic and its vector. Add --item-vectors FILE.")
+    try:
+        ids, features = read_vectors(file, encoding, bundle.catalogue.columns.item)
+    except DataError as error:
+        raise DataError(f"{error} If the vectors are in another file, add --item-vectors.") from None
+    no_titles = Texts.of([None] * len(ids))
+    return ItemsFile(Catalogue(ids, no_titles), notes=[]), features
+
+
+def _check_width(features: np.ndarray, intake: Intake, source: Rows) -> None:
+    if features.shape[1] != intake.width:
+        raise DataError(
+            f"{name_of(source)} has {features.shape[1]} numbers for each item, and the model was fitted on "
+            f"{intake.width}. Give vectors of the same kind."
+        )
 
 
 def _check_titles(new: Catalogue, file: Rows) -> None:

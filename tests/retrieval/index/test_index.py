@@ -53,7 +53,7 @@ def graph_preferred():
 @pytest.fixture(scope="module")
 def indexed(exact):
     with graph_preferred():
-        return indexing.indexed(exact, "hnsw", unwatched)[0]
+        return indexing.with_index(exact, "hnsw", unwatched)[0]
 
 
 def test_the_graph_finds_95_percent_of_the_exact_answers(exact, indexed):
@@ -79,7 +79,7 @@ def test_the_graph_follows_taste_where_biases_vary_far_more():
     best = np.argsort(-aims @ vectors.T, axis=1)[:, :50]
 
     def share(unit):
-        found = indexing.linked(vectors, unwatched, unit=unit).knn_query(aims * ([1] * 64 + [unit]), 100)[0]
+        found = indexing.build_graph(vectors, unwatched, unit=unit).knn_query(aims * ([1] * 64 + [unit]), 100)[0]
         return np.mean([np.isin(true, own) for true, own in zip(best, found, strict=True)])
 
     assert share(8) > 0.97 > share(1)
@@ -90,7 +90,7 @@ def test_a_search_crosses_between_clusters_when_most_vectors_are_short():
     centres = random.normal(size=(300, 32))
     vectors = (centres[random.integers(300, size=12_000)] + 0.3 * random.normal(size=(12_000, 32))).astype(np.float32)
     vectors *= random.uniform(size=(12_000, 1)) ** 3
-    found = indexing.linked(vectors, unwatched).knn_query(centres, 50)[0]
+    found = indexing.build_graph(vectors, unwatched).knn_query(centres, 50)[0]
     best = np.argsort(-centres @ vectors.T, axis=1)[:, :3]
     assert np.mean([np.isin(true, own) for true, own in zip(best, found, strict=True)]) > 0.95
 
@@ -150,4 +150,4 @@ def test_an_index_that_finds_too_little_is_refused(exact, monkeypatch):
     monkeypatch.setattr(indexing, "_BUILDS", ((4, 4),))
     monkeypatch.setattr(indexing, "_WIDTHS", (100,))
     with pytest.raises(ArtifactError, match="--search exact"), graph_preferred():
-        indexing.indexed(exact, "hnsw", unwatched)
+        indexing.with_index(exact, "hnsw", unwatched)

@@ -9,7 +9,7 @@ import pytest
 
 from client import Client
 from retrieval import PolyrecError, Recommender, Store
-from retrieval.building.indexing import linked
+from retrieval.building.indexing import build_graph
 from retrieval.building.new_items import fold_in
 from retrieval.index import Breadth, ExactIndex, GraphIndex
 from retrieval.live import open_live
@@ -153,7 +153,7 @@ def test_new_items_beside_a_graph_and_past_the_first_room(made, tmp_path, monkey
     monkeypatch.setattr("retrieval.live.items._LEAST_ROOM", 2)
     exact = open_engine(made("default-vectors").bundle, store=str(tmp_path / "store"))
     vectors = exact.bundle.index.vectors
-    bundle = replace(exact.bundle, index=GraphIndex(vectors, linked(vectors, unwatched), Breadth(100, enough=1)))
+    bundle = replace(exact.bundle, index=GraphIndex(vectors, build_graph(vectors, unwatched), Breadth(100, enough=1)))
     graph = replace(exact, bundle=bundle, live=open_live(bundle, str(tmp_path / "store")))
     names = [f"jazz-{number}" for number in range(100, 140)]
     planted.write_vectors(tmp_path / "new.npz", names)
