@@ -14,7 +14,7 @@ from retrieval.support.wire import ANSWER, QUERY, text_column
 from tests import planted, shop
 from tests.commands import refusal, run
 from tests.planted import GENRES, ITEMS, genre_of, tastes_of, title_of
-from triton_repo.models.served import Served
+from triton_repo.models.python_steps import PythonSteps
 
 SHOP_EVENTS = list(shop.events(users=12))
 
@@ -181,7 +181,7 @@ def test_a_bad_option_is_named(recommender, option):
 
 def test_one_request_to_triton_can_mix_lists_and_pages(bundle, recommender):
     queries = [b'{"user": "7", "k": 3}', b'{"user": 8, "rows": 2}', b'{"rows": 0}', b'{"user": "9", "k": 2}']
-    answers = Served(open_engine(bundle)).engine({QUERY: text_column(queries)})[ANSWER][:, 0]
+    answers = PythonSteps(open_engine(bundle)).engine({QUERY: text_column(queries)})[ANSWER][:, 0]
     first, page, refused, last = map(json.loads, answers)
     assert [(answer["user"], len(answer["items"])) for answer in (first, last)] == [("7", 3), ("9", 2)]
     assert [item["item"] for row in page["rows"] for item in row["items"]] == items_of(recommender.rows(8, rows=2))

@@ -21,15 +21,23 @@ BY_INTEREST = ("membership", "levels", "interests", "weights", "offsets")
 
 
 def ports(example: Tensors, names: Sequence[str]) -> Ports:
-    """The named tensors' types, and their shapes without the batch axis."""
-    return [
-        _port(name, example[name], [-1, *example[name].shape[2:]] if name in BY_INTEREST else None) for name in names
-    ]
+    """Describe the tensors with these `names` for a config, by their types and shapes in an `example`."""
+    return [_port(name, example[name]) for name in names]
 
 
 def step_config(
     name: str, backend: str, inputs: Ports, outputs: Ports, instances: int = 1, **parameters: str
 ) -> ModelConfig:
+    """Return the config of one step of the ensemble.
+
+    Args:
+        name: The name of its model.
+        backend: `python` or `onnxruntime`.
+        inputs: The tensors that it takes, from `ports`.
+        outputs: The tensors that it gives.
+        instances: How many processes run a Python step.
+        **parameters: Settings that the backend or the model reads from the config.
+    """
     config = ModelConfig(
         name=name,
         backend=backend,
@@ -47,7 +55,7 @@ def step_config(
 
 
 def ensemble_config(steps: Sequence[ModelConfig], bundle: Bundle) -> ModelConfig:
-    """The `steps` joined by their tensors' names, with what a client must know of the `bundle`."""
+    """Return the config that joins the `steps` by their tensors' names, and tells clients about the `bundle`."""
     schedule = [
         {
             "model_name": step.name,
@@ -73,14 +81,15 @@ def ensemble_config(steps: Sequence[ModelConfig], bundle: Bundle) -> ModelConfig
 
 
 def write_model(repository: Path, config: ModelConfig, warm_ups: Mapping[str, Tensors]) -> Path:
-    """Write a model's config and warm-up requests, and return its version folder."""
+    """Write a model's `config` and its `warm_ups`, which are requests by name. Returns its version folder."""
     folder = repository / config.name
     (folder / "1").mkdir(parents=True, exist_ok=True)
     for sample, tensors in warm_ups.items():
         (folder / "warmup").mkdir(exist_ok=True)
         inputs = {}
         for port in config.input:
-            array, file = tensors[port.name], f"{sample}.{port.name}"
+            array = tensors[port.name]
+            file = f"{sample}.{port.name}"
             data = serialize_byte_tensor(array).item() if array.dtype == object else array.tobytes()
             (folder / "warmup" / file).write_bytes(data)
             inputs[port.name] = {"data_type": port.data_type, "dims": array.shape[1:], "input_data_file": file}
@@ -89,6 +98,9 @@ def write_model(repository: Path, config: ModelConfig, warm_ups: Mapping[str, Te
     return folder / "1"
 
 
-def _port(name: str, example: np.ndarray, dims: Sequence[int] | None = None) -> dict[str, Any]:
-    kind = np_to_triton_dtype(example.dtype).replace("BYTES", "STRING")
-    return {"name": name, "data_type": f"TYPE_{kind}", "dims": dims or example.shape[1:]}
+def _port(name: str, example: np.ndarray) -> dict[str, Any]:
+    data_type = np_to_triton_dtype(example.dtype).replace("BYTES", "STRING")
+    dims = list(example.shape[1:])  # A config leaves out the batch axis.
+    if name in BY_INTEREST:
+        dims[0] = -1
+    return {"name": name, "data_type": f"TYPE_{data_type}", "dims": dims}

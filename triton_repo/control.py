@@ -26,6 +26,8 @@ _LOAD_SECONDS = 3600
 
 
 class Control(msgspec.Struct, frozen=True):
+    """A server's model control: its HTTP address, the key that unlocks it, and how the server was started."""
+
     host: str
     port: int
     key: str
@@ -34,10 +36,11 @@ class Control(msgspec.Struct, frozen=True):
     """The server's `--bundle`, as an absolute path."""
 
     def ask(self, path: str, body: object = None) -> Any:
-        """Triton's reply: to a POST if there is a body."""
+        """Request this `path` under `/v2/`, and return Triton's decoded reply. With a `body`, it is a POST."""
+        method = "GET" if body is None else "POST"
+        text = None if body is None else json.dumps(body)
         with closing(http.client.HTTPConnection(self.host, self.port, timeout=_LOAD_SECONDS)) as connection:
             try:
-                method, text = ("GET", None) if body is None else ("POST", json.dumps(body))
                 connection.request(method, f"/v2/{path}", text, {"key": self.key})
                 response = connection.getresponse()
                 reply = json.loads(response.read() or "{}")
@@ -52,6 +55,7 @@ class Control(msgspec.Struct, frozen=True):
         return self.ask(f"models/{ENSEMBLE}/config")["parameters"]["bundle"]["string_value"]
 
     def loaded(self) -> set[str]:
+        """Return the names of the models that are loaded, or are being loaded or unloaded."""
         models = self.ask("repository/index", {})
         return {model["name"] for model in models if model.get("state") not in (None, "UNAVAILABLE")}
 
@@ -63,7 +67,7 @@ def home_of(grpc_port: int) -> Path:
 
 @contextmanager
 def own_home(grpc_port: int) -> Iterator[Path]:
-    """An empty folder that only this user can read, for as long as the server runs."""
+    """Lock the folder of the server on this port while the block lasts. It starts empty, and is private to the user."""
     home = home_of(grpc_port)
     home.mkdir(0o700, parents=True, exist_ok=True)
     lock = FileLock(home / _SERVER_LOCK)
@@ -98,7 +102,7 @@ def ports_serving(bundle: Path) -> list[int]:
 
 
 def _is_running(home: Path) -> bool:
-    """A server that was killed has left its files, and not its lock."""
+    """Whether a server holds the folder `home`. One that was killed has left its files, but not its lock."""
     try:
         with FileLock(home / _SERVER_LOCK, blocking=False):
             return False
@@ -107,18 +111,32 @@ def _is_running(home: Path) -> bool:
 
 
 def new_control(host: str, port: int, layout: Layout, flagged_bundle: Path) -> Control:
-    """With a fresh key, for a server in this `layout` whose HTTP is at `host` and `port`."""
+    """Return the model control of a server that is about to start, with a fresh key.
+
+    Args:
+        host: The address that its HTTP listens on.
+        port: Its HTTP port.
+        layout: How its steps are arranged.
+        flagged_bundle: Its `--bundle`.
+    """
     reachable_host = LOOPBACK if host == "0.0.0.0" else host
-    return Control(reachable_host, port, secrets.token_hex(16), layout, str(flagged_bundle.resolve()))
+    return Control(
+        host=reachable_host,
+        port=port,
+        key=secrets.token_hex(16),
+        layout=layout,
+        flagged_bundle=str(flagged_bundle.resolve()),
+    )
 
 
 def publish(control: Control, home: Path) -> None:
+    """Write a server's `control` into its folder `home`, where `deploy` looks for it."""
     (home / _FILE).write_bytes(msgspec.json.encode(control))
 
 
 @contextmanager
 def controlling(home: Path) -> Iterator[Control]:
-    """One caller at a time."""
+    """Yield the model control of the server whose folder is `home`. Other callers wait until the block ends."""
     if not (home / _FILE).is_file():
         raise ServerError(
             f"No retrieval-server of yours takes deployments on port {home.name.rpartition('-')[2]} of this machine. "

@@ -62,10 +62,12 @@ def _swap(old: str, new: str, draft: Path, repository: Path, control: Control, b
 
 
 def _steps(identity: str, control: Control) -> list[str]:
+    """Return the names of the models that serve the bundle with this id."""
     return [step_model(step, identity) for step in control.layout.models]
 
 
 def _retire_all_but(identity: str, control: Control, repository: Path) -> None:
+    """Unload and remove the steps of every bundle but the one with this id."""
     names = {folder.name for folder in repository.iterdir()} - {ENSEMBLE, *_steps(identity, control)}
     for name in names & control.loaded():
         control.ask(f"repository/models/{name}/unload", {})

@@ -26,10 +26,13 @@ _ONNX_BACKEND = MODELS / "onnx_backend.py"
 
 @dataclass(frozen=True)
 class Environment:
+    """A virtual environment in `folder`, which also holds NVIDIA's wheel. `prepare` makes one."""
+
     folder: Path
 
     @property
     def triton(self) -> Path:
+        """The folder with Triton's program and its backends."""
         return self.folder / "wheel/pytriton/tritonserver"
 
     def variables(self) -> dict[str, str]:
@@ -71,7 +74,10 @@ def prepare(setting_up: Callable[[Path], None] = lambda folder: None) -> Environ
 
 
 def _packages() -> list[str]:
-    """The image's. With a GPU, ONNX Runtime is its CUDA build, since here it also stands in for Triton's backend."""
+    """Return the requirements of the container's image.
+
+    With a GPU, ONNX Runtime is its CUDA build, since here it also stands in for Triton's backend.
+    """
     lines = (CONTAINER / "requirements.txt").read_text(encoding="utf-8").splitlines()
     packages = [line for line in lines if not line.startswith("#")]
     if gpu_present():

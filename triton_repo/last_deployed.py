@@ -59,7 +59,7 @@ def forget_deployed(home: Path) -> None:
 
 
 def _folder(home: Path) -> Path:
-    """Beside the server's own, which goes when the server stops."""
+    """Return where the copy is kept. It is beside the server's folder `home`, which goes when the server stops."""
     return home.with_name(f"deployed-to-{home.name}")
 
 

@@ -44,9 +44,11 @@ class Listening:
 
     @property
     def http_host(self) -> str:
+        """The address that HTTP listens on."""
         return self.host if self.cert is None else LOOPBACK
 
     def check(self) -> None:
+        """Raise a `ServerError` if a port cannot be listened on, or if the files for TLS cannot be used."""
         ports = {"grpc": self.grpc, "http": self.http, "metrics": self.metrics}
         if len(set(ports.values())) < len(ports):
             raise ServerError("gRPC, HTTP and metrics each need a port of their own. Check the flags.")
@@ -63,6 +65,7 @@ class Listening:
                 ) from None
 
     def flags(self) -> list[str]:
+        """Return the arguments that make `tritonserver` listen here."""
         flags = [
             f"--grpc-address={self.host}",
             f"--grpc-port={self.grpc}",
@@ -77,6 +80,7 @@ class Listening:
 
 
 def check_device(device: Device) -> None:
+    """Raise a `DeviceError` if the `device` is CUDA and this machine has no GPU."""
     if device == "cuda" and not gpu_present():
         raise DeviceError("CUDA was asked for, but there is no GPU here. Use --device cpu or auto.")
 
@@ -90,44 +94,26 @@ def serving(
     store: str = NO_STORE,
     key: str | None = None,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A server that is ready inside the block, and gone with all its processes after it.
+    """Run a Triton server, which is ready inside the block, and gone with all its processes after it.
 
-    With a `key`, whoever has it can load and unload models over HTTP.
+    Args:
+        environment: Where Triton and its Python are installed.
+        repository: The model repository to serve.
+        listening: Its addresses and ports.
+        device: Where the networks run.
+        store: The location of the store that the steps read.
+        key: Whoever has it can load and unload models over HTTP. Without one, nobody can.
+
+    Yields:
+        Triton's process.
     """
-    unknown = secrets.token_hex(16)
-    # A model that fails to load must not mark the whole server as unready.
-    control = ["--model-control-mode=explicit", "--load-model=*", "--strict-readiness=false"]
-    command = [
-        str(environment.triton / "bin/tritonserver"),
-        f"--model-repository={repository}",
-        f"--backend-directory={environment.triton / 'backends'}",
-        *listening.flags(),
-        *(control if key else []),
-        f"--grpc-restricted-protocol=model-repository,{_LOCKED}:key={unknown}",
-        f"--http-restricted-api={_LOCKED}:key={unknown}",
-        f"--http-restricted-api=model-repository:key={key or unknown}",
-        # The configs are complete, and completing them would start every Python model twice.
-        "--disable-auto-complete-config",
-        f"--exit-timeout-secs={_GRACE_SECONDS // 2}",
-        "--allow-gpu-metrics=false",
-        "--log-info=false",
-    ]
     # Triton would take a new .pyc file for a change to the model, and load it again.
     variables = environment.variables() | {"POLYREC_DEVICE": device, VARIABLE: store, "PYTHONDONTWRITEBYTECODE": "1"}
     if device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""
-    prctl = ctypes.CDLL(None).prctl
-    process = subprocess.Popen(
-        command,
-        env=variables,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-        # So that Triton ends when this process is killed outright. On SIGTERM it can hang, with no one left to kill it.
-        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-    )
-    relay = Thread(target=_relay, args=(process.stdout, device == "cpu" or not gpu_present()), daemon=True)
+    process = _start(_command(environment, repository, listening, key), variables)
+    on_cpu = device == "cpu" or not gpu_present()
+    relay = Thread(target=_relay, args=(process.stdout, on_cpu), daemon=True)
     relay.start()
     try:
         while not _ready(listening):
@@ -145,6 +131,45 @@ def serving(
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
             relay.join(1)
+
+
+def _command(environment: Environment, repository: Path, listening: Listening, key: str | None) -> list[str]:
+    """Return the command line of `tritonserver`, for the arguments of `serving`."""
+    unknown_key = secrets.token_hex(16)
+    model_control = []
+    if key:
+        # A model that fails to load must not mark the whole server as unready.
+        model_control = ["--model-control-mode=explicit", "--load-model=*", "--strict-readiness=false"]
+    return [
+        str(environment.triton / "bin/tritonserver"),
+        f"--model-repository={repository}",
+        f"--backend-directory={environment.triton / 'backends'}",
+        *listening.flags(),
+        *model_control,
+        f"--grpc-restricted-protocol=model-repository,{_LOCKED}:key={unknown_key}",
+        f"--http-restricted-api={_LOCKED}:key={unknown_key}",
+        f"--http-restricted-api=model-repository:key={key or unknown_key}",
+        # The configs are complete, and completing them would start every Python model twice.
+        "--disable-auto-complete-config",
+        f"--exit-timeout-secs={_GRACE_SECONDS // 2}",
+        "--allow-gpu-metrics=false",
+        "--log-info=false",
+    ]
+
+
+def _start(command: list[str], variables: dict[str, str]) -> subprocess.Popen[bytes]:
+    """Start Triton in a process group of its own, with its messages in a pipe."""
+    prctl = ctypes.CDLL(None).prctl
+    return subprocess.Popen(
+        command,
+        env=variables,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        # So that Triton ends when this process is killed outright. On SIGTERM it can hang, with no one left to kill it.
+        preexec_fn=lambda: prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
+    )
 
 
 def _relay(messages: IO[bytes], on_cpu: bool) -> None:

@@ -22,7 +22,10 @@ _SLICE = 1000
 
 
 class TritonPythonModel:
+    """One process of one Python step. Triton finds the class and its methods by these names."""
+
     def initialize(self, arguments: dict[str, str]) -> None:
+        """Import the serving code from the repository, open the bundle there, and warm the step up."""
         if not np.__version__.startswith("1."):
             raise triton.TritonModelException(
                 f"With numpy {np.__version__}, Triton's Python backend returns wrong tensors. Install numpy 1.26."
@@ -32,7 +35,7 @@ class TritonPythonModel:
         home = Path(arguments["model_repository"], config["parameters"]["home"]["string_value"]).resolve()
         sys.path.insert(0, str(home))
 
-        import served  # type: ignore[import-not-found]  # The repository has it in `home`.
+        import python_steps  # type: ignore[import-not-found]  # The repository has it in `home`.
 
         from retrieval.support import wire
 
@@ -40,69 +43,96 @@ class TritonPythonModel:
         if not arguments["model_name"].endswith(engine.bundle.id):
             other = engine.bundle.id
             raise triton.TritonModelException(f"{arguments['model_name']} was given another bundle, {other}.")
-        self._step = getattr(served.Served(engine), step)
+        self._step = getattr(python_steps.PythonSteps(engine), step)
         self._wire = wire
-        self._queries_of = served.queries_of
+        self._queries_of = python_steps.queries_of
         self._outputs = [output["name"] for output in config["output"]]
-        self._turn = threading.Lock()
-        self._room = threading.Semaphore(_MOST_HEAVY)
-        self._last_light = 0.0
+        self._turn = threading.Lock()  # Whoever holds it may run the step.
+        self._room_for_heavy = threading.Semaphore(_MOST_HEAVY)
+        self._last_light_time = 0.0
         self._background = ThreadPoolExecutor(1)
 
     def execute(self, requests: list[Any]) -> list[Any]:
-        """Light requests are answered together. A heavy one is left to a thread, which takes turns with them."""
+        """Answer the light `requests` together, and leave each heavy one to a thread, which takes turns with them.
+
+        Returns a response for each request, or None for one that the thread will answer.
+        """
         responses: list[Any] = [None] * len(requests)
-        light = {}
-        for number, request in enumerate(requests):
+        light_requests = {}
+        for place, request in enumerate(requests):
             tensors = {tensor.name(): tensor.as_numpy() for tensor in request.inputs()}
             queries = self._queries_of(tensors)
-            if sum(map(self._wire.work_of, queries)) <= len(queries) * self._wire.SLICE / self._wire.MAX_BATCH + _SLICE:
-                light[number] = tensors
-            elif self._room.acquire(blocking=False):
+            if self._is_light(queries):
+                light_requests[place] = tensors
+            elif self._room_for_heavy.acquire(blocking=False):
                 copies = {name: array.copy() for name, array in tensors.items()}
-                self._background.submit(self._in_slices, request.get_response_sender(), copies, queries)
+                self._background.submit(self._answer_in_slices, request.get_response_sender(), copies, queries)
             else:
                 busy = "The server holds too many large requests. Send it again later, or ask for less."
-                responses[number] = _failure(busy, triton.TritonError.UNAVAILABLE)
-        if light:
+                responses[place] = _failure(busy, triton.TritonError.UNAVAILABLE)
+        if light_requests:
             with self._turn:
-                for number, response in zip(light, self._together(list(light.values())), strict=True):
-                    responses[number] = response
-            self._last_light = time.monotonic()
+                light_responses = self._answer_together(list(light_requests.values()))
+            for place, response in zip(light_requests, light_responses, strict=True):
+                responses[place] = response
+            self._last_light_time = time.monotonic()
         return responses
 
     def finalize(self) -> None:
+        """Wait for the heavy requests that are still being answered."""
         self._background.shutdown()
 
-    def _together(self, parts: list[dict[str, np.ndarray]]) -> list[Any]:
+    def _is_light(self, queries: list[Any]) -> bool:
+        """Whether a request's `queries` cost no more than ordinary ones do, plus one slice."""
+        ordinary_work = self._wire.SLICE / self._wire.MAX_BATCH
+        work = sum(map(self._wire.work_of, queries))
+        return work <= len(queries) * ordinary_work + _SLICE
+
+    def _answer_together(self, requests: list[dict[str, np.ndarray]]) -> list[Any]:
+        """Run the inputs of several `requests` as one batch, and return a response for each."""
         try:
-            outputs = self._step({name: np.concatenate([part[name] for part in parts]) for name in parts[0]})
+            outputs = self._step(_joined(requests))
         except Exception as error:
-            if len(parts) > 1:  # One request must not fail those that were batched with it.
-                return [response for part in parts for response in self._together([part])]
+            if len(requests) > 1:  # One request must not fail those that were batched with it.
+                return [self._answer_together([request])[0] for request in requests]
             return [_failure(str(error), triton.TritonError.INTERNAL)]
-        responses, start = [], 0
-        for part in parts:
-            rows = slice(start, start := start + len(next(iter(part.values()))))
-            responses.append(self._response({name: outputs[name][rows] for name in self._outputs}))
+        responses = []
+        start = 0
+        for request in requests:
+            end = start + _row_count(request)
+            responses.append(self._response({name: outputs[name][start:end] for name in self._outputs}))
+            start = end
         return responses
 
-    def _in_slices(self, sender: Any, tensors: dict[str, np.ndarray], queries: list[Any]) -> None:
+    def _answer_in_slices(self, sender: Any, tensors: dict[str, np.ndarray], queries: list[Any]) -> None:
+        """Run a heavy request a few rows at a time, and give its response to the `sender`."""
         try:
-            parts, start = [], 0
-            for some in self._wire.in_slices(queries, _SLICE):
+            slice_outputs = []
+            start = 0
+            for slice_queries in self._wire.in_slices(queries, _SLICE):
                 if sender.is_cancelled():
                     raise TimeoutError("The request was cancelled.")
-                rows, began = slice(start, start := start + len(some)), time.monotonic()
-                with self._turn:
-                    parts.append(self._step({name: array[rows] for name, array in tensors.items()}))
-                # While others are asking, they get half of the time.
-                time.sleep(time.monotonic() - began if began < self._last_light + 1 else 1e-4)
-            response = self._response({name: _stacked([part[name] for part in parts]) for name in self._outputs})
+                end = start + len(slice_queries)
+                slice_outputs.append(self._run_slice({name: array[start:end] for name, array in tensors.items()}))
+                start = end
+            outputs = {}
+            for name in self._outputs:
+                outputs[name] = _stacked([part[name] for part in slice_outputs])
+            response = self._response(outputs)
         except Exception as error:
             response = _failure(str(error), triton.TritonError.INTERNAL)
-        self._room.release()
+        self._room_for_heavy.release()
         sender.send(response, flags=triton.TRITONSERVER_RESPONSE_COMPLETE_FINAL)
+
+    def _run_slice(self, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Run the step, and then pause. While light requests are coming, they get half of the time."""
+        began = time.monotonic()
+        with self._turn:
+            outputs = self._step(tensors)
+        others_are_asking = began < self._last_light_time + 1
+        pause = time.monotonic() - began if others_are_asking else 1e-4
+        time.sleep(pause)
+        return outputs
 
     def _response(self, outputs: dict[str, np.ndarray]) -> Any:
         """A bad row has its refusal in place of an answer. The request fails only if every row is bad."""
@@ -148,7 +178,24 @@ def _failure(message: str, code: Any) -> Any:
     return triton.InferenceResponse(error=triton.TritonError(message, code))
 
 
+def _row_count(tensors: dict[str, np.ndarray]) -> int:
+    return len(next(iter(tensors.values())))
+
+
+def _joined(requests: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Join the inputs of several `requests` along the batch axis."""
+    batch = {}
+    for name in requests[0]:
+        batch[name] = np.concatenate([request[name] for request in requests])
+    return batch
+
+
 def _stacked(parts: list[np.ndarray]) -> np.ndarray:
-    """Slices may differ in their number of interests. Spare ones are 0."""
-    shape = np.max([part.shape for part in parts], axis=0)
-    return np.concatenate([np.pad(part, [(0, 0), *((0, n) for n in (shape - part.shape)[1:])]) for part in parts])
+    """Join one output of several slices. They may differ in their number of interests, so spare ones are 0."""
+    largest_shape = np.max([part.shape for part in parts], axis=0)
+    padded = []
+    for part in parts:
+        shortfalls = largest_shape - part.shape
+        shortfalls[0] = 0  # The batch axis is not padded.
+        padded.append(np.pad(part, [(0, shortfall) for shortfall in shortfalls]))
+    return np.concatenate(padded)

@@ -23,7 +23,8 @@ from retrieval.query import Query, RowsQuery, parse_query, parse_rows_query
 from retrieval.support.wire import ANSWER, QUERY, SUBJECT, refusal, refused, text_column
 
 _T = TypeVar("_T")
-_TYPES = "<i4", "<i8", "i1", "<i4"
+# The types in which a subject carries a history's items, times, event types and rejected items.
+_TYPES = ("<i4", "<i8", "i1", "<i4")
 
 
 class _Subject(msgspec.Struct, array_like=True):
@@ -31,8 +32,10 @@ class _Subject(msgspec.Struct, array_like=True):
 
     query: Query = Query()
     arrays: list[bytes] = msgspec.field(default_factory=lambda: [b""] * len(_TYPES))
+    """The history's arrays, in the order of `_TYPES`."""
     notes: Sequence[str] = ()
     fault: str | None = None
+    """Why lookup could not read the store, if so."""
     refusal: bytes = b""
     """What is to stand in place of the answer, if lookup has refused the query."""
     new_items: dict[str, int] = {}
@@ -44,16 +47,19 @@ class _Subject(msgspec.Struct, array_like=True):
 
     @classmethod
     def of(cls, history: History, snapshot: Snapshot, trained: int) -> Self:
-        """Of a `history` that was looked up in this `snapshot`, whose first `trained` rows are the bundle's own."""
+        """Pack a `history` that was looked up in this `snapshot`, whose first `trained` rows are the bundle's own."""
         rows = np.append(history.items, history.rejected)
-        rows = rows[rows >= trained]
-        new_items = dict(zip(snapshot.bundle.catalogue.ids.take(rows), rows.tolist(), strict=True))
+        new_rows = rows[rows >= trained]
+        new_ids = snapshot.bundle.catalogue.ids.take(new_rows)
         arrays = [history.items, history.times, history.types, history.rejected]
-        packed = [array.astype(kind).tobytes() for array, kind in zip(arrays, _TYPES, strict=True)]
         subject = cls(
-            Query(), packed, history.notes, snapshot.fault, new_items=new_items, about_count=history.about_count
+            arrays=[array.astype(dtype).tobytes() for array, dtype in zip(arrays, _TYPES, strict=True)],
+            notes=history.notes,
+            fault=snapshot.fault,
+            new_items=dict(zip(new_ids, new_rows.tolist(), strict=True)),
+            about_count=history.about_count,
+            context=history.context,
         )
-        subject.context = history.context
         if isinstance(history.query, RowsQuery):
             subject.rows_query = history.query
         else:
@@ -67,23 +73,35 @@ class _Subject(msgspec.Struct, array_like=True):
 
     def fits(self, snapshot: Snapshot) -> bool:
         """Whether another process's snapshot has the same items at the history's rows."""
-        return snapshot.bundle.catalogue.ids.find(list(self.new_items)).tolist() == list(self.new_items.values())
+        rows = snapshot.bundle.catalogue.ids.find(list(self.new_items))
+        return rows.tolist() == list(self.new_items.values())
 
     def history(self) -> History:
+        """Unpack the history."""
         items, times, types, rejected = map(np.frombuffer, self.arrays, _TYPES)
-        return History(self.asked, items, times, types, rejected, self.notes, self.about_count, self.context)
+        return History(
+            self.asked,
+            items,
+            times,
+            types,
+            rejected=rejected,
+            notes=self.notes,
+            about_count=self.about_count,
+            context=self.context,
+        )
 
 
 _SUBJECT = msgspec.msgpack.Decoder(_Subject)
 
 
 @dataclass(frozen=True)
-class Served:
-    """Each method is the step of its name. `engine` is the other three and the networks in one."""
+class PythonSteps:
+    """Each public method is the step of its name, and maps that step's input tensors to its outputs."""
 
     core: Engine
 
     def engine(self, tensors: Tensors) -> Tensors:
+        """Answer the queries whole: this is the other three steps and the networks in one."""
         texts = tensors[QUERY][:, 0]
 
         def answer(rows: slice) -> list[bytes]:
@@ -92,51 +110,62 @@ class Served:
         return {ANSWER: text_column(_by_row(len(texts), answer, refusal))}
 
     def lookup(self, tensors: Tensors) -> Tensors:
+        """Find each query's history. Returns the networks' inputs, and the packed histories for the later steps."""
         texts = tensors[QUERY][:, 0]
         bundles = [self.core.bundle]
 
         def look_up(rows: slice) -> list[_Subject]:
             snapshot, histories = self.core.look_up(_parsed(texts[rows]))
             bundles.append(snapshot.bundle)
-            return [_Subject.of(history, snapshot, len(self.core.bundle.catalogue)) for history in histories]
+            trained = len(self.core.bundle.catalogue)
+            return [_Subject.of(history, snapshot, trained) for history in histories]
 
         subjects = _by_row(len(texts), look_up, lambda error: _Subject(refusal=refusal(error)))
         histories = HistoryBatch.of([subject.history() for subject in subjects])
+        # The store may have gained items between two parts of the batch. The largest catalogue has every row.
         largest = max(bundles, key=lambda bundle: len(bundle.catalogue))
-        return windows(largest, histories) | {SUBJECT: text_column(map(msgspec.msgpack.encode, subjects))}
+        packed_subjects = text_column(map(msgspec.msgpack.encode, subjects))
+        return windows(largest, histories) | {SUBJECT: packed_subjects}
 
     def clustering(self, tensors: Tensors) -> Tensors:
+        """Group each history's events into interests."""
         return cluster(self.core.bundle, queries_of(tensors), tensors)
 
     def retrieve(self, tensors: Tensors) -> Tensors:
+        """Choose each query's items for the interests that the networks have given, and write its answer."""
         subjects = list(map(_SUBJECT.decode, tensors[SUBJECT][:, 0]))
 
         def answer(rows: slice) -> list[bytes]:
-            for subject in subjects[rows]:
-                error = refused(subject.refusal)
-                if error is not None:
-                    raise error
-            histories = HistoryBatch.of([subject.history() for subject in subjects[rows]])
-            snapshot = self.core.snapshot(histories.queries)
-            if not all(subject.fits(snapshot) for subject in subjects[rows]):
-                # Lookup has taken in a new item that this process has not, so it answers from what it has.
-                return self._answers(histories.queries)
-            faults = [subject.fault for subject in subjects[rows] if subject.fault]
-            if faults:
-                snapshot = replace(snapshot, fault=faults[0])
             row_tensors = {name: array[rows] for name, array in tensors.items()}
-            return _encoded(snapshot, histories, row_tensors)
+            return self._retrieved(subjects[rows], row_tensors)
 
         return {ANSWER: text_column(_by_row(len(subjects), answer, refusal))}
 
+    def _retrieved(self, subjects: Sequence[_Subject], tensors: Tensors) -> list[bytes]:
+        """Return the answers for these `subjects`, or raise the error of the first that lookup has refused."""
+        for subject in subjects:
+            error = refused(subject.refusal)
+            if error is not None:
+                raise error
+        histories = HistoryBatch.of([subject.history() for subject in subjects])
+        snapshot = self.core.snapshot(histories.queries)
+        if not all(subject.fits(snapshot) for subject in subjects):
+            # Lookup has taken in a new item that this process has not, so it answers from what it has.
+            return self._answers(histories.queries)
+        faults = [subject.fault for subject in subjects if subject.fault]
+        if faults:
+            snapshot = replace(snapshot, fault=faults[0])
+        return _encoded(snapshot, histories, tensors)
+
     def _answers(self, queries: Sequence[Query]) -> list[bytes]:
-        snapshot, each = self.core.look_up(queries)
-        histories = HistoryBatch.of(each)
-        return _encoded(snapshot, histories, self.core.tensors(histories, bundle=snapshot.bundle))
+        snapshot, histories = self.core.look_up(queries)
+        history_batch = HistoryBatch.of(histories)
+        tensors = self.core.tensors(history_batch, bundle=snapshot.bundle)
+        return _encoded(snapshot, history_batch, tensors)
 
 
 def queries_of(tensors: Tensors) -> list[Query]:
-    """Of any Python step's input. One that cannot be read stands as the default query."""
+    """Return the queries in any Python step's input. One that cannot be read stands as the default query."""
     if SUBJECT in tensors:
         return [_SUBJECT.decode(packed).asked for packed in tensors[SUBJECT][:, 0]]
     texts = tensors[QUERY][:, 0]
@@ -167,18 +196,30 @@ def _encoded(snapshot: Snapshot, histories: HistoryBatch, tensors: Tensors) -> l
         their_tensors = {name: array[places] for name, array in tensors.items()}
         return Batch(snapshot, some, read_interests(snapshot.bundle, some, their_tensors))
 
-    lists = [place for place, query in enumerate(histories.queries) if not isinstance(query, RowsQuery)]
-    answers = dict(zip(lists, explain(select(batch_of(lists))), strict=True)) if lists else {}
-    places = range(len(histories.each))
-    return [msgspec.json.encode(answers.get(place) or home_page(batch_of([place]))) for place in places]
+    list_places = [place for place, query in enumerate(histories.queries) if not isinstance(query, RowsQuery)]
+    list_answers = {}
+    if list_places:
+        results = select(batch_of(list_places))
+        list_answers = dict(zip(list_places, explain(results), strict=True))
+    encoded = []
+    for place in range(len(histories.each)):
+        answer = list_answers[place] if place in list_answers else home_page(batch_of([place]))
+        encoded.append(msgspec.json.encode(answer))
+    return encoded
 
 
 def _by_row(
     count: int, work: Callable[[slice], list[_T]], instead: Callable[[QueryError], _T], start: int = 0
 ) -> list[_T]:
-    """`work` on the rows together, or else in halves, down to those at fault, which get `instead` of their error.
+    """Do some work on all the rows together, or else in halves, down to the rows that are at fault.
 
     Rows that cannot be answered together, as they differ in `now`, are parted in the same way.
+
+    Args:
+        count: How many rows there are.
+        work: It gives a result for each row of a slice, or raises a `QueryError`.
+        instead: It gives the result of a single row from that row's error.
+        start: The first of the rows.
     """
     try:
         return work(slice(start, start + count))
