@@ -43,9 +43,9 @@ class Recommendation(Struct, frozen=True, gc=False):
     """One item of an answer."""
 
     item: str
-    """Its id."""
+    """The item's id."""
     title: str | None
-    """Its title, if it has one."""
+    """The item's title, or None if it has none."""
     rank: int
     """Its place in the order to show, from 1."""
     score: float
@@ -75,7 +75,7 @@ class Interest(Struct, frozen=True):
     history: list[str]
     """The ids of the items behind it, newest first. A group has none."""
     history_titles: list[str | None]
-    """Their titles."""
+    """The titles of the items in `history`, with None for one that has no title."""
     topic: str | None = None
     """For HieRec, its topic."""
     subtopic: str | None = None
@@ -94,7 +94,7 @@ class Answer(Struct, frozen=True):
     items: list[Recommendation]
     """The items, in the order to show them."""
     interests: list[Interest]
-    """Where they came from, heaviest first."""
+    """The interests and groups that the items came from, heaviest first."""
     fallback: bool
     """Whether nothing was known of the user, so that the items are the popular or trending ones."""
     notes: list[str]
@@ -108,18 +108,23 @@ class Answer(Struct, frozen=True):
         """In a notebook, a row for each item, under its interest."""
         rows: list[list[object]] = []
         shows_weights = follows_weights(self)
-        for place, own in enumerate(self.interests):
-            behind = [title or item for item, title in zip(own.history[:3], own.history_titles, strict=False)]
-            name = own.name or f"Interest {place}"
-            heading = [
-                name,
-                f"{own.weight:.2f}" if shows_weights else "",
-                "; ".join(behind) + "; …" * (len(own.history) > 3),
-            ]
-            for item in (item for item in self.items if item.interest == place):
+        for place, interest in enumerate(self.interests):
+            name = interest.name or f"Interest {place}"
+            weight = f"{interest.weight:.2f}" if shows_weights else ""
+            heading = [name, weight, _newest_titles(interest)]
+            items = [item for item in self.items if item.interest == place]
+            for item in items:
                 rows.append([*heading, item.rank, item.item, item.title or "", f"{item.score:.3f}"])
                 heading = ["", "", ""]
         return html_table(["Interest", "Weight", "From", "Rank", "Item", "Title", "Score"], rows, " ".join(self.notes))
+
+
+def _newest_titles(interest: Interest) -> str:
+    """Return the titles, or else the ids, of the three newest items behind an `interest`."""
+    names = [title or item for item, title in zip(interest.history[:3], interest.history_titles, strict=False)]
+    if len(interest.history) > 3:
+        names.append("…")
+    return "; ".join(names)
 
 
 def follows_weights(answer: Answer) -> bool:
@@ -154,7 +159,7 @@ class HomePage(Struct, frozen=True):
     rows: list[Row]
     """The rows from the top down. No item is in two of them."""
     interests: list[Interest]
-    """Where their items came from, heaviest first."""
+    """The interests and groups that the rows' items came from, heaviest first."""
     fallback: bool
     """Whether nothing was known of the user, so that the items are the popular or trending ones."""
     notes: list[str]
@@ -166,11 +171,11 @@ class HomePage(Struct, frozen=True):
 
     def _repr_html_(self) -> str:
         """In a notebook, a line for each item, under its heading."""
-        lines = [
-            [row.heading if item.rank == 1 else "", item.rank, item.item, item.title or "", item.reason]
-            for row in self.rows
-            for item in row.items
-        ]
+        lines = []
+        for row in self.rows:
+            for item in row.items:
+                heading = row.heading if item.rank == 1 else ""
+                lines.append([heading, item.rank, item.item, item.title or "", item.reason])
         return html_table(["Heading", "Rank", "Item", "Title", "Reason"], lines, " ".join(self.notes))
 
 
@@ -178,7 +183,7 @@ class Member(Struct, frozen=True, gc=False):
     """One user of an audience."""
 
     user: str
-    """Their id."""
+    """The user's id."""
     score: float
     """The higher it is, the likelier they are to choose one of the items soon."""
 
@@ -187,7 +192,7 @@ class Audience(Struct, frozen=True):
     """The users who are likeliest to want some items."""
 
     users: list[Member]
-    """The likeliest come first."""
+    """The users, likeliest first."""
     bundle: str
     """The id of the bundle that found them."""
 
@@ -198,36 +203,43 @@ class Recommendations:
 
     With the option `reasons` they have `interest_name`, `because`, whose ids are parted by `|`, and `reason`.
     With `signals` they have `value:NAME` and `term:NAME` for each part of the score.
-    `fallbacks` counts the users of whom nothing was known. `fault` says why the store could not be read, if so.
     """
 
     columns: dict[str, "np.ndarray"]
+    """The columns by name. Each is an array with a value for every row, and a row is one item for one user."""
     fallbacks: int = 0
+    """How many of the users had no known history, and so got the popular or trending items."""
     fault: str | None = None
+    """Why the store could not be read, or None if it could."""
 
     def __len__(self) -> int:
         return len(self.columns["item"])
 
     def to_pandas(self) -> Any:
+        """Return the table as a pandas `DataFrame`. pandas must be installed."""
         import pandas
 
         return pandas.DataFrame(self.columns)
 
     def to_polars(self) -> Any:
+        """Return the table as a Polars `DataFrame`. Polars must be installed."""
         import polars
 
-        texts = {
-            name: polars.Series(own.tolist(), dtype=polars.String)
-            for name, own in self.columns.items()
-            if own.dtype == object
-        }
+        texts = {}
+        for name, column in self.columns.items():
+            if column.dtype == object:
+                texts[name] = polars.Series(column.tolist(), dtype=polars.String)
         return polars.DataFrame(self.columns | texts)
 
     def to_arrow(self) -> Any:
+        """Return the table as an Arrow `Table`. pyarrow must be installed."""
         import pyarrow
 
-        kinds = {name: pyarrow.string() if own.dtype == object else None for name, own in self.columns.items()}
-        return pyarrow.table({name: pyarrow.array(own, kinds[name]) for name, own in self.columns.items()})
+        arrays = {}
+        for name, column in self.columns.items():
+            arrow_type = pyarrow.string() if column.dtype == object else None
+            arrays[name] = pyarrow.array(column, arrow_type)
+        return pyarrow.table(arrays)
 
 
 def table_of(
@@ -238,30 +250,48 @@ def table_of(
     fault: str | None = None,
     offset: int = 0,
 ) -> Recommendations:
-    """From the users' lists, end to end."""
+    """Make a table of the users' lists, by adding the columns `user` and `rank`.
+
+    Args:
+        users: The users' ids.
+        lengths: `[users]`: how many items each has.
+        columns: The other columns, with the users' lists end to end.
+        fallbacks: How many of the users had no known history.
+        fault: Why the store could not be read, if so.
+        offset: How many items of each list come before these.
+    """
     import numpy as np
 
     lengths = np.asarray(lengths, int)
-    ranks = np.arange(lengths.sum()) + 1 + offset - (lengths.cumsum() - lengths).repeat(lengths)
-    given = columns | {"user": np.array(users, object).repeat(lengths), "rank": ranks}
-    kinds = {"user": object, "item": object, "rank": np.int32, "score": np.float32, "interest": np.int32}
-    kinds |= {name: column.dtype for name, column in columns.items() if name not in kinds and hasattr(column, "dtype")}
-    return Recommendations(
-        {name: np.asarray(given[name], kinds.get(name, object)) for name in kinds | given}, fallbacks, fault
-    )
+    first_rows = lengths.cumsum() - lengths  # [users]
+    ranks = np.arange(lengths.sum()) - first_rows.repeat(lengths) + offset + 1
+    all_columns = columns | {"user": np.array(users, object).repeat(lengths), "rank": ranks}
+
+    # These five come first. Then come the other arrays, which keep their types, and last the lists, which hold text.
+    dtypes = {"user": object, "item": object, "rank": np.int32, "score": np.float32, "interest": np.int32}
+    for name, column in columns.items():
+        if hasattr(column, "dtype"):
+            dtypes.setdefault(name, column.dtype)
+    for name in columns:
+        dtypes.setdefault(name, object)
+    arrays = {name: np.asarray(all_columns[name], dtype) for name, dtype in dtypes.items()}
+    return Recommendations(arrays, fallbacks, fault)
 
 
 def text_columns(titles: bool, query: Query) -> list[str]:
-    """The columns that follow the first five."""
-    own = ["title"] if titles else []
+    """Return the names of the columns that follow the first five, in a table for a `query` with `titles` or without."""
+    names = ["title"] if titles else []
     if query.reasons:
-        own += ["interest_name", "because", "reason"]
-    if taken := {"user", "item", "rank", "score", "interest", *own} & {name.lower() for name in query.show}:
-        raise bad_field("show", f"the table has a column {taken.pop()!r} of its own")
-    return [*own, *dict.fromkeys(query.show)]
+        names += ["interest_name", "because", "reason"]
+    reserved = {"user", "item", "rank", "score", "interest", *names}
+    clashing = reserved & {name.lower() for name in query.show}
+    if clashing:
+        raise bad_field("show", f"the table has a column {clashing.pop()!r} of its own")
+    return [*names, *dict.fromkeys(query.show)]
 
 
 def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendations:
+    """Make one table of the `answers` that many users got to the same `query`, with a column of `titles` or without."""
     import numpy as np
 
     items = [item for answer in answers for item in answer.items]
@@ -279,18 +309,20 @@ def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendat
     users = [answer.user for answer in answers]
     lengths = [len(answer.items) for answer in answers]
     fault = next((answer.notes[-1] for answer in answers if answer.degraded), None)
-    return table_of(users, lengths, columns, sum(answer.fallback for answer in answers), fault, query.offset or 0)
+    fallbacks = sum(answer.fallback for answer in answers)
+    return table_of(users, lengths, columns, fallbacks=fallbacks, fault=fault, offset=query.offset or 0)
 
 
 def joined(parts: Sequence[Recommendations], template: Query, titles: bool) -> Recommendations:
+    """Join tables end to end. With no `parts`, the query `template` and `titles` decide the columns."""
     import numpy as np
 
     parts = parts or [tabled([], template, titles)]
     # A part lacks the columns of a signal that had nothing to say of its items.
     names = dict.fromkeys(name for part in parts for name in part.columns)
-    columns = {
-        name: np.concatenate([part.columns.get(name, np.zeros(len(part), np.float32)) for part in parts])
-        for name in names
-    }
-    fault = next(filter(None, (part.fault for part in parts)), None)
+    columns = {}
+    for name in names:
+        pieces = [part.columns.get(name, np.zeros(len(part), np.float32)) for part in parts]
+        columns[name] = np.concatenate(pieces)
+    fault = next((part.fault for part in parts if part.fault), None)
     return Recommendations(columns, sum(part.fallbacks for part in parts), fault)

@@ -7,14 +7,18 @@ from contextlib import contextmanager
 class PolyrecError(Exception):
     """The base of every error that Polyrec raises on purpose.
 
-    `field` names the argument or the column that is at fault, and `row` the row of a batch, counted from 1. Either is
-    None where the error has no such place.
+    Args:
+        message: One line that names the cause and the way out.
+        field: The argument or the column that is at fault.
+        row: The row of a batch that is at fault, counted from 1.
     """
 
     def __init__(self, message: str, *, field: str | None = None, row: int | None = None) -> None:
         super().__init__(message)
         self.field = field
+        """The name of the argument or the column that is at fault, or None if no one of them is."""
         self.row = row
+        """The row of a batch that is at fault, counted from 1, or None if no one row is."""
 
 
 class DataError(PolyrecError):
@@ -32,7 +36,7 @@ def bad_field(field: str, problem: str) -> QueryError:
 
 @contextmanager
 def needing_extra(extra: str, subject: str) -> Iterator[None]:
-    """For imports of what an `extra` installs. If one fails, the error says that the `subject` needs that extra."""
+    """Wrap the imports of what an `extra` installs. If one fails, the error says that the `subject` needs the extra."""
     try:
         yield
     except ModuleNotFoundError as error:

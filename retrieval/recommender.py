@@ -37,6 +37,7 @@ class Recommender:
 
     def __init__(self, engine: Engine, store: str = NO_STORE, folder: Path | None = None) -> None:
         self.folder = folder or Path()
+        """The folder that the bundle was loaded from."""
         self._bundle_folder = folder
         self._engine = engine
         self._store = absolute(store)
@@ -46,16 +47,30 @@ class Recommender:
     def load(
         cls, bundle: Location = "artifacts/bundle", *, device: Device = "auto", store: Location | None = None
     ) -> Self:
-        """Verify and open a bundle. `auto` uses CUDA where it works, and the CPU elsewhere.
+        """Verify and open a bundle.
 
-        `store` is a file, a Redis URL or "none". By default it is $POLYREC_STORE, or store.sqlite beside the bundle.
+        Args:
+            bundle: The bundle's folder, as export wrote it.
+            device: Where the networks run: `cpu`, `cuda` or `auto`, which uses CUDA where it works.
+            store: The store to read new events and changes from: a SQLite file, a Redis URL or `"none"`. By default it
+                is `$POLYREC_STORE`, or else `store.sqlite` beside the bundle.
+
+        Returns:
+            A recommender that is ready for queries.
+
+        Raises:
+            ArtifactError: The bundle is missing, damaged or from a newer release.
+            DeviceError: The device is not available.
         """
         location = locate(store, Path(bundle))
         return cls(open_engine(Path(bundle), device, location), location, Path(bundle).absolute())
 
     @cached_property
     def store(self) -> Store:
-        """The store that this recommender reads, to write to. Tables and items are held against the bundle."""
+        """The store that this recommender reads. Write to it to record events or change items.
+
+        It reads tables as the bundle's log was read, and refuses items that the bundle cannot use.
+        """
         return BundleStore(self._store, self._engine.bundle, self._bundle_folder, after_write=self._engine.catch_up)
 
     @property
@@ -66,16 +81,21 @@ class Recommender:
     def recommend(
         self, user: str | int | None = None, history: History | Frame = (), *, k: int = 50, **options: Unpack[Options]
     ) -> Answer:
-        """The best items for a user, for a history, or for both.
+        """Find the best items for a user, for a history, or for both.
 
         Args:
-            user: An id from the log or the store. Without one and without a history, the items are the popular ones.
-            history: Further events, oldest first: items, `(item, time)` pairs, or a frame.
-            k: How many items.
-            options: Any of `Options`, such as `filter`, `exclude` or `signals`. `docs/queries.md` explains each.
+            user: The id of a user in the log or the store. With neither a user nor a history, the items are the
+                popular or trending ones.
+            history: Events to add to the user's own, oldest first: item ids, `(item, time)` pairs, or a data frame.
+            k: How many items to return.
+            **options: Any of the query options, such as `filter`, `exclude` or `signals`. The manual's page on
+                queries explains each.
 
         Returns:
             The items in the order to show them, and the interests that they came from.
+
+        Raises:
+            QueryError: An argument is malformed or past a limit.
         """
         return self._engine.answer(make_query(user, self._events(history), k=k, **options))
 
@@ -88,14 +108,16 @@ class Recommender:
         history: History | Frame = (),
         **options: Unpack[RowOptions],
     ) -> HomePage:
-        """A home page: rows of items, each under a heading that is true of them all.
+        """Make a home page: rows of items, each under a heading that is true of them all.
 
         Args:
-            user: As `recommend` takes it. Without one and without a history, the rows are of popular items.
-            rows: How many rows, at most. One that cannot be filled is left out.
+            user: The id of a user in the log or the store. With neither a user nor a history, the rows hold popular
+                items.
+            rows: The most rows to return. One that cannot be filled is left out.
             per_row: How many items each row has.
-            history: As `recommend` takes it.
-            options: Those of `recommend`, but for `order`, `offset` and `pin`. Caps hold for the whole page.
+            history: Events to add to the user's own, oldest first: item ids, `(item, time)` pairs, or a data frame.
+            **options: Any of the options of `recommend` except `order`, `reasons`, `offset` and `pin`. Caps hold for
+                the whole page.
 
         Returns:
             The rows from the top down. No item is in two of them.
@@ -106,13 +128,13 @@ class Recommender:
     def recommend_many(
         self, users: Iterable[str | int], *, k: int = 50, titles: bool = False, **options: Unpack[Options]
     ) -> Recommendations:
-        """The best items for each of many users.
+        """Find the best items for each of many users.
 
         Args:
-            users: Their ids.
-            k: How many items each gets.
+            users: The users' ids.
+            k: How many items each user gets.
             titles: Whether the table has a column of titles.
-            options: As `recommend` takes them. They hold for all the users.
+            **options: Any of the options of `recommend`. They hold for all the users.
 
         Returns:
             One table, with a row for each user and item.
@@ -133,13 +155,13 @@ class Recommender:
         """Order items that you have chosen, by their scores for all of a user's interests together.
 
         Args:
-            candidates: The items' ids, or a frame with a column of them.
-            user: As `recommend` takes it.
-            history: As `recommend` takes it.
-            filter: Conditions on the candidates' attributes.
-            exclude: Candidates to leave out.
-            now: The time to rank at, as `recommend` takes it. Later events are left out.
-            context: The user's attributes, as `recommend` takes them.
+            candidates: The ids of the items to order, or a data frame with a column of them.
+            user: The id of a user in the log or the store.
+            history: Events to add to the user's own, oldest first: item ids, `(item, time)` pairs, or a data frame.
+            filter: Conditions on the items' attributes. A candidate that fails them is left out.
+            exclude: The ids of candidates to leave out.
+            now: The time to rank at, as a date or an epoch time. Later events are left out.
+            context: The user's attributes for this query, such as their country. They go over those in the users file.
 
         Returns:
             The eligible candidates, best first. Unknown and then rejected ones come last, with a score of −inf.
@@ -159,10 +181,11 @@ class Recommender:
         is_kept &= np.array([plain_id(item) not in excluded for item in ids], bool)
         order = [place for place in np.lexsort((-scores, is_rejected)) if is_kept[place]]
         titles = catalogue.titles.take(rows.clip(0))
-        return [
-            Recommendation(ids[place], titles[place] if rows[place] >= 0 else None, rank, float(scores[place]), 0)
-            for rank, place in enumerate(order, 1)
-        ]
+        ranked = []
+        for rank, place in enumerate(order, 1):
+            title = titles[place] if rows[place] >= 0 else None
+            ranked.append(Recommendation(ids[place], title, rank=rank, score=float(scores[place]), interest=0))
+        return ranked
 
     def similar(
         self,
@@ -173,17 +196,20 @@ class Recommender:
         exclude: Iterable[str | int] = (),
         show: Iterable[str] = (),
     ) -> list[Recommendation]:
-        """The items nearest to one item.
+        """Find the items that are nearest to one item.
 
         Args:
-            item: Its id.
-            k: How many items.
-            filter: Conditions on their attributes.
-            exclude: Items to leave out.
-            show: The attributes that each item should have in its `attributes`.
+            item: The id of an item in the catalogue.
+            k: How many items to return.
+            filter: Conditions on the attributes of the items that are returned.
+            exclude: The ids of items to leave out.
+            show: The names of the attributes that each item should have in its `attributes`.
 
         Returns:
             The items, nearest first, each scored by the cosine of its vector to this one's.
+
+        Raises:
+            QueryError: The item is not in the catalogue.
         """
         query = make_query(k=k, filter=filter, exclude=exclude, show=show, about=id_list("item", [item]))
         snapshot, histories = self._engine.look_up([query])
@@ -194,36 +220,51 @@ class Recommender:
             )
         index = by_direction(snapshot.bundle.index, snapshot.bundle.spec.dim)
         others = Filter.of(snapshot, HistoryBatch.of(histories))
-        rows = np.sort(nearest(index, index.vectors[row], others, 0, query.k))
+        rows = np.sort(nearest(index, index.vectors[row], others, query=0, count=query.k))
         scores = index.vectors[rows] @ index.vectors[row]
         order = np.argsort(-scores, kind="stable")
         return recommendations(snapshot.bundle.catalogue, query, rows[order], scores[order])
 
     def audience(self, items: Iterable[str | int] | Frame, k: int = 1000) -> Audience:
-        """The users who are likeliest to choose any of some items soon, for a mailing or a launch.
+        """Find the users who are likeliest to choose any of some items soon, for a mailing or a launch.
 
         Args:
-            items: Their ids, or a frame with a column of them. They may be new.
-            k: How many users, at most.
+            items: The items' ids, or a data frame with a column of them. An item may have been added since the fit.
+            k: The most users to return.
 
         Returns:
-            The users, likeliest first. None has been forgotten, or has rejected one of the items.
+            The users, likeliest first. None of them has been forgotten, or has rejected one of the items.
+
+        Raises:
+            QueryError: An item is not in the catalogue.
+            StoreError: The store cannot be read, so the forgotten users cannot be left out.
         """
         return find_audience(self._engine, id_list("items", items_of(items)), k)
 
     def item_vectors(self) -> tuple[list[str], np.ndarray]:
-        """The items' ids, and their vectors `[items, width]`."""
-        bundle = self._engine.look_up([])[0].bundle
-        return bundle.catalogue.ids.take(), bundle.index.vectors.take(np.arange(len(bundle.catalogue)), axis=0)
+        """Get the vector of every item, including those that were added through the store.
+
+        Returns:
+            The items' ids, and their vectors `[items, width]` in the same order.
+        """
+        snapshot, _ = self._engine.look_up([])
+        bundle = snapshot.bundle
+        all_rows = np.arange(len(bundle.catalogue))
+        return bundle.catalogue.ids.take(), bundle.index.vectors.take(all_rows, axis=0)
 
     def interest_vectors(
         self, user: str | int | None = None, history: History | Frame = ()
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The interests of a `user`, a `history` or both, which are as `recommend` takes them.
+        """Get the vectors of the interests of a user, a history or both.
+
+        The inner product of one with an item's vector is what the network makes of that item, before the other signals.
+
+        Args:
+            user: The id of a user in the log or the store.
+            history: Events to add to the user's own, oldest first: item ids, `(item, time)` pairs, or a data frame.
 
         Returns:
-            Their vectors `[interests, width]`, heaviest first, and their weights. The inner product of one with an
-            item's vector is what the network makes of that item, before the other signals.
+            The interests' vectors `[interests, width]`, heaviest first, and their weights `[interests]`.
         """
         query = make_query(user, self._events(history))
         snapshot, histories = self._engine.look_up([query])

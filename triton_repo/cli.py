@@ -25,8 +25,8 @@ def serve(
         Path,
         Option(
             metavar="DIR",
-            help="The folder of the bundle to serve. If another was deployed to this server since the folder last changed, "
-            "that one is served.",
+            help="The folder of the bundle to serve. If another was deployed to this server "
+            "since the folder last changed, that one is served.",
         ),
     ] = Path("artifacts/bundle"),
     store: Annotated[
@@ -54,8 +54,8 @@ def serve(
     layout: Annotated[
         Literal["auto", "fused", "split"],
         Option(
-            help="How a query is divided among Triton's models: `fused` runs it as one step, and `split` as five, of which "
-            "two are the networks. `auto` splits on a GPU or with --triton-out."
+            help="How a query is divided among Triton's models: `fused` runs it as one step, "
+            "and `split` as five, of which two are the networks. `auto` splits on a GPU or with --triton-out."
         ),
     ] = "auto",
     workers: Annotated[

@@ -21,8 +21,10 @@ from retrieval.store.backend import NEVER, Assumed, Backend, Event, Versions, wa
 
 Outcome: TypeAlias = Literal["recorded", "repeated", "forgotten"]
 
-DATED, UNDATED, _BY_ID = "d", "u", "i"
-"""The first letter of a key."""
+# The first letter of a key says what tells its event from others.
+DATED = "d"
+UNDATED = "u"
+_BY_ID = "i"
 
 
 class Sent(NamedTuple):
@@ -47,6 +49,7 @@ class Sent(NamedTuple):
 
     @property
     def units(self) -> float:
+        """Its quantity, which is 1 if it has none."""
         return 1.0 if self.quantity is None else self.quantity
 
 
@@ -54,11 +57,11 @@ class Receipt(Struct, frozen=True):
     """What became of the events that were sent."""
 
     recorded: int
-    """How many are new."""
+    """How many of the events were new, and have been stored."""
     repeated: int
-    """How many the store had already."""
+    """How many of the events the store had already."""
     forgotten: int
-    """How many were left out, since they are from before their user was forgotten."""
+    """How many of the events were left out, since they are from before their user was forgotten."""
 
 
 def receipt_for(outcomes: Sequence[Outcome]) -> Receipt:

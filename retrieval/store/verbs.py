@@ -29,8 +29,11 @@ _NOTE_EVERY = 60
 class Store:
     """Events since training, changed and withdrawn items and forgotten users, in a SQLite file or at a Redis URL.
 
-    `location` is a path or a URL. By default it is $POLYREC_STORE, or else the store of artifacts/bundle.
     Whatever a method has returned from is durable, and the next query reflects it. Threads can share a store.
+
+    Args:
+        location: The path of a SQLite file, or a Redis URL. By default it is `$POLYREC_STORE`, or else the store of
+            `artifacts/bundle`.
     """
 
     def __init__(self, location: Location | None = None) -> None:
@@ -42,7 +45,8 @@ class Store:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle or a copy opens the same store again."""
-        return FolderStore, (self._location, self._bundle_folder and self._bundle_folder.absolute())
+        folder = None if self._bundle_folder is None else self._bundle_folder.absolute()
+        return FolderStore, (self._location, folder)
 
     def __repr__(self) -> str:
         return f"Store({self._backend.name!r})"
@@ -59,33 +63,55 @@ class Store:
         quantity: float | None = None,
         id: str | int | None = None,
     ) -> Receipt:
-        """Add one event of a `user` on an `item`.
+        """Add one event.
 
-        Without a `time` it happens now. Without a `type`, such as `view` or `hide`, it is of the model's target.
-        `quantity` is how many were bought, or below 0, returned. An `id` counts once however often it is sent.
-        Without an id or a time, an event is a retry of the last one like it, unless another type came between.
+        An event with neither an id nor a time is taken for a retry of the last one like it, unless an event of another
+        type came between.
+
+        Args:
+            user: The id of the user, who may be new.
+            item: The id of the item.
+            time: When it happened, as a date or an epoch time. By default it is now.
+            type: What the user did, such as `view` or `hide`. By default it is the model's target type.
+            quantity: How many were bought. A number below 0 is a return.
+            id: An id for the event, so that it counts once however often it is sent.
+
+        Returns:
+            Whether the event was recorded, was a repeat, or is from before its user was forgotten.
         """
         return receipt_for(self._record([checked_event(user, item, time, type, quantity, id)]))
 
     def record_many(self, events: Iterable[Sequence[Any] | Mapping[str, Any]] | Rows, **reading: Any) -> Receipt:
-        """Add all of these events or none: tuples or dictionaries of `record`'s arguments, a frame or a file.
+        """Add many events. If any of them is bad, none is added.
 
-        For the last two, `reading` holds the flags of the command `record`, such as `where=["rating >= 4"]`.
+        Args:
+            events: Tuples or dictionaries of the arguments of `record`, a data frame, or the path or URL of a table.
+            **reading: How to read a frame or a table. These are the flags of the command `record`, such as
+                `where=["rating >= 4"]`.
+
+        Returns:
+            How many of the events were recorded, were repeats, or are from before their user was forgotten.
         """
         if is_table(events):
             from retrieval.tables.events import read_events
             from retrieval.tables.flags import RecordFlags, from_keywords
 
-            events = read_events(events, MAX_AT_ONCE, from_keywords(RecordFlags, reading), event_types_of(self)).rows
+            flags = from_keywords(RecordFlags, reading)
+            events = read_events(events, MAX_AT_ONCE, flags, known=event_types_of(self)).rows
         elif reading:
             raise DataError(f"`{min(reading)}` says how to read a frame or a file, and these events are neither.")
         return receipt_for(record_each(self, events))
 
     def update_items(self, rows: Iterable[Mapping[str, Any]] | Rows) -> int:
-        """Change or add all of these items or none. Returns how many the store did not have so already.
+        """Change items, or add new ones. If any row is bad, nothing is changed.
 
-        A row is `{"item": id, "title": …, attribute: value, …}`. What it leaves out stays as it is, and None takes a
-        value away. In a frame or a file, an empty cell is left out.
+        Args:
+            rows: Dictionaries such as `{"item": "a", "title": "Tea", "price": 9.5}`, a data frame, or the path or URL
+                of a table. What a row leaves out stays as it is, and None takes a value away. In a frame or a table,
+                an empty cell is left out.
+
+        Returns:
+            How many of the items the store did not already have with these values.
         """
         if is_table(rows):
             from retrieval.tables.updates import read_updates
@@ -101,19 +127,40 @@ class Store:
         return changed
 
     def withdraw(self, items: Iterable[str | int]) -> int:
-        """Keep the `items` with these ids out of every answer. Returns how many were not withdrawn already."""
+        """Keep some items out of every answer, until they are restored.
+
+        Args:
+            items: The ids of the items to withdraw.
+
+        Returns:
+            How many of them had not been withdrawn already.
+        """
         count = changing.set_withdrawn(self._backend, _distinct_items(items), True)
         self._note_in_bundle(hides=True)
         return count
 
     def restore(self, items: Iterable[str | int]) -> int:
-        """Undo `withdraw` for the `items` with these ids. Returns how many had been withdrawn."""
+        """Let withdrawn items be recommended again.
+
+        Args:
+            items: The ids of the items to restore.
+
+        Returns:
+            How many of them had been withdrawn.
+        """
         return changing.set_withdrawn(self._backend, _distinct_items(items), False)
 
     def forget(self, user: str | int) -> int:
-        """Erase a `user`'s stored events, and hide their history in every bundle. Returns how many were erased.
+        """Erase a user's stored events, and hide their history in every bundle.
 
-        It forgets the guests who were merged into them too. To forget a merged guest leaves the user's own events.
+        The guests who were merged into the user are forgotten too. To forget a merged guest leaves the user's own
+        events.
+
+        Args:
+            user: The id of the user to forget.
+
+        Returns:
+            How many events were erased from the store.
         """
         erased = changing.forget(self._backend, checked_id("user", user))
         self._note_in_bundle(hides=True)
@@ -124,7 +171,7 @@ class Store:
 
         Args:
             source: The guest's id. From now on it is another name for the user, in events and in queries.
-            into: The user's id.
+            into: The id of the user who has signed in.
 
         Returns:
             Whether anything changed. It is safe to repeat. A guest who was merged into another user is refused.

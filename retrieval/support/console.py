@@ -23,33 +23,52 @@ if TYPE_CHECKING:
     from rich.console import Console
     from rich.progress import Progress
 
-Json = Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON, for a program to read.")]
 
-_EXTRAS = dict.fromkeys(["torch", "onnx", "onnxscript", "safetensors", "jinja2", "plotly"], "train") | {"ray": "ray"}
+# The extra that installs each optional module.
+_EXTRAS = {
+    "torch": "train",
+    "onnx": "train",
+    "onnxscript": "train",
+    "safetensors": "train",
+    "jinja2": "train",
+    "plotly": "train",
+    "ray": "ray",
+}
 _QUIET_SECONDS = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 
 
 def make_app(summary: str | None = None) -> typer.Typer:
+    """Return a Typer app. One with a `summary` has subcommands, and prints its help when it is given none."""
     return typer.Typer(
         help=summary, add_completion=False, no_args_is_help=summary is not None, pretty_exceptions_enable=False
     )
 
 
 def grouped(command: Callable[..., None]) -> Callable[..., None]:
-    """Let a command take a dataclass of flags as one argument, so that commands can share them."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: p.annotation for name, p in own.items() if is_dataclass(p.annotation)}
-    flags = [
-        flag.replace(kind=flag.KEYWORD_ONLY)
-        for name, parameter in own.items()
-        for flag in (inspect.signature(groups[name]).parameters.values() if name in groups else [parameter])
-    ]
+    """Let a `command` take a dataclass of flags as one argument, so that commands can share them.
+
+    Typer reads a command's flags from its signature, and knows no groups. So the returned function shows it a
+    parameter for each field of each dataclass, and gathers their values again before it calls the command.
+    """
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for name, parameter in inspect.signature(command).parameters.items():
+        if is_dataclass(parameter.annotation):
+            groups[name] = parameter.annotation
+            parameters += inspect.signature(groups[name]).parameters.values()
+        else:
+            parameters.append(parameter)
+    flags = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
 
     @wraps(command)
     def call(**values: Any) -> None:
-        made = {name: group(**{f.name: values.pop(f.name) for f in fields(group)}) for name, group in groups.items()}
-        command(**made, **values)
+        gathered = {}
+        for name, group in groups.items():
+            group_values = {field.name: values.pop(field.name) for field in fields(group)}
+            gathered[name] = group(**group_values)
+        command(**gathered, **values)
 
     call.__signature__ = inspect.Signature(flags)  # type: ignore[attr-defined]
     call.__annotations__ = {flag.name: flag.annotation for flag in flags}
@@ -63,26 +82,36 @@ def run_app(app: typer.Typer) -> None:
     except PolyrecError as error:
         sys.exit(f"Error: {printable(str(error))}")
     except BrokenPipeError:
+        # The reader, such as `head`, has had enough. Python's last flush of stdout must not fail too.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except OSError as error:
-        sys.exit(f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else ""))
+        message = f"Error: {error.strerror or error}"
+        if error.filename:
+            message += f": {error.filename}"
+        sys.exit(message)
     except ModuleNotFoundError as error:
-        if (extra := _EXTRAS.get(error.name or "")) is None:
+        extra = _EXTRAS.get(error.name or "")
+        if extra is None:
             raise
         sys.exit(f"Error: This needs {error.name}. Install Polyrec with its `{extra}` extra: pip install '.[{extra}]'")
 
 
 def split_list(texts: list[str] | None) -> list[str]:
-    """Values between commas, as in a CSV file, so that quotes protect an id with a comma in it."""
+    """Split a repeated flag's `texts` at commas. As in a CSV file, quotes protect an id with a comma in it."""
+    values = []
     lines = [line for text in texts or [] for line in text.splitlines()]
     try:
-        return [cell.strip() for row in csv.reader(lines, skipinitialspace=True) for cell in row if cell.strip()]
+        for row in csv.reader(lines, skipinitialspace=True):
+            values += [cell.strip() for cell in row]
     except csv.Error as error:
         raise DataError(f"A list cannot be read: {error}.") from None
+    return [value for value in values if value]
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    """Return a `count` with its `noun`, as in `1 item` or `1,200 items`."""
+    ending = "" if count == 1 else "s"
+    return f"{count:,} {noun}{ending}"
 
 
 def printable(text: str) -> str:
@@ -91,21 +120,24 @@ def printable(text: str) -> str:
 
 
 def console(*, stderr: bool = False) -> "Console":
+    """Return a Rich console on stdout or `stderr`, which prints text as it is, and reads no markup in it."""
     from rich.console import Console
 
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
 
 
 def say(line: str = "", *, style: str | None = None, stderr: bool = False) -> None:
+    """Print one `line` in a Rich `style`, to stdout or `stderr`. It is made `printable`, and is not wrapped."""
     console(stderr=stderr).print(printable(line), style=style, soft_wrap=True)
 
 
 def print_json(value: object) -> None:
+    """Print any `value` that msgspec can encode, as indented JSON."""
     print(json.dumps(msgspec.to_builtins(value), indent=2))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], *, text_columns: int = 1) -> None:
-    """The first `text_columns` align left, and the figures after them right."""
+    """Print `rows` under a `header`. The first `text_columns` align left, and the figures after them right."""
     from rich import box
     from rich.table import Table
 
@@ -128,15 +160,16 @@ def progress_bar() -> "Progress":
 
 @contextmanager
 def advancing(description: str) -> Iterator[Advance]:
-    """A bar in a terminal. In a log file, a line every half minute."""
+    """Yield a function that shows progress: as a bar in a terminal, and in a log file as a line every half minute."""
     with progress_bar() as bar:
-        task, last = bar.add_task(description, total=None), time.monotonic()
+        task = bar.add_task(description, total=None)
+        last_line_time = time.monotonic()
 
         def advance(done: int, total: int) -> None:
-            nonlocal last
+            nonlocal last_line_time
             bar.update(task, completed=done, total=total)
-            if bar.disable and time.monotonic() > last + _QUIET_SECONDS:
-                last = time.monotonic()
+            if bar.disable and time.monotonic() > last_line_time + _QUIET_SECONDS:
+                last_line_time = time.monotonic()
                 say(f"{description}: {done:,} of {total:,}", stderr=True)
 
         yield advance

@@ -56,4 +56,5 @@ def sync_folder(folder: Path) -> None:
 
 
 def cache_folder() -> Path:
+    """Return Polyrec's folder in the user's cache. It may not exist yet."""
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "polyrec"

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 Advance = Callable[[int, int], None]
-"""Hears how much of some work is done, and of how much."""
+"""A function that is called with how much of some work is done, and how much there is in all."""
 
 
 def unwatched(done: int, total: int) -> None:
-    pass
+    """Ignore progress. It is the `Advance` for work that nobody watches."""

@@ -26,7 +26,7 @@ ANSWER = "answer"
 SUBJECT = "subject"
 """The tensor that carries a query and its whole history from lookup to the later steps."""
 EVENT_TYPES = "event_types"
-"""The ensemble's parameter that has its bundle's, as JSON."""
+"""The ensemble's parameter that holds its bundle's event types, as JSON."""
 MAX_BATCH = 64
 BAD_QUERY = "Bad query"
 """How the message of a refused query starts."""
@@ -36,7 +36,7 @@ _FIELD_ENDING = re.compile(r' \{"field": ("(?:[^"\\]|\\.)*")\}$')
 
 
 def step_model(step: str, bundle_id: str) -> str:
-    """Steps carry their bundle's id, so that no request can pass through parts of two bundles."""
+    """Return the name of a step's model. It has the bundle's id, so that no request passes through two bundles."""
     return f"{step}_{bundle_id}"
 
 
@@ -66,7 +66,10 @@ def refused(answer: bytes) -> QueryError | None:
 
 
 def failure_message(error: QueryError) -> str:
-    """For a request that fails as a whole. It can carry only text, so its field follows as `{"field": …}`."""
+    """Return the message of a request that fails as a whole.
+
+    Triton can carry only text there, so the `error`'s field follows it as `{"field": …}`.
+    """
     if error.field is None:
         return str(error)
     return f"{error} {json.dumps({'field': error.field})}"
@@ -84,27 +87,38 @@ def failure_error(message: str) -> QueryError | None:
 
 
 def work_of(query: Query) -> int:
-    """About what a query costs, in items of a plain list."""
-    lists = len(query.history) + len(query.exclude) + len(query.allow or ()) + 50 * len(query.about)
-    searches = max((query.interests or 0) // 8, 1) * (1 + len(query.boost) + len(query.max_per))
-    length = 2 * query.rows * query.per_row if isinstance(query, RowsQuery) else (query.offset or 0) + query.k
-    return max(length, 50) * searches + lists // 4 + 1000 * (query.clustering != "ward")
+    """Estimate what a `query` costs, in items of a plain list."""
+    length = (query.offset or 0) + query.k
+    if isinstance(query, RowsQuery):
+        length = 2 * query.rows * query.per_row
+    searches_for_interests = max((query.interests or 0) // 8, 1)
+    searches = searches_for_interests * (1 + len(query.boost) + len(query.max_per))
+    ids_to_look_up = len(query.history) + len(query.exclude) + len(query.allow or ()) + 50 * len(query.about)
+    work = max(length, 50) * searches + ids_to_look_up // 4
+    if query.clustering != "ward":
+        work += 1000
+    return work
 
 
 def batched(values: Iterable[_T]) -> Iterator[list[_T]]:
+    """Yield the `values` in lists of `MAX_BATCH`. The last may be shorter."""
     iterator = iter(values)
     while batch := list(islice(iterator, MAX_BATCH)):
         yield batch
 
 
 def in_slices(queries: Sequence[Query], most: int = SLICE) -> Iterator[Sequence[Query]]:
-    """Batches of at most this much work, or else of one query."""
-    start = total = 0
+    """Yield the `queries` in batches of at `most` this much work. A query that costs more is a batch by itself."""
+    start = 0
+    total_work = 0
     for end, query in enumerate(queries):
-        if end - start == MAX_BATCH or (total + (work := work_of(query)) > most and end > start):
+        work = work_of(query)
+        is_full = end - start == MAX_BATCH or total_work + work > most
+        if is_full and end > start:
             yield queries[start:end]
-            start, total, work = end, 0, work_of(query)
-        total += work
+            start = end
+            total_work = 0
+        total_work += work
     if queries:
         yield queries[start:]
 
@@ -112,5 +126,14 @@ def in_slices(queries: Sequence[Query], most: int = SLICE) -> Iterator[Sequence[
 def in_parts(
     users: Iterable[str | int], template: Query, titles: bool, answer: Callable[[Sequence[Query]], Recommendations]
 ) -> Recommendations:
-    """One table of the same query for each user, answered a slice at a time."""
-    return joined(list(map(answer, in_slices(for_each(users, template)))), template, titles)
+    """Ask the same query for each of many users, a slice at a time, and return one table.
+
+    Args:
+        users: Their ids.
+        template: The query, without a user.
+        titles: Whether the table has a column of titles.
+        answer: It gives the table for one slice of the queries.
+    """
+    queries = for_each(users, template)
+    parts = [answer(batch) for batch in in_slices(queries)]
+    return joined(parts, template, titles)
