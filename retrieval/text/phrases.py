@@ -19,7 +19,7 @@ _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{4,}(?!\S)")
 
 
 class Phrases(NamedTuple):
-    """Those of one title."""
+    """The phrases of one title, with its first and last words."""
 
     spellings: dict[str, str]
     """By its folded text, each phrase as the title spells it."""
@@ -39,8 +39,10 @@ def phrases_of(title: str) -> Phrases:
     spellings: dict[str, str] = {}
     for first in range(len(words)):
         for last in range(first, min(first + _MOST_WORDS, len(words))):
-            if last > first and title[matches[last - 1].end() : matches[last].start()].strip() not in ("", "&"):
-                break
+            if last > first:
+                between = title[matches[last - 1].end() : matches[last].start()]
+                if between.strip() not in ("", "&"):
+                    break
             if _could_head(words[first : last + 1]):
                 spelling = " ".join(title[matches[first].start() : matches[last].end()].split())
                 spellings.setdefault(folded(spelling), spelling.lower() if title.isupper() else spelling)

@@ -19,8 +19,12 @@ from retrieval.support.progress import Advance, unwatched
 
 _TOKENIZER = "tokenizer.json"
 _GRAPHS = ("onnx/model.onnx", "model.onnx")
-_POOLING, _POOLED = "1_Pooling/config.json", "pooling.txt"
-_FILES = (_TOKENIZER, _POOLING, *(graph + suffix for graph in _GRAPHS for suffix in ("", "_data", ".data")))
+# A large graph keeps its weights in a file beside it.
+_WEIGHTS = ("onnx/model.onnx_data", "onnx/model.onnx.data", "model.onnx_data", "model.onnx.data")
+_POOLING_CONFIG = "1_Pooling/config.json"
+_FILES = (_TOKENIZER, _POOLING_CONFIG, *_GRAPHS, *_WEIGHTS)
+# In a copy of the model, this file names the pooling that the fit used.
+_POOLING_NOTE = "pooling.txt"
 _LOCAL = f"a folder with {_TOKENIZER} and {' or '.join(_GRAPHS)}"
 _MOST_TOKENS = 128
 # Far more than those tokens can cover. Without it, the tokenizer would read a whole book to keep its first page.
@@ -46,40 +50,45 @@ class SentenceEncoder:
 
     @classmethod
     def named(cls, name: str) -> Self:
-        """From a local folder, or else from the Hugging Face Hub."""
+        """Open the model with this `name`, which is a local folder, or else a model on the Hugging Face Hub."""
         local = Path(name).expanduser()
         folder = local if local.is_dir() else _download(name)
-        encoder = cls(folder, _pooling(folder / _POOLING))
+        encoder = cls(folder, _pooling(folder / _POOLING_CONFIG))
         if not (encoder.folder / _TOKENIZER).is_file() or not encoder._graphs():
             raise DataError(f"The text model {name} has no ONNX graph, or no tokenizer. Give --text-model {_LOCAL}.")
         return encoder
 
     @classmethod
     def copied(cls, folder: Path) -> Self:
-        """From `copy_to`. Release 0.1 did not note its pooling, and knew only this flag."""
-        if (folder / _POOLED).is_file():
-            return cls(folder, (folder / _POOLED).read_text())
-        return cls(folder, "cls" if _config(folder / _POOLING).get("pooling_mode_cls_token") else "mean")
+        """Open the model that `copy_to` wrote to `folder`."""
+        if (folder / _POOLING_NOTE).is_file():
+            return cls(folder, (folder / _POOLING_NOTE).read_text())
+        # Release 0.1 did not note its pooling, and knew only this flag.
+        return cls(folder, "cls" if _config(folder / _POOLING_CONFIG).get("pooling_mode_cls_token") else "mean")
 
     def encode(self, catalogue: Catalogue, advance: Advance = unwatched) -> np.ndarray:
-        """Unit vectors `[items, width]`. Items with one title get one vector."""
+        """Return unit vectors `[items, width]` for the `catalogue`'s titles. Items with one title get one vector."""
         titles = [(title or "")[:_MOST_CHARACTERS] for title in catalogue.titles.take()]
         # By length, since each batch is padded to its longest.
         distinct = sorted(dict.fromkeys(titles), key=len)
         tokenizer, session = self._opened
         parts = []
         for start in range(0, len(distinct), _AT_ONCE):
-            parts.append(_pooled(session, tokenizer.encode_batch(distinct[start : start + _AT_ONCE]), self.pooling))
-            advance(start + len(parts[-1]), len(distinct))
+            batch = distinct[start : start + _AT_ONCE]
+            parts.append(_pooled(session, tokenizer.encode_batch(batch), self.pooling))
+            advance(start + len(batch), len(distinct))
         vectors = np.concatenate(parts)
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         places = {title: place for place, title in enumerate(distinct)}
         return vectors[[places[title] for title in titles]]
 
     def is_like(self, other: object) -> bool:
-        """Whether both have the same files, and so give the same vectors."""
-        own = [name for name in _FILES if (self.folder / name).is_file()]
-        return isinstance(other, SentenceEncoder) and filecmp.cmpfiles(self.folder, other.folder, own, False)[0] == own
+        """Whether the `other` encoder has the same files, and so gives the same vectors."""
+        if not isinstance(other, SentenceEncoder):
+            return False
+        names = [name for name in _FILES if (self.folder / name).is_file()]
+        matching, _, _ = filecmp.cmpfiles(self.folder, other.folder, names, shallow=False)
+        return matching == names
 
     def copy_to(self, folder: Path) -> None:
         """Copy the model, so that new items meet the very weights that the old ones did."""
@@ -87,7 +96,7 @@ class SentenceEncoder:
             if (self.folder / name).is_file():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(self.folder / name, folder / name)
-        (folder / _POOLED).write_text(self.pooling)
+        (folder / _POOLING_NOTE).write_text(self.pooling)
 
     def _graphs(self) -> list[Path]:
         return [self.folder / name for name in _GRAPHS if (self.folder / name).is_file()]
@@ -117,12 +126,16 @@ def _config(file: Path) -> dict[str, Any]:
 
 
 def _pooling(file: Path) -> str:
-    """sentence-transformers names it under `pooling_mode`. Before release 6 it had a flag for each kind."""
+    """Return the pooling that a model's config `file` asks for.
+
+    sentence-transformers names it under `pooling_mode`. Before release 6 it had a flag for each kind.
+    """
     config = _config(file)
     flags = [name.removeprefix("pooling_mode_") for name, on in config.items() if name.startswith("pooling_") and on]
     modes = config.get("pooling_mode") or flags or "mean"
     modes = [modes] if isinstance(modes, str) else modes
-    if len(modes) > 1 or (mode := modes[0].partition("_")[0]) not in _POOLINGS:
+    mode = modes[0].partition("_")[0]
+    if len(modes) > 1 or mode not in _POOLINGS:
         raise DataError(f"{file} asks for the pooling {' and '.join(modes)}. Polyrec has {', '.join(_POOLINGS)}.")
     return mode
 

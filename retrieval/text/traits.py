@@ -18,17 +18,21 @@ from retrieval.text.words import words_of
 
 Form = Literal["values", "flag", "ranges", "decades", "words"]
 
-_MOST_TRAITS, _RANGES = 20_000, 8
+_MOST_TRAITS = 20_000
+_RANGES = 8
 _MOST_SLOTS = {"values": 8, "words": 12}
 # A trait that fewer items have is an id by another name, and one that more of them have sets nothing apart.
-_FEWEST_ITEMS, _LARGEST_SHARE = {"words": 5}, 0.9
+_FEWEST_ITEMS = 2
+_FEWEST_ITEMS_FOR_A_WORD = 5
+_LARGEST_SHARE = 0.9
 _TITLE_YEAR = re.compile(r"\((1[89]\d\d|20\d\d)\)\s*$")
 _YEAR = re.compile(r"(1[89]\d\d|20\d\d)(s|\.0+|-\d\d-\d\d.*)?")
 # In a column of such a name, a number is a label and no amount.
 _CODE = re.compile(
     r"(^|[\W_])(ids?|code|key)$|[a-z](Id|ID)$|categor|brand|genre|tag(s|$)|type$|department|aisle|group$"
 )
-_TRUE, _FALSE = {"true", "yes", "y", "t", "1", "1.0"}, {"false", "no", "n", "f", "0", "0.0"}
+_TRUE = {"true", "yes", "y", "t", "1", "1.0"}
+_FALSE = {"false", "no", "n", "f", "0", "0.0"}
 _NO_TAGS = "(no genres listed)"
 
 
@@ -49,13 +53,15 @@ class Field(Struct, frozen=True):
 
     @property
     def name(self) -> str:
+        """What people call the field: its attribute, `title words` or `title year`."""
         return self.attribute or ("title words" if self.form == "words" else "title year")
 
     def texts(self, catalogue: Catalogue) -> list[str | None]:
+        """Return the text that this field reads for each of the `catalogue`'s items."""
         return catalogue.titles.take() if self.attribute is None else catalogue.attribute(self.attribute)
 
     def column(self, catalogue: Catalogue) -> Texts | None:
-        """Its cells. A refit without the items file keeps the traits, and its `catalogue` has no such column."""
+        """Return the `catalogue`'s column for this field, or None after a refit without the items file."""
         return catalogue.titles if self.attribute is None else catalogue.attributes.get(self.attribute)
 
     def value_in(self, label: str) -> str:
@@ -66,8 +72,9 @@ class Field(Struct, frozen=True):
         return value if self.form == "ranges" or number_in(value) is not None else label
 
     def read(self, text: str | None) -> list[str]:
-        """The labels of a cell's traits, whether or not they are known."""
-        if not (text := _present(text)):
+        """Return the labels of the traits in one cell's `text`, whether or not they are known."""
+        text = _present(text)
+        if not text:
             return []
         if self.form == "words":
             return words_of(text)
@@ -77,40 +84,49 @@ class Field(Struct, frozen=True):
         if self.form == "flag":
             return [self.name] if text.lower() in _TRUE else []
         if self.form == "ranges":
-            return [] if (number := number_in(text)) is None else [self.labels[bisect_right(self.edges, number)]]
+            number = number_in(text)
+            return [] if number is None else [self.labels[bisect_right(self.edges, number)]]
+        return self._read_values(text)
+
+    def _read_values(self, text: str) -> list[str]:
+        """Return a label for each value of a list. A bare number says little, so it follows the attribute's name."""
+        labels = []
         # A catalogue parts lists by bars, though an earlier run may have learned its traits from another separator.
-        pieces = text.replace(self.separator or "|", "|").split("|")
-        parts = (_present(piece.strip("[] \"'")) for piece in pieces)
-        return [
-            f"{self.name} {part.removesuffix('.0')}" if part[0].isdigit() and number_in(part) is not None else part
-            for part in parts
-            if part
-        ]
+        for piece in text.replace(self.separator or "|", "|").split("|"):
+            value = _present(piece.strip("[] \"'"))
+            if not value:
+                continue
+            if value[0].isdigit() and number_in(value) is not None:
+                value = f"{self.name} {value.removesuffix('.0')}"
+            labels.append(value)
+        return labels
 
     def encode(self, catalogue: Catalogue) -> np.ndarray:
-        """`[items, slots]`: places in `labels`, counted from 1. Padding is 0."""
+        """Return `[items, slots]`: the places in `labels` of each item's traits, counted from 1. Padding is 0."""
         numbers = {label.casefold(): number for number, label in enumerate(self.labels, 1)}
         distinct: dict[str | None, int] = {}
         places = [distinct.setdefault(text, len(distinct)) for text in self.texts(catalogue)]
         table = np.zeros((len(distinct), self.slots), np.int32)
         for row, text in enumerate(distinct):
-            known = list(filter(None, dict.fromkeys(numbers.get(label.casefold()) for label in self.read(text))))
+            labels = dict.fromkeys(label.casefold() for label in self.read(text))
+            known = [numbers[label] for label in labels if label in numbers]
             table[row, : len(known)] = known[: self.slots]
         return table[places]
 
 
 class TraitEncoder(Struct, frozen=True):
-    """Traits are numbered from 1, field after field. Padding is 0."""
+    """Turns items into the numbers of their traits, which count from 1, field after field. Padding is 0."""
 
     kind: ClassVar[Literal["traits"]] = "traits"
     fields: list[Field]
 
     @property
     def sizes(self) -> list[int]:
+        """How many traits each field has."""
         return [len(field.labels) for field in self.fields]
 
     def encode(self, catalogue: Catalogue, advance: Advance = unwatched) -> np.ndarray:
-        """`[items, slots]`, as int32. Traits that training never met are left out."""
+        """Return each item's traits, `[items, slots]` as int32. Traits that training never met are left out."""
         parts = [field.encode(catalogue) for field in self.fields]
         advance(len(catalogue), len(catalogue))
         starts = np.cumsum([0, *self.sizes[:-1]]).tolist()
@@ -118,12 +134,17 @@ class TraitEncoder(Struct, frozen=True):
 
 
 def find_fields(catalogue: Catalogue) -> list[Field]:
-    """Of the attributes, the year that ends a title and the title's words, those that some items share."""
+    """Choose the `catalogue`'s fields: its attributes, the year that ends a title, and the title's words.
+
+    One is left out unless some of the items, and not nearly all, share a trait of it.
+    """
     titles = catalogue.titles.take()
-    found = [_attribute_field(name, texts.take()) for name, texts in catalogue.attributes.items()]
-    if not any(field and field.form == "decades" for field in found):
-        found.append(_counted(Field(None, "decades"), titles))
-    return list(filter(None, [*found, _counted(Field(None, "words"), titles)]))
+    fields = [_attribute_field(name, texts.take()) for name, texts in catalogue.attributes.items()]
+    has_decades = any(field is not None and field.form == "decades" for field in fields)
+    if not has_decades:
+        fields.append(_counted(Field(None, "decades"), titles))
+    fields.append(_counted(Field(None, "words"), titles))
+    return [field for field in fields if field is not None]
 
 
 def number_in(text: str | None) -> float | None:
@@ -142,16 +163,17 @@ def _present(text: str | None) -> str:
 
 
 def _attribute_field(name: str, texts: Sequence[str | None]) -> Field | None:
-    given = list(filter(None, map(_present, texts)))
-    values = set(given)
+    """Return the field for an attribute with these `texts`, in the form that suits them, or None if it has no traits."""
+    cells = list(filter(None, map(_present, texts)))
+    values = set(cells)
     if {value.lower() for value in values} <= _TRUE | _FALSE:
         return _counted(Field(name, "flag"), texts)
     if not _CODE.search(name.lower()) and not _CODE.search(name):
         if _mostly([_YEAR.fullmatch(value) is not None for value in values]):
             return _counted(Field(name, "decades"), texts)
         if len(values) > _RANGES and _mostly([number_in(value) is not None for value in values]):
-            return _ranges(name, [number for number in map(number_in, given) if number is not None])
-    return _counted(Field(name, "values", separator=_separator(given)), texts)
+            return _ranges(name, [number for number in map(number_in, cells) if number is not None])
+    return _counted(Field(name, "values", separator=_separator(cells)), texts)
 
 
 def _separator(cells: Sequence[str]) -> str:
@@ -174,7 +196,8 @@ def _mostly(truths: list[bool]) -> bool:
 
 def _ranges(name: str, numbers: list[float]) -> Field | None:
     edges = np.unique(np.quantile(numbers, np.arange(1, _RANGES) / _RANGES, method="lower"))
-    if not len(edges := edges[edges > min(numbers)]):
+    edges = edges[edges > min(numbers)]
+    if not len(edges):
         return None
     marks = [f"{edge:,.12g}" for edge in edges]
     spans = [f"under {marks[0]}", *(f"{low} to {high}" for low, high in pairwise(marks)), f"from {marks[-1]}"]
@@ -182,15 +205,21 @@ def _ranges(name: str, numbers: list[float]) -> Field | None:
 
 
 def _counted(field: Field, texts: Sequence[str | None]) -> Field | None:
-    """The field with the traits that are worth a number, each in the spelling that came first."""
-    counts, spellings, longest = Counter[str](), dict[str, str](), 1
+    """Return the `field` with the traits that are worth a number, each in the spelling that came first."""
+    item_counts = Counter[str]()
+    spellings: dict[str, str] = {}
+    most_in_a_cell = 1
     for text, count in Counter(texts).items():
-        own = {label.casefold(): label for label in field.read(text)}
-        for key, label in own.items():
-            counts[key] += count
+        cell_labels = {label.casefold(): label for label in field.read(text)}
+        for key, label in cell_labels.items():
+            item_counts[key] += count
             spellings.setdefault(key, label)
-        longest = max(longest, len(own))
-    fewest, most = _FEWEST_ITEMS.get(field.form, 2), _LARGEST_SHARE * len(texts)
-    labels = [spellings[key] for key, count in counts.most_common(_MOST_TRAITS) if fewest <= count <= most]
-    slots = min(longest, _MOST_SLOTS.get(field.form, 1), len(labels))
-    return Field(field.attribute, field.form, labels, slots, field.separator) if labels else None
+        most_in_a_cell = max(most_in_a_cell, len(cell_labels))
+
+    fewest = _FEWEST_ITEMS_FOR_A_WORD if field.form == "words" else _FEWEST_ITEMS
+    most = _LARGEST_SHARE * len(texts)
+    labels = [spellings[key] for key, count in item_counts.most_common(_MOST_TRAITS) if fewest <= count <= most]
+    if not labels:
+        return None
+    slots = min(most_in_a_cell, _MOST_SLOTS.get(field.form, 1), len(labels))
+    return Field(field.attribute, field.form, labels, slots=slots, separator=field.separator)

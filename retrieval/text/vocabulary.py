@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import chain
 from typing import ClassVar, Literal, Self
 
 import numpy as np
@@ -11,14 +12,16 @@ import numpy as np
 from retrieval.model.catalogue import ENTITY_ATTRIBUTE, Catalogue
 from retrieval.support.progress import Advance, unwatched
 
-WORDS, ENTITIES = 30, 5
+# How many of an item's words, and of its entities, are read.
+WORDS = 30
+ENTITIES = 5
 # Chinese and Japanese put no spaces between words, so each of their characters is a token. So is each mark.
 _WORD = re.compile(r"[^\W\u3040-\u9fff]+|\S")
 
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """Tokens are numbered from 1. Padding is 0."""
+    """The number of each word and of each entity. They count from 1, and padding is 0."""
 
     kind: ClassVar[Literal["words"]] = "words"
     words: dict[str, int]
@@ -26,11 +29,13 @@ class Vocabulary:
 
     @classmethod
     def of(cls, catalogue: Catalogue) -> Self:
-        words = (word for title in _words(catalogue) for word in title)
-        return cls(_numbered(words), _numbered(entity for own in _entities(catalogue) for entity in own))
+        """Number the words and the entities of a `catalogue`, in the order in which they first appear."""
+        words = chain.from_iterable(_words(catalogue))
+        entities = chain.from_iterable(_entities(catalogue))
+        return cls(_numbered(words), _numbered(entities))
 
     def encode(self, catalogue: Catalogue, advance: Advance = unwatched) -> np.ndarray:
-        """`[items, WORDS + ENTITIES]`. Tokens that training never met are left out."""
+        """Return each item's tokens, `[items, WORDS + ENTITIES]`. Tokens that training never met are left out."""
         parts = [_padded(_words(catalogue), self.words, WORDS), _padded(_entities(catalogue), self.entities, ENTITIES)]
         advance(len(catalogue), len(catalogue))
         return np.hstack(parts)

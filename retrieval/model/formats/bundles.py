@@ -77,35 +77,52 @@ def load_bundle(folder: Path, *, searchable: bool = True) -> Bundle:
 
 
 def load_breadth(folder: Path) -> Breadth | None:
+    """Return how widely the graph of the bundle in `folder` is searched, or None if it has no graph."""
     with BUNDLE.reading(folder, Contents) as (_, contents):
         return contents.breadth
 
 
 def network_file(folder: Path, name: str) -> Path:
-    """Of `encoder`, `weights`, `networks`, which is those two in one, or `items`, which turns features into vectors."""
+    """Return the path of a network's ONNX file in a bundle's `folder`.
+
+    Its `name` is `encoder`, `weights`, `networks`, which is those two in one, or `items`, which turns features into
+    vectors.
+    """
     return folder / f"{name}.onnx"
 
 
 def load_networks(folder: Path, device: Device = "auto") -> OnnxNetworks:
-    """The graphs are read at once, so that they are all of one bundle even if the folder is replaced later."""
+    """Open the networks of the bundle in `folder`, on a `device`.
+
+    The graphs are read at once, so that they are all of one bundle even if the folder is replaced later.
+    """
     names = [*OUTPUTS, JOINED] if network_file(folder, JOINED).exists() else OUTPUTS
     return OnnxNetworks({name: network_file(folder, name).read_bytes() for name in names}, device)
 
 
 def copy_networks(folder: Path, target: Path) -> None:
+    """Copy every ONNX file of the bundle in `folder` into the folder `target`."""
     for name in (*OUTPUTS, JOINED, "items"):
         if network_file(folder, name).exists():
             shutil.copyfile(network_file(folder, name), network_file(target, name))
 
 
 def save_graph(folder: Path, graph: Any) -> None:
+    """Write hnswlib's `graph` of the items into a bundle's `folder`."""
     graph.save_index(str(folder / _GRAPH))
     if (folder / _GRAPH).stat().st_size != graph.index_file_size():  # hnswlib ignores failed writes.
         raise ArtifactError(f"Cannot write the whole index to {folder}. Free some space and run again.")
 
 
 def load_graph(folder: Path, metric: str, dim: int, room: int = 0) -> Any:
-    """With room for this many items in all. None if the folder has no graph."""
+    """Open hnswlib's graph of the items, or return None if the bundle has none.
+
+    Args:
+        folder: The bundle's folder.
+        metric: `ip` to search the graph, or `l2` to add items to it.
+        dim: The width of the items' vectors.
+        room: How many items it must be able to hold in all. At 0, it holds those that it has.
+    """
     import hnswlib
 
     if not (folder / _GRAPH).exists():

@@ -24,7 +24,7 @@ _Content = TypeVar("_Content")
 
 
 class Manifest(msgspec.Struct):
-    """`id` is a digest of the content and of every file, so equal ids mean equal folders."""
+    """What a folder holds. `id` is a digest of the `content` and of every file, so equal ids mean equal folders."""
 
     kind: str
     format: int
@@ -79,7 +79,9 @@ class FolderFormat:
         """Write the manifest, and make everything in the folder durable."""
         files = {name: _digest(folder / name) for name in _files(folder)}
         plain = msgspec.json.decode(msgspec.json.encode(content))
-        manifest = Manifest(f"polyrec-{self.kind}", self.version, _identity(plain, files), plain, files)
+        manifest = Manifest(
+            kind=f"polyrec-{self.kind}", format=self.version, id=_identity(plain, files), content=plain, files=files
+        )
         (folder / MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)) + b"\n")
         for name in (*files, MANIFEST):
             with (folder / name).open("rb+") as file:
@@ -118,7 +120,7 @@ class FolderFormat:
                     os.fsync(file.fileno())
 
     def identity(self, folder: Path) -> str:
-        """As its manifest has it, unverified."""
+        """Return the id in a `folder`'s manifest, without verifying its files."""
         return self._manifest(folder).id
 
     def _manifest(self, folder: Path) -> Manifest:

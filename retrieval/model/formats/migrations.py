@@ -27,7 +27,10 @@ _NO_RANKER: _Plan = {"gains": {"network": 1.0}, "half_life": None, "revisits": F
 
 
 def plan_of_format_1(folder: Path, combine: str, order: str) -> _Plan:
-    """In format 2, the plan that release 0.1's code implied, with the gains that it kept in files of their own."""
+    """Return, in format 2, the plan that release 0.1's code implied.
+
+    `folder` is a run or a bundle, which kept its gains in files of their own. `combine` and `order` are from its spec.
+    """
     signals = msgspec.json.decode((folder / "signals.json").read_bytes())
     plan: _Plan = {"combine": combine, "order": order}
     if combine == "mixture":
@@ -49,19 +52,19 @@ def plan_of_format_1(folder: Path, combine: str, order: str) -> _Plan:
 
 
 def bundle_of_format_1(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
-    """The manifest's `content` in format 2."""
+    """Turn the manifest's `content` of the bundle in `folder` from format 1 into format 2."""
     combine = content["spec"]["scoring"]
     breadth = None if content["ef"] is None else {"ef": content["ef"]}
     return content | {"plan": plan_of_format_1(folder, combine, content["spec"]["order"]), "breadth": breadth}
 
 
 def bundle_of_format_2(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
-    """The manifest's `content` in format 3. A bundle's item vectors have their momentum in them already."""
+    """Turn a bundle's `content` from format 2 into format 3. Its item vectors have their momentum in them already."""
     return content | {"plan": _plan_of_format_2(folder, content["plan"], momentum=0)}
 
 
 def run_of_format_2(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
-    """The manifest's `content` in format 3."""
+    """Turn the manifest's `content` of the run in `folder` from format 2 into format 3."""
     return content | {"plan": _plan_of_format_2(folder, content["plan"], content["plan"].get("momentum", 0))}
 
 
@@ -86,15 +89,15 @@ def _plan_of_format_2(folder: Path, old: _Plan, momentum: float) -> _Plan:
             gains[FORECAST] = momentum * gains[NETWORK]
         return gains | {f"followers.{name}": gains[NETWORK] * gain for name, gain in neighbour_gains.items()}
 
-    usual = item_gains("")
-    own = {}
+    usual_gains = item_gains("")
+    own_item_gains = {}
     if ranker["revisits"]:
-        own = {column: gain - usual[column] for column, gain in item_gains("own ").items()}
-        usual |= {column: old_gains.get(name, 0.0) for name, column in _repeat_columns(folder).items()}
+        own_item_gains = {column: gain - usual_gains[column] for column, gain in item_gains("own ").items()}
+        usual_gains |= {column: old_gains.get(name, 0.0) for name, column in _repeat_columns(folder).items()}
         counting["repeat_horizon"] = ranker["horizon"]
     no_history = {FORECAST if trending else POPULARITY: 1.0}
     return old | {
-        "gains": {"usual": usual, "own": own, "no_history": no_history},
+        "gains": {"usual": usual_gains, "own": own_item_gains, "no_history": no_history},
         "counting": counting,
         "trending": trending,
         "repeats": ranker["repeats"],

@@ -43,11 +43,13 @@ class _Outline(msgspec.Struct):
 
 
 def save_arrays(folder: Path, prefix: str, **arrays: np.ndarray) -> None:
+    """Write each of the `arrays` into `folder`, as `PREFIX.NAME.npy`."""
     for name, array in arrays.items():
         np.save(folder / f"{prefix}.{name}.npy", array, allow_pickle=False)
 
 
 def load_arrays(folder: Path, prefix: str, *names: str) -> list[np.ndarray]:
+    """Map the arrays that `save_arrays` wrote under this `prefix` and these `names` into memory, read-only."""
     # Indexing a plain view is several times faster than indexing numpy's memmap subclass.
     return [np.asarray(np.load(folder / f"{prefix}.{name}.npy", mmap_mode="r")) for name in names]
 
@@ -55,18 +57,45 @@ def load_arrays(folder: Path, prefix: str, *names: str) -> list[np.ndarray]:
 def save_parts(
     folder: Path, catalogue: Catalogue, histories: Histories, traits: Traits | None, stored: Mapping[str, Signal]
 ) -> None:
-    for prefix, ids in {"items": catalogue.ids, "users": histories.users}.items():
-        save_arrays(folder, prefix, ids=ids.values, order=ids.order)
+    """Write what a run and a bundle both hold.
+
+    Args:
+        folder: The run's or the bundle's folder.
+        catalogue: The items.
+        histories: The users' events.
+        traits: The items' traits, if they have any.
+        stored: The signals that the fit has counted, by name.
+    """
+    _save_catalogue(folder, catalogue)
+    _save_histories(folder, histories)
+    for signal in stored.values():
+        assert signal.stored_as is not None
+        arrays = {name: getattr(signal, name) for name in _arrays_of(type(signal))}
+        save_arrays(folder, signal.stored_as, **arrays)
+    if traits is not None:
+        save_text_encoder(folder, traits.encoder)
+        save_arrays(folder, "traits", codes=traits.codes, usual=traits.usual)
+
+
+def _save_catalogue(folder: Path, catalogue: Catalogue) -> None:
+    _save_ids(folder, "items", catalogue.ids)
     # Attributes are named by users, so their files go by number.
     attributes = {f"attribute{number}": texts for number, texts in enumerate(catalogue.attributes.values())}
     _save_texts(folder, titles=catalogue.titles, **attributes)
-    if (taxonomy := catalogue.taxonomy) is not None:
+    taxonomy = catalogue.taxonomy
+    if taxonomy is not None:
         save_arrays(folder, "items", subtopics=taxonomy.subtopics, topics=taxonomy.topics)
         _save_texts(folder, subtopics=taxonomy.subtopic_names, topics=taxonomy.topic_names)
-    outline = _Outline(list(catalogue.attributes), taxonomy is not None, catalogue.columns)
+    outline = _Outline(attributes=list(catalogue.attributes), taxonomy=taxonomy is not None, columns=catalogue.columns)
     (folder / _CATALOGUE).write_bytes(msgspec.json.encode(outline))
+
+
+def _save_histories(folder: Path, histories: Histories) -> None:
+    _save_ids(folder, "users", histories.users)
     (folder / _EVENT_TYPES).write_bytes(msgspec.json.encode(histories.event_types))
-    save_arrays(folder, "events", **{name: getattr(histories, name) for name in ("offsets", "items", "times", "types")})
+    save_arrays(
+        folder, "events", offsets=histories.offsets, items=histories.items, times=histories.times, types=histories.types
+    )
     if histories.purchases is not None:
         save_arrays(folder, "purchases", **histories.purchases._asdict())
     if histories.store_read is not None:
@@ -74,26 +103,29 @@ def save_parts(
     people = histories.people
     if people is not None:
         (folder / _PEOPLE).write_bytes(msgspec.json.encode(people.values))
-        save_arrays(folder, "people", ids=people.ids.values, order=people.ids.order, codes=people.codes)
+        _save_ids(folder, "people", people.ids)
+        save_arrays(folder, "people", codes=people.codes)
     if histories.guests is not None:
         guest_ids, guest_rows = histories.guests
-        save_arrays(folder, "guests", ids=guest_ids.values, order=guest_ids.order, rows=guest_rows)
-    for signal in stored.values():
-        assert signal.stored_as is not None
-        save_arrays(folder, signal.stored_as, **{name: getattr(signal, name) for name in _arrays_of(type(signal))})
-    if traits is not None:
-        save_text_encoder(folder, traits.encoder)
-        save_arrays(folder, "traits", codes=traits.codes, usual=traits.usual)
+        _save_ids(folder, "guests", guest_ids)
+        save_arrays(folder, "guests", rows=guest_rows)
+
+
+def _save_ids(folder: Path, prefix: str, ids: Ids) -> None:
+    save_arrays(folder, prefix, ids=ids.values, order=ids.order)
 
 
 def load_ids(folder: Path, prefix: str) -> Ids:
-    """Of `items`, `users` or `people`."""
-    return Ids(*load_arrays(folder, prefix, "ids", "order"))
+    """Read the ids of a run's or a bundle's `items`, `users`, `people` or `guests`, as the `prefix` says."""
+    values, order = load_arrays(folder, prefix, "ids", "order")
+    return Ids(values, order)
 
 
 def load_catalogue(folder: Path) -> Catalogue:
-    outline, taxonomy = msgspec.json.decode((folder / _CATALOGUE).read_bytes(), type=_Outline), None
+    """Read the items of the run or the bundle in `folder`."""
+    outline = msgspec.json.decode((folder / _CATALOGUE).read_bytes(), type=_Outline)
     attributes = {name: _load_texts(folder, f"attribute{number}") for number, name in enumerate(outline.attributes)}
+    taxonomy = None
     if outline.taxonomy:
         subtopics, topics = load_arrays(folder, "items", "subtopics", "topics")
         taxonomy = Taxonomy(subtopics, topics, _load_texts(folder, "subtopics"), _load_texts(folder, "topics"))
@@ -101,10 +133,12 @@ def load_catalogue(folder: Path) -> Catalogue:
 
 
 def load_event_types(folder: Path) -> EventTypes | None:
+    """Read the event types of the run or the bundle in `folder`. None if it was fitted without any."""
     return msgspec.json.decode((folder / _EVENT_TYPES).read_bytes(), type=EventTypes | None)
 
 
 def load_histories(folder: Path) -> Histories:
+    """Read the users and the events of the run or the bundle in `folder`."""
     offsets, items, times, types = load_arrays(folder, "events", "offsets", "items", "times", "types")
     purchases = None
     if (folder / "purchases.units.npy").exists():
@@ -115,17 +149,28 @@ def load_histories(folder: Path) -> Histories:
     people = None
     if (folder / _PEOPLE).exists():
         values = msgspec.json.decode((folder / _PEOPLE).read_bytes(), type=dict[str, list[str]])
-        people = People(load_ids(folder, "people"), values, *load_arrays(folder, "people", "codes"))
+        (codes,) = load_arrays(folder, "people", "codes")
+        people = People(load_ids(folder, "people"), values, codes)
     guests = None
     if (folder / "guests.rows.npy").exists():
-        guests = Guests(load_ids(folder, "guests"), *load_arrays(folder, "guests", "rows"))
-    users = load_ids(folder, "users")
-    event_types = load_event_types(folder)
-    return Histories(users, offsets, items, times, types, event_types, purchases, store_read, people, guests)
+        (guest_rows,) = load_arrays(folder, "guests", "rows")
+        guests = Guests(load_ids(folder, "guests"), guest_rows)
+    return Histories(
+        users=load_ids(folder, "users"),
+        offsets=offsets,
+        items=items,
+        times=times,
+        types=types,
+        event_types=load_event_types(folder),
+        purchases=purchases,
+        store_read=store_read,
+        people=people,
+        guests=guests,
+    )
 
 
 def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:
-    """By name, those that a fit has counted. A `plan` that needs a signal which this code lacks is refused."""
+    """Read the signals that a fit has counted, by name. A `plan` that needs one which this code lacks is refused."""
     unknown = plan.gains.signals - {kind.name for kind in SIGNALS}
     if unknown:
         raise ArtifactError(
@@ -134,7 +179,9 @@ def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:
     stored = {}
     for kind in SIGNALS:
         if kind.stored_as is not None and any(folder.glob(f"{kind.stored_as}.*.npy")):
-            stored[kind.name] = kind(*load_arrays(folder, kind.stored_as, *_arrays_of(kind)))
+            names = _arrays_of(kind)
+            arrays = load_arrays(folder, kind.stored_as, *names)
+            stored[kind.name] = kind(**dict(zip(names, arrays, strict=True)))
     return stored
 
 
@@ -143,6 +190,7 @@ def _arrays_of(kind: type[Signal]) -> list[str]:
 
 
 def load_traits(folder: Path) -> Traits | None:
+    """Read the items' traits from the run or the bundle in `folder`. None if it has none."""
     if not (folder / "traits.codes.npy").exists():
         return None
     codes, usual = load_arrays(folder, "traits", "codes", "usual")
@@ -150,6 +198,7 @@ def load_traits(folder: Path) -> Traits | None:
 
 
 def save_text_encoder(folder: Path, encoder: TextEncoder | None) -> None:
+    """Write an `encoder` of any kind into a run's or a bundle's `folder`. For None, nothing is written."""
     if isinstance(encoder, SentenceEncoder):
         encoder.copy_to(folder / _TEXT)
     elif isinstance(encoder, TraitEncoder):
@@ -162,10 +211,16 @@ def load_text_encoder(folder: Path, kind: FeatureKind | None) -> TextEncoder | N
     """The encoder that a run or a bundle holds, if its features come from text or attributes."""
     if kind == "traits":
         return _load_trait_encoder(folder)
-    if kind != "words":
-        return SentenceEncoder.copied(folder / _TEXT) if kind == "sentences" else None
-    lists = (_load_texts(folder, name).take() for name in ("words", "entities"))
-    return Vocabulary(*({token or "": number for number, token in enumerate(own, 1)} for own in lists))
+    if kind == "sentences":
+        return SentenceEncoder.copied(folder / _TEXT)
+    if kind == "words":
+        return Vocabulary(words=_load_tokens(folder, "words"), entities=_load_tokens(folder, "entities"))
+    return None
+
+
+def _load_tokens(folder: Path, prefix: str) -> dict[str, int]:
+    tokens = _load_texts(folder, prefix).take()
+    return {token or "": number for number, token in enumerate(tokens, 1)}
 
 
 def _load_trait_encoder(folder: Path) -> TraitEncoder:
@@ -178,4 +233,5 @@ def _save_texts(folder: Path, **columns: Texts) -> None:
 
 
 def _load_texts(folder: Path, prefix: str) -> Texts:
-    return Texts(*load_arrays(folder, prefix, "text", "offsets"))
+    data, offsets = load_arrays(folder, prefix, "text", "offsets")
+    return Texts(data, offsets)
