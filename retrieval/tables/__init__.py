@@ -17,7 +17,8 @@ class Frame(Protocol):
     """A pandas, Polars or Arrow table."""
 
     @property
-    def columns(self) -> Any: ...
+    def columns(self) -> Any:
+        """The frame's columns, or their names."""
 
 
 if TYPE_CHECKING:

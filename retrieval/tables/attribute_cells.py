@@ -18,6 +18,8 @@ _FREE = re.compile(r"free( to play)?|gratis|gratuit|kostenlos", re.IGNORECASE)
 
 
 class Attribute(NamedTuple):
+    """One column of attributes, as a catalogue keeps it."""
+
     cells: list[str | None]
     list_style: str | None
     """How the column wrote its lists, if it has any."""
@@ -34,7 +36,9 @@ def read_attribute(table: Table, column: str, cells: Sequence[str | None]) -> At
     if rewritten is None:
         style = find_style(column, list(counts))
         rewritten = {} if style is None else _as_lists(column, list(counts), style)
-    return Attribute([cell and (rewritten.get(cell, cell) or None) for cell in cells], style)
+    # A cell that is rewritten as nothing becomes a missing one.
+    replacements = {cell: text or None for cell, text in rewritten.items()}
+    return Attribute([replacements.get(cell, cell) if cell else cell for cell in cells], style)
 
 
 def _as_lists(column: str, cells: Sequence[str], style: str) -> dict[str, str]:

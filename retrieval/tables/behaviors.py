@@ -23,7 +23,10 @@ _TIMES = ("%m/%d/%Y %I:%M:%S %p", "%m/%d/%Y %H:%M:%S", "%m/%d/%Y %H:%M")
 
 @dataclass(frozen=True)
 class Impressions:
-    """Items are catalogue rows, or -1 for one that the catalogue lacks. `clicks` is None in a test set."""
+    """The lines of a behaviours file, as columns.
+
+    Items are catalogue rows, or -1 for one that the catalogue lacks. `clicks` is None in a test set.
+    """
 
     ids: np.ndarray
     users: np.ndarray
@@ -49,7 +52,7 @@ class Impressions:
             times=self.times[keep],
             histories=self.histories.only(keep),
             candidates=self.candidates.only(keep),
-            clicks=self.clicks and self.clicks.only(keep),
+            clicks=self.clicks.only(keep) if self.clicks else self.clicks,
         )
 
 

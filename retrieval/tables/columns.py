@@ -15,6 +15,8 @@ from retrieval.tables.times import looks_like_times
 
 @dataclass(frozen=True)
 class Columns:
+    """The names of the columns of a table of events, by what they hold. None stands for one that it lacks."""
+
     user: str
     item: str
     time: tuple[str, ...]
@@ -23,7 +25,7 @@ class Columns:
     event: str | None
     quantity: str | None
     id: str | None = None
-    """That of the events' own ids."""
+    """The column of the events' own ids."""
 
 
 def choose_columns(table: Table, flags: LogFlags, title: str | None = None) -> Columns:
@@ -56,12 +58,14 @@ def choose_columns(table: Table, flags: LogFlags, title: str | None = None) -> C
     times: tuple[str, ...] = (time,) if time else ()
     if flags.time_column is None:
         times = find_time_columns(table, free)
-    title = _flagged(table, title, TITLE.flag) or next(iter(TITLE.matches(table.by_standing(free)[0])), None)
-    return Columns(user, item, times, title, event, quantity, _id_column(table, free))
+    title = _flagged(table, title, TITLE.flag) or _title_column(table, free)
+    return Columns(
+        user=user, item=item, time=times, title=title, event=event, quantity=quantity, id=_id_column(table, free)
+    )
 
 
-def _flagged(table: Table, given: str | None, flag: str) -> str | None:
-    return None if given is None else named(table.columns, given, flag)
+def _flagged(table: Table, value: str | None, flag: str) -> str | None:
+    return None if value is None else named(table.columns, value, flag)
 
 
 def _by_name(table: Table, role: Role, free: Sequence[str]) -> str:
@@ -103,6 +107,12 @@ def _cannot_tell(table: Table, role: Role) -> DataError:
         f"Cannot tell which column of {table.name} is the {role.name}: {listed(table.columns)}. "
         f"Choose with {role.flag}."
     )
+
+
+def _title_column(table: Table, free: Sequence[str]) -> str | None:
+    plain_columns, _, _ = table.by_standing(free)
+    titles = TITLE.matches(plain_columns)
+    return titles[0] if titles else None
 
 
 def _id_column(table: Table, free: Sequence[str]) -> str | None:

@@ -36,6 +36,8 @@ class EventRow(NamedTuple):
 
 @dataclass(frozen=True)
 class Events:
+    """The events that `read_events` has read from a table."""
+
     rows: list[EventRow]
     left_out: dict[str, int]
     """How many rows are no event, for each reason."""
@@ -116,13 +118,13 @@ def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Colu
         return columns
     free = _free(table, columns)
     extras = [name for name in table.extras if name != columns.id]
-    found = likeliest_type_columns(table, [*free, *extras], known.names if known else ())
+    likeliest = likeliest_type_columns(table, [*free, *extras], known.names if known else ())
     is_needed = known is not None and known.from_column
-    if len(found) > 1 or (is_needed and free and not found):
+    if len(likeliest) > 1 or (is_needed and free and not likeliest):
         raise DataError(
-            f"Any of {listed(found or free)} could hold the event types. Choose with --event, or give one --type."
+            f"Any of {listed(likeliest or free)} could hold the event types. Choose with --event, or give one --type."
         )
-    return replace(columns, event=found[0] if found else None)
+    return replace(columns, event=likeliest[0] if likeliest else None)
 
 
 def _free(table: Table, columns: Columns) -> list[str]:

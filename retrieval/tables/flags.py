@@ -15,69 +15,122 @@ TABLE_KEYWORDS = ("log", "items", "item_vectors", "users", "recommendations")
 
 
 def reading(summary: str, metavar: str | None, *names: str) -> Any:
-    """A flag that `--help` lists under reading, with its `summary`, its `metavar` and any `names` of its own."""
+    """Return a flag that `--help` lists under "Reading the log".
+
+    Args:
+        summary: Its help text.
+        metavar: What the help calls its value.
+        *names: Its spellings, in place of the one that Typer would make from the field's name.
+    """
     return Option(*names, help=summary, metavar=metavar, rich_help_panel="Reading the log")
 
 
 @dataclass(frozen=True, kw_only=True)
 class LogFlags:
-    """A column left as None is chosen from the names or the values."""
+    """How to read a table of events. A column that is left as None is chosen by its name or its values."""
 
-    user_column: Annotated[str | None, reading("By name, or by number from 1.", "COLUMN")] = None
-    item_column: Annotated[str | None, reading("By name, or by number from 1.", "COLUMN")] = None
-    time_column: Annotated[str | None, reading("By name, by number from 1, or `none`.", "COLUMN")] = None
+    user_column: Annotated[
+        str | None,
+        reading("The column of user ids, by name or by number from 1. By default it is found by its name.", "COLUMN"),
+    ] = None
+    item_column: Annotated[
+        str | None,
+        reading("The column of item ids, by name or by number from 1. By default it is found by its name.", "COLUMN"),
+    ] = None
+    time_column: Annotated[
+        str | None,
+        reading(
+            "The column of times, by name or by number from 1. With `none`, events are in the order of the rows.",
+            "COLUMN",
+        ),
+    ] = None
     time_format: Annotated[
-        str | None, reading("day-first, month-first, seconds, milliseconds, days, or a strptime pattern.", "FORMAT")
+        str | None,
+        reading(
+            "How the times are written: day-first, month-first, seconds, milliseconds, days, or a strptime pattern. "
+            "By default the values decide.",
+            "FORMAT",
+        ),
     ] = None
     where: Annotated[
-        list[str] | None, reading('Keep only these rows, as in "rating >= 4". May be repeated.', "SQL")
+        list[str] | None,
+        reading('Keep only the rows that meet this SQL condition, such as "rating >= 4". It may be repeated.', "SQL"),
     ] = None
-    neutral: Annotated[str | None, reading('These rows are history, and no liking, as in "rating < 4".', "SQL")] = None
-    dislike: Annotated[str | None, reading('These rows reject their item, as in "thumb = 0".', "SQL")] = None
+    neutral: Annotated[
+        str | None,
+        reading(
+            'Rows that meet this SQL condition, such as "rating < 4", stay in the history and count as seen, '
+            "but the model does not learn to recommend their items.",
+            "SQL",
+        ),
+    ] = None
+    dislike: Annotated[
+        str | None,
+        reading('Rows that meet this SQL condition, such as "thumb = 0", mean that the user rejects the item.', "SQL"),
+    ] = None
     quantity: Annotated[
-        str | None, reading("Below 0 is a return, which rejects an item once all is back.", "COLUMN")
+        str | None,
+        reading(
+            "The column of quantities. A row below 0 is a return, and a user who has returned all of an item "
+            "has rejected it.",
+            "COLUMN",
+        ),
     ] = None
     event: Annotated[str | None, reading("The column of event types, such as view and buy.", "COLUMN")] = None
-    encoding: Annotated[str, reading("Of text files.", "NAME")] = "utf-8"
+    encoding: Annotated[str, reading("The encoding of text files, such as utf-8, cp1252 or utf-16.", "NAME")] = "utf-8"
 
     def conditions(self) -> list[str]:
-        """All the SQL that the flags hold."""
-        return [*(self.where or []), *filter(None, [self.neutral, self.dislike])]
+        """Return all the SQL conditions that the flags hold."""
+        conditions = list(self.where or [])
+        conditions += [condition for condition in (self.neutral, self.dislike) if condition]
+        return conditions
 
     def names(self) -> list[str]:
-        """The columns that the flags name."""
-        return list(filter(None, [self.user_column, self.item_column, self.time_column, self.event, self.quantity]))
+        """Return the columns that the flags name."""
+        columns = [self.user_column, self.item_column, self.time_column, self.event, self.quantity]
+        return [column for column in columns if column]
 
 
 @dataclass(frozen=True, kw_only=True)
 class RecordFlags(LogFlags):
-    skip_guests: Annotated[bool, reading("Leave out rows with no user, as `fit` does.", None, "--skip-guests")] = False
+    """How to read a table of events that are to be recorded in a store."""
+
+    skip_guests: Annotated[
+        bool, reading("Leave out the rows that have no user. Otherwise such a row is an error.", None, "--skip-guests")
+    ] = False
 
 
 def from_keywords(flags: type[_Flags], keywords: dict[str, Any]) -> _Flags:
-    """A dataclass of `flags` from a Python caller's `keywords`, checked as the command line checks its own values."""
+    """Make a dataclass of `flags` from a Python caller's `keywords`, checked as the command line checks its own."""
     checked = dict(keywords)
     for field in fields(flags):  # type: ignore[arg-type]
         value = keywords.get(field.name, field.default)
-        if value is field.default or get_origin(field.type) is not Annotated:
+        is_flag = get_origin(field.type) is Annotated
+        if value is field.default or not is_flag:
             continue
-        kind, option = get_args(field.type)
-        if field.name not in TABLE_KEYWORDS and "Path" not in str(kind):
-            checked[field.name] = _converted(field.name, value, kind, option)
+        flag_type, option = get_args(field.type)
+        is_table_or_path = field.name in TABLE_KEYWORDS or "Path" in str(flag_type)
+        if not is_table_or_path:
+            checked[field.name] = _converted(field.name, value, flag_type, option)
     return flags(**checked)
 
 
-def _converted(name: str, value: Any, kind: Any, option: Any) -> Any:
-    """The keyword's `value` as its type, `kind`. A number will do for a text, and one text for a list of them."""
-    if getattr(value, "shape", None) == ():  # One of NumPy's scalars.
+def _converted(name: str, value: Any, flag_type: Any, option: Any) -> Any:
+    """Return the `value` of the keyword `name` as its `flag_type`, within the limits of its Typer `option`."""
+    is_numpy_scalar = getattr(value, "shape", None) == ()
+    if is_numpy_scalar:
         value = value.item()
-    if kind in (str | None, list[str] | None):
-        if isinstance(value, list | tuple | set):
-            value = [str(element) for element in value]
-        else:
-            value = str(value) if kind == str | None else [str(value)]
-    limits = msgspec.Meta(ge=option.min, le=option.max) if kind is int else None
+    if flag_type in (str | None, list[str] | None):
+        value = _as_texts(value, wants_list=flag_type == list[str] | None)
+    limits = msgspec.Meta(ge=option.min, le=option.max) if flag_type is int else None
     try:
-        return msgspec.convert(value, Annotated[kind, limits])
+        return msgspec.convert(value, Annotated[flag_type, limits])
     except msgspec.ValidationError as error:
         raise DataError(f"Bad {name}={value!r:.40}: {error}.") from None
+
+
+def _as_texts(value: Any, wants_list: bool) -> str | list[str]:
+    """Let a number do for a text, and one text for a list of them."""
+    if isinstance(value, list | tuple | set):
+        return [str(element) for element in value]
+    return [str(value)] if wants_list else str(value)

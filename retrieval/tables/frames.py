@@ -8,28 +8,42 @@ from typing import Any
 from retrieval.errors import DataError
 from retrieval.tables.layout import distinct_names
 
+_REFUSED_TYPES = re.compile("period|interval|complex|Sparse")
+
 
 def readable(frame: Any) -> Any:
     """What to register with DuckDB in place of this pandas, Polars or Arrow `frame`."""
     polars = sys.modules.get("polars")  # Whoever has a Polars frame has imported it.
     if polars is not None and isinstance(frame, polars.DataFrame | polars.LazyFrame):
         return _from_polars(frame)
-    if hasattr(frame, "reset_index"):
+    is_pandas = hasattr(frame, "reset_index")
+    if is_pandas:
         return _from_pandas(frame)
-    if hasattr(frame, "rename_columns"):
+    is_arrow = hasattr(frame, "rename_columns")
+    if is_arrow:
         return frame.rename_columns(distinct_names(frame.column_names))
     return frame
 
 
 def _from_pandas(frame: Any) -> Any:
-    """DuckDB passes over pandas' index, and refuses a few of its types."""
-    named_levels = [level for level, name in enumerate(frame.index.names) if name and name not in frame.columns]
-    indexed_by_time = frame.index.name is None and frame.index.dtype.kind == "M"
-    if named_levels or indexed_by_time:
-        frame = frame.reset_index(named_levels or None, allow_duplicates=True)
-    frame = frame.set_axis(distinct_names(list(map(str, frame.columns))), axis=1)
-    refused = [name for name, kind in frame.dtypes.items() if re.search("period|interval|complex|Sparse", repr(kind))]
-    return frame.astype(dict.fromkeys(refused, "string")) if refused else frame
+    """Return the `frame` with distinct names, its index as columns, and the types that DuckDB refuses as text."""
+    frame = _with_index_as_columns(frame)
+    names = distinct_names([str(name) for name in frame.columns])
+    frame = frame.set_axis(names, axis=1)
+    as_text = {name: "string" for name, dtype in frame.dtypes.items() if _REFUSED_TYPES.search(repr(dtype))}
+    return frame.astype(as_text) if as_text else frame
+
+
+def _with_index_as_columns(frame: Any) -> Any:
+    """DuckDB passes over pandas' index. It holds data if it has names, or is of times."""
+    index = frame.index
+    named_levels = [level for level, name in enumerate(index.names) if name and name not in frame.columns]
+    if named_levels:
+        return frame.reset_index(named_levels, allow_duplicates=True)
+    is_of_times = index.name is None and index.dtype.kind == "M"
+    if is_of_times:
+        return frame.reset_index(allow_duplicates=True)
+    return frame
 
 
 @dataclass(frozen=True)
@@ -60,14 +74,14 @@ def _from_polars(frame: Any) -> _ArrowStream:
     return _ArrowStream(polars.DataFrame(columns))
 
 
-def _streamable(kind: Any) -> Any:
-    """The nearest Polars type to `kind` that DuckDB reads from a stream."""
+def _streamable(dtype: Any) -> Any:
+    """Return the nearest Polars type to `dtype` that DuckDB reads from a stream."""
     import polars
 
-    if isinstance(kind, polars.Struct):
-        return polars.Struct({field.name: _streamable(field.dtype) for field in kind.fields})
-    if isinstance(kind, polars.List | polars.Array):
-        return polars.List(_streamable(kind.inner))
+    if isinstance(dtype, polars.Struct):
+        return polars.Struct({field.name: _streamable(field.dtype) for field in dtype.fields})
+    if isinstance(dtype, polars.List | polars.Array):
+        return polars.List(_streamable(dtype.inner))
     # By name, since older releases of Polars lack some of them.
     stand_ins = {"Null": polars.String, "Int128": polars.String, "UInt128": polars.String, "Float16": polars.Float32}
-    return stand_ins.get(str(kind), kind)
+    return stand_ins.get(str(dtype), dtype)

@@ -22,6 +22,8 @@ _LONGEST_ATTRIBUTE = 300
 
 @dataclass(frozen=True)
 class ItemsFile:
+    """The items that `read_items` has read from a table."""
+
     catalogue: Catalogue
     notes: list[str]
     """What was left out, or read in a way that the user should know of."""
@@ -34,7 +36,7 @@ def read_items(
 
     Args:
         rows: The table, or MIND's news.
-        encoding: Of text files.
+        encoding: The encoding of text files.
         names: The columns to take, in place of those that would be chosen. Its `item` is only a hint.
         topics: Whether the items' topics are needed.
         insist: Whether it is an error that the table lacks one of the `names`.
@@ -107,19 +109,19 @@ def id_column(table: Table, hint: str | None) -> str:
 
 def _choose_columns(table: Table, item: str, names: ItemColumns, topics: bool, insist: bool) -> ItemColumns:
     present = set(map(plain, table.columns))
-    given = {}
+    named_columns = {}
     for role, name in {TITLE: names.title, TOPIC: names.topic, SUBTOPIC: names.subtopic}.items():
         if name is not None and (insist or plain(name) in present):
-            given[role] = named(table.columns, name, role.flag)
-    free = [name for name in table.columns if name not in (item, *given.values(), *table.nested)]
+            named_columns[role] = named(table.columns, name, role.flag)
+    free = [name for name in table.columns if name not in (item, *named_columns.values(), *table.nested)]
     likely_titles = TITLE.matches(free) if table.header else free
-    title = given.get(TITLE) or next(iter(likely_titles), None)
+    title = named_columns.get(TITLE) or next(iter(likely_titles), None)
     if not topics:
         return ItemColumns(item, title)
 
     free = [name for name in free if name != title]
-    if TOPIC in given:
-        topic = given[TOPIC]
+    if TOPIC in named_columns:
+        topic = named_columns[TOPIC]
     elif not table.header and len(free) == 1:  # There is only MovieLens's shape to go by: id, title, genres.
         topic = free[0]
     else:
@@ -127,7 +129,7 @@ def _choose_columns(table: Table, item: str, names: ItemColumns, topics: bool, i
     if not topic:
         way_out = f"Choose with {TOPIC.flag}." if insist else f"Name it {names.topic or 'category'}."
         raise DataError(f"Cannot tell which column of {table.name} is the topic: {listed(table.columns)}. {way_out}")
-    return ItemColumns(item, title, topic, given.get(SUBTOPIC) or choose(SUBTOPIC, free))
+    return ItemColumns(item, title, topic, named_columns.get(SUBTOPIC) or choose(SUBTOPIC, free))
 
 
 def _first_of_each_id(

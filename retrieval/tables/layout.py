@@ -26,6 +26,8 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eTZ]*")
 
 @dataclass(frozen=True)
 class Layout:
+    """How a text table is written: what parts its fields, what its columns are called, and whether it has a header."""
+
     separator: str
     columns: tuple[str, ...]
     header: bool

@@ -104,8 +104,9 @@ def free_values(lists: Iterable[Sequence[str]]) -> set[str]:
     """The values that turn up in more than one kind of place among these `lists`: alone, first, or after another."""
     places: dict[str, Counter[str]] = defaultdict(Counter)
     for values in lists:
+        first_place = "first" if len(values) > 1 else "alone"
         for number, value in enumerate(values):
-            place = "later" if number else "first" if len(values) > 1 else "alone"
+            place = "later" if number else first_place
             places[value][place] += 1
     free = set()
     for value, counts in places.items():

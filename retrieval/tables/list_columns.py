@@ -74,9 +74,8 @@ def _are_bare_lists(table: Table, column: str, style: str) -> bool:
     are_codes = all(re.fullmatch(r"[\w.:-]*\d[\w.:-]*", value) for value in values)
     if not values or (style == "spaces" and not are_codes):  # Names share their words.
         return False
-    if any(
-        _holds_times(table, other, its_style) for other, its_style in _columns_in_step(table, column, style).items()
-    ):
+    in_step = _columns_in_step(table, column, style)
+    if any(_holds_times(table, other, its_style) for other, its_style in in_step.items()):
         return True
     if share_alone(lists) > 0.8:
         return True
@@ -111,7 +110,8 @@ def _columns_in_step(table: Table, leader: str, leaders_style: str) -> dict[str,
     for column, cells in table.first_rows.items():
         is_in_brackets = _is_mostly_bracketed(table.sample[column])
         rows = telling or (range(len(cells)) if is_in_brackets else [])
-        for style in [BRACKETS] if is_in_brackets else _BARE_STYLES:
+        styles = [BRACKETS] if is_in_brackets else list(_BARE_STYLES)
+        for style in styles:
             matching = sum(len(values_in(cells[row], style)) == lengths[row] for row in rows)
             if column != leader and matching > 0.9 * len(rows) and not _is_one_value(cells, style):
                 in_step.setdefault(column, style)

@@ -52,7 +52,7 @@ class Url:
 
     @property
     def file(self) -> Path:
-        """A SQLite database's. As in SQLAlchemy, three slashes begin a relative path, and four a whole one."""
+        """The path of a SQLite database. As in SQLAlchemy, three slashes begin a relative one, and four a whole one."""
         return Path(self.address.removeprefix("/")).expanduser()
 
     def absolute(self) -> "Url":
@@ -107,7 +107,8 @@ def _database_url(scheme: str, rest: str) -> Url:
             raise DataError(f"The database's URL is not like {_EXAMPLE}. Put its password in $PGPASSWORD.")
 
     options = {}
-    for option in re.split(r"&(?=\w+=)", after[0]) if after else []:
+    written_options = re.split(r"&(?=\w+=)", after[0]) if after else []
+    for option in written_options:
         name, _, value = option.partition("=")
         if _SECRET_OPTION.search(name):
             secrets[name] = unquote(value)

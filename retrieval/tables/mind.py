@@ -2,10 +2,10 @@
 
 import re
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import msgspec
 
@@ -19,7 +19,9 @@ from retrieval.tables.names import is_known, listed
 NEWS = "news.tsv"
 ENTITY_VECTORS = "entity_embedding.vec"
 _BEHAVIORS = re.compile(r"(?i)(?!\.).*behaviou?rs\.tsv(\.gz)?")
+# A line of news has an id, a topic, a subtopic, a title, an abstract, a URL, and the title's and abstract's entities.
 _NEWS_FIELDS = 8
+_TITLE_ENTITIES = 6
 _REQUOTED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 
 
@@ -30,35 +32,53 @@ class _Entity(msgspec.Struct):
 _ENTITIES = msgspec.json.Decoder(list[_Entity])
 
 
+class _Article(NamedTuple):
+    id: str
+    title: str
+    topic: str | None
+    subtopic: str | None
+    entities: str
+    """The Wikidata ids of the entities in its title, between spaces."""
+
+
 def _is_behaviors(name: str) -> bool:
     """Whether a file with this `name` is MIND's file of impressions."""
     return bool(_BEHAVIORS.fullmatch(Path(name).name))
 
 
 def find_behaviors(rows: Rows) -> File | None:
-    """MIND's behaviours file, if these `rows` are a path that names or holds one."""
+    """Return MIND's behaviours file, if these `rows` are a path that names or holds one."""
     path = local_path(rows)
     if path is None:
         return None
-    found: Sequence[File]
+    files = _behaviors_at(path)
+    if len(files) > 1:
+        names = listed([str(file) for file in files])
+        raise DataError(f"{path} holds several sets of impressions: {names}. Name one.")
+    return files[0] if files else None
+
+
+def _behaviors_at(path: Path) -> Sequence[File]:
+    """Return the behaviours files in a folder or a zip, or the `path` itself if it is one."""
     if path.is_dir():
-        found = sorted(file for file in path.rglob("*") if _is_behaviors(file.name))
-    elif path.suffix.lower() == ".zip" and path.is_file():
+        return sorted(file for file in path.rglob("*") if _is_behaviors(file.name))
+    if not path.is_file():
+        return []
+    if path.suffix.lower() == ".zip":
         if not zipfile.is_zipfile(path):
             raise DataError(f"{path} is a damaged or unfinished zip file. Copy it again.")
         archive = zipfile.Path(path)
-        found = [archive / name for name in archive.root.namelist() if _is_behaviors(name)]
-    else:
-        found = [path] if _is_behaviors(path.name) and path.is_file() else []
-    if len(found) > 1:
-        raise DataError(f"{path} holds several sets of impressions: {listed(list(map(str, found)))}. Name one.")
-    return found[0] if found else None
+        return [archive / name for name in archive.root.namelist() if _is_behaviors(name)]
+    return [path] if _is_behaviors(path.name) else []
 
 
 def beside(file: File, name: str) -> File | None:
     """The file with this `name`, gzipped or not, in the same folder as another `file`."""
     folder = cast(File, file.parent)
-    return next((other for other in (folder / name, folder / f"{name}.gz") if other.is_file()), None)
+    for other in (folder / name, folder / f"{name}.gz"):
+        if other.is_file():
+            return other
+    return None
 
 
 def find_news(rows: Rows, encoding: str) -> File | None:
@@ -71,26 +91,35 @@ def find_news(rows: Rows, encoding: str) -> File | None:
     behaviors = find_behaviors(path)
     if behaviors is not None:
         return beside(behaviors, NEWS)
-    if not path.is_file() or ".tsv" not in path.name.lower():
-        return None
+    is_tsv = path.is_file() and ".tsv" in path.name.lower()
+    return path if is_tsv and _starts_as_news(path, encoding) else None
+
+
+def _starts_as_news(path: Path, encoding: str) -> bool:
+    """Whether a file's first line has the fields of MIND's news, or the file has its name and no header."""
     with tab_lines(path, encoding) as lines:
         _, cells = next(lines, (0, [""]))
     ends_in_entities = len(cells) == _NEWS_FIELDS and all(cell[:1] in ("", "[") for cell in cells[-2:])
     id_and_title = cells[:1] + cells[3:4]
     has_header = any(map(is_known, id_and_title))
-    return path if ends_in_entities or (path.name == NEWS and not has_header) else None
+    return ends_in_entities or (path.name == NEWS and not has_header)
 
 
 @contextmanager
 def tab_lines(file: File, encoding: str) -> Iterator[Iterator[tuple[int, list[str]]]]:
     """The number and the fields of each line that is not blank, of a `file` in this `encoding`. Quotes hide no tab."""
     with open_text(file, encoding) as text:
-        lines = ((number, line) for number, line in enumerate(text, 1) if line.strip())
-        yield ((number, [_as_shipped(cell) for cell in line.split("\t")]) for number, line in lines)
+        yield _numbered_fields(text)
+
+
+def _numbered_fields(lines: Iterable[str]) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(lines, 1):
+        if line.strip():
+            yield number, [_as_shipped(cell) for cell in line.split("\t")]
 
 
 def _as_shipped(cell: str) -> str:
-    """MIND quotes nothing. Saved again by pandas or a spreadsheet, a field with quotes is quoted, and they doubled."""
+    """Undo the quoting that pandas or a spreadsheet adds to a field with quotes in it. MIND itself quotes nothing."""
     cell = cell.strip()
     return cell[1:-1].replace('""', '"') if _REQUOTED.fullmatch(cell) else cell
 
@@ -108,29 +137,47 @@ def check_id(file: File, number: int, text: str) -> str:
 
 
 def read_news(file: File, encoding: str = "utf-8") -> tuple[Catalogue, int]:
-    """The articles of a `file` in this `encoding`, and how many lines repeated an id. Of those, the first counts."""
-    articles: dict[str, list[str | None]] = {}
-    count = 0
+    """Read MIND's news `file`, which has this `encoding`. Of lines with one id, the first counts.
+
+    Returns:
+        The articles, and how many lines repeated an id.
+    """
+    articles: dict[str, _Article] = {}
+    line_count = 0
     with tab_lines(file, encoding) as lines:
         for number, cells in lines:
-            # Editors trim the tabs before the last two fields when those are empty.
-            if len(cells) < _NEWS_FIELDS - 2 or any(cells[_NEWS_FIELDS:]):
-                raise malformed(file, number, f"has {len(cells)} fields between tabs, and news has {_NEWS_FIELDS}")
-            item, topic, subtopic, title, _, _, entities, *_ = (*cells, "")
-            try:
-                named = " ".join(entity.WikidataId for entity in _ENTITIES.decode(entities or "[]"))
-            except (msgspec.DecodeError, RecursionError):
-                raise malformed(file, number, "has entities that are no JSON list with a WikidataId in each") from None
-            articles.setdefault(check_id(file, number, item), [title, topic or None, subtopic or None, named])
-            count += 1
+            article = _article_of(cells, file, number)
+            articles.setdefault(article.id, article)
+            line_count += 1
     if not articles:
         raise empty(file)
-    titles, topics, subtopics, entity_ids = zip(*articles.values(), strict=True)
-    attributes = {"category": topics, "subcategory": subtopics, ENTITY_ATTRIBUTE: entity_ids}
+
+    ids, titles, topics, subtopics, entities = zip(*articles.values(), strict=True)
+    columns = {"category": topics, "subcategory": subtopics, ENTITY_ATTRIBUTE: entities}
     catalogue = Catalogue(
-        Ids.of(articles),
-        Texts.of(titles),
-        {name: Texts.of(values) for name, values in attributes.items() if any(values)},
-        Taxonomy.of(zip(topics, subtopics, strict=True)),
+        ids=Ids.of(ids),
+        titles=Texts.of(titles),
+        attributes={name: Texts.of(values) for name, values in columns.items() if any(values)},
+        taxonomy=Taxonomy.of(zip(topics, subtopics, strict=True)),
     )
-    return catalogue, count - len(articles)
+    return catalogue, line_count - len(articles)
+
+
+def _article_of(cells: list[str], file: File, number: int) -> _Article:
+    """Read the `cells` of the line of a news `file` with this `number`."""
+    # Editors trim the tabs before the last two fields when those are empty.
+    if len(cells) < _NEWS_FIELDS - 2 or any(cells[_NEWS_FIELDS:]):
+        raise malformed(file, number, f"has {len(cells)} fields between tabs, and news has {_NEWS_FIELDS}")
+    item, topic, subtopic, title = cells[:4]
+    title_entities = cells[_TITLE_ENTITIES] if len(cells) > _TITLE_ENTITIES else ""
+    try:
+        entities = _ENTITIES.decode(title_entities or "[]")
+    except (msgspec.DecodeError, RecursionError):
+        raise malformed(file, number, "has entities that are no JSON list with a WikidataId in each") from None
+    return _Article(
+        id=check_id(file, number, item),
+        title=title,
+        topic=topic or None,
+        subtopic=subtopic or None,
+        entities=" ".join(entity.WikidataId for entity in entities),
+    )

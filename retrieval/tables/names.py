@@ -10,7 +10,10 @@ from retrieval.errors import DataError
 
 @dataclass(frozen=True)
 class Role:
-    """`tiers` holds plain names, likeliest first. Two columns of one tier cannot be told apart."""
+    """What a column can hold, such as the user, and the names that such a column has.
+
+    `tiers` holds plain names, likeliest first. Two columns of one tier cannot be told apart.
+    """
 
     name: str
     tiers: tuple[frozenset[str], ...]
@@ -18,7 +21,7 @@ class Role:
 
     @property
     def flag(self) -> str:
-        """The one that chooses this role's column."""
+        """The flag that chooses this role's column."""
         return f"--{self.name}-column"
 
     def matches(self, columns: Sequence[str]) -> list[str]:
@@ -95,16 +98,16 @@ def is_known(name: str) -> bool:
     return plain(name) in _KNOWN
 
 
-def named(columns: Sequence[str], given: str, flag: str) -> str:
-    """The one of these `columns` that a `flag` has been `given`, by name or by number."""
-    if given in columns:
-        return given
-    alike = [column for column in columns if plain(column) == plain(given)]
+def named(columns: Sequence[str], value: str, flag: str) -> str:
+    """Return the one of these `columns` that the `value` of a `flag` names, by name or by number."""
+    if value in columns:
+        return value
+    alike = [column for column in columns if plain(column) == plain(value)]
     if len(alike) == 1:
         return alike[0]
-    if given.isdecimal() and 1 <= int(given) <= len(columns):
-        return columns[int(given) - 1]
-    raise DataError(f"{flag} {given} names no one column. Give a number from 1, or one of: {listed(columns)}.")
+    if value.isdecimal() and 1 <= int(value) <= len(columns):
+        return columns[int(value) - 1]
+    raise DataError(f"{flag} {value} names no one column. Give a number from 1, or one of: {listed(columns)}.")
 
 
 def choose(role: Role, columns: Sequence[str]) -> str | None:

@@ -37,7 +37,8 @@ def refuse_matrix(table: Table) -> None:
     labels, *columns = table.first_rows.values()
     # Without a header, the first row may still name the columns by numbers, beside an empty corner.
     has_names = table.header or labels[:1] == [""]
-    fewest_columns, fewest_rows = (3, 3) if has_names else (4, _FEWEST_ROWS + 1)
+    fewest_columns = 3 if has_names else 4
+    fewest_rows = 3 if has_names else _FEWEST_ROWS + 1
     if len(columns) < fewest_columns or len(labels) < fewest_rows:
         return
     labels = labels[1:]

@@ -63,7 +63,7 @@ class Table:
 
     @property
     def sample(self) -> dict[str, list[str]]:
-        """The same without the empty cells."""
+        """The cells of the first rows that are not empty, by column."""
         if self._sample is None:
             self._sample = {column: list(filter(None, cells)) for column, cells in self.first_rows.items()}
         return self._sample
@@ -124,7 +124,7 @@ class Table:
         return self.db.execute(query, parameters).fetchall()[0]
 
     def value(self, query: str, *parameters: object) -> Any:
-        """The first value of that row."""
+        """The first value of the first row of a `query`, whose question marks stand for the `parameters`."""
         return self.row(query, *parameters)[0]
 
     def _count_rejects(self) -> None:

@@ -29,7 +29,7 @@ def open_table(rows: Rows, encoding: str = "utf-8", expected: Collection[str] = 
 
     Args:
         rows: A frame, a file, a folder or a glob, the URL of a database or a bucket, or `-` for standard input.
-        encoding: Of text files.
+        encoding: The encoding of text files.
         expected: Column names that the user has given, which help to tell a header from a row.
     """
     name = name_of(rows)

@@ -57,25 +57,25 @@ def find_time_columns(table: Table, free: Sequence[str]) -> tuple[str, ...]:
 def _whole_date(table: Table, columns: Sequence[str]) -> str | None:
     """By name where the name is plain, and otherwise by the values."""
     for standing in table.by_standing(columns):
-        found = TIME.matches(standing) or _by_values(table, standing)
-        if len(found) > 1:
-            raise DataError(f"Any of {listed(found)} could be the time column. Choose with {TIME.flag}.")
-        if found:
-            return found[0]
+        columns_of_times = TIME.matches(standing) or _by_values(table, standing)
+        if len(columns_of_times) > 1:
+            raise DataError(f"Any of {listed(columns_of_times)} could be the time column. Choose with {TIME.flag}.")
+        if columns_of_times:
+            return columns_of_times[0]
     return None
 
 
 def _by_values(table: Table, columns: Sequence[str]) -> list[str]:
-    found = [name for name in columns if looks_like_times(table.sample[name])]
+    likely = [name for name in columns if looks_like_times(table.sample[name])]
     if not table.header:
-        return found
+        return likely
     # Under a header, ten digits may as well be an order number, and a date someone's birthday.
     hinted = [name for name in columns if _HINT_OF_TIME.search(plain(name))]
-    found = [name for name in found if name in hinted or not table.sample[name][0].isdecimal()]
-    found = [name for name in found if "birth" not in plain(name)]
-    found = found or [name for name in hinted if plain(name).endswith(("date", "timestamp"))]
-    timestamps = [name for name in found if plain(name).endswith("timestamp")]
-    return timestamps or found
+    likely = [name for name in likely if name in hinted or not table.sample[name][0].isdecimal()]
+    likely = [name for name in likely if "birth" not in plain(name)]
+    likely = likely or [name for name in hinted if plain(name).endswith(("date", "timestamp"))]
+    timestamps = [name for name in likely if plain(name).endswith("timestamp")]
+    return timestamps or likely
 
 
 def _has_time_of_day(cells: Sequence[str]) -> bool:
@@ -88,12 +88,13 @@ def _group_parts(table: Table, columns: Sequence[str]) -> dict[str, dict[str, st
     """For each word that their names share, such as `order` or none, the column of each part of a date."""
     groups: dict[str, dict[str, str]] = {}
     for column in columns:
-        if NOT_OF_EVENTS.search(plain(column)):
+        name = plain(column)
+        if NOT_OF_EVENTS.search(name):
             continue
         for part, names in _PART_NAMES.items():
-            match = re.fullmatch(f"(.*?)(?:{names})", plain(column)) or re.fullmatch(
-                f"(?:{names})([^s].*)", plain(column)
-            )
+            word_before = re.fullmatch(f"(.*?)(?:{names})", name)
+            word_after = re.fullmatch(f"(?:{names})([^s].*)", name)
+            match = word_before or word_after
             if match and (part != "day" or _are_days(table.sample[column])):
                 groups.setdefault(match[1], {}).setdefault(part, column)
     return groups

@@ -36,6 +36,8 @@ _EPOCH = re.compile(r"([3-9]\d{8}|[1-3]\d{9})(\d{3}){0,3}(\.\d+)?")
 
 @dataclass(frozen=True)
 class TimeReading:
+    """How a column of times is read."""
+
     expression: str
     """SQL for epoch milliseconds, or NULL where the text is no time."""
     form: str

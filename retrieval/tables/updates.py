@@ -33,7 +33,7 @@ def read_updates(
     Args:
         rows: The table, or MIND's news.
         limit: The most rows that it may have.
-        encoding: Of text files.
+        encoding: The encoding of text files.
         column: The column of ids, if the user has named it.
         hint: What that column is likely to be called otherwise.
         clear: Whether an empty cell takes a value away. Otherwise it is left out of its row.

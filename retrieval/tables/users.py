@@ -23,6 +23,8 @@ _MOST_CHANGING = 0.2
 
 
 class UsersFile(NamedTuple):
+    """The users' attributes that `read_users` has read, and what the user should know of how it read them."""
+
     people: People
     notes: list[str]
 
@@ -32,7 +34,7 @@ def read_users(rows: Rows, encoding: str, user_column: str | None) -> UsersFile:
 
     Args:
         rows: A frame, a path or a URL.
-        encoding: Of text files.
+        encoding: The encoding of text files.
         user_column: What the log calls its users, which the table may do too.
     """
     with open_table(rows, encoding, expected=[user_column] if user_column else []) as table:

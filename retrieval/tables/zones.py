@@ -16,6 +16,8 @@ _OFFSET = r"(\d:\d\d(?:\.\d+)?(?: ?[AP]M)?) ?(?:UTC|GMT)?([-+]\d\d):?(\d\d)?(?: 
 
 
 class Zoned(NamedTuple):
+    """A column of times, parted from its zones."""
+
     local_time: str
     """SQL for the time without its zone."""
     ahead: str
@@ -24,10 +26,11 @@ class Zoned(NamedTuple):
     """A zone of several meanings, and the one that was taken: `BST=+1`."""
 
 
-def split_zones(table: Table, text: str, column: str, given: dict[str, float]) -> Zoned:
+def split_zones(table: Table, text: str, column: str, user_zones: dict[str, float]) -> Zoned:
     """Part the times of a loaded `table` from their zones.
 
-    `text` is SQL for a time, and `column` what messages call it. `given` has the user's hours from UTC, by name.
+    `text` is SQL for a time, and `column` what messages call it. `user_zones` has the hours from UTC of any zones
+    that the user has explained, by name.
     """
     name = f"regexp_extract({text}, '{_NAME}', 1)"
     names, has_offsets = table.row(
@@ -35,14 +38,14 @@ def split_zones(table: Table, text: str, column: str, given: dict[str, float]) -
             FROM (SELECT *, regexp_matches({text}, '{_OFFSET}') AS has_offset FROM cells)"""
     )
     names = sorted(filter(None, names or []))
-    hours = {**_EUROPE, **_PACIFIC, **_AMERICA, **_AMBIGUOUS, **given}
+    hours = {**_EUROPE, **_PACIFIC, **_AMERICA, **_AMBIGUOUS, **user_zones}
     unknown = [zone for zone in names if zone not in hours]
     if unknown:
         raise DataError(
             f"Column {column} of {table.name} has times in {unknown[0]}, which is no known zone. "
             f"Give its hours from UTC, as in --time-format {unknown[0]}=+2."
         )
-    guesses = [f"{zone}={hours[zone]:+g}" for zone in names if zone in _AMBIGUOUS and zone not in given]
+    guesses = [f"{zone}={hours[zone]:+g}" for zone in names if zone in _AMBIGUOUS and zone not in user_zones]
 
     cases = " ".join(f"WHEN '{zone}' THEN {round(hours[zone] * 3_600_000)}" for zone in names if hours[zone])
     ahead = f"(CASE {name} {cases} ELSE 0 END)" if cases else "0"
