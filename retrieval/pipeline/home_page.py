@@ -6,6 +6,7 @@ The shelves that come of the user's history are filled first. If they are too fe
 import math
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, zip_longest
+from typing import NamedTuple
 
 import numpy as np
 from msgspec import structs
@@ -33,13 +34,20 @@ _FEWEST_WITH_TRENDING = 3
 
 
 def home_page(batch: Batch) -> HomePage:
-    """For a `batch` of one `RowsQuery`."""
+    """Make the home page for a `batch` of one `RowsQuery`."""
     page = _Shelving(batch)
     if len(batch.histories.items.values):
         _fill_from_history(page, batch)
     if not page.is_full:
         _fill_without_history(page, batch)
     return page.explained()
+
+
+class _Due(NamedTuple):
+    """A shelf that is to be tried once the page has reached some length."""
+
+    shelves_before: float
+    shelf: Shelf
 
 
 class _Shelving:
@@ -54,7 +62,7 @@ class _Shelving:
         self._slots: list[Slots] = []
         self._eligible = Filter.of(batch.snapshot, batch.histories)
         self._rules = Page(batch.snapshot, history, self._eligible.sets[0])
-        self._said: set[str] = set()
+        self._headings: set[str] = set()
         self._own_rows = set() if self.query.max_repeats is None else set(history.items.tolist())
         self._repeat_count = 0
 
@@ -63,12 +71,13 @@ class _Shelving:
         return len(self.shelves) >= self.query.rows
 
     def candidates(self) -> Pool:
-        """Those that the signals propose, among the items that are not yet on the page."""
+        """Return the candidates that the signals propose, among the items that are not yet on the page."""
         if self._slots:
             shelved = np.concatenate([slots.rows for slots in self._slots])
             self._eligible = self._eligible.without(Lists.of([shelved]))
             self._eligible.sets[0] = self._rules.caps.narrowed(self._eligible.sets[0])
-        return find_candidates(self._batch, self._eligible, np.array([self._depth]), {0: self._rules})
+        depths = np.array([self._depth])
+        return find_candidates(self._batch, self._eligible, depths, {0: self._rules})
 
     def most_popular(self) -> np.ndarray:
         """The rows of the most popular items that the last `candidates` could have been, in that order."""
@@ -79,11 +88,14 @@ class _Shelving:
         """Score a `pool`, what these `shelves` propose, and any `more` rows. Shelves are then filled from those."""
         gate = self._eligible.gate(0)
         proposals = [shelf.propose(self._batch, gate, self.query.per_row) for shelf in shelves]
-        rows = Lists(*kernels.by_query(np.concatenate([pool.rows.values, *proposals, *more]), 1))
+        all_rows = np.concatenate([pool.rows.values, *proposals, *more])
+        offsets, distinct_rows = kernels.by_query(all_rows, 1)
+        rows = Lists(offsets, distinct_rows)
         scored = score(self._batch, Pool(rows, pool.claims), {0: self._rules})
         self._stock = Stock(self._batch, scored, self.query.per_row)
         self._is_free = np.ones(len(rows.values), bool)
-        self._is_own = self._stock.in_group("repeat") & (len(self._batch.interests.weights) > 0)
+        has_interests = len(self._batch.interests.weights) > 0
+        self._is_own = self._stock.in_group("repeat") & has_interests
 
     def add_first_of(self, shelves: Iterable[Shelf]) -> None:
         """Add the first of these `shelves` that can be filled, if the page has room."""
@@ -91,47 +103,55 @@ class _Shelving:
             if self.is_full or self.add(shelf):
                 return
 
-    def add_those_due(self, due: list[tuple[float, Shelf]]) -> list[tuple[float, Shelf]]:
-        """Try each shelf that stands beside a number of shelves which the page has reached. Returns the others."""
-        later = []
-        for count, shelf in due:
-            if len(self.shelves) >= count:
-                self.add(shelf)
+    def add_those_due(self, waiting: list[_Due]) -> list[_Due]:
+        """Try each of the `waiting` shelves whose turn has come. Returns the others."""
+        still_waiting = []
+        for due in waiting:
+            if len(self.shelves) >= due.shelves_before:
+                self.add(due.shelf)
             else:
-                later.append((count, shelf))
-        return later
+                still_waiting.append(due)
+        return still_waiting
 
     def add(self, shelf: Shelf) -> bool:
         """Add a `shelf` if the page has room, its heading is new, and it can be filled. Returns whether it was."""
         heading = shelf.name.text.casefold()
-        if self.is_full or heading in self._said:
+        if self.is_full or heading in self._headings:
             return False
         is_wanted = self._is_own if isinstance(shelf, OwnShelf) else ~self._is_own
-        places = self._admitted(shelf, shelf.choose(self._stock, self._is_free & is_wanted))
+        best_first = shelf.choose(self._stock, self._is_free & is_wanted)
+        places = self._admitted(shelf, best_first)
         if places is None:
             return False
         self._is_free[places] = False
-        self._said.add(heading)
+        self._headings.add(heading)
         self.shelves.append(shelf)
         self._slots.append(self._slots_of(shelf, places))
         return True
 
     def explained(self) -> HomePage:
-        """With the ids, titles and reasons of an answer."""
+        """Return the finished page, with its items' ids, titles and reasons."""
         notes = list(self._rules.notes)
         if not self.is_full:
             notes.append(f"Only {len(self.shelves)} of the {self.query.rows} rows could be filled.")
-        (answer,) = explain(results_of(self._batch, [Slots.joined(self._slots)], {0: notes}))
+        # The shelves are explained end to end, as one list.
+        results = results_of(self._batch, [Slots.joined(self._slots)], notes={0: notes})
+        (answer,) = explain(results)
 
-        items = iter(answer.items)
-        shown = []
-        for shelf in self.shelves:
-            ranked = [
-                structs.replace(shelf.reasoned(next(items)), rank=rank) for rank in range(1, self.query.per_row + 1)
-            ]
-            shown.append(Row(shelf.name.text, shelf.kind, ranked, shelf.name.parts))
+        per_row = self.query.per_row
+        rows = []
+        for number, shelf in enumerate(self.shelves):
+            items = answer.items[number * per_row : (number + 1) * per_row]
+            ranked = [structs.replace(shelf.reasoned(item), rank=rank) for rank, item in enumerate(items, 1)]
+            rows.append(Row(heading=shelf.name.text, kind=shelf.kind, items=ranked, name_parts=shelf.name.parts))
         return HomePage(
-            answer.user, shown, answer.interests, answer.fallback, answer.notes, answer.bundle, answer.degraded
+            user=answer.user,
+            rows=rows,
+            interests=answer.interests,
+            fallback=answer.fallback,
+            notes=answer.notes,
+            bundle=answer.bundle,
+            degraded=answer.degraded,
         )
 
     @property
@@ -149,7 +169,8 @@ class _Shelving:
             return None
         caps_before = self._rules.caps.copy()
         repeats_before = self._repeat_count
-        admitted = list(islice(self._within_caps(self._true_of(shelf, places)), per_row))
+        true_to_heading = self._true_of(shelf, places)
+        admitted = list(islice(self._within_caps(true_to_heading), per_row))
         if len(admitted) == per_row:
             return np.array(admitted)
         self._rules.caps = caps_before
@@ -174,57 +195,78 @@ class _Shelving:
             rows = self._stock.rows[places]
             for place, row, values in zip(places.tolist(), rows.tolist(), caps.values_of(rows), strict=True):
                 is_own = row in self._own_rows
-                if is_own and self._repeat_count + 1 > (self.query.max_repeats or 0) * rank + 1e-9:
+                if is_own and not self._has_room_for_repeat(rank):
                     continue
-                if caps.admit(values):
-                    self._repeat_count += is_own
-                    rank += 1
-                    yield place
+                if not caps.admit(values):
+                    continue
+                if is_own:
+                    self._repeat_count += 1
+                rank += 1
+                yield place
+
+    def _has_room_for_repeat(self, rank: int) -> bool:
+        """Whether `max_repeats` allows another of the user's own items at this `rank` of the whole page."""
+        repeats_allowed = (self.query.max_repeats or 0) * rank + 1e-9
+        return self._repeat_count + 1 <= repeats_allowed
 
     def _slots_of(self, shelf: Shelf, places: np.ndarray) -> Slots:
         """An item stands under its shelf's interest, unless there is none or only its owner can list it."""
         scored = self._stock.scored
         owners = scored.owners[places]
         scores = scored.scores[places]
-        if scored.leanings.shape[1]:
+        interest_count = scored.leanings.shape[1]
+        if interest_count:
             if shelf.interest is not None:
                 owners[:] = shelf.interest
-            (of_interests,) = (owners < scored.leanings.shape[1]).nonzero()
+            (of_interests,) = (owners < interest_count).nonzero()
             scores[of_interests] += scored.leanings[places[of_interests], owners[of_interests]]
         return Slots(self._stock.rows[places], scores, owners, scored.followed[places])
 
 
 def _fill_from_history(page: _Shelving, batch: Batch) -> None:
-    """Own items first, then a shelf for each interest, and the trending items. Second shelves fill what is left."""
-    bundle = batch.snapshot.bundle
+    """Add the user's own items, a shelf for each interest, and the trending items. Second shelves fill what is left."""
     query = page.query
     behind = Behind.of(batch)
+    # For each interest, heaviest first, this yields the shelves that could stand for it. It makes them on demand.
     by_interest = headings.interest_shelves(batch, behind, query.per_row)
     heaviest = list(islice(by_interest, query.rows))
     recent = headings.recent_shelves(batch, behind, query.rows - len(heaviest))
     pool = page.candidates()
-    page.stock(pool, [*(shelf for shelves in heaviest for shelf in shelves[:_PROPOSING]), *recent])
+    proposing = [shelf for shelves in heaviest for shelf in shelves[:_PROPOSING]]
+    page.stock(pool, proposing + recent)
 
-    # Each of these is tried once the page has so many shelves.
-    due: list[tuple[float, Shelf]] = []
-    fillers: list[Shelf] = []
-    if "repeat" in pool.claims:
-        due.append((_shelves_before_repeats(query), headings.again_shelf(bundle)))
-        fillers.append(headings.VIEWED)
-    if "trending" in pool.claims:
-        fillers.insert(0, headings.TRENDING)
-        if query.rows >= _FEWEST_WITH_TRENDING:
-            due.append((query.rows - 1, headings.TRENDING))
-    # Each interest's other shelves take turns, those named for an item first.
-    for turn in zip_longest(*(sorted(shelves, key=_names_a_trait) for shelves in heaviest)):
-        fillers += filter(None, turn)
-
-    for choices in chain(heaviest, by_interest, ([shelf] for shelf in fillers + recent)):
-        due = page.add_those_due(due)
+    waiting = _due_shelves(batch, query, pool)
+    fillers = [[shelf] for shelf in _fillers(pool, heaviest) + recent]
+    for choices in chain(heaviest, by_interest, fillers):
+        waiting = page.add_those_due(waiting)
         if page.is_full:
             return
         page.add_first_of(choices)
-    page.add_those_due(due)
+    page.add_those_due(waiting)
+
+
+def _due_shelves(batch: Batch, query: RowsQuery, pool: Pool) -> list[_Due]:
+    """Return the shelves with a place of their own: the user's items as early as allowed, the trending ones last."""
+    due = []
+    if "repeat" in pool.claims:
+        due.append(_Due(_shelves_before_repeats(query), headings.again_shelf(batch.snapshot.bundle)))
+    if "trending" in pool.claims and query.rows >= _FEWEST_WITH_TRENDING:
+        due.append(_Due(query.rows - 1, headings.TRENDING))
+    return due
+
+
+def _fillers(pool: Pool, heaviest: list[list[Shelf]]) -> list[Shelf]:
+    """Return the shelves to try once each interest has had one. `heaviest` has the shelves of each interest."""
+    fillers: list[Shelf] = []
+    if "trending" in pool.claims:
+        fillers.append(headings.TRENDING)
+    if "repeat" in pool.claims:
+        fillers.append(headings.VIEWED)
+    # Each interest's other shelves take turns, those named for an item first.
+    queues = [sorted(shelves, key=_names_a_trait) for shelves in heaviest]
+    for turn in zip_longest(*queues):
+        fillers += [shelf for shelf in turn if shelf is not None]
+    return fillers
 
 
 def _fill_without_history(page: _Shelving, batch: Batch) -> None:
