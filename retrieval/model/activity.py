@@ -13,12 +13,14 @@ from retrieval.kernels import NO_TIME, read_only
 from retrieval.kernels.basics import Array, kernel
 from retrieval.model.catalogue import Histories
 
+VISIT_GAP = 3_600_000
+"""Two events of a user that are more than this many milliseconds apart are on different visits."""
+
 _EVENTS, _SLOW_EVENTS, _VISITS, _SLOW_VISITS, _SINCE_FIRST, _SINCE_LAST = range(6)
 # Each is added to one of those before its log is taken.
 _PRIORS = np.array([0.3, 0.3, 0.1, 0.1, 1, 0.25])
 # The slow counts have a half-life of this many horizons, and the others of one.
 _SLOW = 8.0
-_NEW_VISIT = 3_600_000
 # It learns from this many of the log's last horizons, and from about this many users.
 _STRETCHES = 2
 _MOST_USERS = 20_000
@@ -100,7 +102,7 @@ def _tallies(starts: Array, ends: Array, times: Array, now: int, horizon: float)
             age = max(now - times[event], 0) / horizon if is_timed else 0.0
             slow_weight = np.exp2(np.float32(-age / _SLOW))
             weight = slow_weight ** int(_SLOW)
-            opens_visit = event == start or (is_timed and times[event] - times[event - 1] > _NEW_VISIT)
+            opens_visit = event == start or (is_timed and times[event] - times[event - 1] > VISIT_GAP)
             table[user, _EVENTS] += weight
             table[user, _SLOW_EVENTS] += slow_weight
             table[user, _VISITS] += weight if opens_visit else 0

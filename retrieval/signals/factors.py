@@ -12,6 +12,7 @@ import numpy as np
 
 from retrieval.kernels import read_only
 from retrieval.kernels.basics import Array, dot, kernel
+from retrieval.model.activity import VISIT_GAP
 from retrieval.model.catalogue import Histories
 from retrieval.signals.protocol import Candidates, Signal
 
@@ -20,13 +21,14 @@ if TYPE_CHECKING:
     from retrieval.pipeline.batch import Batch
 
 _DIRECTIONS = 16
-_NEW_VISIT = 3_600_000
 # An item counts as if it were in this many more pairs, so that the rare ones do not make directions of their own.
 _PRIOR_PAIRS = 200
 
 
 @dataclass(frozen=True)
 class Factors(Signal):
+    """The signal of how like a candidate is to the user's items, by the factors of their co-occurrence in visits."""
+
     name = "factors"
     stored_as = "tastes"
     never_negative = ("likeness",)
@@ -77,7 +79,7 @@ def _visits(events: Histories) -> np.ndarray:
     """The number of each event's visit. Without times, each event is a visit."""
     if not events.timed:
         return np.arange(len(events.items))
-    opens_visit = (np.diff(events.owners()) != 0) | (np.diff(events.times) > _NEW_VISIT)
+    opens_visit = (np.diff(events.owners()) != 0) | (np.diff(events.times) > VISIT_GAP)
     return np.append(False, opens_visit).cumsum()
 
 

@@ -34,8 +34,8 @@ _DEMAND_POWER = 0.7
 # Demand is reckoned per this many events. A value's is never below 1, so the rare ones are all alike.
 _DEMAND_EVENTS = 30_000
 _MOST_ACTIVE = 1024
-# Two events this many milliseconds apart are on different visits.
-_NEW_VISIT = 6 * 3_600_000
+# Here a visit ends only after a break of this many milliseconds, which is longer than the usual `VISIT_GAP`.
+_LONG_VISIT_GAP = 6 * 3_600_000
 
 
 class _Shelves(NamedTuple):
@@ -175,7 +175,7 @@ def _fill_taste(taste: _Taste, codes: Array, slots: Array, items: Array, times: 
 def _is_new_visit(earlier: int, later: int) -> bool:
     if earlier == NO_TIME or later == NO_TIME:
         return earlier != later
-    return later - earlier > _NEW_VISIT
+    return later - earlier > _LONG_VISIT_GAP
 
 
 @kernel
