@@ -157,8 +157,10 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
 
     @property
     def has_rules(self) -> bool:
-        given = self.offset is not None or self.max_repeats is not None
-        return given or bool(self.about or self.boost or self.max_per or self.pin)
+        """Whether the query has any option that takes a page of rules to apply, such as a pin or a cap."""
+        if self.offset is not None or self.max_repeats is not None:
+            return True
+        return bool(self.about or self.boost or self.max_per or self.pin)
 
     def events(self) -> list[tuple[str, int | None, str, float | None]]:
         """The history as (item, epoch milliseconds, type in lower case, quantity). An id counts once."""
@@ -229,7 +231,7 @@ def _plain_option(name: str, value: Any) -> Any:
     if name == "pin" and isinstance(value, Mapping):
         return {_as_text(item): _plain(rank) for item, rank in value.items()}
     if name in ("max_per", "context") and isinstance(value, Mapping):
-        return {attribute: _plain(own) for attribute, own in value.items()}
+        return {attribute: _plain(setting) for attribute, setting in value.items()}
     return _plain(value)
 
 
@@ -380,7 +382,8 @@ def _plain(value: Any) -> Any:
 
 def plain_id(value: Any) -> Any:
     """The one form of an id. A whole number is the same id however it is written: 53, 53.0, "53" or "53.0"."""
-    if isinstance(value := _as_text(value), str) and "." in value and _WHOLE.fullmatch(value):
+    value = _as_text(value)
+    if isinstance(value, str) and "." in value and _WHOLE.fullmatch(value):
         return value.partition(".")[0]
     return value
 
@@ -396,6 +399,7 @@ def _as_text(value: Any) -> Any:
 
 
 def plain_time(time: Any) -> Any:
+    """Return a date or a time of any library as text, and one of NumPy's numbers as Python's."""
     return str(time) if hasattr(time, "isoformat") or type(time).__name__ == "datetime64" else _plain(time)
 
 
@@ -403,10 +407,10 @@ def _plain_values(value: Any, depth: int = 2) -> Any:
     if type(value) in (int, str, float, bool):
         return value
     if isinstance(value, Mapping) and depth:
-        return {name: _plain_values(own, depth - 1) for name, own in value.items()}
+        return {name: _plain_values(element, depth - 1) for name, element in value.items()}
     is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
     is_list &= getattr(value, "shape", None) != ()
-    return [plain_time(own) for own in value] if is_list else plain_time(value)
+    return [plain_time(element) for element in value] if is_list else plain_time(value)
 
 
 def _event(event: Any) -> Any:

@@ -102,7 +102,7 @@ def _step_configs(spec: Spec, bundle_id: str, layout: Layout, example: Tensors) 
     """Return the config of each of the `layout`'s models, by step. `example` has a value for every tensor."""
     input_names, output_names = _tensor_names(spec)
     home = layout.home(Path(".."), bundle_id).as_posix()  # As seen from any step's folder.
-    configs = {}
+    configs: dict[str, ModelConfig] = {}
     for step in layout.models:
         name = step_model(step, bundle_id)
         inputs = ports(example, input_names[step])

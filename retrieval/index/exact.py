@@ -31,7 +31,7 @@ class Search(NamedTuple):
 
     aims: np.ndarray
     """`[probes, dim]`: each probe wants the items that have the largest inner product with its aim."""
-    found: Found
+    heaps: Found
     """A heap for each probe, which the index fills. Its size is the number of items that the probe wants."""
     eligible: ItemSet
     """The items that these queries may be given, before each one's exclusions."""
@@ -66,7 +66,7 @@ class ExactIndex:
         if search.scopes is not None:
             search_within(search, probes, self.vectors, search.scopes.owners, search.scopes.members)
         elif search.eligible.count < _FEW * len(self.vectors):
-            search_rows(search.found, search.gate, probes, search.aims, self.vectors, search.eligible.rows)
+            search_rows(search.heaps, search.gate, probes, search.aims, self.vectors, search.eligible.rows)
         else:
             self._packed.search(search, probes, self.vectors)
 
@@ -87,7 +87,7 @@ class ExactIndex:
 
 def search_within(search: Search, probes: np.ndarray, vectors: np.ndarray, owners: np.ndarray, members: Lists) -> None:
     """Offer each probe the `members` of the subtopics that it has in `owners` `[queries, subtopics]`."""
-    search_scopes(search.found, search.gate, probes, search.aims, vectors, owners, members.offsets, members.values)
+    search_scopes(search.heaps, search.gate, probes, search.aims, vectors, owners, members.offsets, members.values)
 
 
 class Packed(NamedTuple):
@@ -127,4 +127,4 @@ class Packed(NamedTuple):
 
     def search(self, search: Search, probes: np.ndarray, vectors: np.ndarray) -> None:
         """Offer these rows to the probes. `vectors` `[items, dim]` give the exact scores."""
-        scan(search.found, search.gate, probes, search.aims, vectors, self.order, self.codes, self.steps, self.scales)
+        scan(search.heaps, search.gate, probes, search.aims, vectors, self.order, self.codes, self.steps, self.scales)

@@ -44,8 +44,8 @@ class GraphIndex:
 
     def search(self, search: Search, probes: np.ndarray) -> None:
         """Fill the heaps of these probes: from the graph, or exactly where too few of its results are eligible."""
-        starts = search.found.starts.tolist()
-        depths = search.depths[search.found.queries].tolist()
+        starts = search.heaps.starts.tolist()
+        depths = search.depths[search.heaps.queries].tolist()
         eligible_counts = self._eligible_counts(search).tolist()
         aims = search.aims.copy()
         aims[:, -1] *= self.breadth.bias_unit
@@ -88,10 +88,10 @@ class GraphIndex:
                 return False
             rows = labels[0].view(np.int64)
             if scopes is not None:
-                query = search.found.queries[probe]
+                query = search.heaps.queries[probe]
                 owners = scopes.owners[query, scopes.subtopics[rows]]
                 rows[owners != probe] = -1
-            admitted = keep_admitted(search.found, search.gate, probe, rows, need)
+            admitted = keep_admitted(search.heaps, search.gate, probe, rows, need)
             if admitted >= need:
                 return True
             widening = min(_MARGIN * need / max(admitted, 1), _MOST_WIDENING)
@@ -101,7 +101,7 @@ class GraphIndex:
     def _eligible_counts(self, search: Search) -> np.ndarray:
         """`[probes]`: how many items each can find. Within a scope, it is an estimate."""
         by_query = count_admitted(search.gate, search.eligible.count, len(search.depths))
-        by_probe = by_query[search.found.queries]
+        by_probe = by_query[search.heaps.queries]
         scopes = search.scopes
         if scopes is None:
             return by_probe

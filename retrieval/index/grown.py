@@ -91,7 +91,7 @@ class GrownIndex:
         eligible_in_base = _before(search.eligible, self.first)
         self.base.search(search._replace(eligible=eligible_in_base), probes)
         if not isinstance(self.base, ExactIndex):  # A graph's results come without scores.
-            rescore(search.found, probes, search.aims, self.vectors)
+            rescore(search.heaps, probes, search.aims, self.vectors)
         if search.scopes is None:
             self.packed.first(self.count).search(search, probes, self.vectors)
         else:

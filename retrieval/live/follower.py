@@ -113,12 +113,12 @@ class Follower:
 
     def _take_changes(self, pace: Pace) -> None:
         most = pace.most(UPDATE)  # One more than that is enough for the pace to refuse them.
-        found = self._store.changes(self._changes_read, ["item"], -1 if most < 0 else most + 1)
-        if found.changes:
-            self._take_updates(in_order(found.changes), pace)
+        updates = self._store.changes(self._changes_read, ["item"], -1 if most < 0 else most + 1)
+        if updates.changes:
+            self._take_updates(in_order(updates.changes), pace)
         if self._tally.parts:
             self._forget(self._store.changes(self._changes_read, ["forgotten"]).changes, pace)
-        self._changes_read = found.versions
+        self._changes_read = updates.versions
 
     def _take_updates(self, updates: Sequence[Change], pace: Pace) -> None:
         if self._items.needs_room(updates):

@@ -100,7 +100,7 @@ class Placer:
         earlier = [other for other in recorded if other.number < event.number and other.time <= event.time][-AROUND:]
         if earlier:
             placed = place(self._bundle, earlier, np.full(len(earlier), owner))
-            placed = placed.take((placed.items >= 0) & ~placed.held)
+            placed = placed.take((placed.items >= 0) & ~placed.in_bundle)
             items = np.append(items, placed.items)
             times = np.append(times, placed.times)
             types = np.append(types, placed.types)

@@ -125,12 +125,12 @@ def _rejected_pairs(store: Backend, bundle: Bundle | None, hidden: Hidden) -> se
 def _is_in_bundle(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np.ndarray:
     # A forgotten user's history in the bundle is hidden, so the store's copy is the one that is served.
     forgotten = np.array([hidden.hides("forgotten", event.user) for event in events])
-    held = place(bundle, events).held & ~forgotten
-    held |= held_as_merged(bundle, events, hidden)
+    in_bundle = place(bundle, events).in_bundle & ~forgotten
+    in_bundle |= held_as_merged(bundle, events, hidden)
     read = bundle.histories.store_read
     if read is not None:  # One that came after the fit may only look like one that the bundle has.
-        held &= np.array([event.arrived for event in events]) <= read.time
-    return held
+        in_bundle &= np.array([event.arrived for event in events]) <= read.time
+    return in_bundle
 
 
 def _updates_in_bundle(bundle: Bundle, updates: Sequence[Change]) -> list[Change]:

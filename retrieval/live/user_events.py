@@ -26,7 +26,7 @@ class Placed(NamedTuple):
     types: np.ndarray
     units: np.ndarray
     """As `EventTypes.units_of` gives them."""
-    held: np.ndarray
+    in_bundle: np.ndarray
     """Whether each is among the bundle's own events already."""
 
     def take(self, places: np.ndarray | slice) -> "Placed":
@@ -57,8 +57,8 @@ def placed_of(
     items = bundle.catalogue.ids.find(ids)
     types = np.array([codes[kind] for kind in kinds], np.int8)
     # A rejection is never passed over: saying it twice does no harm, and it may be the later of two.
-    held = histories.holds(owners, items, times, types) & (types < histories.liked)
-    return Placed(items, times, types, np.array([units[kind] for kind in kinds]), held)
+    in_bundle = histories.holds(owners, items, times, types) & (types < histories.liked)
+    return Placed(items, times, types, np.array([units[kind] for kind in kinds]), in_bundle)
 
 
 def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np.ndarray:
@@ -71,11 +71,11 @@ def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> n
                 if not hidden.hides("forgotten", target):
                     places.append(at)
                     targets.append(target)
-    is_held = np.zeros(len(events), bool)
+    is_in_bundle = np.zeros(len(events), bool)
     if places:
         placed = place(bundle, [events[at] for at in places], bundle.histories.users.find(targets))
-        is_held[np.array(places)[placed.held]] = True
-    return is_held
+        is_in_bundle[np.array(places)[placed.in_bundle]] = True
+    return is_in_bundle
 
 
 class UserEvents(NamedTuple):
@@ -111,8 +111,8 @@ def with_events(bundle: Bundle, rows: list[int], before: UserEvents | None, even
         return before
     placed = place(bundle, events, np.full(len(events), rows[0] if rows else -1))
     for row in rows[1:]:
-        is_held = place(bundle, events, np.full(len(events), row)).held
-        placed = placed._replace(held=placed.held | is_held)
+        is_in_bundle = place(bundle, events, np.full(len(events), row)).in_bundle
+        placed = placed._replace(in_bundle=placed.in_bundle | is_in_bundle)
     unknown = [events[at].item for at in np.flatnonzero(placed.items < 0).tolist()]
     if unknown:
         placed = placed.take(placed.items >= 0)

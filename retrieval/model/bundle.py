@@ -25,6 +25,8 @@ from retrieval.signals.protocol import Signal
 
 @dataclass(frozen=True)
 class Bundle:
+    """A fitted model as it is served, without its networks: its items, histories, index and counted signals."""
+
     spec: Spec
     plan: ScoringPlan
     catalogue: Catalogue
@@ -135,6 +137,6 @@ def _gain_table(signal: Signal, gains: Gains) -> np.ndarray:
         return np.array([[signal.fixed_gains[column] for column in signal.columns]] * 3, np.float32)
     names = [f"{signal.name}.{column}" for column in signal.columns]
     usual = [gains.usual.get(name, 0) for name in names]
-    own = [gains.usual.get(name, 0) + gains.own.get(name, 0) for name in names]
+    own_item = [gains.usual.get(name, 0) + gains.own.get(name, 0) for name in names]
     no_history = [gains.no_history.get(name, 0) for name in names]
-    return np.array([usual, own, no_history], np.float32)
+    return np.array([usual, own_item, no_history], np.float32)

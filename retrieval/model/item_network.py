@@ -23,22 +23,26 @@ _AT_ONCE = 256
 
 @dataclass(frozen=True)
 class Describer:
-    """It opens its files when it is first used, and keeps them."""
+    """Gives new items their vectors, through the text encoder and the item network in a bundle's `folder`.
+
+    It opens those files when it is first used, and keeps them.
+    """
 
     folder: Path
     kind: FeatureKind
     threads: int = 1
 
     def features(self, items: Catalogue, advance: Advance = unwatched) -> np.ndarray | None:
-        """None for a model that was fitted on given ones."""
+        """Encode the `items` as `[items, width]`. None for a model that was fitted on the user's own vectors."""
         return None if self._encoder is None else self._encoder.encode(items, advance)
 
     def vectors(self, features: np.ndarray) -> np.ndarray:
+        """Run the item network on these `features`, `[items, width]`, and return a vector for each item."""
         parts = (features[start : start + _AT_ONCE] for start in range(0, len(features), _AT_ONCE))
         return np.concatenate([self._session.run(None, {"features": part})[0] for part in parts])
 
     def placed(self, grown: Bundle, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """As the index holds them, for these rows of a bundle whose catalogue has the items already."""
+        """Return the vectors to index for these `rows` of a `grown` bundle, whose catalogue has the items already."""
         assert grown.intake is not None
         vectors = with_borrowed(grown, rows, self.vectors(features), grown.intake.trained, grown.intake.width)
         vectors[:, -1] += grown.intake.lift
@@ -59,7 +63,8 @@ def with_borrowed(bundle: Bundle, rows: np.ndarray, vectors: np.ndarray, trained
     A vector opens with `width` columns of unit features, and the rest are learned. The neighbours are the other
     items of the same topic, among the first `trained`.
     """
-    taxonomy, vectors = bundle.catalogue.taxonomy, vectors.copy()
+    taxonomy = bundle.catalogue.taxonomy
+    vectors = vectors.copy()
     if taxonomy is None or not bundle.spec.hierarchical or bundle.spec.preset != "default":
         return vectors
     known = bundle.index.vectors[:trained]
@@ -68,11 +73,13 @@ def with_borrowed(bundle: Bundle, rows: np.ndarray, vectors: np.ndarray, trained
         peers = np.flatnonzero(taxonomy.topics[:trained] == topic)
         if len(peers) < 2:
             continue
-        features, learned = known[peers, :width], known[peers, width:] - mean
+        features = known[peers, :width]
+        learned = known[peers, width:] - mean
         places = np.flatnonzero(taxonomy.topics[rows] == topic)
         for some in np.split(places, range(_AT_ONCE, len(places), _AT_ONCE)):
             likeness = vectors[some, :width] @ features.T
             likeness[taxonomy.subtopics[rows[some], None] == taxonomy.subtopics[peers]] += _SAME_SUBTOPIC
-            shares = np.exp(likeness / _TEMPERATURE) * (rows[some, None] != peers)
+            shares = np.exp(likeness / _TEMPERATURE)  # [some, peers]
+            shares[rows[some, None] == peers] = 0  # An item is not its own neighbour.
             vectors[some, width:] += shares @ learned / shares.sum(axis=1, keepdims=True)
     return vectors

@@ -175,7 +175,7 @@ class Labels:
             for phrase in title.spellings:
                 if word in phrase:
                     places[phrase].append(place)
-        counts = {phrase: len(found) for phrase, found in places.items() if len(found) >= _FEWEST_ITEMS}
+        counts = {phrase: len(holders) for phrase, holders in places.items() if len(holders) >= _FEWEST_ITEMS}
 
         labels = {}
         for phrase in sorted(counts, key=len, reverse=True):

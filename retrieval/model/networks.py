@@ -23,6 +23,8 @@ OUTPUTS: dict[Network, list[str]] = {"encoder": ["contexts"], "weights": ["inter
 
 
 class Networks(Protocol):
+    """A model's encoder and weight network, wherever they run."""
+
     @property
     def device(self) -> str:
         """Where the networks really run, for people to read."""
@@ -102,22 +104,23 @@ def open_session(graph: Path | bytes, device: Device, threads: int = 1) -> Any:
         raise DeviceError(f"Unknown device {device!r}. Choose auto, cpu or cuda.")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    why = "this build of ONNX Runtime has no CUDA" if device != "cpu" and gpu_present() else None
-    if why and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+    why_not_cuda = "this build of ONNX Runtime has no CUDA" if device != "cpu" and gpu_present() else None
+    if why_not_cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         # TF32 would move scores by more than the tolerance that export has checked.
         providers = [("CUDAExecutionProvider", {"use_tf32": 0}), "CPUExecutionProvider"]
-        with redirect_stdout(printed := StringIO()):  # Both print their failures.
+        printed = StringIO()
+        with redirect_stdout(printed):  # Both print their failures.
             onnxruntime.preload_dlls()  # Finds the CUDA libraries that were installed as Python packages.
             session = onnxruntime.InferenceSession(graph, options, providers=providers)
         if session_device(session) == "cuda":
             return session
-        why = "ONNX Runtime cannot start CUDA, for which the driver or the GPU may be too old"
+        why_not_cuda = "ONNX Runtime cannot start CUDA, for which the driver or the GPU may be too old"
         if "Failed to load" in printed.getvalue():
-            why = "CUDA's libraries are missing, which Polyrec's extra `gpu` brings"
+            why_not_cuda = "CUDA's libraries are missing, which Polyrec's extra `gpu` brings"
     if device == "cuda":
-        raise DeviceError(f"CUDA was asked for, but {why or 'there is no GPU'}. Use device cpu or auto.")
-    if why:
-        _say_once(f"The networks run on the CPU, since {why}.")
+        raise DeviceError(f"CUDA was asked for, but {why_not_cuda or 'there is no GPU'}. Use device cpu or auto.")
+    if why_not_cuda:
+        _say_once(f"The networks run on the CPU, since {why_not_cuda}.")
     slower = ["SkipLayerNormFusion"]  # It takes three times as long as the two steps that it replaces.
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
@@ -128,6 +131,7 @@ def _say_once(line: str) -> None:
 
 
 def session_device(session: Any) -> str:
+    """Return where an ONNX Runtime `session` really runs: `cuda` or `cpu`."""
     # ONNX Runtime lists CUDA as available without a GPU, and drops to the CPU when it fails to load.
     return "cuda" if "CUDAExecutionProvider" in session.get_providers() else "cpu"
 
@@ -145,4 +149,5 @@ def gpu_present() -> bool:
 
 
 def cores() -> int:
+    """Return how many cores this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -39,6 +39,7 @@ class Spec(Struct, frozen=True, kw_only=True):
 
     @property
     def hierarchical(self) -> bool:
+        """Whether the interests follow the items' topics, as HieRec's do."""
         return self.cluster_on in ("subtopics", "topics")
 
     @property

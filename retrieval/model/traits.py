@@ -8,14 +8,22 @@ import numpy as np
 
 from retrieval.kernels import read_only, traits_at
 from retrieval.kernels.traits import TraitTable
-from retrieval.text import TraitEncoder
+from retrieval.text import Field, TraitEncoder
 
 # Words are many and rare, so at their full weight they would drown the attributes.
 _WORD_WEIGHT = 0.25
 
 
+def _weight_of(field: Field) -> float:
+    if not field.learned:
+        return 0
+    return _WORD_WEIGHT if field.form == "words" else 1
+
+
 @dataclass(frozen=True)
 class Traits:
+    """The traits of a catalogue's items, by the codes that the `encoder` gives them."""
+
     encoder: TraitEncoder
     codes: np.ndarray
     """`[items, slots]`. An item past its end has no traits."""
@@ -24,12 +32,14 @@ class Traits:
 
     @classmethod
     def of(cls, encoder: TraitEncoder, codes: np.ndarray, popularity: np.ndarray) -> Self:
+        """Count how usual each trait is, from the items' `codes`, `[items, slots]`, and their `popularity`."""
         counts = np.repeat(popularity + 1.0, codes.shape[1])
         usual = np.bincount(codes.ravel(), counts, sum(encoder.sizes) + 1) / (popularity + 1.0).sum()
         return cls(encoder, read_only(codes, np.int32), read_only(usual.clip(1e-9, 1), np.float32))
 
     @cached_property
     def labels(self) -> list[str]:
+        """Each trait as people read it, by code. Padding, at 0, has an empty label."""
         return ["", *(label for field in self.encoder.fields for label in field.labels)]
 
     @cached_property
@@ -40,14 +50,15 @@ class Traits:
     @cached_property
     def weights(self) -> np.ndarray:
         """What sharing a trait says of two items. It is 0 for those that only name interests."""
-        own = [field.learned * (_WORD_WEIGHT if field.form == "words" else 1) for field in self.encoder.fields]
-        return (-np.log(self.usual) * np.repeat([0, *own], [1, *self.encoder.sizes])).astype(np.float32)
+        by_field = [_weight_of(field) for field in self.encoder.fields]
+        by_code = np.repeat([0, *by_field], [1, *self.encoder.sizes])
+        return (-np.log(self.usual) * by_code).astype(np.float32)
 
     @cached_property
     def calibrating(self) -> np.ndarray:
         """Whether an interest keeps to each trait. Users cross the edges of ranges and decades, so those only name."""
-        own = [field.learned and field.form not in ("ranges", "decades") for field in self.encoder.fields]
-        return np.repeat([False, *own], [1, *self.encoder.sizes])
+        by_field = [field.learned and field.form not in ("ranges", "decades") for field in self.encoder.fields]
+        return np.repeat([False, *by_field], [1, *self.encoder.sizes])
 
     @cached_property
     def table(self) -> TraitTable:

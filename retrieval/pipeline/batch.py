@@ -96,5 +96,5 @@ _NO_SLOTS = Slots(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np
 def results_of(batch: Batch, lists: Sequence[Slots], notes: Mapping[int, list[str]]) -> Results:
     """From one of `lists` for each query of the `batch`, and the `notes` of those that have any."""
     slots = Slots.joined(lists)
-    offsets = np.array([0, *accumulate(len(own.rows) for own in lists)])
+    offsets = np.array([0, *accumulate(len(query_slots.rows) for query_slots in lists)])
     return Results(batch, Lists(offsets, slots.rows), slots.scores, slots.owners, slots.followed, notes)

@@ -45,10 +45,10 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
 
 def nearest(index: Index, aim: np.ndarray, eligible: Filter, query: int, count: int) -> np.ndarray:
     """The `count` rows that are `eligible` for a `query` and have the largest inner product with `aim`, in no order."""
-    found = kernels.Found(keys=np.full(count, kernels.EMPTY), starts=np.array([0, count]), queries=np.array([query]))
+    heaps = kernels.Found(keys=np.full(count, kernels.EMPTY), starts=np.array([0, count]), queries=np.array([query]))
     depths = np.full(len(eligible.sets), count)
-    index.search(Search(aim[None].copy(), found, eligible.sets[query], eligible.gate(query), depths), np.arange(1))
-    return kernels.pooled(found) & 0xFFFFFFFF
+    index.search(Search(aim[None].copy(), heaps, eligible.sets[query], eligible.gate(query), depths), np.arange(1))
+    return kernels.pooled(heaps) & 0xFFFFFFFF
 
 
 def _by_item_set(eligible: Filter, depths: np.ndarray) -> Iterator[Wanted]:

@@ -138,16 +138,16 @@ def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) 
         share = _FOR_TRAITS / total_weight / scene.sizes[line]
         for entry in range(offsets[place], offsets[place + 1]):
             trait = item_traits[entry]
-            held = holders.table[slot_of(holders.table, holders.traits, trait)]
-            if held < 0:
+            holders_line = holders.table[slot_of(holders.table, holders.traits, trait)]
+            if holders_line < 0:
                 continue
             credit = np.float32(share * traits.weights[trait])
             bonus = _bonus_for(kinds, bonuses, line, trait)
             if bonus:
-                holder_count = dot(scene.masks, line, holders.masks, held)
+                holder_count = dot(scene.masks, line, holders.masks, holders_line)
                 credit += bonus / max(holder_count, 1.0)
             for event in range(credits.shape[1]):
-                credits[place, event] += credit * holders.masks[held, event]
+                credits[place, event] += credit * holders.masks[holders_line, event]
     return credits
 
 

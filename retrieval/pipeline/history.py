@@ -104,6 +104,7 @@ class HistoryBatch(NamedTuple):
 
     @classmethod
     def of(cls, each: Sequence[History]) -> "HistoryBatch":
+        """Join the histories of a batch's queries, one for `each`, into arrays."""
         queries = [history.query for history in each]
         items = Lists.of([history.items for history in each], np.int32)
         times = end_to_end([history.times for history in each], np.int64)
@@ -209,7 +210,7 @@ def _from_store(histories: Histories, recorded: UserEvents, now: int | None, not
         total = recorded.skipped + len(recorded.placed.items)
         notes.append(f"Skipped {recorded.skipped} of {total} recorded events, of an unknown item.")
     placed = recorded.until(now, histories.liked)
-    in_bundle = placed.held
+    in_bundle = placed.in_bundle
     if not histories.timed:
         placed = placed._replace(times=np.full(len(in_bundle), NO_TIME))
         if in_bundle.any():  # Only its place in the order tells a liking after a rejection from the bundle's own.
@@ -245,7 +246,7 @@ def _from_query(bundle: Bundle, user: int, query: Query, now: int | None, notes:
             notes.append(f"Skipped {too_late.sum()} of {count} history items, which are later than `now`.")
             kept &= ~too_late
     if histories.timed:
-        kept &= ~placed.held | (times == NO_TIME)
+        kept &= ~placed.in_bundle | (times == NO_TIME)
     if kept.all():
         return placed
     return placed.take(kept)

@@ -53,6 +53,7 @@ class Page:
 
     @property
     def is_full(self) -> bool:
+        """Whether the list reaches the end of what the query has asked for."""
         return len(self._entries) >= self._end
 
     @property

@@ -40,6 +40,7 @@ class Stock:
 
     @property
     def rows(self) -> np.ndarray:
+        """`[candidates]`: their rows in the catalogue."""
         return self.scored.rows.values
 
     def in_group(self, group: str) -> np.ndarray:
@@ -65,6 +66,8 @@ class Stock:
 
 @dataclass(frozen=True)
 class Shelf:
+    """One possible row of a home page. Each subclass says which of the candidates belong under its heading."""
+
     kind: str
     name: Name
     interest: int | None

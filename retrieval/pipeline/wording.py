@@ -10,6 +10,8 @@ from retrieval.model.bundle import Bundle
 
 
 class Verb(NamedTuple):
+    """The words for what users do with an item, such as `bought` and `Buy again`."""
+
     past: str
     again: str
     """The heading of the user's own items."""

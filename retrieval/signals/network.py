@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Network(Signal):
+    """The signal that proposes the items nearest to each interest, and scores an item by the network."""
+
     name = "network"
 
     @classmethod
@@ -40,12 +42,12 @@ class Network(Signal):
         )
         if not len(keys):
             return NOTHING
-        found = kernels.Found(keys, starts, queries)
+        heaps = kernels.Found(keys, starts, queries)
         scopes = None if interests.tree is None else interests.tree.scopes
-        search = Search(interests.vectors, found, wanted.items, wanted.gate, wanted.depths, scopes)
+        search = Search(interests.vectors, heaps, wanted.items, wanted.gate, wanted.depths, scopes)
         (probes,) = wanted.depths[queries].nonzero()
         bundle.index.search(search, probes)
-        return Proposal(kernels.pooled(found))
+        return Proposal(kernels.pooled(heaps))
 
     def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
         return candidates.log_probabilities.reshape(-1, 1)

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Popularity(Signal):
+    """The signal that favours the items which many users have had."""
+
     name = "popularity"
     needs_history = False
 

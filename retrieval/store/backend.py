@@ -83,6 +83,8 @@ class Versions(NamedTuple):
 
 
 class Changes(NamedTuple):
+    """What a store has been told of its items and users since some version, and the versions that it is now at."""
+
     versions: Versions
     whole: bool
     """Whether these are all that the store has, because it does not know the version that was asked from."""
@@ -180,13 +182,13 @@ def item_update(item: str, fields: Sequence[Field], time: int) -> Change:
     return Change("item", item, time, msgspec.json.encode(fields).decode())
 
 
-def merged(held: Change, sent: Change) -> Change:
+def merged(stored: Change, sent: Change) -> Change:
     """Two updates of one item as one, in which each field has its newest text. Of two equally new, `sent` wins."""
-    newest = {field.name: field for field in fields_of(held)}
+    newest = {field.name: field for field in fields_of(stored)}
     for field in fields_of(sent):
         if field.name not in newest or field.time >= newest[field.name].time:
             newest[field.name] = field
-    return item_update(sent.key, list(newest.values()), max(held.time, sent.time))
+    return item_update(sent.key, list(newest.values()), max(stored.time, sent.time))
 
 
 def pages(store: Backend, size: int = PAGE) -> Iterator[list[Event]]:

@@ -94,9 +94,9 @@ def _all_updates(store: Backend) -> list[Change]:
 def _add_marks(store: Backend, marks: Sequence[Change]) -> list[Change]:
     """Returns those that were newer than the store's own."""
     newest = {(mark.kind, mark.key): mark for mark in sorted(marks, key=lambda mark: mark.time)}
-    for held in store.changes(Versions(), MARKS).changes:
-        if newest.get((held.kind, held.key), held).time <= held.time:
-            newest.pop((held.kind, held.key), None)
+    for stored in store.changes(Versions(), MARKS).changes:
+        if newest.get((stored.kind, stored.key), stored).time <= stored.time:
+            newest.pop((stored.kind, stored.key), None)
     # A journal of format 1 has no times, so its users are forgotten as of now.
     new = [mark if mark.time >= 0 else mark._replace(time=wall_clock()) for mark in newest.values()]
     for part in _in_pages(new):
@@ -110,8 +110,8 @@ def _add_updates(store: Backend, updates: Sequence[Change]) -> int:
     for part in _in_pages(sorted(updates, key=lambda update: update.first)):
         before = store.changes_to("item", [update.key for update in part])
         for update in part:
-            held = before.get(update.key)
-            if held is None or texts_of(merged(held, update)) != texts_of(held):
+            stored = before.get(update.key)
+            if stored is None or texts_of(merged(stored, update)) != texts_of(stored):
                 changed += 1
         store.change(part)
     if updates:
@@ -143,8 +143,8 @@ def _add_page(store: Backend, events: Sequence[Event]) -> int:
 
 def _add_keys(store: Backend, values: dict[str, str]) -> None:
     while values:
-        held = store.values_of(list(values))
-        values = {key: value for key, value in values.items() if key not in held}
+        stored = store.values_of(list(values))
+        values = {key: value for key, value in values.items() if key not in stored}
         if store.append([], values, Assumed(dict.fromkeys(values, ""), {})):
             return
 

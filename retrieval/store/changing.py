@@ -113,10 +113,10 @@ def update_items(store: Backend, items: Mapping[str, Mapping[str, str]]) -> tupl
     updates = []
     changed = 0
     for item, texts in items.items():
-        held = before.get(item)
-        time = _after(held, now)
+        stored = before.get(item)
+        time = _after(stored, now)
         updates.append(item_update(item, [Field(name, text, time) for name, text in texts.items()], time))
-        if held is None or not texts.items() <= texts_of(held).items():
+        if stored is None or not texts.items() <= texts_of(stored).items():
             changed += 1
     versions, _ = store.change(updates)
     return changed, versions

@@ -128,14 +128,14 @@ class Hidden:
         )
         return hidden, list(newer.values())
 
-    def _with_changes(self, found: Changes) -> tuple[Hidden, list[Change]]:
-        versions = found.versions
-        unconfirmed = dict(self.marks.items()) if found.whole else self.unconfirmed.copy()
-        for mark in found.changes:
+    def _with_changes(self, latest: Changes) -> tuple[Hidden, list[Change]]:
+        versions = latest.versions
+        unconfirmed = dict(self.marks.items()) if latest.whole else self.unconfirmed.copy()
+        for mark in latest.changes:
             doubted = unconfirmed.get((mark.kind, mark.key))
             if doubted is not None and mark.time >= doubted.time:
                 del unconfirmed[mark.kind, mark.key]
-        newer = self._newer(found.changes)
+        newer = self._newer(latest.changes)
         if versions.id:
             # A journal of format 1 has no times to tell a stale mark by, so a store that has any content overrules it.
             newer |= {key: mark._replace(value="") for key, mark in unconfirmed.items() if mark.time == NEVER}
@@ -148,7 +148,7 @@ class Hidden:
             versions=versions,
             furthest=_further(self.furthest, versions),
             went_back=falls_short(versions, self.furthest) or (self.went_back and not was_restored),
-            whole_reads=self.whole_reads + (1 if found.whole and self.versions.id else 0),
+            whole_reads=self.whole_reads + (1 if latest.whole and self.versions.id else 0),
         )
         return hidden, list(newer.values())
 

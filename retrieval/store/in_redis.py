@@ -26,6 +26,8 @@ _STATE = "HMGET", "polyrec:versions", "format", "migrating", "id", "marks", "eve
 
 
 class RedisBackend:
+    """A `Backend` that keeps its data in Redis. The protocol explains its methods."""
+
     def __init__(self, url: str) -> None:
         self.name = public_name(url)
         self.journal = cache_folder() / f"store-{hashlib.sha256(self.name.encode()).hexdigest()[:16]}-known"

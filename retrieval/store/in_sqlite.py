@@ -27,6 +27,8 @@ _TAKE_CHANGE = """
 
 
 class SqliteBackend:
+    """A `Backend` that keeps its data in a SQLite file. The protocol explains its methods."""
+
     def __init__(self, path: Path) -> None:
         self.file = SqliteFile(path)
         self.name = self.file.name
@@ -94,10 +96,10 @@ class SqliteBackend:
         items = [change.key for change in changes if change.kind == "item"]
         with self.file.writing(overwrite_erased=bool(forgotten)) as db:
             _stamp(db)
-            held = _by_key(db.execute(_CHANGES_TO, ("item", _listed(items))))
+            stored = _by_key(db.execute(_CHANGES_TO, ("item", _listed(items))))
             for change in changes:
-                if change.kind == "item" and change.key in held:
-                    change = merged(held[change.key], change)
+                if change.kind == "item" and change.key in stored:
+                    change = merged(stored[change.key], change)
                 db.execute(_TAKE_CHANGE, (change.kind, change.key, change.time, change.value))
             erased = 0
             for mark in forgotten:

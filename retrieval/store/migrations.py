@@ -11,6 +11,8 @@ from retrieval.store.recording import Judge, Sent, key_of, pair_key
 
 
 class OldEvent(NamedTuple):
+    """An event as a store of an earlier format holds it."""
+
     number: int
     user: str
     item: str

@@ -104,14 +104,14 @@ def bundle_beside(location: str) -> Path | None:
 
 def _stores_beside(folder: Path) -> list[Path]:
     """Beside the path as it was given, and then, if that is a link, beside the folder that it leads to."""
-    given = Path(os.path.normpath(folder / os.pardir / STORE_FILE))
+    as_written = Path(os.path.normpath(folder / os.pardir / STORE_FILE))
     real = folder.resolve().parent / STORE_FILE
-    return [given] if given.resolve() == real.resolve() else [given, real]
+    return [as_written] if as_written.resolve() == real.resolve() else [as_written, real]
 
 
 def _note_files(folder: Path) -> tuple[Path, Path]:
-    given = Path(os.path.abspath(folder))  # noqa: PTH100  A link must not be followed.
-    return folder / STORE_NOTE, given.parent / f".{given.name}{STORE_NOTE}"
+    as_written = Path(os.path.abspath(folder))  # noqa: PTH100  A link must not be followed.
+    return folder / STORE_NOTE, as_written.parent / f".{as_written.name}{STORE_NOTE}"
 
 
 def _read(file: Path) -> _Note | None:

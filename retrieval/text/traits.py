@@ -163,7 +163,7 @@ def _present(text: str | None) -> str:
 
 
 def _attribute_field(name: str, texts: Sequence[str | None]) -> Field | None:
-    """Return the field for an attribute with these `texts`, in the form that suits them, or None if it has no traits."""
+    """Return the field for an attribute with these `texts`, in the form that suits them. None if it has no traits."""
     cells = list(filter(None, map(_present, texts)))
     values = set(cells)
     if {value.lower() for value in values} <= _TRUE | _FALSE:

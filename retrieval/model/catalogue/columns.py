@@ -24,6 +24,7 @@ _KEPT_WHOLE = 30_000
 
 
 def is_missing(text: str) -> bool:
+    """Whether a cell's `text` is empty, or is a mark of a missing value such as `NA`."""
     return not text or text in NEVER_A_VALUE or text.lower() in MISSING_WORDS
 
 
@@ -41,6 +42,7 @@ class Ids:
 
     @classmethod
     def of(cls, ids: Iterable[str]) -> Self:
+        """Store these `ids`, each at the row that is its place among them."""
         values = np.array([text.encode() for text in ids], dtype=np.bytes_)
         return cls(values, np.argsort(values, kind="stable"))
 
@@ -48,6 +50,7 @@ class Ids:
         return len(self.values)
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> list[str]:
+        """Return the ids at these `rows`, or all of them."""
         if len(self.values) <= _KEPT_WHOLE and not isinstance(rows, slice):
             return self._all.take(rows).tolist()
         return list(map(bytes.decode, self.values[rows].tolist()))
@@ -67,8 +70,8 @@ class Ids:
             return self._respelled(name) if row is None else row
         encoded = name.encode()
         place = self.values.searchsorted(np.array(encoded, self.values.dtype), sorter=self.order)
-        found = place < len(self.values) and self.values.item(self.order.item(place)) == encoded
-        return self.order.item(place) if found else self._respelled(name)
+        is_match = place < len(self.values) and self.values.item(self.order.item(place)) == encoded
+        return self.order.item(place) if is_match else self._respelled(name)
 
     def find(self, ids: Sequence[str]) -> np.ndarray:
         """The row of each id, or -1."""
@@ -80,9 +83,9 @@ class Ids:
         places = self.values.searchsorted(np.array(encoded, dtype=self.values.dtype), sorter=self.order)
         rows = self.order.take(places, mode="clip")
         # Compared as Python bytes, since the fixed width above cuts a longer id short.
-        found = [have == want for have, want in zip(self.values[rows].tolist(), encoded, strict=True)]
-        rows = np.where(found, rows, -1)
-        if not all(found):
+        is_match = [have == want for have, want in zip(self.values[rows].tolist(), encoded, strict=True)]
+        rows = np.where(is_match, rows, -1)
+        if not all(is_match):
             for place in np.flatnonzero(rows < 0).tolist():
                 rows[place] = self._respelled(ids[place])
         return rows
@@ -108,6 +111,7 @@ class Texts:
 
     @classmethod
     def of(cls, texts: Iterable[str | None]) -> Self:
+        """Store one of these `texts` for each row. None and an empty text are both a missing one."""
         encoded = [(text or "").encode() for text in texts]
         return cls(np.frombuffer(b"".join(encoded), np.uint8), np.cumsum([0, *map(len, encoded)]))
 
@@ -115,6 +119,7 @@ class Texts:
         return len(self.offsets) - 1
 
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
+        """Return the texts at these `rows`, or all of them, with None for a missing one."""
         if not len(self.data):
             return [None] * len(self if rows is None else rows)
         if rows is not None and len(self.offsets) <= _KEPT_WHOLE and len(self.data) <= _BYTES_KEPT:
@@ -145,6 +150,7 @@ class Lists:
 
     @classmethod
     def of(cls, lists: Sequence[np.ndarray], dtype: type = np.int64) -> "Lists":
+        """Put these `lists` end to end, as values of this `dtype`."""
         return cls(np.array([0, *accumulate(map(len, lists))]), end_to_end(lists, dtype))
 
     @classmethod
@@ -164,9 +170,11 @@ class Lists:
         return (self.values[start:end] for start, end in pairwise(self.offsets.tolist()))
 
     def lengths(self) -> np.ndarray:
+        """Return `[lists]`: how many values each list has."""
         return self.offsets[1:] - self.offsets[:-1]
 
     def owners(self) -> np.ndarray:
+        """Return `[values]`: the number of the list that each value is in."""
         return np.arange(len(self)).repeat(self.lengths())
 
     def where(self, keep: np.ndarray) -> "Lists":

@@ -12,8 +12,11 @@ from msgspec import Struct
 _Codes = TypeVar("_Codes", int, np.ndarray)
 
 MAX_EVENT_TYPES = 32
-LIKE, NEUTRAL, DISLIKE, RETURN = "like", "neutral", "dislike", "return"
-"""The types that the flags of a fit give to rows."""
+# The types that the flags of a fit give to rows.
+LIKE = "like"
+NEUTRAL = "neutral"
+DISLIKE = "dislike"
+RETURN = "return"
 REJECTIONS = ("hide", DISLIKE, RETURN, "refund")
 """Types that say "not this" to every model, unless its fit named them as a --target."""
 REJECTED = MAX_EVENT_TYPES

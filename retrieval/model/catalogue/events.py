@@ -85,6 +85,7 @@ class Histories:
         return self.items[span], self.times[span]
 
     def events(self, user: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the items, times and types of the events of the `user` at this row, oldest first."""
         span = slice(self.offsets[user], self.offsets[user + 1])
         return self.items[span], self.times[span], self.types[span]
 
@@ -100,9 +101,11 @@ class Histories:
 
     @property
     def timed(self) -> bool:
+        """Whether the events have times."""
         return bool(len(self.times) and self.times[0] != NO_TIME)
 
     def lengths(self) -> np.ndarray:
+        """Return `[users]`: how many events each user has."""
         return np.diff(self.offsets)
 
     def owners(self) -> np.ndarray:
@@ -124,18 +127,20 @@ class Histories:
 
     def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray, types: np.ndarray) -> np.ndarray:
         """Which of these events are among its own, to within a second where it has times. A user may be -1."""
-        own = self.offsets, self.items, self.times, self.types
-        return held_events(*own, users.astype(np.int64, copy=False), items.astype(np.int64, copy=False), times, types)
+        users = users.astype(np.int64, copy=False)
+        items = items.astype(np.int64, copy=False)
+        return held_events(self.offsets, self.items, self.times, self.types, users, items, times, types)
 
     def rejected(self) -> np.ndarray:
         """Whether each event is with an item that its user's last event with is negative."""
-        known = self.event_types
-        return (
-            known.rejected(self.pairs(), self.types) if known and known.negatives else np.zeros_like(self.types, bool)
-        )
+        if self.event_types is None or not self.event_types.negatives:
+            return np.zeros_like(self.types, bool)
+        return self.event_types.rejected(self.pairs(), self.types)
 
     def is_target(self) -> np.ndarray:
-        return (self.types < (self.event_types.targets if self.event_types else 1)) & ~self.rejected()
+        """Return `[events]`: whether each is of a target type, and is with an item that its user has not rejected."""
+        target_count = 1 if self.event_types is None else self.event_types.targets
+        return (self.types < target_count) & ~self.rejected()
 
     def accepted(self) -> Self:
         """Without the negative events and the rejected items."""

@@ -37,14 +37,25 @@ class Taxonomy:
 
     @classmethod
     def of(cls, branches: Iterable[Branch]) -> Self:
+        """Number the topics and subtopics in the order in which they appear. `branches` has each item's pair."""
         topics: dict[str | None, int] = {}
         subtopics: dict[Branch, int] = {}
-        codes = [(subtopics.setdefault(b, len(subtopics)), topics.setdefault(b[0], len(topics))) for b in branches]
-        fine, coarse = np.array(codes, np.int32).reshape(-1, 2).T.copy()
-        return cls(fine, coarse, Texts.of(name for _, name in subtopics), Texts.of(topics))
+        topic_codes = []
+        subtopic_codes = []
+        for branch in branches:
+            topic, _ = branch
+            topic_codes.append(topics.setdefault(topic, len(topics)))
+            subtopic_codes.append(subtopics.setdefault(branch, len(subtopics)))
+        return cls(
+            subtopics=np.array(subtopic_codes, np.int32),
+            topics=np.array(topic_codes, np.int32),
+            subtopic_names=Texts.of(name for _, name in subtopics),
+            topic_names=Texts.of(topics),
+        )
 
     @property
     def has_subtopics(self) -> bool:
+        """Whether any subtopic has a name."""
         return len(self.subtopic_names.data) > 0
 
     @cached_property
@@ -68,8 +79,10 @@ class Taxonomy:
         return np.where(rows >= 0, self.subtopics[rows], -1), np.where(rows >= 0, self.topics[rows], -1)
 
     def take(self, rows: np.ndarray | slice = slice(None)) -> list[Branch]:
-        names = self.topic_names.take(self.topics[rows]), self.subtopic_names.take(self.subtopics[rows])
-        return list(zip(*names, strict=True))
+        """Return the names of the topic and the subtopic of the items at these `rows`, or of all the items."""
+        topics = self.topic_names.take(self.topics[rows])
+        subtopics = self.subtopic_names.take(self.subtopics[rows])
+        return list(zip(topics, subtopics, strict=True))
 
 
 class ItemColumns(msgspec.Struct, frozen=True):
@@ -91,6 +104,8 @@ class ItemColumns(msgspec.Struct, frozen=True):
 
 @dataclass(frozen=True)
 class Catalogue:
+    """The items, one at each row: their ids, titles, attributes and any topics."""
+
     ids: Ids
     titles: Texts
     attributes: dict[str, Texts] = field(default_factory=dict)
@@ -116,9 +131,11 @@ class Catalogue:
         return any(isinstance(texts, EditedTexts) and texts.edits for texts in [self.titles, *self.attributes.values()])
 
     def attribute(self, name: str) -> list[str | None]:
+        """Return every item's text for the attribute with this `name`. They are all None if there is no such one."""
         return self.attributes[name].take() if name in self.attributes else [None] * len(self)
 
     def subset(self, rows: np.ndarray) -> "Catalogue":
+        """Return a catalogue of the items at these `rows`."""
         return Catalogue(
             Ids.of(self.ids.take(rows)),
             Texts.of(self.titles.take(rows)),

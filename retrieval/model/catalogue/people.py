@@ -35,11 +35,11 @@ class People:
         """Of all the attributes together."""
         return sum(map(len, self.values.values()))
 
-    def context_of(self, user: str | None, given: Mapping[str, Value | None]) -> tuple[int, ...]:
-        """A code for each attribute: that of the value which a query has `given`, or else the `user`'s own."""
+    def context_of(self, user: str | None, context: Mapping[str, Value | None]) -> tuple[int, ...]:
+        """Return a code for each attribute: that of its value in a query's `context`, or else the `user`'s own."""
         row = -1 if user is None else self.ids.row(user)
         codes = self.codes[row].tolist() if row >= 0 else [UNKNOWN] * len(self.values)
-        for name, value in given.items():
+        for name, value in context.items():
             place = self._places.get(name.casefold())
             if place is not None and value is not None:
                 codes[place] = self._codes_by_value.get((place, spelling_of(value)), UNKNOWN)

@@ -28,6 +28,8 @@ _FROM_FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 
 
 class WrittenNumber(NamedTuple):
+    """What a cell such as `1.299,00 €` can mean."""
+
     unit: str
     """A currency, `%` or nothing."""
     readings: dict[str, str]
