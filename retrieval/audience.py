@@ -21,8 +21,9 @@ from retrieval.model.activity import add_tallies, tallies
 from retrieval.model.catalogue import Histories, Lists
 from retrieval.pipeline.history import History
 from retrieval.pipeline.score import overall_scores
-from retrieval.query import MAX_AUDIENCE, MAX_AUDIENCE_ITEMS, Query, plain_id
+from retrieval.query import MAX_AUDIENCE, MAX_AUDIENCE_ITEMS, Query
 from retrieval.store.backend import Event
+from retrieval.support.plain import plain_id
 from retrieval.support.wire import batched
 
 # The engine scores this many times as many users as are wanted, and no fewer than this many.

@@ -28,7 +28,8 @@ from retrieval.pipeline.new_item_lift import fair_lifts, for_survey
 from retrieval.pipeline.score import overall_scores
 from retrieval.pipeline.select import select
 from retrieval.pipeline.weigh import read_interests
-from retrieval.query import Query, RowsQuery, plain_id
+from retrieval.query import Query, RowsQuery
+from retrieval.support.plain import plain_id
 from retrieval.support.wire import batched, in_parts
 
 StepDone = Callable[[str], None]

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from itertools import islice
 from typing import Annotated, Any, Literal, TypeAlias, TypedDict, TypeVar
 
@@ -10,13 +10,14 @@ import msgspec
 from msgspec import Meta, Struct
 
 from retrieval.errors import QueryError, bad_field
+from retrieval.support.plain import MAX_ID_BYTES, id_text, plain_condition, plain_scalar, plain_time
+from retrieval.support.times import duration, milliseconds
 
 MAX_K = 10_000
 MAX_HISTORY = 10_000
 MAX_INTERESTS = 50
 MAX_FILTER = 1_000_000
 MAX_VALUES = 10_000
-MAX_ID_BYTES = 256
 MAX_TEXT = 10_000
 MAX_RULES = 10
 MAX_ROWS = 50
@@ -42,13 +43,6 @@ _Ids = Annotated[list[_Id], Meta(max_length=MAX_FILTER)]
 Conditions = Annotated[dict[_Id, Condition], Meta(max_length=100)]
 Context = Annotated[dict[_Id, _Id | bool | int | float | None], Meta(max_length=100)]
 _Count = Annotated[int, Meta(ge=1, le=MAX_K)]
-
-# Epoch numbers from here up are milliseconds: as seconds they would lie past the year 5000.
-FIRST_MILLISECOND = 1e11
-_LAST_MILLISECOND = 1e14
-_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_WHOLE = re.compile(r"-?[0-9]+\.0+")
-_DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(s|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)")
 
 
 class RowOptions(TypedDict, total=False):
@@ -200,12 +194,12 @@ def make_query(user: str | int | None = None, history: History = (), **options: 
 
 
 def make_rows_query(user: str | int | None = None, history: History = (), **options: Any) -> RowsQuery:
-    """The same for a home page."""
+    """Validate a Python caller's arguments for a home page."""
     return _made(RowsQuery, user, history, options)
 
 
 def _made(kind: type[_Kind], user: str | int | None, history: History, options: Mapping[str, Any]) -> _Kind:
-    fields = {"user": _as_text(user), "history": [_event(event) for event in _listed("history", history)]}
+    fields = {"user": id_text(user), "history": [_event(event) for event in _listed("history", history)]}
     for name, value in options.items():
         fields[name] = _plain_option(name, value)
     try:
@@ -219,36 +213,40 @@ def _plain_option(name: str, value: Any) -> Any:
     if value is None:
         return {} if name in ("filter", "context") else None
     if name in ("exclude", "allow", "about", "show"):
-        return [_as_text(item) for item in _listed(name, value)]
+        return [id_text(item) for item in _listed(name, value)]
     if name == "now":
         return plain_time(value)
     if name == "max_age" and isinstance(value, timedelta):
         return f"{value.total_seconds():f}s"
     if name == "filter":
-        return _plain_values(value)
+        return plain_condition(value)
     if name == "boost":
-        return [_plain_values(boost) for boost in _listed(name, value)]
+        return [plain_condition(boost) for boost in _listed(name, value)]
     if name == "pin" and isinstance(value, Mapping):
-        return {_as_text(item): _plain(rank) for item, rank in value.items()}
+        return {id_text(item): plain_scalar(rank) for item, rank in value.items()}
     if name in ("max_per", "context") and isinstance(value, Mapping):
-        return {attribute: _plain(setting) for attribute, setting in value.items()}
-    return _plain(value)
+        return {attribute: plain_scalar(setting) for attribute, setting in value.items()}
+    return plain_scalar(value)
 
 
 def for_each(users: Iterable[str | int], template: Query) -> list[Query]:
-    """The same query of each user."""
-    ids = [user for some in _in_parts(_listed("users", users)) for user in id_list("users", some)]
+    """A copy of the query `template` for each of the `users`."""
+    ids = []
+    for part in _in_parts(_listed("users", users)):
+        ids += id_list("users", part)
     return [msgspec.structs.replace(template, user=user) for user in ids]
 
 
 def _in_parts(values: Iterable[Any]) -> Iterator[list[Any]]:
+    """Lists that are short enough for `id_list`."""
     iterator = iter(values)
-    return iter(lambda: list(islice(iterator, MAX_FILTER)), [])
+    while part := list(islice(iterator, MAX_FILTER)):
+        yield part
 
 
 def id_list(name: str, values: Iterable[str | int]) -> list[str]:
     """Validate a list of ids that is no part of a query."""
-    ids = [_as_text(value) for value in _listed(name, values)]
+    ids = [id_text(value) for value in _listed(name, values)]
     try:
         msgspec.json.encode(msgspec.convert(ids, _Ids))
     except UnicodeError:
@@ -264,7 +262,7 @@ def parse_query(text: bytes) -> Query:
 
 
 def parse_rows_query(text: bytes) -> RowsQuery:
-    """The same for a home page."""
+    """Validate a query for a home page that arrived as JSON."""
     return _parsed(RowsQuery, text)
 
 
@@ -292,7 +290,9 @@ def comparisons(condition: Condition) -> list[tuple[str, list[Value]]]:
 def _checked(query: _Kind) -> _Kind:
     if isinstance(query, RowsQuery):
         _check_rows(query)
-    query.events(), query.moment()
+    # Each of these raises for a time that it cannot read.
+    query.events()
+    query.moment()
     if query.max_age is not None and duration(query.max_age) is None:
         raise bad_field("max_age", f"{query.max_age!r:.40} is not a duration such as 90m, 6h or 7d")
     if query.has_rules:
@@ -371,52 +371,10 @@ def _listed(name: str, values: Any) -> Iterable[Any]:
     return values
 
 
-def _plain(value: Any) -> Any:
-    """A numpy or Arrow scalar as the Python value that it holds."""
-    if type(value) in (int, str, float, bool):
-        return value
-    if hasattr(value, "as_py"):
-        return value.as_py()
-    return value.item() if getattr(value, "shape", None) == () else value
-
-
-def plain_id(value: Any) -> Any:
-    """The one form of an id. A whole number is the same id however it is written: 53, 53.0, "53" or "53.0"."""
-    value = _as_text(value)
-    if isinstance(value, str) and "." in value and _WHOLE.fullmatch(value):
-        return value.partition(".")[0]
-    return value
-
-
-def _as_text(value: Any) -> Any:
-    """Text stays as it was given, since an answer repeats it."""
-    if type(value) is str:
-        return value
-    value = _plain(value)
-    # A larger float may have been rounded from another id.
-    exact = type(value) is float and value.is_integer() and abs(value) < 2**53
-    return str(int(value)) if exact or (type(value) is int and value.bit_length() < 3 * MAX_ID_BYTES) else value
-
-
-def plain_time(time: Any) -> Any:
-    """Return a date or a time of any library as text, and one of NumPy's numbers as Python's."""
-    return str(time) if hasattr(time, "isoformat") or type(time).__name__ == "datetime64" else _plain(time)
-
-
-def _plain_values(value: Any, depth: int = 2) -> Any:
-    if type(value) in (int, str, float, bool):
-        return value
-    if isinstance(value, Mapping) and depth:
-        return {name: _plain_values(element, depth - 1) for name, element in value.items()}
-    is_list = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    is_list &= getattr(value, "shape", None) != ()
-    return [plain_time(element) for element in value] if is_list else plain_time(value)
-
-
 def _event(event: Any) -> Any:
     if not isinstance(event, tuple | list) or not 2 <= len(event) <= 5:
-        return _as_text(event)
-    readers = _as_text, plain_time, _as_text, _plain, _as_text
+        return id_text(event)
+    readers = [id_text, plain_time, id_text, plain_scalar, id_text]  # For the fields of an `Event`, in order.
     return [read(value) for read, value in zip(readers, event, strict=False)]
 
 
@@ -426,23 +384,3 @@ def _time(field: str, time: float | str | None) -> int | None:
         way_out = "Use an ISO date such as 2024-03-01T10:00, or epoch seconds or milliseconds"
         raise bad_field(field, f"{time!r:.40} is not a time. {way_out}")
     return moment
-
-
-def duration(text: str) -> int | None:
-    """Milliseconds, from a number and its unit. None if it is not that."""
-    match = _DURATION.fullmatch(text.strip())
-    return round(min(float(match[1]) * _SECONDS[match[2][0]] * 1000, _LAST_MILLISECOND)) if match else None
-
-
-def milliseconds(time: float | str) -> int | None:
-    """Epoch milliseconds from an ISO date, or from epoch seconds or milliseconds. None if it is neither."""
-    try:
-        if isinstance(time, str) and not re.fullmatch(r"(?!(19|20)\d{6}$)[-+]?[\d.]+([eE][-+]?\d+)?", time):
-            moment = datetime.fromisoformat(time)
-            return round(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000)
-        number = float(time)
-    except (ValueError, OverflowError):
-        return None
-    if not abs(number) < _LAST_MILLISECOND:
-        return None
-    return round(number if abs(number) >= FIRST_MILLISECOND else number * 1000)

@@ -23,9 +23,10 @@ from retrieval.pipeline.eligibility import Filter, shared_set
 from retrieval.pipeline.explain import recommendations
 from retrieval.pipeline.history import HistoryBatch
 from retrieval.pipeline.score import overall_scores
-from retrieval.query import Device, History, Options, RowOptions, Time, id_list, make_query, make_rows_query, plain_id
+from retrieval.query import Device, History, Options, RowOptions, Time, id_list, make_query, make_rows_query
 from retrieval.store.opening import NO_STORE, Location, absolute, locate
 from retrieval.store.verbs import Store
+from retrieval.support.plain import plain_id
 from retrieval.tables import Frame, history_of, items_of
 
 if TYPE_CHECKING:

@@ -324,7 +324,7 @@ def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:
 def override(settings: Settings, assignments: Sequence[str]) -> Settings:
     """The `settings` with some `assignments`, such as `steps=500`. Each names a field of the model or the schedule."""
     plain = msgspec.to_builtins(settings)
-    part_of_name = {}
+    part_of_name: dict[str, str] = {}
     for part in ("model", "schedule"):
         part_of_name |= dict.fromkeys(plain[part], part)
     del part_of_name["type"]  # msgspec's tag for the kind of model.

@@ -7,10 +7,10 @@ from typer import Argument, Option
 
 from client.commands.store_flags import StoreFlags, warn
 from retrieval.errors import DataError
-from retrieval.query import duration
 from retrieval.store.opening import open_backend
 from retrieval.store.pairing import bundle_beside
 from retrieval.support.console import Json, counted, grouped, make_app, print_json, say
+from retrieval.support.times import duration
 
 if TYPE_CHECKING:
     from retrieval.store.backups import Moved

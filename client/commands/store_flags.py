@@ -9,10 +9,10 @@ from typer import Option
 
 from client.commands.flags import DEFAULT_BUNDLE
 from retrieval.errors import DataError
-from retrieval.query import plain_id
 from retrieval.store.opening import USUAL_STORE, locate, open_backend
 from retrieval.store.verbs import FolderStore, Store
 from retrieval.support.console import counted, say
+from retrieval.support.plain import plain_id
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from retrieval.query import (
     MAX_AUDIENCE_ITEMS,
     MAX_FILTER,
     MAX_HISTORY,
-    MAX_ID_BYTES,
     MAX_K,
     Conditions,
     Context,
@@ -24,6 +23,7 @@ from retrieval.query import (
     parse_query,
     parse_rows_query,
 )
+from retrieval.support.plain import MAX_ID_BYTES
 
 MAX_BODY = 4 << 20
 MAX_ROWS = 10_000

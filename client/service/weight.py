@@ -9,7 +9,7 @@ import time
 import msgspec
 from msgspec import Raw, Struct
 
-from retrieval.query import milliseconds
+from retrieval.support.times import milliseconds
 
 HEAVY = 2.0
 """From this weight on, a request would hold up a worker's other callers, and so its helper runs it."""

@@ -18,11 +18,11 @@ from retrieval.live.snapshot import Snapshot
 from retrieval.live.user_events import KeptUsers, UserEvents, with_events
 from retrieval.live.withdrawals import Withdrawals
 from retrieval.model.bundle import Bundle
-from retrieval.query import plain_id
 from retrieval.store.backend import PAGE, Backend, Event, Versions, events_of
 from retrieval.store.hidden import Hidden, falls_short
 from retrieval.store.opening import NO_STORE, describe, open_backend
 from retrieval.store.pairing import Pairing
+from retrieval.support.plain import plain_id
 
 _LOG = logging.getLogger(__name__)
 # A failure that took this many seconds is a slow one. The store is then left alone for a multiple of that time.

@@ -9,9 +9,10 @@ import numpy as np
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import ItemSet
 from retrieval.model.clock import Clock
-from retrieval.query import Query, plain_id
+from retrieval.query import Query
 from retrieval.signals.protocol import Signal
 from retrieval.store.hidden import Hidden
+from retrieval.support.plain import plain_id
 
 
 class Recent(NamedTuple):

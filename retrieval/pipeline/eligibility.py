@@ -9,7 +9,8 @@ from retrieval.kernels import Gate, gate_of, table_of
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import ItemSet, Lists
 from retrieval.pipeline.history import HistoryBatch
-from retrieval.query import Query, duration
+from retrieval.query import Query
+from retrieval.support.times import duration
 
 
 class Filter(NamedTuple):

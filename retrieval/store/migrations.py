@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from retrieval.query import plain_id
 from retrieval.store.backend import NEVER, Change, Event, Field, item_update, wall_clock
 from retrieval.store.recording import Judge, Sent, key_of, pair_key
+from retrieval.support.plain import plain_id
 
 
 class OldEvent(NamedTuple):

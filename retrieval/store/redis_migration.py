@@ -5,12 +5,12 @@ from typing import Any
 
 import msgspec
 
-from retrieval.query import plain_id
 from retrieval.store import redis_scripts
 from retrieval.store.backend import Change
 from retrieval.store.changing import NAMES, names_in
 from retrieval.store.migrations import OldEvent, plain_marks, upgraded_events, upgraded_update
 from retrieval.store.redis_client import run_script
+from retrieval.support.plain import plain_id
 
 _USERS_AT_ONCE = 200
 

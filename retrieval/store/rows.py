@@ -11,8 +11,10 @@ from typing import Any
 import msgspec
 
 from retrieval.errors import DataError
-from retrieval.query import MAX_ID_BYTES, MAX_QUANTITY, MAX_TEXT, milliseconds, plain_id, plain_time
+from retrieval.query import MAX_QUANTITY, MAX_TEXT
 from retrieval.store.recording import Sent
+from retrieval.support.plain import MAX_ID_BYTES, plain_id, plain_time
+from retrieval.support.times import milliseconds
 
 MAX_AT_ONCE = 1_000_000
 MAX_FIELDS = 200

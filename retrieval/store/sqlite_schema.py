@@ -4,10 +4,10 @@ import sqlite3
 from collections.abc import Iterator
 from itertools import groupby
 
-from retrieval.query import plain_id
 from retrieval.store.backend import FORMAT, Change
 from retrieval.store.changing import NAMES, names_in
 from retrieval.store.migrations import OldEvent, plain_marks, upgraded_events, upgraded_update
+from retrieval.support.plain import plain_id
 
 APPLICATION = int.from_bytes(b"PREC")
 """What SQLite's header calls the application id, by which a store is told from any other database."""

@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from retrieval.model.catalogue import Ids, Lists
-from retrieval.query import milliseconds
+from retrieval.support.times import milliseconds
 from retrieval.tables.files import File, empty
 from retrieval.tables.mind import check_id, malformed, tab_lines
 

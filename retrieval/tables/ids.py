@@ -2,7 +2,7 @@
 
 from retrieval.errors import DataError
 from retrieval.model import catalogue
-from retrieval.query import MAX_ID_BYTES
+from retrieval.support.plain import MAX_ID_BYTES
 from retrieval.tables.sql import literals
 from retrieval.tables.table import Table
 

@@ -11,7 +11,7 @@ import msgspec
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue import ENTITY_ATTRIBUTE, Catalogue, Ids, Taxonomy, Texts
-from retrieval.query import MAX_ID_BYTES
+from retrieval.support.plain import MAX_ID_BYTES
 from retrieval.tables import Rows, local_path
 from retrieval.tables.files import File, empty, open_text
 from retrieval.tables.names import is_known, listed

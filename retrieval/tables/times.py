@@ -8,7 +8,7 @@ from itertools import product
 import duckdb
 
 from retrieval.errors import DataError
-from retrieval.query import FIRST_MILLISECOND
+from retrieval.support.times import FIRST_MILLISECOND
 from retrieval.tables.sql import first_line, literal, literals
 from retrieval.tables.table import Table
 from retrieval.tables.zones import split_zones

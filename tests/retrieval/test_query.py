@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from retrieval.errors import QueryError
-from retrieval.query import Options, Query, make_query, milliseconds, parse_query
+from retrieval.query import Options, Query, make_query, parse_query
+from retrieval.support.times import milliseconds
 
 
 def test_recommends_keywords_are_the_querys_fields():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Histories
 from retrieval.model.clock import end_of
-from retrieval.query import duration, milliseconds
+from retrieval.support.times import duration, milliseconds
 from training.candidates.flags import Sampling
 from training.data.source import in_words, iso_time
 from training.data.splits import last_stretch

@@ -9,7 +9,8 @@ import numpy as np
 from retrieval.engine import Engine
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Catalogue
-from retrieval.query import Query, milliseconds
+from retrieval.query import Query
+from retrieval.support.times import milliseconds
 from retrieval.tables.behaviors import Impressions
 from training.data.dataset import Dataset
 from training.data.impressions import contested, labels, with_impressions

@@ -6,8 +6,8 @@ from typing import Self
 import numpy as np
 
 from retrieval.model.catalogue import Catalogue, Histories
-from retrieval.query import plain_id
 from retrieval.store.hidden import Hidden
+from retrieval.support.plain import plain_id
 from training.data.dataset import Dataset
 
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from retrieval.query import plain_id
+from retrieval.support.plain import plain_id
 
 # What exporting tools write where there is no value.
 NEVER_A_VALUE = ("\\N", "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "<NA>")

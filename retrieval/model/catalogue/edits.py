@@ -8,7 +8,7 @@ import numpy as np
 from rpds import HashTrieMap
 
 from retrieval.model.catalogue.columns import Ids, Texts
-from retrieval.query import plain_id
+from retrieval.support.plain import plain_id
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,8 @@ from typing import Self
 import numpy as np
 
 from retrieval.model.catalogue.columns import Ids
-from retrieval.query import Value, plain_id
+from retrieval.query import Value
+from retrieval.support.plain import plain_id
 
 UNKNOWN = -1
 """The code of a value that is missing, or that too few users have."""

@@ -12,7 +12,8 @@ import numpy as np
 from retrieval.errors import bad_field
 from retrieval.model.catalogue.columns import NEVER_A_VALUE, is_missing
 from retrieval.model.catalogue.written_numbers import PLAIN_NUMBER, parse_number
-from retrieval.query import Condition, Value, comparisons, milliseconds
+from retrieval.query import Condition, Value, comparisons
+from retrieval.support.times import milliseconds
 
 Key: TypeAlias = Decimal | str
 """What a value is compared by."""
