@@ -38,10 +38,16 @@ def _tables_in(archive: TableFile, folder: Path) -> Iterator[TableFile]:
 
 def _is_workbook(archive: Path) -> bool:
     """Newer workbooks are zip files themselves."""
-    if not starts_with(archive, ZIP):
-        return True
+    return not starts_with(archive, ZIP) or _has_member(archive, "xl/workbook.") or _is_open_document(archive)
+
+
+def _is_open_document(archive: Path) -> bool:
+    return starts_with(archive, ZIP) and _has_member(archive, "content.xml")
+
+
+def _has_member(archive: Path, start_of_name: str) -> bool:
     with zipfile.ZipFile(archive) as zipped:
-        return any(member.startswith(("xl/workbook.", "content.xml")) for member in zipped.namelist())
+        return any(member.startswith(start_of_name) for member in zipped.namelist())
 
 
 def _members(archive: TableFile, folder: Path) -> Iterator[TableFile]:
@@ -62,10 +68,12 @@ def _sheets(workbook: TableFile, folder: Path) -> Iterator[TableFile]:
     """A workbook's visible sheets."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    can_read_merges = not _is_open_document(workbook.path)  # calamine refuses to read those of an .ods file.
     try:
         with workbook.path.open("rb") as stream, CalamineWorkbook.from_filelike(stream) as book:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
-            sheets = [sheet for sheet in map(book.get_sheet_by_name, visible) if sheet.height]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=can_read_merges) for name in visible]
+            sheets = [sheet for sheet in sheets if sheet.height]
             # Beside a table, one row or column is a page of notes.
             tables = [sheet for sheet in sheets if min(sheet.width, sheet.height) > 1]
             for number, sheet in enumerate(tables or sheets):
