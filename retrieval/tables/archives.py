@@ -79,16 +79,17 @@ def _sheets(workbook: TableFile, folder: Path) -> Iterator[TableFile]:
             for number, sheet in enumerate(tables or sheets):
                 copy = folder / f"{number}{SHEET}"
                 with copy.open("w", encoding="utf-8", newline="") as out:
-                    csv.writer(out).writerows(_rows(sheet))
+                    csv.writer(out).writerows(_rows(sheet, can_read_merges))
                 yield TableFile(copy, f"{workbook.name}/{sheet.name}")
     except CalamineError as error:
         raise DataError(f"Cannot read the workbook {workbook.name}: {error}. Save it as CSV.") from None
 
 
-def _rows(sheet: "CalamineSheet") -> Iterator[list[object]]:
+def _rows(sheet: "CalamineSheet", can_read_merges: bool) -> Iterator[list[object]]:
     rows = sheet.to_python(skip_empty_area=False)
     # Cells merged downwards share the top one's value, which is how pandas writes an index.
-    for (top, column), (bottom, _) in sheet.merged_cell_ranges or ():
+    merged_ranges = sheet.merged_cell_ranges if can_read_merges else None
+    for (top, column), (bottom, _) in merged_ranges or ():
         for row in rows[top + 1 : bottom + 1]:
             row[column : column + 1] = rows[top][column : column + 1]
     first_column = sheet.start[1] if sheet.start else 0
