@@ -77,11 +77,14 @@ class Source(LogFlags):
 
 
 class Advice(Struct, frozen=True):
-    """Something that `inspect` has noticed, and the flags that act on it, quoted for a shell."""
+    """Something that `inspect` has noticed."""
 
     about: str
+    """A short name for its kind."""
     text: str
+    """What was noticed, in a sentence."""
     flags: str
+    """The flags that act on it, quoted for a shell. It is empty if there are none."""
 
     def in_python(self) -> str:
         """Return the advice with its flags as Python's keywords: `--where "a > 1"` becomes `where=['a > 1']`."""
@@ -102,33 +105,58 @@ def _as_keyword(flag: str, value: str | None) -> str:
 
 
 class Reading(Struct, kw_only=True):
-    """What `inspect` prints. For a log, `rows` is `events` plus everything in `left_out`."""
+    """What a log holds, and how it was read. `inspect` prints it."""
 
     users: int
+    """How many users it has."""
     items: int
+    """How many items it has."""
     events: int
+    """How many events it has."""
     rows: int
+    """How many rows were read. For a log, that is `events` plus everything in `left_out`."""
     left_out: dict[str, int]
+    """How many rows were left out, by the reason."""
     format: str
+    """The kind of file or frame, in words."""
     files: int
+    """How many files were read."""
     columns: dict[str, str | None]
+    """The column that was chosen for each role, such as `user` and `time`."""
     time_format: str | None = None
+    """How the times were written, in words."""
     first_time: str | None = None
+    """The time of the first event, in UTC."""
     last_time: str | None = None
+    """The time of the last event, in UTC."""
     median_history: float = 0
+    """How many different items the median user has."""
     impressions: int = 0
+    """How many impressions it has, if it is in MIND's format."""
     titles: int = 0
+    """How many items have a title."""
     topics: int = 0
+    """How many topics HieRec has found."""
     subtopics: int = 0
+    """How many subtopics HieRec has found."""
     attributes: list[str] = []
+    """The names of the items' attributes."""
     user_attributes: list[str] = []
+    """The names of the users' attributes."""
     vector_width: int | None = None
+    """How many numbers each item's given vector has."""
     event_types: dict[str, int] = {}
+    """How many events there are of each type."""
     repeat_rate: float | None = None
+    """The share of the latest items chosen that their user had had before."""
     half_life_seconds: float | None = None
+    """How long an item's popularity takes to halve. It is None if that is too slow to matter."""
     notes: list[str] = []
+    """Sentences on the choices that were made in reading."""
     warnings: list[Advice] = []
+    """Likely mistakes."""
     suggestions: list[Advice] = []
+    """Flags that would probably pay."""
 
     def lines(self) -> list[tuple[str, str]]:
         """Return the figures in words, as pairs of a label and a text. What the log lacks gets no line."""

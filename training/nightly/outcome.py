@@ -36,20 +36,26 @@ class Refresh(Struct, frozen=True, kw_only=True):
     previous: str | None = None
     """The id of the bundle that it has replaced."""
     new_events: int | None = None
+    """How many of tonight's events the earlier run lacked."""
     comparison: Comparison | None = None
+    """Tonight's recall beside the live model's and the simple rules', if it came to a comparison."""
     triton_ports: list[int] = []
     """The gRPC ports of the Triton servers that were switched."""
     pruned_events: int = 0
+    """How many events were removed from the store, since every kept bundle has them."""
     warnings: list[str] = []
     """What went wrong after the switch. The next refresh makes up for it."""
 
 
 class Rollback(Struct, frozen=True, kw_only=True):
-    """How a rollback went: the ids of the live `bundle` and of the `previous` one, and the servers that it switched."""
+    """How a rollback went."""
 
     bundle: str
+    """The id of the bundle that is live now."""
     previous: str
+    """The id of the bundle that it has replaced."""
     triton_ports: list[int] = []
+    """The gRPC ports of the Triton servers that were switched."""
 
 
 class RejectedError(PolyrecError):
