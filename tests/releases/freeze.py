@@ -4,6 +4,7 @@ Run it when a format version rises. Folders that are there already never change.
 """
 
 import json
+import shutil
 import sqlite3
 import sys
 import tempfile
@@ -26,14 +27,26 @@ QUERIES = [
     {"user": "stranger"},
     {"history": [["jazz-5", shop.END]], "filter": {"category": {"!=": "jazz"}}, "order": "score"},
     {"user": "9", "about": ["jazz-5"], "offset": 2, "max_per": {"category": 4}, "show": ["category"]},
+    {"user": "guest"},
+    {"context": {"country": "France"}},
 ]
 
 
 def kinds(scratch):
     vectors = ["--item-vectors", planted.write_vectors(scratch / "vectors.npz", ITEMS)]
+    countries = [(user, ("France", "Norway", "Peru")[user % 3]) for user in range(90)]
+    users = planted.write_csv(scratch / "users.csv", ["user", "country"], countries)
     return {
-        "mip": ["--features=category,title"],
-        "mip-shop": [*vectors, "--with-ids", *shop.FLAGS, "--repeats", "--trending"],
+        "mip": ["--features=category,title", "--users", users],
+        "mip-shop": [
+            *vectors,
+            "--with-ids",
+            *shop.FLAGS,
+            "--repeats",
+            "--trending",
+            "--store",
+            scratch / "store.sqlite",
+        ],
         "mip-paper": ["--preset=paper", "--set=heads=2"],
         "hierec": [*vectors, "--model=hierec", "--set=attention=4"],
         "hierec-paper": [
@@ -46,6 +59,12 @@ def kinds(scratch):
 
 def write_to(store):
     store.record_many([("7", "baking-11", shop.END + 1, "view"), ("new", "jazz-17", shop.END + 2), ("8", "jazz-5", 1)])
+    order = [
+        ("guest", "baking-17", shop.END + 3, "buy", 3, "order-1"),
+        ("guest", "baking-17", shop.END + 4, None, -1, "back-1"),
+    ]
+    store.record_many(order)
+    store.merge("guest", into="10")
     store.withdraw(["jazz-59", "baking-5"])
     store.forget("8")
     store.update_items([{"item": "jazz-11", "category": "baking"}, {"item": "jazz-99", "title": "Bebop piano"}])
@@ -86,7 +105,8 @@ def main(folder, scratch):
             own / "run",
         )
         run("retrieval-export", "--run", own / "run", "--out", own / "bundle", "--triton-out", scratch / "triton")
-        recorded[kind] = answers(own / "bundle", scratch / "store.sqlite")
+        # A bundle that is served takes note of its store's path, so a copy answers.
+        recorded[kind] = answers(shutil.copytree(own / "bundle", scratch / kind), scratch / "store.sqlite")
     with (
         closing(sqlite3.connect(scratch / "store.sqlite")) as db,
         closing(sqlite3.connect(folder / "store.sqlite")) as copy,

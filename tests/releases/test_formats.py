@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from retrieval import Receipt, Recommender, Store
+from retrieval import PolyrecError, Receipt, Recommender, Store
 from retrieval.live import open_live
 from retrieval.model.formats import load_bundle
 from retrieval.query import make_query
@@ -36,7 +36,7 @@ def assert_as_good(answers, recorded):
 
 
 def test_every_model_is_frozen():
-    assert len(FROZEN) >= 10
+    assert len(FROZEN) >= 15
 
 
 @pytest.mark.parametrize("folder", FROZEN, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
@@ -61,3 +61,12 @@ def test_a_bundle_and_a_run_give_answers_as_good_as_the_recorded_ones(folder, ba
 def test_the_oldest_run_still_has_a_report(tmp_path):
     run("retrieval-train", "report", "--run", FROZEN[0] / "run", "--out", tmp_path / "report.html")
     assert "the best baseline" in (tmp_path / "report.html").read_text()
+
+
+def test_what_a_store_of_format_3_adds_is_kept(backing):
+    release = Path(__file__).with_name("0.3")
+    stores.thaw(release, backing)
+    store = Store(backing.location)
+    assert store.record_many([{"user": "10", "item": "baking-17", "id": "order-1"}]) == Receipt(0, 1, 0)
+    with pytest.raises(PolyrecError, match="was merged into another user"):
+        store.merge("guest", into="11")
