@@ -125,7 +125,7 @@ def _time_fit(log: Path, run: Path, steps: int) -> Row:
 
     from training.data.loading import load_dataset
     from training.data.source import Source
-    from training.fitting.fit import Means, fit
+    from training.fitting.fit import FitContext, fit
     from training.fitting.progress import Progress, Watcher
     from training.settings import choose_settings, override
 
@@ -140,7 +140,7 @@ def _time_fit(log: Path, run: Path, steps: int) -> Row:
     data, _ = load_dataset(Source(log))
     settings = choose_settings("mip", "default", data.profile())
     settings = override(settings, [f"steps={steps}", "last_pass=0.02", "patience=99"])
-    fit(data, settings, run, Means(device="cpu", watcher=Stopwatch()))
+    fit(data, settings, run, FitContext(device="cpu", watcher=Stopwatch()))
     return {
         "pass": step_ends[steps - 1] - step_ends[0],
         "fit": process_time() - start,

@@ -183,12 +183,12 @@ class Recipe:
             listener: Is told how the fit is going, and its outcome.
         """
         from training.fitting.distributed import ALONE
-        from training.fitting.fit import Means, fit
+        from training.fitting.fit import FitContext, fit
         from training.fitting.refit import Refit
 
         refit = None if earlier is None else Refit(earlier, data)
         with listener.watching() as watcher:
-            means = Means(device=self.device, watcher=watcher, team=team or ALONE, refit=refit)
+            means = FitContext(device=self.device, watcher=watcher, team=team or ALONE, refit=refit)
             run = fit(data, self._settings(data, refit), out, means)
         listener.fitted(run.outcome, run.plan)
         return run

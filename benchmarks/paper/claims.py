@@ -28,7 +28,7 @@ from training.data.loading import load_dataset
 from training.data.source import Source
 from training.evaluation.metrics import hits_of, mean_of, stack_lists
 from training.evaluation.sequences import HALF, Case, paper_cases, sampled_figures
-from training.fitting.fit import Builder, Means, fit
+from training.fitting.fit import Builder, FitContext, fit
 from training.models import build_model
 from training.settings import Preset, choose_settings, override
 
@@ -132,7 +132,7 @@ def _fit_and_score(name: str, variant: Variant, data: Dataset, cases: list[Case]
     """Return the `variant`'s row. Preset `paper` also gives the rows of PinnerSage and of the other queries."""
     settings = choose_settings("mip", variant.preset, data.profile(), variant.seed)
     settings = override(settings, [*changes, *variant.changes])
-    run = fit(data, settings, means=Means(build=variant.build))
+    run = fit(data, settings, context=FitContext(build=variant.build))
     engine = run.engine()
     rows = [{"row": name, "steps": run.outcome.steps} | _model_figures(engine, cases, Query())]
     if name == _PAPER:

@@ -111,7 +111,7 @@ class _FirstStageAlone(PaperMipModel):
 
     def __init__(self, settings: PaperMip, item_count: int, features: np.ndarray | None) -> None:
         super().__init__(settings, item_count, features)
-        self.stages = (None,)
+        self.stage_limits = (None,)
         self.weigher.learned.zero_()
 
     def begin(self, stage: int) -> None:
@@ -122,7 +122,7 @@ def first_stage_alone(settings: PaperMip, data: Dataset, popularity: np.ndarray)
     """Make MIP without the stage that learns the interests' weights."""
     model = _FirstStageAlone(settings, len(popularity), data.features)
     if data.histories.event_types is not None:
-        model.take_types(data.histories.event_types.liked)
+        model.take_types(data.histories.event_types.first_negative)
     return model
 
 

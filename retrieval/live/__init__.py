@@ -9,17 +9,17 @@ from retrieval.live.edits import updated
 from retrieval.live.following import Live, Look, open_live
 from retrieval.live.naming import Naming
 from retrieval.live.pruning import prune
-from retrieval.live.user_events import Placed, UserEvents, placed_of
+from retrieval.live.user_events import EventArrays, UserEvents, placed_for_user
 
 __all__ = [
     "BundleStore",
+    "EventArrays",
     "Live",
     "Look",
     "Naming",
-    "Placed",
     "UserEvents",
     "open_live",
-    "placed_of",
+    "placed_for_user",
     "prune",
     "updated",
 ]

@@ -104,7 +104,7 @@ class Placer:
             items = np.append(items, placed.items)
             times = np.append(times, placed.times)
             types = np.append(types, placed.types)
-        liked = types < histories.liked
+        liked = types < histories.first_negative
         if not liked.any():
             return None
         distances = np.abs(times[liked] - event.time) if histories.timed else np.arange(liked.sum())[::-1]

@@ -117,7 +117,7 @@ def _rejected_pairs(store: Backend, bundle: Bundle | None, hidden: Hidden) -> se
                 raise StoreError(
                     f"Only the bundle can tell whether {event.type!r:.40} is negative. Name it with --bundle."
                 )
-            if types.code_of(event.type, event.quantity) >= types.liked:
+            if types.code_of(event.type, event.quantity) >= types.first_negative:
                 pairs.add((hidden.merges.account_of(event.user), event.item))
     return pairs
 

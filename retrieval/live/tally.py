@@ -59,7 +59,7 @@ def likings_of(base: Bundle, events: Sequence[Event]) -> Likings:
     likings["item"] = placed.items
     for at in np.flatnonzero(placed.items < 0).tolist():
         likings["item"][at] = code_for(events[at].item)
-    wanted = (placed.types < base.histories.liked) & ~placed.in_bundle
+    wanted = (placed.types < base.histories.first_negative) & ~placed.in_bundle
     if not base.histories.timed:
         return likings[wanted & (placed.items < 0)]
     # A time within a day ahead is likelier in the wrong zone than false, and counts as that of its arrival.

@@ -18,8 +18,8 @@ _BYTES_KEPT = 64 * MEGABYTE
 _BYTES_OF_ID = 300
 
 
-class Placed(NamedTuple):
-    """Events as arrays. An item that the bundle lacks is -1."""
+class EventArrays(NamedTuple):
+    """Events that came after training, in a bundle's terms: its rows of items, or -1, and its codes of types."""
 
     items: np.ndarray
     times: np.ndarray
@@ -29,16 +29,16 @@ class Placed(NamedTuple):
     in_bundle: np.ndarray
     """Whether each is among the bundle's own events already."""
 
-    def take(self, places: np.ndarray | slice) -> "Placed":
+    def take(self, places: np.ndarray | slice) -> "EventArrays":
         """The events at these places, or in this mask."""
-        return Placed._make(column[places] for column in self)
+        return EventArrays._make(column[places] for column in self)
 
-    def followed_by(self, later: "Placed") -> "Placed":
+    def followed_by(self, later: "EventArrays") -> "EventArrays":
         """The events of both."""
-        return Placed._make(map(np.concatenate, zip(self, later, strict=True)))
+        return EventArrays._make(map(np.concatenate, zip(self, later, strict=True)))
 
 
-def place(bundle: Bundle, events: Sequence[Event], owners: np.ndarray | None = None) -> Placed:
+def place(bundle: Bundle, events: Sequence[Event], owners: np.ndarray | None = None) -> EventArrays:
     """Some stored events, at least one. `owners` are their users' rows, or -1, and are looked up if not given."""
     if owners is None:
         owners = bundle.histories.users.find([event.user for event in events])
@@ -49,7 +49,7 @@ def place(bundle: Bundle, events: Sequence[Event], owners: np.ndarray | None = N
 
 def placed_of(
     bundle: Bundle, owners: np.ndarray, ids: Sequence[str], times: np.ndarray, kinds: Sequence[tuple[str, float | None]]
-) -> Placed:
+) -> EventArrays:
     """Events from their users' rows, their items' ids, their times, and each one's type and quantity."""
     histories = bundle.histories
     codes = {kind: histories.meanings.code_of(*kind) for kind in set(kinds)}
@@ -57,8 +57,20 @@ def placed_of(
     items = bundle.catalogue.ids.find(ids)
     types = np.array([codes[kind] for kind in kinds], np.int8)
     # A rejection is never passed over: saying it twice does no harm, and it may be the later of two.
-    in_bundle = histories.holds(owners, items, times, types) & (types < histories.liked)
-    return Placed(items, times, types, np.array([units[kind] for kind in kinds]), in_bundle)
+    in_bundle = histories.holds(owners, items, times, types) & (types < histories.first_negative)
+    return EventArrays(items, times, types, np.array([units[kind] for kind in kinds]), in_bundle)
+
+
+def placed_for_user(
+    bundle: Bundle, rows: list[int], ids: Sequence[str], times: np.ndarray, kinds: Sequence[tuple[str, float | None]]
+) -> EventArrays:
+    """One user's events, as `placed_of` gives them. The bundle has this user and their merged guests in `rows`."""
+    first_row, *other_rows = rows or [-1]
+    placed = placed_of(bundle, np.full(len(ids), first_row), ids, times, kinds)
+    for row in other_rows:
+        is_in_row = placed_of(bundle, np.full(len(ids), row), ids, times, kinds).in_bundle
+        placed = placed._replace(in_bundle=placed.in_bundle | is_in_row)
+    return placed
 
 
 def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np.ndarray:
@@ -81,7 +93,7 @@ def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> n
 class UserEvents(NamedTuple):
     """All of one user's events in the store, up to the number `last`."""
 
-    placed: Placed
+    placed: EventArrays
     """Those on items that the bundle has: in the order of time, or of arrival if the bundle has no times."""
     unknown_items: frozenset[str]
     skipped: int
@@ -90,14 +102,17 @@ class UserEvents(NamedTuple):
     catalogue_size: int
     """How many items the catalogue had when they were placed."""
 
-    def until(self, now: int | None, liked: int) -> Placed:
-        """The `LATEST` up to `now`, and all before them on items with a negative event (from code `liked` on)."""
+    def until(self, now: int | None, first_negative: int) -> EventArrays:
+        """The `LATEST` events up to `now`, and every earlier one on an item that has a negative event.
+
+        `first_negative` is the code from which on a type is negative.
+        """
         events = self.placed
         if now is not None:
             events = events.take(slice(events.times.searchsorted(now, "right")))
         if len(events.items) <= LATEST:
             return events
-        negative = events.types >= liked
+        negative = events.types >= first_negative
         if not negative.any():
             return events.take(slice(-LATEST, None))
         wanted = np.isin(events.items, events.items[negative], kind="table")
@@ -109,10 +124,10 @@ def with_events(bundle: Bundle, rows: list[int], before: UserEvents | None, even
     """A user's events as of `before`, with those that have arrived since. `rows` are theirs in the bundle."""
     if not events:
         return before
-    placed = place(bundle, events, np.full(len(events), rows[0] if rows else -1))
-    for row in rows[1:]:
-        is_in_bundle = place(bundle, events, np.full(len(events), row)).in_bundle
-        placed = placed._replace(in_bundle=placed.in_bundle | is_in_bundle)
+    ids = [event.item for event in events]
+    times = np.array([event.time for event in events])
+    kinds = [(event.type, event.quantity) for event in events]
+    placed = placed_for_user(bundle, rows, ids, times, kinds)
     unknown = [events[at].item for at in np.flatnonzero(placed.items < 0).tolist()]
     if unknown:
         placed = placed.take(placed.items >= 0)

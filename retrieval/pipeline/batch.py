@@ -13,7 +13,7 @@ from retrieval.pipeline.weigh import InterestBatch
 from retrieval.signals import SIGNALS
 
 GROUPS = tuple(sorted(kind.group for kind in SIGNALS if kind.group is not None))
-"""A query with n interests numbers them from 0, and these from n."""
+"""What lists items beside the interests: `repeat` and `trending`. A query with n interests numbers these from n."""
 
 
 class Batch(NamedTuple):
@@ -30,7 +30,7 @@ class Pool(NamedTuple):
     rows: Lists
     """Distinct, in ascending order."""
     claims: Mapping[str, np.ndarray] = {}
-    """For each of `GROUPS` that has any, its pairs `query << 32 | row`."""
+    """For each of `GROUPS`, the candidates to be listed under it, each packed as `query << 32 | row`."""
 
 
 class Scored(NamedTuple):
@@ -51,6 +51,11 @@ class Scored(NamedTuple):
     """What the signal `followers` has added to each score. Reasons share that out between the events."""
     cases: np.ndarray
     """Which gains each has got, as `kernels.sums` numbers them."""
+
+    @property
+    def has_leanings(self) -> bool:
+        """Whether any interest may take any candidate, as in MIP."""
+        return self.leanings.shape[1] > 0
 
 
 class Results(NamedTuple):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from retrieval.kernels import NO_TIME
-from retrieval.live import Placed, UserEvents, placed_of
+from retrieval.live import EventArrays, UserEvents, placed_for_user
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import EventTypes, Histories, Lists
@@ -147,9 +147,9 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     if recorded is not None:
         since_training.append(_from_store(histories, recorded, now, notes))
     if query.history:
-        since_training.append(_from_query(bundle, user, query, now, notes))
+        since_training.append(_from_query(bundle, user_rows, query, now, notes))
     if since_training:
-        placed = reduce(Placed.followed_by, since_training)
+        placed = reduce(EventArrays.followed_by, since_training)
         events = _merged(events, _without_partial_returns(histories, user_rows, placed))
 
     about_count = 0
@@ -158,7 +158,7 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
         about_count = len(about.items)
         events = _Events._make(map(np.concatenate, zip(events, about, strict=True)))
     history = _without_rejections(query, events, histories.meanings, notes)
-    if not (about_count or query.context or histories.people):
+    if not (about_count or query.context or histories.people):  # Most queries have nothing more to add.
         return history
     return history._replace(about_count=about_count, context=_context(snapshot, query, notes))
 
@@ -189,7 +189,7 @@ def _logged(histories: Histories, user: int, now: int | None) -> _Events:
 
 
 def _unforgotten(snapshot: Snapshot, user: int, now: int | None) -> _Events:
-    """The same, without those that came from a guest who has been forgotten since the fit."""
+    """The bundle's events of this user up to `now`, less those of a merged guest who has since been forgotten."""
     histories = snapshot.bundle.histories
     events = _logged(histories, user, now)
     if histories.guests is None or user < 0:
@@ -204,35 +204,36 @@ def _unforgotten(snapshot: Snapshot, user: int, now: int | None) -> _Events:
     return _Events._make(column[is_kept] for column in events)
 
 
-def _from_store(histories: Histories, recorded: UserEvents, now: int | None, notes: list[str]) -> Placed:
+def _from_store(histories: Histories, recorded: UserEvents, now: int | None, notes: list[str]) -> EventArrays:
     """The recorded events that the bundle lacks. It adds to `notes`."""
     if recorded.skipped:
         total = recorded.skipped + len(recorded.placed.items)
         notes.append(f"Skipped {recorded.skipped} of {total} recorded events, of an unknown item.")
-    placed = recorded.until(now, histories.liked)
+    placed = recorded.until(now, histories.first_negative)
     in_bundle = placed.in_bundle
     if not histories.timed:
         placed = placed._replace(times=np.full(len(in_bundle), NO_TIME))
-        if in_bundle.any():  # Only its place in the order tells a liking after a rejection from the bundle's own.
-            rejected_items = placed.items[placed.types >= histories.liked]
+        if in_bundle.any():
+            # Without times, choosing an item again looks like a copy of the bundle's event. After a rejection it has
+            # to be kept all the same, since it takes the rejection back.
+            rejected_items = placed.items[placed.types >= histories.first_negative]
             in_bundle = in_bundle & ~np.isin(placed.items, rejected_items)
     if in_bundle.any():
         return placed.take(~in_bundle)
     return placed
 
 
-def _from_query(bundle: Bundle, user: int, query: Query, now: int | None, notes: list[str]) -> Placed:
+def _from_query(bundle: Bundle, user_rows: list[int], query: Query, now: int | None, notes: list[str]) -> EventArrays:
     """The events of the query's `history` whose items are known. It adds to `notes`.
 
-    An event with a time is left out if it is after `now`, or if the bundle has it.
+    An event with a time is left out if it is after `now`, or if the bundle has it under one of the `user_rows`.
     """
     histories = bundle.histories
     item_ids, moments, type_names, quantities = zip(*query.events(), strict=True)
     count = len(item_ids)
-    users = np.full(count, user)
     times = np.array([NO_TIME if moment is None else moment for moment in moments])
     kinds = list(zip(type_names, quantities, strict=True))
-    placed = placed_of(bundle, users, item_ids, times, kinds)
+    placed = placed_for_user(bundle, user_rows, item_ids, times, kinds)
 
     kept = placed.items >= 0
     if not kept.all():
@@ -246,7 +247,8 @@ def _from_query(bundle: Bundle, user: int, query: Query, now: int | None, notes:
             notes.append(f"Skipped {too_late.sum()} of {count} history items, which are later than `now`.")
             kept &= ~too_late
     if histories.timed:
-        kept &= ~placed.in_bundle | (times == NO_TIME)
+        is_copy = placed.in_bundle & (times != NO_TIME)
+        kept &= ~is_copy
     if kept.all():
         return placed
     return placed.take(kept)
@@ -261,7 +263,7 @@ def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: li
     return _Events(np.array(rows, np.int32), np.array([time] * len(rows), np.int64), np.zeros(len(rows), np.int8))
 
 
-def _without_partial_returns(histories: Histories, user_rows: list[int], placed: Placed) -> _Events:
+def _without_partial_returns(histories: Histories, user_rows: list[int], placed: EventArrays) -> _Events:
     has_returns = np.count_nonzero(placed.units < 0) > 0
     if has_returns:
         is_partial = partial_returns(histories, user_rows, placed.items, placed.times, placed.units)
@@ -270,7 +272,7 @@ def _without_partial_returns(histories: Histories, user_rows: list[int], placed:
 
 
 def _merged(events: _Events, more: _Events) -> _Events:
-    """Both in order of time. At the same time, `more` come last."""
+    """`events` and `more` together, in order of time. Among events of one time, those of `more` come last."""
     items = np.concatenate([events.items, more.items])
     times = np.concatenate([events.times, more.times])
     types = np.concatenate([events.types, more.types])
@@ -288,9 +290,9 @@ def _without_rejections(query: Query, events: _Events, meanings: EventTypes, not
     """The history of the positive events, less those of the items that the user went on to reject."""
     items, times, types = events
     # Most logs have one type, and counting is quicker than `max`.
-    all_positive = np.count_nonzero(types) == 0 or types.max() < meanings.liked
+    all_positive = np.count_nonzero(types) == 0 or types.max() < meanings.first_negative
     if all_positive:
         return History(query, items, times, types, _NO_ITEMS, notes)
     rejected = meanings.rejected(items, types)
-    kept = ~rejected & (types < meanings.liked)
+    kept = ~rejected & (types < meanings.first_negative)
     return History(query, items[kept], times[kept], types[kept], items[rejected], notes)

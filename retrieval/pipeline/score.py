@@ -26,10 +26,10 @@ def score(batch: Batch, pool: Pool, pages: Mapping[int, Page]) -> Scored:
     for query, page in pages.items():
         if page.boosts:
             scored.scores[rows.offsets[query] : rows.offsets[query + 1]] += page.log_boosts(rows[query])
-    if scored.leanings.shape[1]:
+    if scored.has_leanings:
         np.multiply(scored.leanings, bundle.plan.gains.of_network, out=scored.leanings)
         calibrate(bundle, batch.interests, rows, scored.leanings)
-    for group in reversed(GROUPS):  # The first group wins.
+    for group in reversed(GROUPS):  # An item that two groups claim ends up with the first.
         if group in pool.claims:
             claimed = pool.claims[group]
             _give_to_group(
@@ -69,9 +69,13 @@ def overall_scores(batch: Batch, rows: Lists) -> Lists:
     vectors = bundle.plain_vectors(rows.values)
     signals = [signal for signal in batch.snapshot.signals if not isinstance(signal, Newcomers)]
     scores = sum_signals(batch, rows, vectors, signals).scores
-    if bundle.spec.hierarchical and vectors.shape[1] > bundle.spec.dim and not bundle.plan.trending:
-        # Without a history, the bias is all that is left of HieRec's Eq. 4, and new items have one too.
-        scores = np.where(batch.histories.options.has_history[rows.owners()], scores, vectors[:, -1])
+    has_bias = vectors.shape[1] > bundle.spec.dim
+    if bundle.spec.hierarchical and has_bias and not bundle.plan.trending:
+        # For a user without a history, all that is left of HieRec's score is the item's bias. That ranks better than
+        # popularity, since a new item has one too. A model with trends has its forecast for such users instead.
+        biases = vectors[:, -1]
+        has_history = batch.histories.options.has_history[rows.owners()]
+        scores = np.where(has_history, scores, biases)
     return Lists(rows.offsets, np.where(rows.values >= 0, scores, -np.inf))
 
 
@@ -79,13 +83,22 @@ def overall_scores(batch: Batch, rows: Lists) -> Lists:
 def _give_to_group(
     group: int, claimed: Array, interest_offsets: Array, offsets: Array, rows: Array, owners: Array
 ) -> None:
-    """Make the one at this place in `GROUPS` the owner of the `claimed` pairs. Without a history there are no groups.
+    """List the `claimed` candidates under a group, such as `repeat`, and not under an interest.
 
-    Query `q` has the candidates `rows[offsets[q]:offsets[q + 1]]`, in ascending order.
+    A query without a history has no interests, and no groups either.
+
+    Args:
+        group: The group's place in `GROUPS`. A query numbers its groups after its interests.
+        claimed: Each is a query and a catalogue row, packed into one number as `query << 32 | row`.
+        interest_offsets: `[queries + 1]`, where each query's interests start.
+        offsets: `[queries + 1]`, where each query's candidates start in `rows`.
+        rows: `[candidates]`, in ascending order within each query.
+        owners: `[candidates]`, the interest or group that lists each. It is changed in place.
     """
     for pair in claimed:
         query = pair >> 32
+        row = pair & LOW_HALF
         interest_count = interest_offsets[query + 1] - interest_offsets[query]
         if interest_count:
-            place = np.searchsorted(rows[offsets[query] : offsets[query + 1]], pair & LOW_HALF)
+            place = np.searchsorted(rows[offsets[query] : offsets[query + 1]], row)
             owners[offsets[query] + place] = interest_count + group

@@ -79,7 +79,7 @@ class Repeats(Signal):
             rates=(rebuys + _PRIOR_OCCASIONS * usual_rate) / (chances + _PRIOR_OCCASIONS),
             intervals=np.exp((log_gaps + _PRIOR_REBUYS * usual_log_gap) / (rebuys + _PRIOR_REBUYS)),
             horizon=float(horizon),
-            liked_types=events.meanings.liked,
+            liked_types=events.meanings.first_negative,
             target_types=events.meanings.targets,
         )
         return cls(rhythms, timed)

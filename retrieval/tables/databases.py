@@ -11,7 +11,7 @@ from retrieval.tables.layout import distinct_names
 from retrieval.tables.locations import POSTGRESQL, SQLITE, Url
 from retrieval.tables.sql import identifier
 
-PRODUCTS = {POSTGRESQL: "PostgreSQL", SQLITE: "SQLite"}
+DATABASE_NAMES = {POSTGRESQL: "PostgreSQL", SQLITE: "SQLite"}
 
 # The database writes each value as text. The drivers would give a UUID as bytes and money as cents, and SQLite's
 # would fix a column's type by its first rows.

@@ -11,7 +11,7 @@ import duckdb
 
 from retrieval.errors import DataError
 from retrieval.tables import Rows, is_frame, name_of
-from retrieval.tables.databases import PRODUCTS
+from retrieval.tables.databases import DATABASE_NAMES
 from retrieval.tables.fetching import fetch_tables
 from retrieval.tables.files import PARQUET, SQLITE_DATABASE, TableFile, partitions_of, starts_with
 from retrieval.tables.locations import Url, parse_location
@@ -60,15 +60,15 @@ def _stored_table(
     location = parse_location(rows)
     name = str(location)
     files = fetch_tables(location, scratch)
-    if isinstance(location, Url) and location.scheme in PRODUCTS:
-        return parquet_table(name, db, files, form=PRODUCTS[location.scheme])
+    if isinstance(location, Url) and location.scheme in DATABASE_NAMES:  # Its rows were fetched as Parquet.
+        return parquet_table(name, db, files, form=DATABASE_NAMES[location.scheme])
     if starts_with(files[0].path, SQLITE_DATABASE):
         raise DataError(f"{name} is a SQLite database. Name one of its tables, as in 'sqlite:///shop.db?table=events'.")
     if any(starts_with(file.path, PARQUET) for file in files):
         table = parquet_table(name, db, files)
     else:
         table = text_table(name, db, files, scratch / "copies", encoding, expected)
-    if not isinstance(location, Path):
+    if not isinstance(location, Path):  # The MIND data set has its own reader, which takes only local files.
         refuse_mind(table)
     _add_partitions(table, files)
     return table

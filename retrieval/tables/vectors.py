@@ -82,13 +82,17 @@ def _from_npz(rows: Rows) -> tuple[list[str], np.ndarray]:
         raise DataError(f"{name} has ids of shape {ids.shape} and vectors of {vectors.shape}. Give a row to each id.")
     if ids.dtype.kind == "f" and (ids % 1 == 0).all():
         ids = ids.astype(np.int64)
+    if ids.dtype.kind == "S":
+        try:
+            ids = np.char.decode(ids, "utf-8")
+        except UnicodeDecodeError:
+            raise DataError(f"{name} has ids that are bytes and not UTF-8. Save `ids` as text.") from None
     return ids.astype(str).tolist(), vectors
 
 
 def _from_table(table: Table, item_column: str) -> tuple[list[str], np.ndarray]:
     columns = _value_columns(table, item_column)
-    list_columns = [name for name in columns if table.sample[name][0].startswith(("[", "{"))]
-    list_columns = [name for name in list_columns if ":" not in table.sample[name][0]]
+    list_columns = [name for name in columns if _is_list(table.sample[name][0])]
     table.load([item_column, *(list_columns or columns)])
     if table.malformed:
         raise DataError(f"The number of fields differs on {table.first_malformed}. {_SHAPES}")
@@ -100,21 +104,28 @@ def _from_table(table: Table, item_column: str) -> tuple[list[str], np.ndarray]:
         vector = f"[{', '.join(_number(table, name) for name in columns)}]"
 
     table.db.execute(
-        f"""CREATE TABLE given AS
+        f"""CREATE TABLE vectors AS
             FROM (SELECT {id_expression(table, item_column)} AS id, try_cast({vector} AS FLOAT[]) AS vector FROM cells)
             WHERE id NOTNULL"""
     )
-    width = table.value("SELECT mode(len(vector)) FROM given") or 0
-    odd = table.value("SELECT min(id) FROM given WHERE len(vector) IS DISTINCT FROM ?", width)
-    if odd is not None or not width:
-        raise DataError(f"In {table.name}, item {odd} does not have a list of {width} numbers. {_SHAPES}")
-    ids = [item for (item,) in table.db.execute("SELECT id FROM given").fetchall()]
-    numbers = table.db.execute("SELECT coalesce(unnest(vector), 'nan'::FLOAT) AS x FROM given").fetchnumpy()["x"]
+    width = table.value("SELECT mode(len(vector)) FROM vectors") or 0
+    odd_item = table.value("SELECT min(id) FROM vectors WHERE len(vector) IS DISTINCT FROM ?", width)
+    if not width:
+        raise DataError(f"In {table.name}, the items have no lists of numbers. {_SHAPES}")
+    if odd_item is not None:
+        raise DataError(f"In {table.name}, item {odd_item} does not have a list of {width} numbers. {_SHAPES}")
+    ids = [item for (item,) in table.db.execute("SELECT id FROM vectors").fetchall()]
+    numbers = table.db.execute("SELECT coalesce(unnest(vector), 'nan'::FLOAT) AS x FROM vectors").fetchnumpy()["x"]
     return ids, np.asarray(numbers, np.float32).reshape(len(ids), width)
 
 
+def _is_list(cell: str) -> bool:
+    """Whether a cell is a list in brackets, or in braces as PostgreSQL writes it. One with a colon is a JSON object."""
+    return cell.startswith(("[", "{")) and ":" not in cell
+
+
 def _value_columns(table: Table, item_column: str) -> list[str]:
-    """Those that may hold a vector or a part of one."""
+    """The columns that may hold a vector or a part of one."""
     columns = []
     for number, name in enumerate(table.columns, 1):
         is_frames_index = table.header and name in (f"column{number}", "Unnamed: 0")

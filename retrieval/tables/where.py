@@ -20,23 +20,23 @@ _EXAMPLE = """Write one SQL condition, such as "rating >= 4 AND country = 'Franc
 def mentioned(table: Table, conditions: Sequence[str]) -> list[str]:
     """The columns of a `table` that these `conditions` may refer to."""
     text = " ".join(conditions).replace('""', '"')
-    return [name for name in table.columns if re.search(rf"(?i)(?<!\w){re.escape(name)}(?!\w)", text)]
+    return [column for column in table.columns if re.search(_as_word(column), text, re.IGNORECASE)]
 
 
-def passing_rows(table: Table, flag: str, conditions: Sequence[str], settled: Mapping[str, str]) -> str:
+def passing_rows(table: Table, flag: str, conditions: Sequence[str], known_types: Mapping[str, str]) -> str:
     """A query for the row ids in the `table`'s `cells` that meet all the `conditions` of a `flag`, such as `where`.
 
-    `settled` gives SQL for the columns whose type is known. Any other is a number if all its values are.
+    `known_types` gives SQL for the columns whose type is known. Any other is a number if all its values are.
     """
     expressions = {}
     hint = ""
     for column in mentioned(table, conditions):
-        if column in settled:
-            expressions[column] = settled[column]
+        if column in known_types:
+            expressions[column] = known_types[column]
             continue
-        expressions[column], word = _typed(table, column, conditions)
-        if word and re.search(r"\d", word):
-            hint = f" Column {column} is text, as it holds {word!r:.40}."
+        expressions[column], text_cell = _typed(table, column, conditions)
+        if text_cell and re.search(r"\d", text_cell):  # The user may have expected a number.
+            hint = f" Column {column} is text, as it holds {text_cell!r:.40}."
     selected = ["rowid AS _row", *(f"{sql} AS {identifier(column)}" for column, sql in expressions.items())]
     try:
         condition = reduce(and_, map(duckdb.SQLExpression, conditions))
@@ -49,25 +49,38 @@ def passing_rows(table: Table, flag: str, conditions: Sequence[str], settled: Ma
 
 
 def _typed(table: Table, column: str, conditions: Sequence[str]) -> tuple[str, str | None]:
-    """SQL for a column as numbers, or else as text, together with a cell that is no number."""
-    key = table.key(column)
-    number = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
+    """Decide whether the `conditions` get a column as numbers or as text.
+
+    Returns:
+        SQL for the column. Then, if a cell that is no number has made it text, that cell.
+    """
+    as_text = table.key(column)
     is_used_as_text = _is_used_as_text(column, conditions)
-    if not is_used_as_text:
-        number = number_expression(table, column)
-    values, word = table.row(
-        rf"""SELECT count(*), min({key}) FILTER ({number} ISNULL OR regexp_full_match({key}, '0\d+'))
-             FROM cells WHERE {is_value(key)} AND {key} != ?""",
+    if is_used_as_text:  # The condition tidies the cells itself, so `$5` must stay as it is written.
+        as_number = f"nullif(try_cast({as_text} AS DOUBLE), 'nan'::DOUBLE)"
+    else:
+        as_number = number_expression(table, column)
+    is_code = rf"regexp_full_match({as_text}, '0\d+')"  # Such as 007, whose zeros a number would lose.
+    value_count, text_cell = table.row(
+        f"""SELECT count(*), min({as_text}) FILTER ({as_number} ISNULL OR {is_code})
+            FROM cells WHERE {is_value(as_text)} AND {as_text} != ?""",
         column,  # A repeated header is no value.
     )
-    if word is not None or (is_used_as_text and not values):
-        return key, word
-    return number, None
+    if text_cell is not None:
+        return as_text, text_cell
+    if is_used_as_text and not value_count:
+        return as_text, None
+    return as_number, None
+
+
+def _as_word(column: str) -> str:
+    """A pattern for a column's name that does not match within another name, as `price` would in `list_price`."""
+    return rf"(?<!\w){re.escape(column)}(?!\w)"
 
 
 def _is_used_as_text(column: str, conditions: Sequence[str]) -> bool:
     """A condition such as `replace(price, ',', '.')` or `price LIKE '$%'` reads the cells in its own way."""
-    name = rf'"?{re.escape(column)}"?'
+    name = f'"?{_as_word(column)}"?'
     as_argument = rf"(?:replace|trim|lower|upper|substr\w*|split\w*|regexp_\w+|contains|starts_with)\(\s*{name}"
     beside_text = rf"{name}\s*(?:::\s*(?:TEXT|VARCHAR)|(?:NOT\s+)?I?LIKE\b|(?:[!<>]?=|<>|(?:NOT\s+)?IN\s*\()\s*')"
     return bool(re.search(f"{as_argument}|{beside_text}", " ".join(conditions), re.IGNORECASE))

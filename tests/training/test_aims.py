@@ -79,7 +79,7 @@ def test_what_is_wanted_of_the_future():
 def test_examples_aim_at_targets_and_against_what_was_rejected():
     events = history([0, 1, 2, 2, 3, 4, 5], range(7), "view view view buy hide view buy")
     batch = Sampler(events, 6, 6, 6).draw(300, np.random.default_rng(0))
-    aimed = batch.types[:, -1] < TYPES.liked
+    aimed = batch.types[:, -1] < TYPES.first_negative
     assert 0.4 < aimed.mean() < 0.6
     assert (set(batch.targets[aimed].flat), set(batch.targets[~aimed].flat)) == ({2, 5, -1}, {1, 2, 4, 5, -1})
     met = (batch.against == 3).all(axis=1)

@@ -10,7 +10,7 @@ from tests import planted
 from tests.commands import refusal, run
 from training.data.loading import load_dataset
 from training.data.source import Source
-from training.fitting.fit import Means, fit
+from training.fitting.fit import FitContext, fit
 from training.fitting.progress import Watcher
 from training.report.course import course_of
 from training.run import Run
@@ -35,7 +35,7 @@ def same_weights(one, other):
 
 def test_a_gpu_that_its_driver_cannot_run_is_left_alone(data, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    assert fit(data, settings_for(data, "steps=1"), means=Means(device="cpu")).outcome.steps
+    assert fit(data, settings_for(data, "steps=1"), context=FitContext(device="cpu")).outcome.steps
 
 
 def test_threads_are_told_to_sleep_before_pytorch_loads(monkeypatch):
@@ -89,19 +89,19 @@ def test_a_seed_gives_one_model(data):
 def test_an_interrupted_fit_ends_where_an_unbroken_one_does(data, tmp_path, preset, changes, at):
     settings, watcher = settings_for(data, *changes, preset=preset), Interrupter()
     with pytest.raises(KeyboardInterrupt):
-        fit(data, settings, tmp_path / "run", Means(watcher=Interrupter(at)))
+        fit(data, settings, tmp_path / "run", FitContext(watcher=Interrupter(at)))
     assert not (tmp_path / "run").exists()
-    fit(data, settings, tmp_path / "run", Means(watcher=watcher))
+    fit(data, settings, tmp_path / "run", FitContext(watcher=watcher))
     assert watcher.first == at // 10 * 10
-    assert same_weights(Run.load(tmp_path / "run"), fit(data, settings, means=Means("cpu")))
+    assert same_weights(Run.load(tmp_path / "run"), fit(data, settings, context=FitContext("cpu")))
     assert [path.name for path in tmp_path.iterdir()] == ["run"]
 
 
 def test_other_settings_start_afresh(data, tmp_path):
     watcher = Interrupter()
     with pytest.raises(KeyboardInterrupt):
-        fit(data, settings_for(data), tmp_path / "run", Means(watcher=Interrupter(15)))
-    fit(data, settings_for(data, seed=1), tmp_path / "run", Means(watcher=watcher))
+        fit(data, settings_for(data), tmp_path / "run", FitContext(watcher=Interrupter(15)))
+    fit(data, settings_for(data, seed=1), tmp_path / "run", FitContext(watcher=watcher))
     assert watcher.first == 0
 
 

@@ -131,8 +131,9 @@ def test_two_workers_learn_what_one_does(made, files, tmp_path, kind, flags):
     assert Run.load(tmp_path / "run").outcome.model == pytest.approx(Run.load(made(kind).run).outcome.model, abs=0.05)
 
 
-def test_a_refit_names_a_learned_attribute_that_the_items_file_has_lost(made, files, tmp_path):
-    items = planted.write_csv(tmp_path / "items.csv", ["item", "colour"], [(item, "red") for item in planted.ITEMS])
+@pytest.mark.parametrize("column", ["colour", "title"])
+def test_a_refit_names_a_learned_attribute_that_the_items_file_has_lost(made, files, tmp_path, column):
+    items = planted.write_csv(tmp_path / "items.csv", ["item", column], [(item, "red") for item in planted.ITEMS])
     flags = ["--items", items, "--from", made("default").run, "--out", tmp_path / "run"]
     assert "now lacks" in refusal("retrieval-train", "fit", files / "log.csv", *flags)
 

@@ -29,21 +29,21 @@ def with_other_items(data, validation):
 
 @pytest.mark.parametrize("flags", [{"holdout": "user"}, {"trending": True}])
 def test_other_test_events_change_the_figure_and_no_choice(files, monkeypatch, flags):
-    finishes = []
-    finish = Validation.finish
+    noted = []
+    learn_plan = Validation.learn_plan
 
-    def noted_finish(validation, model):
-        finishes.append((validation, finish(validation, model)))
-        return finishes[-1][1]
+    def noting(validation, model):
+        noted.append((validation, learn_plan(validation, model)))
+        return noted[-1][1]
 
-    monkeypatch.setattr(Validation, "finish", noted_finish)
+    monkeypatch.setattr(Validation, "learn_plan", noting)
     recipe = Recipe(assignments=["steps=40", "check_every=20", "batch=32", "window=8", "last_pass=0"], **flags)
     data, _ = recipe.load(Source(files / "log.csv", items=files / "items.csv"))
     run = recipe.fit(data)
     with warnings.catch_warnings(action="ignore", category=PolyrecWarning):
-        changed_run = recipe.fit(with_other_items(data, finishes[0][0]))
+        changed_run = recipe.fit(with_other_items(data, noted[0][0]))
 
-    (validation, measured), (_, changed_measured) = finishes
+    (validation, measured), (_, changed_measured) = noted
     assert len(validation.test_split.users) == len(validation.held_out.users) // 3
     assert changed_run.outcome.checks == run.outcome.checks
     assert changed_measured.plan == measured.plan

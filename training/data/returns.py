@@ -21,7 +21,7 @@ def is_among(names: Iterable[str]) -> str:
 def is_negative(types: EventTypes) -> str:
     """Return SQL for whether a row's type is negative, as `EventTypes.code_of` has it."""
     unknown = [name for name in REJECTIONS if name not in types.names]
-    return is_among([*types.names[types.liked :], *unknown])
+    return is_among([*types.names[types.first_negative :], *unknown])
 
 
 def type_returns(table: Table, negatives: Iterable[str]) -> None:

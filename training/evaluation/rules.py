@@ -42,9 +42,9 @@ class Rule:
         """Return the lists `[histories, k]`, counted on the `past`. Each history comes with the rows barred to it."""
         events = past.accepted()
         end = end_of(past.times)
-        fame = np.bincount(events.items)
-        (heat,) = decayed_counts(events.items, events.times, len(fame), np.array([self.half_life]), end)
-        order = np.lexsort((-fame, -heat))[: np.count_nonzero(fame)]
+        event_counts = np.bincount(events.items)
+        (heat,) = decayed_counts(events.items, events.times, len(event_counts), np.array([self.half_life]), end)
+        order = np.lexsort((-event_counts, -heat))[: np.count_nonzero(event_counts)]
 
         def own_items(history: History, barred: np.ndarray) -> np.ndarray:
             items, places = np.unique(history.items, return_inverse=True)
@@ -92,9 +92,9 @@ def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
     """
     histories = _histories(split, repeats)
     events = split.past.accepted()
-    fame = np.bincount(events.items)
-    by_fame = np.argsort(-fame, kind="stable")[: np.count_nonzero(fame)]
-    is_asked = np.zeros(len(fame), bool)
+    event_counts = np.bincount(events.items)
+    most_popular = np.argsort(-event_counts, kind="stable")[: np.count_nonzero(event_counts)]
+    is_asked = np.zeros(len(event_counts), bool)
     for history, _ in histories:
         is_asked[history.items[-_LAST_EVENTS:]] = True
     nearby = _nearby_shares(events, is_asked)
@@ -103,11 +103,11 @@ def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
         newest_first = history.items[::-1]
         spans = [slice(nearby.indptr[item], nearby.indptr[item + 1]) for item in newest_first[:_LAST_EVENTS]]
         votes = [nearby.data[span] / (1 + places_back) for places_back, span in enumerate(spans)]
-        voted = np.concatenate([by_fame[:0], *(nearby.indices[span] for span in spans)])
+        voted = np.concatenate([most_popular[:0], *(nearby.indices[span] for span in spans)])
         items, places = np.unique(voted, return_inverse=True)
         totals = np.bincount(places, np.concatenate([np.empty(0), *votes]))
         neighbours = items[np.argsort(-totals, kind="stable")[: k + len(history.items)]]
-        return _first_eligible([newest_first, neighbours, by_fame[: k + len(barred)]], barred, k)
+        return _first_eligible([newest_first, neighbours, most_popular[: k + len(barred)]], barred, k)
 
     return stack_lists((best(history, barred) for history, barred in histories), len(histories), k)
 

@@ -30,7 +30,7 @@ from training.fitting.checkpoint import Checkpoint, fingerprint
 from training.fitting.distributed import ALONE, Team
 from training.fitting.impressions import ImpressionSampler, ImpressionValidation
 from training.fitting.learner import Learner
-from training.fitting.progress import Check, Finish, Outcome, Progress, Watcher
+from training.fitting.progress import Check, Outcome, Progress, TestedPlan, Watcher
 from training.fitting.refit import Refit
 from training.fitting.sampling import Sampler
 from training.fitting.seeding import reproducible
@@ -51,7 +51,7 @@ Builder = Callable[[ModelSettings, Dataset, np.ndarray], Model]
 
 
 @dataclass(frozen=True)
-class Means:
+class FitContext:
     """What a fit works with, beside its data and settings."""
 
     device: Device = "auto"
@@ -66,7 +66,7 @@ class Means:
     """Is shown a refit and its figures before it learns from the held-back events. It raises to stop the refit."""
 
 
-def fit(data: Dataset, settings: Settings, out: Path | None = None, means: Means | None = None) -> Run:
+def fit(data: Dataset, settings: Settings, out: Path | None = None, context: FitContext | None = None) -> Run:
     """Fit a model to a log.
 
     Args:
@@ -74,21 +74,21 @@ def fit(data: Dataset, settings: Settings, out: Path | None = None, means: Means
         settings: The model, its schedule and its seed.
         out: The folder to save the run in. With it, the model's quality is measured for the report, and a checkpoint
             is kept beside the folder, from which an interrupted fit resumes. With None, nothing is written.
-        means: The device, the workers, and any earlier run to start from. None is one process, from scratch.
+        context: The device, the workers, and any earlier run to start from. None is one process, from scratch.
 
     Returns:
         The trained model, with its data, its signals and its validation figures.
     """
-    means = means or Means()
+    context = context or FitContext()
     checkpoint = None
     if out is not None:
         RUN.check_target(out)
-        checkpoint = _checkpoint_beside(out, data, settings, means.refit)
-        _check_same_inputs(means.team, checkpoint)
-    device = means.team.device(means.device)
+        checkpoint = _checkpoint_beside(out, data, settings, context.refit)
+        _check_same_inputs(context.team, checkpoint)
+    device = context.team.device(context.device)
     with reproducible(settings.seed, device):
-        run = _Fit(data, settings, means, device, checkpoint).run()
-    if out is not None and checkpoint is not None and means.team.leads:
+        run = _Fit(data, settings, context, device, checkpoint).run()
+    if out is not None and checkpoint is not None and context.team.leads:
         run.save(out)
         checkpoint.remove()
     return run
@@ -98,22 +98,22 @@ class _Fit:
     """One fit, from the untrained model to the run."""
 
     def __init__(
-        self, data: Dataset, settings: Settings, means: Means, device: str, checkpoint: Checkpoint | None
+        self, data: Dataset, settings: Settings, context: FitContext, device: str, checkpoint: Checkpoint | None
     ) -> None:
         self.settings = settings
         self.checkpoint = checkpoint
-        self.watcher = means.watcher
-        self.team = means.team
-        self.refit = means.refit
-        self.review = means.review
+        self.watcher = context.watcher
+        self.team = context.team
+        self.refit = context.refit
+        self.review = context.review
         self.validation = _choose_validation(data, settings)
         self.data = self._with_traits(data)
         if self.refit is None:
-            model = means.build(settings.model, self.data, self.validation.fame())
+            model = context.build(settings.model, self.data, self.validation.past_popularity())
             self.progress = Progress()
         else:
-            model = self._model_from_earlier(self.refit, means.build)
-            self.progress = Progress(stage=len(model.stages))  # The earlier run has been through the stages.
+            model = self._model_from_earlier(self.refit, context.build)
+            self.progress = Progress(stage=len(model.stage_limits))  # The earlier run has been through the stages.
         self.learner = Learner(model.to(device), settings.schedule, self.team)
         self._resume()
         hardware = device if self.team.size == 1 else f"{device}, with {self.team.size} workers"
@@ -123,13 +123,13 @@ class _Fit:
         """Train to the end, and return the run without saving it."""
         self._begin_stage()
         if self.refit is None:
-            finish, outcome = self._from_scratch()
+            tested, outcome = self._from_scratch()
         else:
-            finish, outcome = self._from_earlier(self.refit)
+            tested, outcome = self._from_earlier(self.refit)
         data = self.data
         model = self.learner.average.eval()
-        stored = count_stored(model.engine(data.catalogue, data.histories, finish.plan).bundle)
-        return Run(model, data, self.settings, outcome, finish.plan, stored)
+        stored = count_stored(model.engine(data.catalogue, data.histories, tested.plan).bundle)
+        return Run(model, data, self.settings, outcome, tested.plan, stored)
 
     def _with_traits(self, data: Dataset) -> Dataset:
         """`data` with the attributes to learn from: the earlier run's, or those that help on validation events."""
@@ -146,11 +146,12 @@ class _Fit:
         trial = refit.trial(self.settings)
         past = self.data.histories if trial is None else trial.split.past
         if isinstance(self.settings.model, Mip):
-            # A refit is too short to raise a new item's bias from nothing, so the newer events count too.
-            fame = past.popularity(len(self.data.catalogue))
+            # Each item's bias starts from its popularity. A refit is too short to raise a new item's from nothing, so
+            # this counts every event that the refit trains on, and not only those that a fit would.
+            popularity = past.popularity(len(self.data.catalogue))
         else:
-            fame = self.validation.fame()
-        model = build(self.settings.model, self.data, fame)
+            popularity = self.validation.past_popularity()
+        model = build(self.settings.model, self.data, popularity)
         model = refit.carry_into(model)
         refit.place_new_items(model, past)
         return model
@@ -165,24 +166,27 @@ class _Fit:
             self.learner.restore(learner_state)
             self.progress = progress
 
-    def _from_scratch(self) -> tuple[Finish, Outcome]:
+    def _from_scratch(self) -> tuple[TestedPlan, Outcome]:
         progress = self.progress
         self._train_stages()
-        finish = self._finish()
+        if progress.tested is None:  # Otherwise a resumed fit has done both already.
+            progress.tested = self._learn_plan()
+            self._prepare_last_pass()
+        tested = progress.tested
         sampler = self.validation.sampler(everything=True)
         last_pass_steps = math.ceil(self.settings.schedule.last_pass * progress.kept_step)
         self._train_until(sampler, last_step=progress.stage_began + last_pass_steps)
         outcome = Outcome(
             metric=self.validation.metric,
-            model=finish.figure,
+            model=tested.figure,
             popularity=self.validation.popularity(),
             checks=progress.checks,
             full_steps=progress.step,
             steps=progress.step,
             quality=progress.quality,
-            additions=finish.additions,
+            additions=tested.additions,
         )
-        return finish, outcome
+        return tested, outcome
 
     def _train_stages(self) -> None:
         """Train each remaining stage until it stops improving, and leave the learner with the best weights."""
@@ -191,54 +195,56 @@ class _Fit:
         if progress.step == 0 and model.useful_untrained:
             progress.best = self._measure()
         sampler = self.validation.sampler(everything=False)
-        while progress.stage < len(model.stages):
+        while progress.stage < len(model.stage_limits):
             self._train_until_no_better(sampler)
             progress.stage += 1
             progress.stage_began = progress.step
             self.learner.go_back()
             self._begin_stage()
 
-    def _finish(self) -> Finish:
-        """Learn the rest of the score and measure the result, and then prepare for the last pass."""
-        progress = self.progress
-        if progress.finish is not None:
-            return progress.finish
+    def _learn_plan(self) -> TestedPlan:
+        """Learn the rest of the score, measure it on the test events, and then learn it again with those."""
         model = self.learner.average
-        finish = self.team.agreed(lambda: self.validation.finish(model))
+        tested = self.team.agreed(lambda: self.validation.learn_plan(model))
         if self.checkpoint is not None:  # Only a run that is saved has a report.
-            progress.quality = self.team.agreed(lambda: self.validation.quality(model, finish))
-        progress.finish = self.team.agreed(lambda: self.validation.learn_from_all(model, finish))
-        if isinstance(self.validation, TimeHoldout):
-            # The last pass is too short to raise the bias of an item that first appeared among the held-out events.
-            popularity = self.data.histories.popularity(len(self.data.catalogue))
-            for copy in (self.learner.model, model):
-                copy.items.follow_popularity(self.validation.fame(), popularity)
-        return progress.finish
+            self.progress.quality = self.team.agreed(lambda: self.validation.quality(model, tested))
+        return self.team.agreed(lambda: self.validation.learn_from_all(model, tested))
 
-    def _from_earlier(self, refit: Refit) -> tuple[Finish, Outcome]:
+    def _prepare_last_pass(self) -> None:
+        """After a hold-out in time, move each item's bias by the change in its popularity.
+
+        The last pass is too short to raise the bias of an item that first appeared among the held-out events.
+        """
+        if not isinstance(self.validation, TimeHoldout):
+            return
+        popularity = self.data.histories.popularity(len(self.data.catalogue))
+        for model in (self.learner.model, self.learner.average):
+            model.items.follow_popularity(self.validation.past_popularity(), popularity)
+
+    def _from_earlier(self, refit: Refit) -> tuple[TestedPlan, Outcome]:
         """Train for two thirds of the steps without the newest events, measure on those, and then train on all."""
         progress = self.progress
         model = self.learner.average
         steps = self.settings.schedule.steps
         new_share = refit.new.mean()
-        finish = refit.finish()
+        tested = refit.earlier_plan()
         trial = refit.trial(self.settings)
         if trial is not None and progress.quality is None:
             if progress.step == 0:  # The figure of the earlier run's weights, for the report to compare with.
-                progress.best = self.team.agreed(lambda: trial.served(model, finish))
+                progress.earlier = self.team.agreed(lambda: trial.served(model, tested))
             trial_sampler = trial.sampler(everything=False, newest=new_share)
             self._train_until(trial_sampler, last_step=2 * steps // 3)
-            progress.quality = self.team.agreed(lambda: trial.quality(model, finish))
+            progress.quality = self.team.agreed(lambda: trial.quality(model, tested))
             if self.review is not None:
-                self.review(trial.engine(model, finish), progress.quality)
+                self.review(trial.engine(model, tested), progress.quality)
         sampler = self.validation.sampler(everything=True, newest=new_share)
         self._train_until(sampler, last_step=steps)
-        outcome = refit.outcome(progress.step, progress.quality, earlier=progress.best)
-        return finish, outcome
+        outcome = refit.outcome(progress.step, progress.quality, earlier=progress.earlier)
+        return tested, outcome
 
     def _begin_stage(self) -> None:
         """The last pass, which `Progress` counts as one more stage, trains what the model's last stage does."""
-        last_stage = len(self.learner.model.stages) - 1
+        last_stage = len(self.learner.model.stage_limits) - 1
         self.learner.begin(min(self.progress.stage, last_stage))
 
     def _measure(self) -> float:
@@ -248,8 +254,9 @@ class _Fit:
         """Train and validate in turn, until the stage runs out of steps or of patience."""
         progress = self.progress
         schedule = self.settings.schedule
-        stage_steps = self.learner.model.stages[progress.stage] or schedule.steps
-        last_step = progress.stage_began + min(stage_steps, schedule.steps)
+        stage_limit = self.learner.model.stage_limits[progress.stage]
+        most_steps = schedule.steps if stage_limit is None else min(stage_limit, schedule.steps)
+        last_step = progress.stage_began + most_steps
         while progress.step < last_step and not self._is_out_of_patience():
             loss = self._train_to_next_check(sampler, last_step)
             self._validate(loss)
@@ -286,7 +293,7 @@ class _Fit:
             self.progress.step += 1
             loss = self.learner.step(self.progress.step, batch, random)
             if not math.isfinite(loss):
-                raise DataError(f"Training diverged at step {self.progress.step}. Lower it with --set learning_rate=…")
+                raise DataError(f"Training diverged at step {self.progress.step}. Try a lower --set learning_rate=…")
             losses.append(loss)
             self.watcher.stepped(self.progress, float(np.mean(losses)), last_step)
         return float(np.mean(losses))

@@ -9,7 +9,7 @@ from training.data.dataset import Dataset
 from training.data.impressions import contested, histories_of, labels, latest
 from training.evaluation.figures import Quality
 from training.evaluation.impressions import compare_on_impressions, impression_figures, served_scores
-from training.fitting.progress import Finish
+from training.fitting.progress import TestedPlan
 from training.models.base import Batch, Model
 from training.settings import HieRec, PaperHieRec
 
@@ -90,7 +90,7 @@ class ImpressionValidation:
         self._past = self._all.only(~is_held_out)
         self._histories = histories_of(self._past)
 
-    def fame(self) -> np.ndarray:
+    def past_popularity(self) -> np.ndarray:
         """`[items]`: how many users had each item before an impression, which says nothing of its clicks.
 
         An item that was at least shown gets one more, which tells it from those that training never meets.
@@ -120,16 +120,16 @@ class ImpressionValidation:
         """The AUC of `model` on the validation impressions."""
         return self._auc(model, self._validation)
 
-    def finish(self, model: Model) -> Finish:
+    def learn_plan(self, model: Model) -> TestedPlan:
         """The plan of `model` as it is, with its AUC on the test impressions. Nothing is learned beside the network."""
-        return Finish(self._auc(model, self._test), model.plan)
+        return TestedPlan(self._auc(model, self._test), model.plan)
 
-    def learn_from_all(self, model: Model, finish: Finish) -> Finish:
-        """The `finish` of `model` as it is, since it has no gains to learn."""
-        return finish
+    def learn_from_all(self, model: Model, tested: TestedPlan) -> TestedPlan:
+        """The `tested` plan as it is, since `model` has no gains to learn."""
+        return tested
 
-    def quality(self, model: Model, finish: Finish) -> Quality:
-        """The report's figures for `model` and the baselines, on the test impressions. `finish` adds nothing."""
+    def quality(self, model: Model, tested: TestedPlan) -> Quality:
+        """The figures of `model` and the baselines on the test impressions. The `tested` plan adds nothing."""
         engine = model.engine(self._catalogue, self._histories)
         figures = compare_on_impressions(engine, self._data, self._test, quick=True)
         user_count = len(set(self._test.users))

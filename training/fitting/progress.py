@@ -15,27 +15,34 @@ class Check(Struct, frozen=True):
     validation: float
 
 
-class Finish(Struct, frozen=True):
-    """What is learned on held-out events once the network is trained, and the test figure with it."""
+class TestedPlan(Struct, frozen=True):
+    """The rest of the score, which is learned from held-out events once the network is trained."""
 
     figure: float
+    """The model's figure on the test events."""
     plan: ScoringPlan
     additions: dict[str, float] = {}
-    """As `Outcome.additions`."""
+    """For each signal that was tried, the recall that is lost without it."""
 
 
 class Progress(Struct):
-    """`stage` counts the model's own stages, and then the last pass."""
+    """How far a fit has come. A checkpoint saves it."""
 
     step: int = 0
     stage: int = 0
+    """Counts the model's own stages, and then the last pass."""
     stage_began: int = 0
+    """The step at which this stage began."""
     best: float = -1.0
+    """The best validation figure so far."""
     best_step: int = 0
     kept_step: int = 0
+    """The step of the model to go back to, which is the last one that was close to the best."""
     checks: list[Check] = []
-    finish: Finish | None = None
+    tested: TestedPlan | None = None
     quality: Quality | None = None
+    earlier: float = -1.0
+    """In a refit, the figure of the weights that it started from."""
 
 
 class Outcome(Struct, frozen=True):

@@ -20,7 +20,7 @@ from training.data.dataset import Dataset
 from training.data.holdout import enough_of
 from training.data.splits import FEWEST_USERS, Split, reachable, split_at
 from training.evaluation.figures import Quality
-from training.fitting.progress import Finish, Outcome
+from training.fitting.progress import Outcome, TestedPlan
 from training.fitting.validation import Validation
 from training.fitting.warm_start import copy_shared_rows, named_rows, start_near_old_items
 from training.models import Model
@@ -63,7 +63,8 @@ class Refit:
         earlier = self.earlier.settings.aims
         holdout: Holdout = "user" if self.earlier.plan.horizon is None else "time"
         _check_same("--repeats", earlier.repeats, asked.repeats)
-        _check_same("--trending", earlier.trending, asked.trending or earlier.trending)
+        if asked.trending and not earlier.trending:  # A run that has taken up trends by itself needs no flag.
+            raise _fitted_with_other("--trending")
         _check_same("--holdout", holdout, asked.holdout or holdout)
         _check_same("--users", self.earlier.data.histories.people is None, self.data.histories.people is None)
         return structs.replace(earlier, holdout=holdout)
@@ -97,7 +98,8 @@ class Refit:
         catalogue = self.data.catalogue
         encoder = earlier_traits.encoder
         missing_fields = [field for field in encoder.fields if not any(field.texts(catalogue))]
-        if missing_fields and catalogue.attributes:
+        has_items_file = "items" in (self.data.origin or {})
+        if missing_fields and (has_items_file or catalogue.attributes):
             column = missing_fields[0].attribute or "titles"
             raise DataError(
                 f"The run of --from learned from {column}, which the items file now lacks. "
@@ -146,9 +148,9 @@ class Refit:
         if is_new.any() and not is_new.all():
             start_near_old_items(tower, is_new, past.accepted())
 
-    def finish(self) -> Finish:
+    def earlier_plan(self) -> TestedPlan:
         """What the earlier run has learned beside its network, and its validation figure."""
-        return Finish(self.earlier.outcome.model, self.earlier.plan)
+        return TestedPlan(self.earlier.outcome.model, self.earlier.plan)
 
     def trial(self, settings: Settings) -> "Newest | None":
         """Hold back the newest fifth of the new events, or else half, to measure the refit on.
@@ -165,9 +167,10 @@ class Refit:
         if not self.new.any() or self.new.all() or self.data.impressions is not None:
             return None
         histories = self.data.histories
-        # Where times are equal or absent, a lot for each user decides, so that users are held back whole.
-        user_lots = np.random.default_rng(settings.seed).random(len(histories))
-        moments = user_lots[histories.owners()]
+        # Each user's times get one random fraction of a millisecond. Where times are equal or absent, that breaks the
+        # tie, and a user's events are then held back together.
+        tie_breakers = np.random.default_rng(settings.seed).random(len(histories))
+        moments = tie_breakers[histories.owners()]
         if histories.timed:
             moments = moments + histories.times
         for start in np.quantile(moments[self.new], _TRIAL_QUANTILES, method="lower"):
@@ -223,9 +226,9 @@ class Newest(Validation):
         """A refit decides nothing by these events, so all their users are test users."""
         return self.held_out, self.held_out
 
-    def engine(self, model: Model, finish: Finish) -> Engine:
+    def engine(self, model: Model, tested: TestedPlan) -> Engine:
         """The `model` as it would be served just before the held-back events."""
-        return self._engine(model, finish.plan)
+        return self._engine(model, tested.plan)
 
 
 def _event_roles(data: Dataset) -> tuple[tuple[str, ...], int, int] | None:

@@ -68,7 +68,7 @@ class Sampler:
 
         # Each mask is `[events]`. An event is liked unless its type is negative.
         event_types = histories.event_types
-        self._is_liked = histories.types < (event_types.liked if event_types else 1)
+        self._is_liked = histories.types < (event_types.first_negative if event_types else 1)
         # Only targets may go by what came after a cut: an item that is rejected later is in the history until then.
         self._is_accepted = ~histories.rejected()
         is_first = histories.firsts(self._is_liked)
@@ -178,7 +178,7 @@ class Sampler:
             return None
         codes = np.where(window_events >= 0, self._histories.types[window_events], 0).astype(np.int32)
         # A second set of codes tells the encoder that it is asked for any event.
-        codes[asks_for_any] += event_types.liked
+        codes[asks_for_any] += event_types.first_negative
         return codes
 
 

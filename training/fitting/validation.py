@@ -29,7 +29,7 @@ from training.evaluation.baselines import popular_lists
 from training.evaluation.figures import Quality
 from training.evaluation.metrics import Hits, hits_of, served_lists
 from training.evaluation.quality import measure_quality
-from training.fitting.progress import Finish
+from training.fitting.progress import TestedPlan
 from training.fitting.sampling import Sampler
 from training.models.base import Model
 from training.settings import HieRec, Mip, Settings
@@ -78,7 +78,7 @@ class Validation:
             return past
         return past.select(~np.isin(past.owners(), self.held_out.users))
 
-    def fame(self) -> np.ndarray:
+    def past_popularity(self) -> np.ndarray:
         """How many users had each item, before the validation events."""
         counts = self.split.past.popularity(len(self._data.catalogue))
         # To HieRec, 0 is an item that training never meets. Here it meets them all, as negatives at least.
@@ -99,24 +99,24 @@ class Validation:
         engine = model.engine(self._data.catalogue, self.split.past)
         return self._recall(engine, self.split)
 
-    def finish(self, model: Model) -> Finish:
+    def learn_plan(self, model: Model) -> TestedPlan:
         """Learn the rest of the score beside the trained `model` from the validation users, and test the result."""
-        plan, additions = self._learn_plan(model, self.split)
-        return Finish(self._recall(self._engine(model, plan), self.test_split), plan, additions)
+        plan, additions = self._plan_from(model, self.split)
+        return TestedPlan(self._recall(self._engine(model, plan), self.test_split), plan, additions)
 
-    def learn_from_all(self, model: Model, finish: Finish) -> Finish:
-        """The `finish` of a `model`, with a plan that is learned from the test users too. Its figure stays."""
-        plan, additions = self._learn_plan(model, self.held_out)
-        return Finish(finish.figure, plan, additions)
+    def learn_from_all(self, model: Model, tested: TestedPlan) -> TestedPlan:
+        """Learn the `model`'s plan again, from the test users too. The figure stays that of the `tested` plan."""
+        plan, additions = self._plan_from(model, self.held_out)
+        return TestedPlan(tested.figure, plan, additions)
 
-    def quality(self, model: Model, finish: Finish) -> Quality:
-        """The report's figures for a `model` with its `finish`, on the test users."""
-        engine = self._engine(model, finish.plan)
+    def quality(self, model: Model, tested: TestedPlan) -> Quality:
+        """The report's figures for a `model` with its `tested` plan, on the test users."""
+        engine = self._engine(model, tested.plan)
         return measure_quality(engine, self._data, self.test_split, self._settings.aims, self.held)
 
-    def served(self, model: Model, finish: Finish) -> float:
-        """The test figure of a `model`, with a `finish` that was learned earlier."""
-        return self._recall(self._engine(model, finish.plan), self.test_split)
+    def served(self, model: Model, tested: TestedPlan) -> float:
+        """The test figure of a `model`, with a `tested` plan that was learned earlier."""
+        return self._recall(self._engine(model, tested.plan), self.test_split)
 
     def popularity(self) -> float:
         """The test figure of the most popular items."""
@@ -125,7 +125,7 @@ class Validation:
         lists = popular_lists(split.past, item_count, split.users, self.k, self._settings.aims.repeats)
         return float(hits_of(lists, split.wanted).recall.mean())
 
-    def _learn_plan(self, model: Model, split: Split) -> tuple[ScoringPlan, dict[str, float]]:
+    def _plan_from(self, model: Model, split: Split) -> tuple[ScoringPlan, dict[str, float]]:
         """The signals' gains and then calibration, from the `split`'s users, and what each signal adds for them."""
         kinds = self._kinds_to_try(model)
         plan = self._first_plan(model)

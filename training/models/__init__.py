@@ -24,7 +24,7 @@ def build_model(settings: ModelSettings, data: Dataset, popularity: np.ndarray) 
     model = _untyped(settings, data, popularity)
     event_types = data.histories.event_types
     if event_types is not None:
-        model.take_types(event_types.liked)
+        model.take_types(event_types.first_negative)
     return model
 
 

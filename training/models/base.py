@@ -100,7 +100,7 @@ class Model(nn.Module):
     items: Tower
     encoder: nn.Module
     weigher: nn.Module
-    stages: tuple[int | None, ...] = (None,)
+    stage_limits: tuple[int | None, ...] = (None,)
     """The most steps of each stage of training, where that is fewer than the schedule's."""
     useful_untrained = False
     """Whether validation should weigh the model as it starts, and keep it if training brings nothing."""

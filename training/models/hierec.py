@@ -220,12 +220,12 @@ class HieRecModel(Model):
         self.encoder = Encoder(settings, dim, subtopic_count)
         self.weigher = Weigher(settings, dim, taxonomy)
         self.useful_untrained = not paper
-        self.stages = (None,) if paper else (_FIRST_STAGE_STEPS, None)
+        self.stage_limits = (None,) if paper else (_FIRST_STAGE_STEPS, None)
         self._settings = settings
         self._taxonomy = taxonomy
 
     def begin(self, stage: int) -> None:
-        is_last_stage = stage == len(self.stages) - 1
+        is_last_stage = stage == len(self.stage_limits) - 1
         for name, parameter in self.named_parameters():
             parameter.requires_grad_(is_last_stage or name in _FIRST_STAGE_PARAMETERS)
 

@@ -167,12 +167,12 @@ class PaperMipModel(Model):
         self.weigher = Weigher(settings, dim)
         self.scale = nn.Parameter(torch.tensor(5.0 if settings.loss == "nll" else 1.0))
         self.shift = nn.Parameter(torch.tensor(0.0))
-        self.stages = (None, None) if settings.training == "two-stage" else (None,)
+        self.stage_limits = (None, None) if settings.training == "two-stage" else (None,)
         self._settings = settings
         self._item_count = item_count
 
     def begin(self, stage: int) -> None:
-        self.weigher.learned.fill_(stage == len(self.stages) - 1)
+        self.weigher.learned.fill_(stage == len(self.stage_limits) - 1)
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         drawn = batch.sampled(self._item_count, batch.targets.shape[1], random)

@@ -28,6 +28,7 @@ class FeatureTower(Tower):
     """
 
     fame: Tensor
+    """`[items]`: the log of each item's popularity. Stored runs have it under this name."""
 
     def __init__(self, settings: HieRec, popularity: np.ndarray, features: np.ndarray) -> None:
         super().__init__(features)

@@ -21,7 +21,7 @@ from training.data.loading import load_dataset
 from training.data.source import Source
 from training.data.titles import encode_titles
 from training.evaluation.figures import Quality
-from training.fitting.fit import Means, fit
+from training.fitting.fit import FitContext, fit
 from training.fitting.refit import Refit
 from training.listening import Listener
 from training.nightly.damage import EventChecks, column_damage, item_damage
@@ -79,8 +79,8 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
         data = _with_text(data, earlier, listener)
         refit = Refit(earlier, data, held_back=split)
         with listener.watching() as watcher:
-            means = Means(device=device, watcher=watcher, refit=refit, review=review)
-            run = fit(data, _settings_of(refit), means=means)
+            means = FitContext(device=device, watcher=watcher, refit=refit, review=review)
+            run = fit(data, _settings_of(refit), context=means)
     except DataError as error:
         raise RejectedError(f"The run cannot be refitted on tonight's log. {error}") from None
     return Tonight(new_events, run, comparisons[0])

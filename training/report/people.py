@@ -142,7 +142,7 @@ def _asides(histories: Histories, user: str, had: np.ndarray) -> list[Aside]:
     """Those of one `user`, whose history has the items `had`."""
     row = histories.users.row(user)
     items, times, types = histories.events(row)
-    is_aside = (types >= histories.meanings.liked) | ~np.isin(items, had)
+    is_aside = (types >= histories.meanings.first_negative) | ~np.isin(items, had)
     type_names = [histories.meanings.names[code] for code in types[is_aside]]
     events = list(zip(items[is_aside].tolist(), times[is_aside].tolist(), type_names, strict=True))
 

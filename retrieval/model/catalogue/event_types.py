@@ -37,14 +37,14 @@ class EventTypes(Struct, frozen=True):
     """The flags that typed rows, which hold for later tables too. The neutral type comes just before the negative."""
 
     @property
-    def liked(self) -> int:
-        """How many are not negative."""
+    def first_negative(self) -> int:
+        """The code of the first negative type, which is also how many types are not negative."""
         return len(self.names) - self.negatives
 
     @property
     def has_context(self) -> bool:
         """Whether some type informs the history without being a target."""
-        return self.targets < self.liked
+        return self.targets < self.first_negative
 
     @property
     def has_prospects(self) -> bool:
@@ -58,13 +58,13 @@ class EventTypes(Struct, frozen=True):
 
     def is_prospect(self, types: _Codes) -> _Codes:
         """Whether each code leaves its item still to be had, as a view does and a middling rating does not."""
-        first_after = self.liked if self.neutral is None else self.liked - 1
+        first_after = self.first_negative if self.neutral is None else self.first_negative - 1
         return (types >= self.targets) & (types < first_after)
 
     def rejected(self, pairs: np.ndarray, types: np.ndarray) -> np.ndarray:
         """Which events, oldest first, belong to a pair of user and item whose last event is negative."""
         _, lasts, places = np.unique(pairs[::-1], return_index=True, return_inverse=True)
-        return (types[::-1][lasts] >= self.liked)[places][::-1]
+        return (types[::-1][lasts] >= self.first_negative)[places][::-1]
 
     def knows(self, name: str) -> bool:
         """Whether a type, in lower case, has a meaning of its own, and does not count as another."""
@@ -90,9 +90,9 @@ class EventTypes(Struct, frozen=True):
             code = self.targets
         else:
             code = 0
-        if quantity is None or quantity >= 0 or code >= self.liked:
+        if quantity is None or quantity >= 0 or code >= self.first_negative:
             return code
-        return self.names.index(RETURN) if RETURN in self.names[self.liked :] else REJECTED
+        return self.names.index(RETURN) if RETURN in self.names[self.first_negative :] else REJECTED
 
     def units_of(self, name: str, quantity: float | None = None) -> float:
         """How many more of the item its user has after such an event. A return of no stated quantity gives −inf."""
@@ -101,7 +101,7 @@ class EventTypes(Struct, frozen=True):
             return 1.0 if quantity is None else quantity
         if quantity is not None and quantity < 0:
             return quantity
-        if code >= self.liked and re.search(RETURNING, name):
+        if code >= self.first_negative and re.search(RETURNING, name):
             return -abs(quantity) if quantity else -np.inf
         return 0.0
 

@@ -95,9 +95,9 @@ class Histories:
         return self.event_types or UNTYPED
 
     @property
-    def liked(self) -> int:
+    def first_negative(self) -> int:
         """Codes from this one on are negative."""
-        return self.meanings.liked
+        return self.meanings.first_negative
 
     @property
     def timed(self) -> bool:
@@ -145,7 +145,9 @@ class Histories:
     def accepted(self) -> Self:
         """Without the negative events and the rejected items."""
         known = self.event_types
-        return self.select((self.types < known.liked) & ~self.rejected()) if known and known.negatives else self
+        return (
+            self.select((self.types < known.first_negative) & ~self.rejected()) if known and known.negatives else self
+        )
 
     def popularity(self, item_count: int) -> np.ndarray:
         """How many users had each item, as a target."""

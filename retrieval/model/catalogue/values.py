@@ -27,26 +27,49 @@ _DESCRIPTIONS = {"number": "numbers", "truth": "true or false", "date": "dates s
 
 
 def key_of(form: Form, value: Value) -> Key | None:
-    """What a value is compared by, in a column of this form. None if it is not of the form."""
+    """What a `value` is compared by, in a column of this `form`. None if the column cannot hold it."""
     text = str(value).strip()
-    if form == "text":
-        return text.lower() if isinstance(value, bool) else text
-    if form == "date":
-        moment = milliseconds(text) if _DATE.match(text) else None
-        return None if moment is None else Decimal(moment)
-    if PLAIN_NUMBER.fullmatch(text):  # A column of 0 and 1 may be one of counts.
+    match form:
+        case "text":
+            return text.lower() if isinstance(value, bool) else text
+        case "date":
+            return _date_key(text)
+        case "number":
+            return _number_key(text)
+        case "truth":
+            return _truth_key(text)
+        case "any":
+            return _own_key(text)
+
+
+def _date_key(text: str) -> Decimal | None:
+    moment = milliseconds(text) if _DATE.match(text) else None
+    return None if moment is None else Decimal(moment)
+
+
+def _number_key(text: str) -> Decimal | None:
+    if PLAIN_NUMBER.fullmatch(text):
         return Decimal(text)
-    if form == "number":  # A filter or an update may write a price as the shop does.
-        written = parse_number(text)
-        return None if written is None or written.plain is None else Decimal(written.plain)
-    if form == "any":
-        # A single letter is likelier a size or a grade than a truth.
-        key = key_of("truth", text) if len(text) > 1 else None
-        key = key_of("date", text) if key is None else key
-        return text if key is None else key
-    if form == "truth" and text.lower() in _TRUTHS:
-        return Decimal(_TRUTHS[text.lower()])
-    return None
+    written = parse_number(text)  # A filter or an update may write a price as the shop does, such as `$5`.
+    return None if written is None or written.plain is None else Decimal(written.plain)
+
+
+def _truth_key(text: str) -> Decimal | None:
+    """1 or 0. Any other number is taken too, since a column of nothing but 0 and 1 may really be one of counts."""
+    if PLAIN_NUMBER.fullmatch(text):
+        return Decimal(text)
+    truth = _TRUTHS.get(text.lower())
+    return None if truth is None else Decimal(truth)
+
+
+def _own_key(text: str) -> Key:
+    """The key of a value that has no column to go by: a number, a truth, a date, or else its text."""
+    if len(text) == 1 and text.isalpha():  # A single letter is likelier a size or a grade than a truth.
+        return text
+    key = _truth_key(text)
+    if key is None:
+        key = _date_key(text)
+    return text if key is None else key
 
 
 def form_of(texts: Iterable[str | None]) -> Form:
@@ -87,7 +110,7 @@ class Values:
         self.name = name
         self.form = form
         self.parts: list[tuple[tuple[str, str], ...]] = []
-        """For each code, the values of its list, each after the attribute's name."""
+        """For each code, a pair of the attribute's name and a value. A list such as `a|b` has a pair for each value."""
         self._codes: dict[str | None, int] = {}
         self._codes_by_key: dict[Key, list[int]] = {}
         self._numbers = np.empty(0)
@@ -133,25 +156,43 @@ class Values:
         if not text or text in NEVER_A_VALUE:
             self.parts.append(())
             return np.nan
-        pieces = [text]
-        if self.form in ("text", "any"):
-            pieces = [piece.strip() for piece in text.split("|") if piece.strip()]
-        whole = key_of(self.form, text)
-        keys = {piece: key_of(self.form, piece) for piece in pieces}
-        for key in {whole, *keys.values()}:
+        # A filter finds the cell by its whole text, and by each value of its list.
+        whole_key = key_of(self.form, text)
+        spelling_by_key = self._values_in(text)
+        for key in {whole_key, *spelling_by_key}:
             if key is not None:
                 self._codes_by_key.setdefault(key, []).append(code)
-        # Equal values, such as 7 and 7.0, read alike.
-        parts = {self._spellings.setdefault(key, (self.name, piece)) for piece, key in keys.items() if key is not None}
+
+        # Equal values, such as 7 and 7.0, all get the spelling that was met first.
+        parts = set()
+        for key, spelling in spelling_by_key.items():
+            parts.add(self._spellings.setdefault(key, (self.name, spelling)))
         self.parts.append(() if is_missing(text) else tuple(parts))
-        return float(whole) if isinstance(whole, Decimal) else np.nan
+        return float(whole_key) if isinstance(whole_key, Decimal) else np.nan
+
+    def _values_in(self, text: str) -> dict[Key, str]:
+        """The values of a cell, each as it is spelled, by their keys. Only text can be a list, such as `a|b`."""
+        spellings = [text]
+        if self.form in ("text", "any"):
+            spellings = [piece.strip() for piece in text.split("|") if piece.strip()]
+        spelling_by_key: dict[Key, str] = {}
+        for spelling in spellings:
+            key = key_of(self.form, spelling)
+            if key is not None:
+                spelling_by_key.setdefault(key, spelling)
+        return spelling_by_key
+
+    def _example_of_text(self) -> str:
+        """For an error, a value that shows why this attribute is text: if possible, one that is no number or truth."""
+        texts = [text for text in list(self._codes) if not fits("truth", text)]
+        words = [text for text in texts if not fits("number", text)]
+        example = next(iter(words or texts), None) or ""
+        return example.partition("|")[0][:40]
 
     def _checked(self, sign: str, value: Value, option: str) -> Key:
+        """The key of a condition's `value`. Raises an error on the `option` if the `sign` cannot compare it."""
         if sign in _ORDERS and self.form == "text":
-            texts = [text for text in list(self._codes) if not fits("truth", text)]
-            words = (text for text in texts if not fits("number", text))
-            example = next(words, texts[0] if texts else "")
-            example = (example or "").partition("|")[0][:40]
+            example = self._example_of_text()
             raise bad_field(option, f"{self.name} holds text, such as {example!r}, so it takes = and != but not {sign}")
         key = key_of(self.form, value)
         if key is None:

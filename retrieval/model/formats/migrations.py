@@ -109,7 +109,7 @@ def _repeat_columns(folder: Path) -> dict[str, str]:
     """The columns of the signal `repeats` by their old names, in the order of format 1."""
     types = load_event_types(folder)
     columns = {habit.replace("_", " "): f"repeats.{habit}" for habit in _HABITS}
-    for code in range(1 if types is None else types.liked):
+    for code in range(1 if types is None else types.first_negative):
         for speed in ("fast", "usual", "slow"):
             columns[f"type {code}, {speed}"] = f"repeats.type_{code}_{speed}"
     return columns

@@ -3,11 +3,13 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import polyrec
 from retrieval.errors import DataError
 from retrieval.model.catalogue import Ids
 from retrieval.tables.items import read_items
 from retrieval.tables.updates import read_updates
 from retrieval.tables.vectors import read_vectors, vectors_for
+from tests import planted
 
 
 def saved(folder, text, name="file.csv", encoding="utf-8"):
@@ -115,3 +117,9 @@ def test_vectors_follow_the_catalogue_and_must_cover_it(tmp_path):
     assert vectors_for(Ids.of(["b", "a"]), *given).tolist() == [[2], [1]]
     with pytest.raises(DataError, match=r"no vector for 1 of the 2 items, such as c"):
         vectors_for(Ids.of(["a", "c"]), *given)
+
+
+def test_ids_that_numpy_has_saved_as_bytes_are_text(tmp_path):
+    log = planted.write_csv(tmp_path / "log.csv", ["user", "item"], [("ada", "café"), ("ada", "tea")])
+    np.savez(tmp_path / "vectors.npz", ids=np.array(["café".encode(), b"tea"]), vectors=np.eye(2))
+    assert polyrec.inspect(log, item_vectors=tmp_path / "vectors.npz").vector_width == 2
