@@ -91,7 +91,7 @@ def rows(
 
 
 def _say_which_store(place: Place) -> None:
-    """With --triton alone, only the server knows its store."""
+    """Print which store was read, unless only the server knows that, as with --triton alone."""
     if place.folder is not None:
         say(f"Answered with {describe(place.location)}.", style="dim")
 

@@ -88,7 +88,7 @@ class Endpoint:
             raise self._translated(str(error.status()), error.message()) from None
 
     def _translated(self, status: str, message: str) -> Exception:
-        """A call that fails brings only gRPC's `status` and a `message`, so the cause has to be read from those."""
+        """Return the error for a failed call. gRPC gives only a `status` and a `message` to read the cause from."""
         server = f"Triton at {self.address}"
         bad_query = failure_error(message)
         if bad_query is not None:

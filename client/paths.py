@@ -72,7 +72,7 @@ class Ensemble:
         self.where = f"in Triton at {endpoint.address}"
 
     def users(self) -> None:
-        """A server does not list its users."""
+        """Return None, since a server does not list its users."""
         return None
 
     def answer(self, query: Query, done: Callable[[str], None] | None = None) -> Answer:
@@ -179,7 +179,7 @@ class Steps:
             ) from None
 
     def _new_engine(self) -> "Engine":
-        """An engine serves one query or one batch, since its deadline runs from now."""
+        """Make an engine for one query or one batch. It cannot be reused, since its deadline runs from now."""
         from retrieval.engine import Engine
 
         networks = _TritonNetworks(self, self._ensemble.endpoint.deadline())

@@ -57,7 +57,7 @@ class Client:
         self._connect_again = partial(type(self), address, bundle=bundle, store=store, timeout=timeout, tls=tls)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy has a connection of its own."""
+        """Pickle the client as its arguments, so that a copy makes a connection of its own."""
         return self._connect_again, ()
 
     def recommend(
@@ -136,7 +136,7 @@ class Client:
         self.close()
 
     def _events(self, history: History | Frame) -> History:
-        """Only a frame needs the bundle's event types, which may cost a call to the server."""
+        """Return a `history` as events. Only a frame needs the event types, which may cost a call to the server."""
         event_types = self._path.event_types() if is_frame(history) else None
         return history_of(history, event_types)
 
@@ -265,13 +265,13 @@ class AsyncClient:
         await self.close()
 
     def _connection(self) -> aio.InferenceServerClient:
-        """It is made at the first query, because a channel belongs to the event loop that it was made in."""
+        """Return the connection. It is made at the first query, as a channel belongs to the event loop that made it."""
         if self._triton is None:
             self._triton = aio.InferenceServerClient(**self._connection_arguments)
         return self._triton
 
     async def _events(self, history: History | Frame) -> History:
-        """Only a frame needs the bundle's event types, which cost a call to the server."""
+        """Return a `history` as events. Only a frame needs the event types, which cost a call to the server."""
         event_types = None
         if is_frame(history):
             with self._endpoint.translating_errors():

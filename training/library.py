@@ -114,7 +114,8 @@ def _score_existing(source: Source, recipe: Recipe, trial: Trial, listener: List
 
 def _fit_and_score(source: Source, recipe: Recipe, trial: Trial, listener: Listener) -> Evaluation:
     if trial.protocol != "time" and recipe.holdout is None and not recipe.trending:
-        recipe = replace(recipe, holdout="user")  # The past of such a protocol has no common present.
+        # Such a protocol cuts each history at another time, so the past has no last stretch to validate on.
+        recipe = replace(recipe, holdout="user")
     data, reading = recipe.load(source)
     test_impressions = None
     if trial.test is not None:
@@ -130,7 +131,7 @@ def _fit_and_score(source: Source, recipe: Recipe, trial: Trial, listener: Liste
 
 
 def _note_unread_store(out: Path, listener: Listener) -> None:
-    """A fit that passes over the store would bring forgotten users back to disk."""
+    """Tell the user of a store that the fit does not read, since the run may then hold users who were forgotten."""
     location = os.environ.get(VARIABLE) or str(out.parent / STORE_FILE)
     is_url = "://" in location
     if location != NO_STORE and (is_url or Path(location).exists()):

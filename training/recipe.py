@@ -188,8 +188,8 @@ class Recipe:
 
         refit = None if earlier is None else Refit(earlier, data)
         with listener.watching() as watcher:
-            means = FitContext(device=self.device, watcher=watcher, team=team or ALONE, refit=refit)
-            run = fit(data, self._settings(data, refit), out, means)
+            context = FitContext(device=self.device, watcher=watcher, team=team or ALONE, refit=refit)
+            run = fit(data, self._settings(data, refit), out, context)
         listener.fitted(run.outcome, run.plan)
         return run
 

@@ -185,7 +185,7 @@ class Aims(Struct, frozen=True):
     trending: bool = False
     """Whether it follows what is popular now."""
     holdout: Holdout | None = None
-    """Which events validate the fit. `holdout.decide` sets it to `time` where it can, and None then is by user."""
+    """Which events validate the fit. `holdout.decide` sets it to `time` where it can. None after that means by user."""
 
 
 class Features(Struct, frozen=True):
@@ -288,13 +288,13 @@ def _mip(preset: Preset, log: Profile, seed: int, aims: Aims) -> Settings:
         tie=0.01,
     )
     if log.examples <= _SMALL_LOG_EVENTS and not is_short:
-        # Such a batch is a good part of the log, so its gradient is steady enough for steps three times as large.
+        # A batch is a good part of so small a log, so its gradient is steady enough for steps three times as large.
         schedule = structs.replace(schedule, learning_rate=0.01, check_every=40, patience=3)
     return Settings(mip, schedule, seed)
 
 
 def _scarcity(events: int) -> float:
-    """1 up to 100,000 events, and 0 from 500,000 on: a larger log needs less protection from overfitting."""
+    """Return how scarce the `events` are, from 1 at 100,000 to 0 at 500,000. A larger log needs less dropout."""
     return min(max(math.log(500_000 / events, 5), 0), 1)
 
 

@@ -29,7 +29,7 @@ class _Actor:
         self._scorer: Scorer | None = None
 
     def __call__(self, row: dict[str, Any]) -> dict[str, bytes]:
-        """An error travels as a result. If it were raised here, Ray would print it at length and try again."""
+        """Score a row's users. An error is returned as the `part`, since Ray would print a raised one and retry."""
         users = [str(user) for user in row["users"]]
         try:
             if self._scorer is None:

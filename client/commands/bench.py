@@ -65,7 +65,7 @@ def open_engines(place: Place) -> dict[str, Responder]:
     in_process = engines.get(IN_PROCESS)
     if isinstance(in_process, Engine) and in_process.live is not None:
         versions, _ = in_process.live.backend.look()
-        if versions.id:
+        if versions.id:  # Something has been written to the store.
             engines[f"{IN_PROCESS}, no store"] = replace(in_process, live=None)
     return engines
 
@@ -163,7 +163,7 @@ def _repeated(queries: Sequence[Query], count: int) -> list[Query]:
 
 
 def _reference_work() -> Callable[[Query], object]:
-    """It clusters the same points whatever the query."""
+    """Return the work that is timed for reference, which clusters the same points whatever the query."""
     from sklearn.cluster import AgglomerativeClustering
 
     points = np.random.default_rng(0).normal(size=(50, 32)).astype(np.float32)
@@ -180,7 +180,7 @@ def _seconds_each(work: Callable[[Query], object], queries: Sequence[Query]) -> 
 
 
 def _latency_by_step(engine: Responder, queries: Sequence[Query]) -> dict[str, Latency]:
-    """The steps are timed in a pass of their own, since the two networks must then run apart."""
+    """Time each step of the `queries`. This takes a pass of its own, since the two networks must then run apart."""
     seconds_by_step: dict[str, list[float]] = defaultdict(list)
     step_start = 0.0
 

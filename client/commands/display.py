@@ -171,7 +171,7 @@ def _show_interest(answer: Answer, number: int, heading: str, colour: str, inden
 
 
 def _share(answer: Answer, weight: float, budget: int) -> str:
-    """A weight is shown only where the list was split by the weights."""
+    """Return the `budget` in words, and the `weight` too if the list was split by the weights."""
     if follows_weights(answer):
         return f"weight {weight:.2f}, budget {budget}"
     return f"budget {budget}"

@@ -57,7 +57,7 @@ def show_findings(findings: Iterable[Finding]) -> None:
 
 
 def _run_check(name: str, check: Callable[[], str]) -> Finding:
-    """A `check` passes by returning what it has found, and fails by raising an error."""
+    """Run a `check`, which passes by returning what it has found, and fails by raising an error."""
     try:
         return Finding(name, ok=True, detail=check())
     except PolyrecError as error:

@@ -42,7 +42,7 @@ class ServicePlace(Place):
         open_backend(self.location)
 
     def _check_store_flag(self) -> None:
-        """The service may have --store with --triton alone, since its writes go there."""
+        """Allow --store with --triton alone, unlike other commands, since the service's writes go there."""
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ def restore(
     is_unknown_here = False
     if not store.journal.exists():
         versions, _ = store.look()
-        is_unknown_here = not versions.id
+        is_unknown_here = not versions.id  # A store has no id until something is written to it.
     restored, damaged_file = backups.restore(store, file, replace=replace)
 
     if as_json:

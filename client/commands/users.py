@@ -46,7 +46,7 @@ def forget(
 
 
 def _warn_unless_in_bundle(user: str, bundle: Path | None) -> None:
-    """A `user` who is in neither the store nor the `bundle` has probably been mistyped."""
+    """Warn if the `bundle` lacks a `user` whom the store lacked too, since the id has probably been mistyped."""
     if bundle is None:
         warn(f"The store had no user {user!r:.60}, and there is no --bundle to look in. Check the id.")
     elif ids_not_in(bundle, "users", [user]):

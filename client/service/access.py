@@ -66,7 +66,7 @@ class Keys:
 
 
 def _is_among(digest: bytes, digests: tuple[bytes, ...]) -> bool:
-    """Every one is compared, so that the time does not tell which matched."""
+    """Whether a `digest` is among the `digests`. All are compared, so that the time does not tell which matched."""
     matches = [hmac.compare_digest(digest, known) for known in digests]
     return any(matches)
 

@@ -114,7 +114,7 @@ class _Outermost:
             await send({"type": "http.response.body", "body": body[start:end], "more_body": end < len(body)})
 
     def _count(self, scope: Scope, status: int, seconds: float) -> None:
-        # Any other path is the caller's text, which belongs in no label and no log.
+        # An unknown path counts as `other`, since it is the caller's text, which belongs in no label and no log.
         route = scope["path"] if scope["path"] in self._known_paths else "other"
         self._metrics.replied(route, status, seconds)
         if self._settings.log_requests:
@@ -123,7 +123,7 @@ class _Outermost:
 
 
 class _Api:
-    """The routes under /v1. They stand before Starlette's layers, which a query would have to pay for."""
+    """Serves the routes under /v1, and passes on the rest. It bypasses Starlette's layers, which would slow a query."""
 
     def __init__(self, dispatcher: Dispatcher, keys: Keys, open_app: ASGIApp) -> None:
         self._dispatcher = dispatcher
@@ -143,7 +143,7 @@ class _Api:
         await _response(reply)(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Request:
-        """Check a request and read its body. It takes no place among the pending ones until all of that has come."""
+        """Check a request and read its body. It does not count towards `max_pending` until the whole body has come."""
         route = ROUTES[scope["path"]]
         headers = dict(scope["headers"])
         if scope["method"] != "POST":
@@ -188,7 +188,7 @@ def _check_size(body_bytes: int) -> None:
 
 
 async def _refuse(_: requests.Request, error: Exception) -> Response:
-    """Starlette's own refusals get a message that shows the way out."""
+    """Reply to an error on a route outside /v1. Starlette's own 404 and 405 get a message that points to /docs."""
     if isinstance(error, HTTPException) and error.status_code == 404:
         error.detail = _NO_ROUTE
     if isinstance(error, HTTPException) and error.status_code == 405:

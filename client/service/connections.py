@@ -18,13 +18,13 @@ from client.service.replies import busy, refusal
 CALLER_SECONDS = 10
 """A caller has this long to send a request, and may leave a reply unread for this long."""
 IDLE_SECONDS = 75
-"""Longer than a load balancer's minute, so that it is the one to hang up."""
+"""How long an idle connection stays open. It is over a load balancer's minute, so that the balancer hangs up first."""
 MAX_HEAD_BYTES = 64 << 10
 MAX_HEADERS = 100
 MAX_PIPELINED = 64
 """After so many requests in a row that did not wait for a reply, a connection answers them and closes."""
 
-# The system would otherwise keep megabytes of each unread reply.
+# The size of a socket's send buffer. The system would otherwise keep megabytes of each unread reply.
 _SYSTEM_SEND_BYTES = 256 << 10
 # A request of more than one read joins the limiter's line, and is then read this much at a turn.
 _BYTES_PER_TURN = 4 * READ_BYTES
@@ -72,7 +72,7 @@ class _HeadWithBody:
         self._head: bytes | None = None
 
     def write(self, data: bytes) -> None:
-        """The first write is the head, unless it is `100 Continue`, which the caller waits for."""
+        """Send `data`, but keep the first write, the head, for the second. `100 Continue` goes out at once."""
         if data.startswith(STATUS_LINE[100]) and self._head is None:
             self._transport.write(data)
         elif self._head is None:
@@ -95,7 +95,7 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         # Requests that have come whole and are yet to be answered.
         self._unanswered = 0
         self._pipelined = 0
-        # The request that is being answered, and the most of its reply that has been seen waiting.
+        # The request that is being answered, and the largest unsent part of its reply that has been seen.
         self._answering: RequestResponseCycle | None = None
         self._longest_rest = 0
         # The bytes that have come since the connection last had no request in hand.
@@ -244,7 +244,7 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
                 if self._pipelined <= MAX_PIPELINED:
                     self._end(self._problem)
                 return
-        # The parser gathers a header, or a trailer, without end and without a word.
+        # Limit the head's size here, since the parser would gather an endless header or trailer without any error.
         if self._bytes_outside_body > MAX_HEAD_BYTES:
             self._end(_head_too_large())
 
@@ -290,7 +290,7 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
             self._limiter.note_waiting(self, self._held_bytes + self._reply_bytes())
 
     def _reply_bytes(self) -> int:
-        """A reply is kept whole until the last of it has been sent."""
+        """Return the bytes that the reply takes up. All of it counts until the last of it has been sent."""
         unsent = self.transport.get_write_buffer_size()
         if self._answering is None or self._answering.response_complete:
             return unsent

@@ -49,7 +49,7 @@ class Dispatcher:
         self._settings = settings
         self._start_helper = partial(Helper, settings, scratch=scratch, tables=tables, table_number=first_table + 1)
         self._reads = Lane(_threads_for_reads(settings), settings.max_pending)
-        # Apart, so that writes which wait for a disk or a lock hold up no query.
+        # Writes have threads of their own, so that those which wait for a disk or a lock hold up no query.
         self._writes = Lane(Threads(4), settings.max_pending)
         self._heavy = Lane(Threads(1), settings.max_pending)
         self._bytes_for_helper = 0
@@ -111,7 +111,7 @@ class Dispatcher:
 
     def _write(self, request: Request) -> Reply:
         if request.path == "/v1/items":
-            self._mend_copy()  # The next query may place a new item, by a network that has yet to be read.
+            self._mend_copy()  # The next query may need the copy's item network, to give a new item its vector.
         return respond(self.sources, request)
 
     def _mend_copy(self) -> None:
@@ -150,7 +150,7 @@ class Dispatcher:
 
 
 def _threads_for_reads(settings: Settings) -> Threads | QuickThread:
-    """More than one thread helps only queries that wait for another machine, which is Triton or Redis."""
+    """Return the threads for queries. Several help only if queries wait for another machine: Triton or Redis."""
     if settings.connect_to_triton is not None:
         return Threads(32)
     if "://" in settings.store:

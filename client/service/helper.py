@@ -25,7 +25,8 @@ from client.service.sources import Sources
 from retrieval.errors import PolyrecError, ServerError
 
 _Result = TypeVar("_Result")
-# It gets a tenth of a core that a worker also wants. With less, a busy machine would starve it while it held the store.
+# The helper's niceness, which leaves it a tenth of a core that a worker also wants. With less, a busy machine would
+# starve it while it held the store's lock.
 _NICENESS = 10
 
 

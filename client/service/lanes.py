@@ -18,7 +18,7 @@ MOST_TOGETHER = 16
 """How many requests one turn answers. More would save little, and hold up the others."""
 _BRIEF_SECONDS = 0.02
 _HEAVIEST_CLASS = 8
-# So many rounds of the event loop take a request from a new connection to its lane.
+# A request takes this many rounds of the event loop to get from a new connection to its lane.
 _ROUNDS_TO_ARRIVE = 5
 
 
@@ -72,12 +72,14 @@ class _Waiter(NamedTuple):
     """A request that waits for its turn."""
 
     turn: asyncio.Future[Any]
-    """It gets `_OWN_TURN`, or else the request's result, from another's turn."""
+    """It is resolved with `_OWN_TURN`, or with the request's result if another request's turn has run it."""
     work: Callable[[list[Any]], list[Any]]
     request: Any
 
 
 _OWN_TURN = object()
+# The class of the requests whose weight is below 1. Only they are run in batches.
+_LIGHTEST_CLASS = 0
 
 
 class Lane:
@@ -112,6 +114,7 @@ class Lane:
             work: It takes a list of requests, and returns a result for each.
             request: What to put in that list.
         """
+        # Each class spans twice the weights of the one before: below 1, 1 to 2, 2 to 4, and so on.
         weight_class = min(int(weight).bit_length(), _HEAVIEST_CLASS)
         if self._pending[weight_class] >= self._max_pending:
             raise busy()
@@ -128,7 +131,7 @@ class Lane:
         """Wait for a thread and return `_OWN_TURN`, or return the result if another's turn has brought it."""
         if self._free_threads > 0:
             self._free_threads -= 1
-            # Requests that came with this one are counted first, or they would queue unseen behind it.
+            # Yield once, so that requests which came with this one join the line and can share its batch.
             await asyncio.sleep(0)
             return _OWN_TURN
         waiter = _Waiter(asyncio.get_running_loop().create_future(), work, request)
@@ -140,7 +143,7 @@ class Lane:
     ) -> _Result:
         """Run the `work` for this `request` and its companions, hand them their results, and free the thread."""
         self._last_turn[weight_class] = time.monotonic()
-        companions = self._take_companions(work) if weight_class == 0 else []
+        companions = self._take_companions(work) if weight_class == _LIGHTEST_CLASS else []
         requests = [request, *(companion.request for companion in companions)]
         try:
             result, *companions_results = await self._threads.run(partial(work, requests))
@@ -152,22 +155,22 @@ class Lane:
             for companion in companions:
                 if not companion.turn.done():  # The work has failed, or the service is stopping.
                     companion.turn.set_exception(busy())
-            self._pass_thread_on(_ROUNDS_TO_ARRIVE if weight_class > 0 else 0)
+            self._pass_thread_on(_ROUNDS_TO_ARRIVE if weight_class > _LIGHTEST_CLASS else 0)
 
     def _take_companions(self, work: Callable[[list[Any]], list[Any]]) -> list[_Waiter]:
-        """Take out of the lightest class's line the first that wait for this `work`."""
-        if 0 not in self._waiting:
+        """Take the first requests that wait for this `work` out of the lightest class's line, and return them."""
+        if _LIGHTEST_CLASS not in self._waiting:
             return []
         companions: list[_Waiter] = []
         others = deque[_Waiter]()
-        for waiter in self._waiting.pop(0):
+        for waiter in self._waiting.pop(_LIGHTEST_CLASS):
             joins = waiter.work == work and len(companions) < MOST_TOGETHER - 1
             if joins:
                 companions.append(waiter)
             else:
                 others.append(waiter)
         if others:
-            self._waiting[0] = others
+            self._waiting[_LIGHTEST_CLASS] = others
         return companions
 
     def _pass_thread_on(self, rounds_to_wait: int) -> None:

@@ -17,7 +17,7 @@ def start_logging() -> None:
 
 
 class _JsonLines(logging.Formatter):
-    """A record's `fields` stand beside its message. An exception's own text is left out: it may quote a user's id."""
+    """Formats a record as JSON, with its `fields`. An exception's text is left out, since it may quote a user's id."""
 
     def format(self, record: logging.LogRecord) -> str:
         message = record.getMessage().strip()

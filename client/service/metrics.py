@@ -74,7 +74,7 @@ class Metrics:
         self._bundles_served.add(bundle)
         label = self._placements.bounded(placement)
         self._counts.add(("answers", bundle, label))
-        # These stand at zero from the first answer on, so that each has a rate.
+        # Adding 0 makes these series exist from the first answer on, so that Prometheus can give each a rate.
         self._counts.add(("fallbacks", bundle, label), 1 if fallback else 0)
         self._counts.add(("degraded", bundle, label), 1 if degraded else 0)
         return f"{bundle}.{placement}.{random.getrandbits(64):016x}"

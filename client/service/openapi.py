@@ -90,7 +90,7 @@ def _schemas() -> tuple[dict[type, Any], dict[str, Any]]:
     for kind in _structs_in(bodies + replies):
         _describe(components[kind.__name__], kind)
     for kind in _structs_in(bodies):
-        _word_defaults(components[kind.__name__])
+        _move_defaults_to_descriptions(components[kind.__name__])
     for name in LISTS_ONLY:
         del components["RowsQuery"]["properties"][name]
     return dict(zip(bodies + replies, references, strict=True)), components
@@ -114,7 +114,7 @@ def _describe(schema: dict[str, Any], kind: type[Struct]) -> None:
         field["description"] = docs[name]
 
 
-def _word_defaults(schema: dict[str, Any]) -> None:
+def _move_defaults_to_descriptions(schema: dict[str, Any]) -> None:
     """Move each default into its description. Generators of clients take a field with a default for a required one."""
     for field in schema.get("properties", {}).values():
         default = field.pop("default", None)

@@ -33,7 +33,7 @@ def page_routes(keys: Keys, example_items: Callable[[], list[str]]) -> list[Rout
     For a caller whom the `keys` let read, the document's examples ask about the `example_items`.
     """
     files_by_path = _files_by_path()
-    # The files are few and small. One that was sent from the disk would stay open for a caller who does not read it.
+    # Files are served from memory. One sent from the disk would stay open for as long as a caller left it unread.
     read = cache(Path.read_bytes)
 
     async def give_file(request: Request) -> Response:

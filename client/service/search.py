@@ -103,7 +103,7 @@ def _matches(catalogue: Catalogue, rows: np.ndarray) -> list[Match]:
 
 
 def _searched_texts(catalogue: Catalogue, rows: np.ndarray) -> list[str]:
-    """An item without a title is searched by its id."""
+    """Return the text to search for each of these `rows`. An item without a title is searched by its id."""
     ids = catalogue.ids.take(rows)
     titles = catalogue.titles.take(rows)
     return [_searched_text(title or item) for item, title in zip(ids, titles, strict=True)]

@@ -54,7 +54,7 @@ class Watcher:
         """Look once at the bundle, at Triton and at the store."""
         self._look_at_bundle()
         self._look_at_triton()
-        with suppress(StoreError):  # Answers say so, and are counted.
+        with suppress(StoreError):  # A store that cannot be read shows in the answers and their metrics already.
             self._look_at_store()
 
     def _look_at_bundle(self) -> None:

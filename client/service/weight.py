@@ -14,7 +14,7 @@ from retrieval.support.times import milliseconds
 HEAVY = 2.0
 """From this weight on, a request would hold up a worker's other callers, and so its helper runs it."""
 
-# So many of each add 1 to a weight.
+# How many of each thing add 1 to a request's weight.
 _BYTES = 2500
 _RANKS = 130
 _RANKS_OF_INTERESTS = 3000
@@ -23,7 +23,7 @@ _ITEMS_ABOUT = 35
 _CONDITIONS = 10
 _BOOSTS = 3
 _CAPS = 2
-# A `now` further back than this has the trends of that time counted from the whole log.
+# A `now` further back than this makes a request heavy, since that time's trends must be counted from the whole log.
 _PRESENT_SECONDS = 60
 
 

@@ -35,7 +35,7 @@ class Worker:
         copy = None
         bundle_state = None
         if settings.bundle is not None:
-            # The bundle's own folder may have been damaged since the service started.
+            # Start from the last copy served, since the bundle's own folder may have been damaged since then.
             copy = last_served(scratch)
             if copy is None:
                 bundle_state = state_of(settings.bundle)

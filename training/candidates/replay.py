@@ -137,7 +137,7 @@ def _labelled_lists(
 
 
 def _pairs_of(lists: Recommendations, data: Dataset) -> np.ndarray:
-    """Each row's user and item, as `Histories.pairs` numbers them. It is -1 for an item that the log lacks."""
+    """Return each row's user and item as one number, as `Histories.pairs` does. It is -1 if the log lacks the item."""
     users = data.histories.users.find(lists.columns["user"].tolist())
     items = data.catalogue.ids.find(lists.columns["item"].tolist())
     return users.astype(np.int64) << 32 | items

@@ -228,7 +228,7 @@ def _plausible(cells: Sequence[str], role: Role) -> bool:
 
 
 def _unrelated(table: Table, column: str, rival: str) -> bool:
-    """Whether neither column settles the other, as a variant does its product, and `column` has fewer values."""
+    """Whether `column` has fewer values than `rival`, but does not follow from it as a product does from its SKU."""
     rows = zip(table.first_rows[column], table.first_rows[rival], strict=True)
     pairs = {(value, rival_value) for value, rival_value in rows if value and rival_value}
     value_count = len({value for value, _ in pairs})

@@ -39,14 +39,14 @@ _MOST_TARGETS_OF_A_USER = 4
 # Each check scores every item for every user, so a very large catalogue takes fewer.
 _MOST_SCORES = 1_200_000_000
 _LEAST_AFFORDABLE_USERS = 500
-# A hold-out by user takes at most this share of the events, and the smaller share for more than the usual users.
+# A hold-out by user takes at most this share of the events. Past the usual number of users, the second share holds.
 _MOST_EVENTS = 0.2
 _SPARE_EVENTS = 0.01
 # The share of the users who can be left out of training whole, as visits are.
 _MOST_STRANGERS = 0.1
 # A visit's cut moves back by this many clicks at most.
 _LAST_CLICKS = 10
-# Where more than this share of the events have the time of the one before, they are baskets and not clicks.
+# If more than this share of the events have the time of the event before them, the log has baskets and not clicks.
 _FEW_TIES = 0.1
 
 
@@ -58,10 +58,10 @@ class Stretch(NamedTuple):
 
 
 def decide(histories: Histories, item_count: int, aims: Aims, is_free: bool = True) -> Aims:
-    """The `aims`, with `holdout` set to `time` and with `trending` where the log calls for those.
+    """Return the `aims`, with `holdout` set to `time` and `trending` turned on where the log calls for those.
 
-    Unless the fit `is_free` to choose, as a published preset is not, only repeats and prospects lead to a hold-out in
-    time, and only the flag to trends.
+    A published preset is not free to choose (`is_free` is False). Unless the flags ask, it never follows trends, and
+    it gets a hold-out in time only if users are to be offered their own items.
     """
     if aims.trending or aims.holdout == "user":
         return structs.replace(aims, holdout=aims.holdout or "time")
@@ -133,14 +133,14 @@ def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Spl
 
 
 def _at_any_click(histories: Histories, split: Split, aims: Aims, seed: int) -> Split:
-    """The same users, each with as many held-out events, which now follow a random one of their last ten.
+    """Cut the `split`'s users again, up to ten events earlier at random, and hold out as many events as before.
 
-    A visit's last click is unlike the others. It more often goes back to an item.
+    The last click of a visit would be an unfair target, since it goes back to an item more often than the others do.
     """
     lengths = histories.lengths()
     held_counts = lengths - split.past.lengths()
     has_baskets = histories.timed and (np.diff(histories.times) == 0).mean() > _FEW_TIES
-    if has_baskets:  # Such a cut would split them.
+    if has_baskets:  # A cut at a random event would split a basket, so the split stays as it is.
         return split
     most_dropped = np.where(held_counts > 0, np.minimum(lengths - held_counts - 1, _LAST_CLICKS), 0)
     ends = lengths - np.random.default_rng(seed).integers(most_dropped + 1)
@@ -152,9 +152,9 @@ def _at_any_click(histories: Histories, split: Split, aims: Aims, seed: int) -> 
 
 
 def are_strangers(split: Split, aims: Aims) -> bool:
-    """Whether the users of a hold-out by user stand for visits, of which a model will never have seen any event.
+    """Whether the users of a hold-out by user are left out of training whole, to stand for visitors who are new.
 
-    They do where nobody has asked for that hold-out, and the log can spare them whole.
+    They are if no flag has asked for that hold-out, and they are a small enough share of the log's users.
     """
     return aims.holdout is None and len(split.users) <= _MOST_STRANGERS * len(split.past)
 
@@ -173,7 +173,10 @@ def _enough_users(target_counts: np.ndarray, item_count: int) -> int:
 
 
 def _do_users_come_back(histories: Histories, aims: Aims, is_free: bool) -> bool:
-    """What is due can be learned only in time, so with revisits a few users are enough."""
+    """Whether enough users come back in the log's last stretch to hold that stretch out.
+
+    If users are to be offered their own items, a few are enough, as only a hold-out in time shows when an item is due.
+    """
     start = last_stretch(histories.times)
     revisits = has_revisits(histories, aims)
     if start is None or not (is_free or revisits):

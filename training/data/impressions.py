@@ -140,7 +140,8 @@ def histories_of(shown: Impressions) -> Histories:
 
     owners = np.append(past_owners, click_owners)
     items = np.append(past.values, clicked.values[by_time])
-    _, first_of_each_pair = np.unique(owners << 32 | items, return_index=True)
+    pairs = owners << 32 | items  # One number for each user and item.
+    _, first_of_each_pair = np.unique(pairs, return_index=True)
     is_kept = np.arange(len(items)) < len(past.values)
     is_kept[first_of_each_pair] = True
     order = np.flatnonzero(is_kept)[np.argsort(owners[is_kept], kind="stable")]

@@ -13,9 +13,9 @@ from retrieval.tables import Rows, local_path
 def dated(catalogue: Catalogue, items: Rows, earlier: ItemColumns | None) -> Catalogue:
     """Return the `catalogue` that was read from the table `items`, with when that was written and its digest.
 
-    Items that say just what the `earlier` run's did are no newer than those, even in a file that was written again.
-    What is no local file has no time of its own. It is new if it differs from the earlier run's, and otherwise older
-    than any update.
+    If the items are the same as the `earlier` run's, they keep that run's date, even if the file was written again.
+    A table that is not a local file has no date of its own. It is dated now if it differs from the earlier run's, and
+    otherwise counts as older than any update.
     """
     digest = _digest(catalogue)
     path = local_path(items)

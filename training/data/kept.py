@@ -32,7 +32,7 @@ class Kept(Struct, frozen=True):
         return (msgspec.msgpack.decode(page, type=list[Event]) for page in self.pages)
 
     def save(self, folder: Path) -> None:
-        """Write them into the `folder` of a run that is being saved."""
+        """Write the kept events and updates into the `folder` of a run that is being saved."""
         (folder / _FILE).write_bytes(msgspec.msgpack.encode(self))
 
 

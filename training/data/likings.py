@@ -31,10 +31,10 @@ _SHARE = re.compile(
     r"(watch|play|view|read|listen|completion)\w*(ratio|rate|share|percent(age)?|pct|fraction)|completion|progress"
     r"|(percent(age)?|pct|share|fraction)(watched|played|viewed|read|listened|completed?)"
 )
-# What such a column means depends on each event's type.
+# What a column with one of these names means depends on each event's type.
 _VALUE = re.compile(r"(event|action|interaction|feedback|behaviou?r)?(value|val)|feedback|preference")
 
-# And these match an event's type.
+# Each of these matches an event's type.
 _RATES = re.compile(r"rat(e|ing)|review|star|score")
 _CONSUMES = re.compile(r"watch|play|view|read|listen|progress|stream|scroll|complet")
 _VOTES = re.compile(r"like|thumb|vote|recommend")
@@ -53,7 +53,7 @@ class _Values(NamedTuple):
     """The numbers that the events of one type have in a column."""
 
     type: str | None
-    """As it is written, or None in a log without types."""
+    """The event type as the log writes it, or None in a log without types."""
     lowest: float
     highest: float
     distinct: int
@@ -86,9 +86,9 @@ def false_likings(table: Table, columns: Columns, source: Source) -> Iterator[Ad
     if columns.quantity is None:
         for column in quantity_columns(table, columns):
             yield from _returns(table, column, liked)
-    settled = mentioned(table, source.conditions())
+    in_conditions = mentioned(table, source.conditions())
     for column in _verdict_columns(table, columns):
-        if column in settled:
+        if column in in_conditions:  # A flag deals with it already.
             continue
         if _is_label(table, column):
             yield from _noes(table, column, liked)
@@ -102,6 +102,7 @@ def false_likings(table: Table, columns: Columns, source: Source) -> Iterator[Ad
 
 
 def _free(table: Table, columns: Columns) -> list[str]:
+    """Return the columns of a `table` that have not been chosen for any role."""
     taken = (columns.user, columns.item, *columns.time, columns.event, columns.quantity)
     return [name for name in table.columns if name not in taken]
 
@@ -200,7 +201,7 @@ def _lowest_liking(table: Table, column: str, values: _Values) -> float | None:
 
 
 def _as_number(table: Table, column: str, number: str) -> str:
-    """How a user's condition reads a column as numbers. With a word among them, it would be text."""
+    """Return the SQL by which a suggested condition reads a column as numbers. One with any text in it needs a cast."""
     key = table.key(column)
     has_words = table.value(f"SELECT count({key}) > count({number}) FROM cells WHERE {is_value(key)}")
     name = column_in_sql(column)
@@ -228,6 +229,7 @@ def _listing(values: Sequence[str]) -> str:
 
 
 def _returns(table: Table, column: str, liked: str) -> Iterator[Advice]:
+    """Warn of negative quantities in a `column`, which are probably returns. `liked` is SQL for the rows."""
     key = table.key(column)
     number = number_expression(table, column, insist=False)
     count, are_numbers = table.row(
@@ -246,6 +248,7 @@ def _returns(table: Table, column: str, liked: str) -> Iterator[Advice]:
 
 
 def _mixed_types(table: Table, column: str, liked: str) -> Iterator[Advice]:
+    """Warn of a `column` of event types that no flag has named. `liked` is SQL for the rows."""
     key = table.key(column)
     distinct = f"SELECT DISTINCT lower({key}) FROM {liked} WHERE {key} NOTNULL LIMIT {_MOST_TYPES + 1}"
     names = sorted(name for (name,) in table.db.execute(distinct).fetchall())

@@ -175,7 +175,7 @@ def _without_undescribed(data: Dataset, described: Catalogue, reading: Reading, 
 
 
 def _joined(catalogue: Catalogue, described: Catalogue) -> Catalogue:
-    """The log's items, with what the items file says of them."""
+    """Return the log's `catalogue`, with the titles and attributes that its items have in `described`."""
     lacking = described.unknown_in(catalogue)
     blank = Catalogue(Ids.of(catalogue.ids.take(lacking)), Texts.of([None] * len(lacking)))
     whole = described.followed_by(blank) if len(lacking) else described

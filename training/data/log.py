@@ -121,6 +121,7 @@ def _histories(table: Table, users: Ids, types: EventTypes | None) -> Histories:
 def _account(
     table: Table, columns: Columns, times: TimeReading | None, catalogue: Catalogue, histories: Histories
 ) -> Reading:
+    """Return the account of what was read, which `inspect` prints."""
     names = {
         "user": columns.user,
         "item": columns.item,

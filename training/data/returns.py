@@ -1,4 +1,4 @@
-"""Settling a log's returns: one that leaves its user some of the item is no event, and any other is negative."""
+"""Applying a log's returns. One that leaves its user some of the item is left out, and any other is a rejection."""
 
 from collections.abc import Iterable
 
@@ -30,7 +30,10 @@ def type_returns(table: Table, negatives: Iterable[str]) -> None:
 
 
 def settle_returns(table: Table, types: EventTypes) -> None:
-    """Rule the partial returns out of `judged`, and make the table `moves`, as `EventTypes.units_of` has them."""
+    """Rule the partial returns out of `judged`, and make the table `moves` of the units bought and returned.
+
+    A row's units are those that `EventTypes.units_of` would give it, where `-inf` returns everything.
+    """
     table.db.execute(
         f"""CREATE TABLE moves AS
             SELECT place, "user", item, time,

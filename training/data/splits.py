@@ -25,20 +25,20 @@ class Split:
     """For each of `users`, the distinct items that their list should hold."""
 
     def only(self, places: np.ndarray) -> "Split":
-        """The same past, with only the users at these `places` of `users`."""
+        """Return the split with only the users at these `places` of `users`. The past stays whole."""
         return Split(self.past, self.users[places], [self.wanted[place] for place in places])
 
     def of_users(self, users: np.ndarray) -> "Split":
-        """The same past, with only those of its users who are among these `users`."""
+        """Return the split with only those of its users who are among these `users`. The past stays whole."""
         return self.only(np.flatnonzero(np.isin(self.users, users)))
 
     def sample(self, count: int, seed: int = 0) -> "Split":
-        """The same past, with at most `count` of its users, drawn by this `seed`."""
+        """Return the split with at most `count` of its users, drawn by this `seed`. The past stays whole."""
         places = np.random.default_rng(seed).permutation(len(self.users))[:count]
         return self.only(np.sort(places))
 
     def held_out_of(self, histories: Histories) -> np.ndarray:
-        """`[events]`: whether its past lacks each of the events of the whole `histories`."""
+        """`[events]`: whether each event of the whole log, `histories`, is held out of the split's past."""
         return histories.places() >= self.past.lengths()[histories.owners()]
 
 

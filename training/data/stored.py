@@ -81,7 +81,7 @@ class Stored:
         self.notes.append(f"{added_count:,} of the rows are from the store at {self._store.name}; {others}.")
 
     def _inheritance(self, earlier: Earlier) -> Kept:
-        """Return what the earlier runs keep that was pruned from the store. Until it is pruned, it has everything."""
+        """Return the events and updates that an earlier run keeps for the store. None are needed until it is pruned."""
         nothing = Kept(0, [], [])
         handed_over = handed_over_at(self._store)
         if handed_over is None:
@@ -98,7 +98,11 @@ class Stored:
         return kept or nothing
 
     def _load(self, table: Table, types: EventTypes) -> None:
-        """Make the table `stored`. `meaning` is the type that an event counts as, and `log_…` are the log's ids."""
+        """Make the table `stored` of the store's events and the inherited ones, without those of forgotten users.
+
+        Its column `meaning` is the type that an event counts as. `log_user` and `log_item` will hold the ids as the log
+        spells them.
+        """
         db = table.db
         db.execute(
             """CREATE TABLE sent (number BIGINT, "user" TEXT, item TEXT, time BIGINT, type TEXT, quantity DOUBLE,
@@ -246,8 +250,8 @@ def _append_to_log(table: Table, timed: bool) -> int:
 def _drop_those_in_log(table: Table, timed: bool, types: EventTypes) -> None:
     """Delete from `stored` the events that the log has too.
 
-    Without times, only the order tells a liking after a rejection from the log's own liking. So all of a user's stored
-    events on an item stay if one of them is negative.
+    In a log without times, a stored liking that follows a rejection looks just like the log's own liking of that item,
+    and deleting it would leave the item rejected. So if one of a user's stored events on an item is negative, all stay.
     """
     if timed:
         is_same_event = "abs(judged.time - stored.time) < 1000"

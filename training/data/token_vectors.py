@@ -30,7 +30,7 @@ def read_token_vectors(file: File, wanted: Mapping[str, int], encoding: str = "u
     if not file.is_file():
         raise DataError(f"There is no file at {file}. Check the path.")
     vector_of_row: dict[int, np.ndarray] = {}
-    width = 0  # The first vector sets it, so that one is read whether or not it is wanted.
+    width = 0  # Unknown until the first vector, which is therefore read whether or not it is wanted.
     with open_text(file, encoding) as text:
         for line_number, line in enumerate(text, 1):
             if line.isspace() or (not width and _is_shape(line)):

@@ -21,7 +21,7 @@ class Cut(NamedTuple):
 
     time: int
     existing: np.ndarray
-    """`[items]`: whether each had been seen by then. Another could not be foreseen."""
+    """`[items]`: whether each had been seen by then. No forecast could list an item that had not."""
     future: np.ndarray
     """`[items]`: each one's share of the targets within the horizon. Every user counts alike, as in recall."""
 
@@ -122,9 +122,12 @@ def turnover(histories: Histories, item_count: int) -> float | None:
     horizon = horizon_of(histories, item_count, start)
     backtest = Backtest.of(histories, item_count, start, horizon, Aims(repeats=True), _CUTS)
     options = half_lives(histories.times, backtest.clock.end, step=4)
-    caught, _ = backtest.try_counts(np.append(options, np.inf))
-    best = caught[:-1].max()
+    never_fading = np.inf  # With this half-life, the count is the all-time count.
+    caught, _ = backtest.try_counts(np.append(options, never_fading))
+    by_half_life = caught[:-1]
+    by_all_time_count = caught[-1]
+    best = by_half_life.max()
     # The best of several lists wins a little by chance alone.
-    if best > _WORTHWHILE * caught[-1] + 3 * backtest.error_of(best):
-        return float(options[caught[:-1].argmax()])
+    if best > _WORTHWHILE * by_all_time_count + 3 * backtest.error_of(best):
+        return float(options[by_half_life.argmax()])
     return None

@@ -98,7 +98,10 @@ def _blank_items(table: Table, column: str) -> Iterator[Advice]:
 
 
 def _outlying(table: Table, column: str, times: TimeReading) -> Iterator[Advice]:
-    """Warn of times further from the middle 96% of the events than twice its length, and than two days."""
+    """Warn of times that lie far outside the span of the middle 96% of the events.
+
+    Far is more than twice that span's length, and more than two days.
+    """
     low, high = table.value(f"SELECT quantile_disc(time, [0.02, 0.98]) FROM {EVENTS}")
     reach = 2 * max(high - low, _DAY)
     is_usual = f"time BETWEEN {low - reach} AND {high + reach}"

@@ -17,7 +17,7 @@ Scorer: TypeAlias = Callable[[np.ndarray, np.ndarray | slice], np.ndarray]
 """From a history's rows, and some items' rows, to those items' scores."""
 
 _NEIGHBOURS = 100
-# Counting item-kNN grows with the square of the catalogue.
+# A quick comparison skips item-kNN past this many items, since its time grows with the square of the catalogue.
 _QUICK_FOR_KNN = 30_000
 _PAIRS_AT_ONCE = 20_000_000
 

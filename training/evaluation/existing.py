@@ -70,7 +70,7 @@ def compare(data: Dataset, trial: Trial, repeats: bool, encoding: str, listener:
     if trial.recommendations is not None:
         name = name_of(trial.recommendations, "recommendations")
         lists[name], items = read_lists(trial.recommendations, encoding, users.take(split.users), items, trial.k)
-        without_list = int(np.sum(lists[name][:, 0] < 0))
+        without_list = int(np.sum(lists[name][:, 0] < 0))  # An empty list is padding from its first place on.
         if without_list:
             listener.warn(
                 f"{without_list:,} of the {len(split.users):,} users have no list in {name}, and find nothing."

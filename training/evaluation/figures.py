@@ -32,12 +32,12 @@ class Estimate(Struct, frozen=True):
         return max(self.high - self.value, self.value - self.low)
 
     def in_words(self, sign: str = "") -> str:
-        """As `0.3120 ±0.0210`. With the `sign` "+", a positive value has that in front."""
+        """Return the figure as `0.3120 ±0.0210`. With the `sign` "+", a positive value has that in front."""
         return f"{self.value:{sign}.4f} ±{self.margin:.4f}"
 
 
 Figures: TypeAlias = dict[str, dict[str, Estimate]]
-"""By recommender, and then by metric."""
+"""Estimates by recommender, and then by metric."""
 
 
 class Part(Struct, frozen=True):
@@ -46,7 +46,7 @@ class Part(Struct, frozen=True):
     users: int
     """How many users the part has."""
     recall: dict[str, Estimate]
-    """By recommender."""
+    """The recall of each recommender, by its name."""
 
 
 class Table(NamedTuple):
@@ -66,7 +66,7 @@ class Evaluation(Struct, frozen=True, kw_only=True):
     events: int
     """How many events their lists were to find."""
     figures: Figures
-    """By recommender and then by metric, as in `figures["model"]["recall@50"].value`."""
+    """The estimates by recommender and then by metric, as in `figures["model"]["recall@50"].value`."""
     parts: dict[str, Part] = {}
     """Recall on parts of the users or of their items, such as repeats and new items."""
     cut: str | None = None
@@ -131,8 +131,8 @@ class Quality(Struct, frozen=True, kw_only=True):
     """What a fit measures on events that its network has not learned from, for the report."""
 
     held: Literal["user", "time", "impressions", "new", "newest"]
-    """Some users' latest events, the log's last stretch, or its newest impressions. After a refit, the newest of
-    the new events, or in a run of release 0.1 all the `new` ones, as the earlier model scored them."""
+    """What was held out: some users' latest events, the log's last stretch, or its newest impressions. After a refit
+    it is the `newest` of the new events, or in release 0.1 all the `new` ones, as the earlier model scored them."""
     on_test_events: bool = False
     """False in a run of release 0.1 or 0.2, where the same events also decided when training stopped."""
     users: int

@@ -54,7 +54,7 @@ def impression_figures(scores: Iterable[np.ndarray], shown: Impressions) -> dict
 
 def _figures(scores: np.ndarray, clicked: np.ndarray, random: np.random.Generator) -> tuple[float, ...]:
     """Return the `_METRICS` of one impression."""
-    # The script reads ranks, which have no ties. The file's order may give the labels away, so chance decides.
+    # Break ties at random. MIND's script reads ranks, which have none, and the file's order may give the labels away.
     best_first = np.lexsort((random.random(len(scores)), -scores))
     ranks = np.flatnonzero(clicked[best_first]) + 1
     ideal_ranks = np.arange(len(ranks)) + 1

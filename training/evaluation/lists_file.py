@@ -84,7 +84,7 @@ def _order_column(table: Table) -> str | None:
 def _order_by(table: Table, column: str) -> str:
     """Return SQL that puts the best rows first by this `column`, which must hold only numbers."""
     number = number_expression(table, column)
-    word = table.value(f"SELECT min({table.key(column)}) FROM cells WHERE coalesce(isnan({number}), true)")
-    if word:
-        raise DataError(f"Column {column} of {table.name} holds {word!r:.40}. Write its numbers as 1234.5.")
+    text_cell = table.value(f"SELECT min({table.key(column)}) FROM cells WHERE coalesce(isnan({number}), true)")
+    if text_cell:
+        raise DataError(f"Column {column} of {table.name} holds {text_cell!r:.40}. Write its numbers as 1234.5.")
     return f"{number} {_DIRECTIONS[plain(column)]}"

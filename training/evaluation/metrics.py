@@ -45,6 +45,7 @@ def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
     """Measure `lists` `[users, k]` against the rows of the items that each user `wanted`."""
     wanted_lists = Lists.of(wanted)
     sizes = wanted_lists.lengths()
+    # A user and an item are packed into one number, with the item in the low 32 bits.
     wanted_pairs = (wanted_lists.owners() << 32) + wanted_lists.values
     listed_pairs = (np.arange(len(lists))[:, None] << 32) + lists
     hit = np.isin(listed_pairs, wanted_pairs)

@@ -23,7 +23,7 @@ from training.settings import Aims
 
 # The budgets that recall is given for, as multiples of the usual k.
 _BUDGETS = (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 4)
-# Those take six searches for each user, so a large catalogue has them for fewer users.
+# Recall by budget takes six searches for each user, so a large catalogue measures it on fewer users.
 _MOST_SCORES = 200_000_000
 _FEWEST_USERS = 200
 _POPULARITY = {"the top 1%": 0.01, "the next 9%": 0.1, "the next 40%": 0.5, "the rarer half": 1}
@@ -68,7 +68,10 @@ def measure_quality(
 
 
 def _recall_by_budget(engine: Engine, split: Split, k: int) -> dict[str, dict[int, Estimate]]:
-    """Recall, by weighting and then by the length of the list. Each list is the start of the usual or the longest."""
+    """Return recall by weighting and then by the length of the list.
+
+    Only lists of `k` items and of the longest length are served. The other lengths are cut from those.
+    """
     sizes = sorted({max(int(k * multiple), 1) for multiple in _BUDGETS})
     longest = sizes[-1]
     lists_by_query = _lists_by_query(engine, split, budgets=(k, longest))
@@ -108,7 +111,7 @@ def _parts(lists_by_name: dict[str, np.ndarray], split: Split, masks_by_part: di
 
 
 def _masks_by_history(split: Split) -> dict[str, Masks]:
-    """Part the users into at most four groups of about one size, by the length of their history."""
+    """Divide the users into at most four groups of about one size, by the length of their history."""
     lengths = split.past.lengths()[split.users]
     edges = np.unique(np.quantile(lengths, [0.25, 0.5, 0.75, 1], method="lower"))
     masks_by_part = {}
@@ -122,7 +125,7 @@ def _masks_by_history(split: Split) -> dict[str, Masks]:
 
 
 def _masks_by_popularity(split: Split, item_count: int) -> dict[str, Masks]:
-    """Part the wanted items by their rank in popularity."""
+    """Divide the wanted items into groups by their rank in popularity."""
     ranks = np.argsort(-split.past.popularity(item_count), kind="stable").argsort()
     group_of_item = np.searchsorted(list(_POPULARITY.values()), ranks / item_count, side="right")
     masks_by_part = {}

@@ -18,7 +18,7 @@ from training.settings import Aims
 
 _TUNING_USERS = 2000
 _OWN_SHARES = (1.0, 0.9, 0.8, 0.6, 0.4, 0.2)
-# Two items are chosen nearby if at most this many events apart, and a history's last so many events count.
+# Two items are "chosen nearby" if at most this many events apart. A list goes by the last `_LAST_EVENTS` of a history.
 _NEARBY_EVENTS = 5
 _LAST_EVENTS = 10
 
@@ -138,6 +138,7 @@ def rule_lists(split: Split, k: int, aims: Aims, horizon: float = np.inf) -> dic
 
 
 def _histories(split: Split, repeats: bool) -> list[tuple[History, np.ndarray]]:
+    """Return the history of each of the `split`'s users, with the rows that may not be listed for them."""
     histories = [History.stored(Query(), split.past, user) for user in split.users]
     return [(history, history.barred(split.past.meanings, repeats)) for history in histories]
 
@@ -145,7 +146,9 @@ def _histories(split: Split, repeats: bool) -> list[tuple[History, np.ndarray]]:
 def _first_eligible(parts: list[np.ndarray], barred: np.ndarray, count: int) -> np.ndarray:
     """The first `count` distinct rows of the `parts`, end to end, that are not `barred`."""
     barred = distinct(barred.astype(np.int64))
-    return distinct(np.concatenate([barred, *parts]))[len(barred) :][:count]
+    # The barred rows go first, so that `distinct` drops them from the parts. They are then cut off again.
+    barred_then_eligible = distinct(np.concatenate([barred, *parts]))
+    return barred_then_eligible[len(barred) :][:count]
 
 
 def _nearby_shares(events: Histories, is_asked: np.ndarray) -> sparse.csr_array:

@@ -30,7 +30,7 @@ def item_kinds(catalogue: Catalogue, past: Histories) -> sparse.csr_array:
             codes = field.encode(catalogue)
             rows, slots = codes.nonzero()
             shares = 1 / np.bincount(rows)[rows]
-            kinds = codes[rows, slots] - 1
+            kinds = codes[rows, slots] - 1  # Codes start at 1, since 0 is padding.
             return sparse.csr_array((shares, (rows, kinds)), shape=(len(codes), len(field.labels)))
     return _kinds_by_audience(past, len(catalogue))
 

@@ -21,7 +21,7 @@ class Checkpoint:
 
     path: Path
     fingerprint: str
-    """Of the fit's log and settings. A file with another fingerprint belongs to another fit."""
+    """A hash of the fit's log and settings. A file with another fingerprint belongs to another fit."""
 
     def save(self, learner: Learner, progress: Progress) -> None:
         """Replace the file with the state of `learner` and with `progress`.

@@ -44,7 +44,7 @@ class Contrasts:
         open_to_rejections = contrasts
         if self._contemporaries is not None:
             self._contemporaries.fill(contrasts, times, targets, random)
-            open_to_rejections = contrasts[:, ::2]
+            open_to_rejections = contrasts[:, ::2]  # A view, so rejections overwrite every other contemporary.
         if self._rejections is not None:
             self._rejections.fill(open_to_rejections, users, random)
         return contrasts
@@ -77,8 +77,8 @@ class _Contemporaries:
 class _Rejections:
     """The items that each user rejected.
 
-    A rejection counts as much as a liking, so a user with one to every five likings meets them in a fifth of their
-    examples. In every example, they would push the model away from the taste that led the user to those items.
+    A rejection counts as much as a liking. So if a user has one to every five likings, a fifth of their examples get
+    rejected items as contrasts. If all did, that would push the model away from the taste that led to those items.
     """
 
     def __init__(self, histories: Histories, is_rejected: np.ndarray) -> None:

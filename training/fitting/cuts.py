@@ -37,7 +37,8 @@ class Cuts:
             )
         self._offsets = firsts.offsets
         self._cut_counts = np.bincount(firsts.owners()[can_cut_after], minlength=len(firsts))
-        # The root lies between counting each user once, as recall does, and counting each event once.
+        # A user is drawn by the square root of their number of cuts. That lies between counting each user once, as
+        # recall does, and counting each event once.
         self._cumulative_weights = np.sqrt(self._cut_counts).cumsum()
         self._recent_events = np.empty(0, np.int64)
         if aims.trending or (new_share > 0 and firsts.timed):
@@ -60,7 +61,7 @@ class Cuts:
         return users, cuts
 
     def _draw_recent(self, size: int, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Users and cuts, as from `draw`. Squaring a uniform number makes the newest the likeliest."""
+        """Draw `size` users and cuts from the recent events. Squaring a uniform number makes the newest likeliest."""
         ranks = (random.random(size) ** 2 * len(self._recent_events)).astype(int)
         events = self._recent_events[ranks]
         users = self._offsets.searchsorted(events, side="right") - 1
@@ -77,7 +78,7 @@ def _can_cut_after(firsts: Histories, is_wanted: np.ndarray) -> np.ndarray:
 
 
 def _recent_events(firsts: Histories, can_cut_after: np.ndarray, new_share: float) -> np.ndarray:
-    """The events that a cut can follow, newest cut first. A refit keeps twice its share of new events."""
+    """Return the events that a cut can follow, newest cut first. A refit keeps the newest `2 * new_share`."""
     events = np.flatnonzero(can_cut_after)
     next_times = firsts.times[events + 1]
     newest_first = events[np.argsort(-next_times, kind="stable")]

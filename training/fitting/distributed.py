@@ -89,7 +89,7 @@ ALONE = Team()
 
 
 def _for_sending(gradient: Tensor) -> Tensor:
-    """On the CPU, and with each row once if it is sparse."""
+    """Return the `gradient` on the CPU, and with each row once if it is sparse."""
     return (gradient.coalesce() if gradient.is_sparse else gradient).cpu()
 
 

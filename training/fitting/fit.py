@@ -243,7 +243,7 @@ class _Fit:
         return tested, outcome
 
     def _begin_stage(self) -> None:
-        """The last pass, which `Progress` counts as one more stage, trains what the model's last stage does."""
+        """Tell the learner which stage to train. The last pass, one more stage in `Progress`, repeats the last one."""
         last_stage = len(self.learner.model.stage_limits) - 1
         self.learner.begin(min(self.progress.stage, last_stage))
 

@@ -91,9 +91,9 @@ class ImpressionValidation:
         self._histories = histories_of(self._past)
 
     def past_popularity(self) -> np.ndarray:
-        """`[items]`: how many users had each item before an impression, which says nothing of its clicks.
+        """`[items]`: how many users have each item in an impression's history. Clicks are not counted.
 
-        An item that was at least shown gets one more, which tells it from those that training never meets.
+        An item that was shown in any impression gets one more, so that only an item that training never meets has 0.
         """
         _, user_of_impression = np.unique(self._past.users, return_inverse=True)
         histories = self._past.histories

@@ -116,9 +116,10 @@ class Learner:
             optimiser.zero_grad()
 
     def _decay_sparse_tables(self, learning_rate: float) -> None:
-        """Apply a stride's weight decay. Without any, a table overfits at once.
+        """Apply the weight decay of a whole stride of steps to the sparse tables, which overfit at once without any.
 
-        A large item table keeps its biases, since a rare item's is seldom touched and would drift up to the average.
+        A large item table's biases, its last column, do not decay. A rare item's is seldom touched, and would drift up
+        to the average.
         """
         factor = math.exp(-self._stride * learning_rate * self._schedule.weight_decay)
         for table in self._sparse_tables:
@@ -127,7 +128,7 @@ class Learner:
 
     @torch.no_grad()
     def _update_average(self, step_number: int) -> None:
-        # The average is short at first, or it would hold on to the untrained model.
+        # The average spans few steps at first, so that it soon forgets the untrained model.
         decay_per_step = min(self._schedule.average, step_number / (step_number + 5))
         decay = decay_per_step**self._stride
         for averaged, current in zip(self.average.parameters(), self.model.parameters(), strict=True):

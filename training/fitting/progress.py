@@ -34,7 +34,7 @@ class Progress(Struct):
     stage_began: int = 0
     """The step at which this stage began."""
     best: float = -1.0
-    """The best validation figure so far."""
+    """The best validation figure so far, or -1 before the first."""
     best_step: int = 0
     kept_step: int = 0
     """The step of the model to go back to, which is the last one that was close to the best."""
@@ -42,14 +42,14 @@ class Progress(Struct):
     tested: TestedPlan | None = None
     quality: Quality | None = None
     earlier: float = -1.0
-    """In a refit, the figure of the weights that it started from."""
+    """In a refit, the figure of the weights that it started from. It is -1 until that is measured."""
 
 
 class Outcome(Struct, frozen=True):
     """How a fit went. `model` and `popularity` are figures on the test events, before the model learned from them.
 
-    After a refit, `checks` and `full_steps` are those of the last fit from scratch. So are the figures, if there is
-    no `earlier`.
+    After a refit, `checks` and `full_steps` are those of the last fit from scratch. If the refit held no events back,
+    `earlier` is None and the figures are carried over from the run before it.
     """
 
     metric: str
@@ -68,7 +68,7 @@ class Outcome(Struct, frozen=True):
 
 
 def kept_and_dropped(outcome: Outcome, plan: ScoringPlan) -> tuple[dict[str, float], list[str]]:
-    """What each signal with a gain adds for a known user, the most first, and the others that were tried."""
+    """Return the recall that each signal with a gain adds, largest first, and the names of the dropped signals."""
     used = {column.partition(".")[0] for column in (*plan.gains.usual, *plan.gains.own)}
     by_addition = sorted(outcome.additions.items(), key=lambda pair: -pair[1])
     kept = {name: addition for name, addition in by_addition if name in used}
@@ -79,10 +79,10 @@ class Watcher:
     """Hears how a fit is going. This one says nothing."""
 
     def chose(self, verdicts: dict[str, str]) -> None:
-        """For each attribute and each part of the title: `used`, or why it is not."""
+        """Hear the verdict on each attribute and each part of the title: `used`, or why it is not."""
 
     def began(self, device: str, metric: str, step: int) -> None:
-        """`step` is 0 unless the fit has resumed."""
+        """Hear that training begins. `step` is 0 unless the fit has resumed."""
 
     def stepped(self, progress: Progress, loss: float, last_step: int) -> None:
-        """`last_step` is the furthest that the current stage can go."""
+        """Hear that a step was taken. `last_step` is the furthest that the current stage can go."""

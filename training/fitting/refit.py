@@ -32,7 +32,7 @@ from training.settings import Aims, Features, Holdout, Settings
 _LEAST_STEP_SHARE = 0.05
 # A refit starts from a moving average, which full-sized steps would shake out of its place.
 _LEARNING_RATE_FACTOR = 0.3
-# These follow the log or the settings, and are not learned.
+# These tensors follow from the log or the settings and are not learned, so a refit does not copy them.
 _MADE_ANEW = ("items.fame", "weigher.lambdas", "weigher.budgets")
 # A trial holds back the new events from the first of these quantiles of their times that leaves enough users.
 _TRIAL_QUANTILES = (0.8, 0.5)
@@ -59,7 +59,7 @@ class Refit:
         return ~earlier_histories.holds(users, items, histories.times, histories.types)
 
     def aims(self, asked: Aims) -> Aims:
-        """The earlier run's, with what it has found out of its log. Raises a `DataError` if those `asked` differ."""
+        """Return the earlier run's aims, with its hold-out named. Raises a `DataError` if those `asked` differ."""
         earlier = self.earlier.settings.aims
         holdout: Holdout = "user" if self.earlier.plan.horizon is None else "time"
         _check_same("--repeats", earlier.repeats, asked.repeats)
@@ -223,7 +223,7 @@ class Newest(Validation):
     held = "newest"
 
     def _part_users(self, seed: int) -> tuple[Split, Split]:
-        """A refit decides nothing by these events, so all their users are test users."""
+        """Return all the users as both validation and test users, since a refit decides nothing by their events."""
         return self.held_out, self.held_out
 
     def engine(self, model: Model, tested: TestedPlan) -> Engine:

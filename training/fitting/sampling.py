@@ -69,7 +69,7 @@ class Sampler:
         # Each mask is `[events]`. An event is liked unless its type is negative.
         event_types = histories.event_types
         self._is_liked = histories.types < (event_types.first_negative if event_types else 1)
-        # Only targets may go by what came after a cut: an item that is rejected later is in the history until then.
+        # Only the choice of targets uses this mask. An item that is rejected after a cut stays in that cut's past.
         self._is_accepted = ~histories.rejected()
         is_first = histories.firsts(self._is_liked)
         self._firsts = histories.select(is_first)
@@ -90,7 +90,7 @@ class Sampler:
         """
         while True:
             batch = self._draw_unchecked(size, random)
-            has_target = batch.targets[:, 0] >= 0
+            has_target = batch.targets[:, 0] >= 0  # Targets are padded with -1 on the right, and windows on the left.
             has_past = batch.window[:, -1] >= 0
             is_usable = has_target & has_past
             if is_usable.any():
@@ -213,7 +213,7 @@ def _cut_all(
     for row, user in enumerate(users):
         events = np.arange(log.offsets[user], log.offsets[user + 1])
         times = log.times[events]
-        if len(noise):
+        if len(noise):  # The log has times.
             _shuffle_ties(events, times, log.is_liked, noise[noise_used : noise_used + len(events)])
             noise_used += len(events)
         items = log.items[events]

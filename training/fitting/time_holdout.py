@@ -30,7 +30,7 @@ _CHECKED: list[type[Signal]] = [Network, Popularity, Trends, Factors]
 
 
 class TimeHoldout(Validation):
-    """Everything from one instant on is held out, as a hold-out by user would show the future's trends."""
+    """Holds out everything from one instant on. A hold-out by user would show the model the future's trends."""
 
     held = "time"
 
@@ -42,7 +42,7 @@ class TimeHoldout(Validation):
         self._horizon = float(max(end_of(data.histories.times) - stretch.start, 1))
 
     def measure(self, model: Model) -> float:
-        """The recall under gains that are learned on the same events. They are only a few dozen numbers."""
+        """Return the recall under gains that are learned on the same events. Being so few, they overfit little."""
         kinds = [kind for kind in self._kinds_to_try(model) if kind in self._checked_kinds]
         if not kinds:
             return super().measure(model)

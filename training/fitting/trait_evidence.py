@@ -84,7 +84,7 @@ def _cases(split: Split) -> list[_Case]:
 
 
 def _log_likelihood(matches: list[np.ndarray], cases: list[_Case]) -> float:
-    """Of the users' choices, under a softmax of the best weighted sum of some fields' `matches`.
+    """Return the log-likelihood of the users' choices, under a softmax of the best weighted sum of fields' `matches`.
 
     A field whose weight would be negative gets 0.
     """
@@ -97,7 +97,10 @@ def _log_likelihood(matches: list[np.ndarray], cases: list[_Case]) -> float:
 
 
 def _matches(codes: np.ndarray, cases: list[_Case]) -> np.ndarray:
-    """For the cases' candidates, end to end: the root of their mean cosine to the history's items, in one field."""
+    """Return how well each of the cases' candidates, end to end, matches its user's history in one field's `codes`.
+
+    A match is the square root of the candidate's mean cosine to the history's items.
+    """
     item_vectors = _unit_vectors(codes)  # [items, traits]
     history_vectors = _history_means(cases, len(codes)) @ item_vectors  # [cases, traits]
     candidates = np.concatenate([case.candidates for case in cases])

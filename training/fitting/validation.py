@@ -41,8 +41,9 @@ from training.signals.guests import learn_guest_gains
 _CALIBRATIONS = (0.0, 0.25, 0.5, 1.0)
 # HieRec has no setting for how many followers an item keeps.
 _USUAL_FOLLOWERS = 50
-# `ScoringPlan.fetch` beside other signals. Those propose what lies at the edge of MIP's interests, so it fetches fewer.
-# They may lift an item from below the best of a branch, so HieRec fetches more.
+# `ScoringPlan.fetch` for a model that has other signals beside its network. MIP fetches fewer candidates then, since
+# those signals propose what lies at the edge of its interests. HieRec fetches more, since they may lift an item from
+# below the best of a branch.
 _FETCH = {"mixture": (4.0, 0.1, 1.5), "hierarchy": (0.0, 2.0, 2.0)}
 # In a hold-out by user, repeats are learned on about this many events of each user.
 _HORIZON_IN_EVENTS = 10.0
@@ -55,7 +56,7 @@ class Validation:
     held: Literal["user", "time", "newest"] = "user"
 
     def __init__(self, data: Dataset, settings: Settings, held_out: Split) -> None:
-        """Part the users of `held_out`, which is a split of `data`, by the seed of the `settings`."""
+        """Divide the users of `held_out`, a split of `data`, into validation and test users by the `settings`' seed."""
         self.held_out = held_out
         self.split, self.test_split = self._part_users(settings.seed)
         self.k = usual_k(len(data.catalogue))
@@ -81,11 +82,14 @@ class Validation:
     def past_popularity(self) -> np.ndarray:
         """How many users had each item, before the validation events."""
         counts = self.split.past.popularity(len(self._data.catalogue))
-        # To HieRec, 0 is an item that training never meets. Here it meets them all, as negatives at least.
+        # HieRec takes a count of 0 for an item that training never meets. Here every item can be drawn as a negative.
         return counts + 1 if isinstance(self._settings.model, HieRec) else counts
 
     def sampler(self, *, everything: bool, newest: float = 0) -> Sampler:
-        """Of training examples from the split's past, or from `everything`. `newest` is as `Sampler` takes it."""
+        """Return a sampler of training examples from the split's past, or with `everything` from the whole log.
+
+        `newest` is the share of the events that an earlier run lacks.
+        """
         model = self._settings.model
         histories = self._data.histories if everything else self._learned
         whole_baskets = model.whole_baskets if isinstance(model, Mip) else 0
@@ -126,7 +130,11 @@ class Validation:
         return float(hits_of(lists, split.wanted).recall.mean())
 
     def _plan_from(self, model: Model, split: Split) -> tuple[ScoringPlan, dict[str, float]]:
-        """The signals' gains and then calibration, from the `split`'s users, and what each signal adds for them."""
+        """Learn the signals' gains and then the calibration from the `split`'s users.
+
+        Returns:
+            The plan, and the recall that each signal adds for those users.
+        """
         kinds = self._kinds_to_try(model)
         plan = self._first_plan(model)
         if kinds:
@@ -139,7 +147,7 @@ class Validation:
         return structs.replace(engine.bundle.plan, calibration=self._calibration(engine, split)), additions
 
     def _learn_gains(self, engine: Engine, kinds: list[type[Signal]], split: Split) -> Learned:
-        """From the `split`'s users: the gains of the usual lists, and then those that only `include_seen` needs."""
+        """Learn from the `split`'s users the gains of the usual lists, then those that only `include_seen` needs."""
         evidence = Evidence.gather(engine, kinds, split)
         learned = learn_gains(evidence, engine.bundle.plan.gains, self.k)
         gains = learned.gains
@@ -155,7 +163,10 @@ class Validation:
         return learned._replace(gains=gains)
 
     def _guest_gains(self, engine: Engine, kinds: list[type[Signal]], split: Split) -> dict[str, float]:
-        """Of the signals that need no history. Without `--trending`, a guest's list does not follow the calendar."""
+        """Learn the gains for users without a history, of those signals that need none.
+
+        Trends are tried only if the plan follows them, so that otherwise a guest's list does not change with the date.
+        """
         kinds = [
             kind for kind in kinds if not kind.needs_history and (kind is not Trends or engine.bundle.plan.trending)
         ]
@@ -167,10 +178,10 @@ class Validation:
 
     @cached_property
     def _split_with_repeats(self) -> Split:
-        """The same held-out events, of which those with a user's own items are wanted too."""
+        """The held-out events as a split in which a user's own items count as targets too."""
         histories = self._data.histories
         is_future = self.held_out.held_out_of(histories)
-        if self.held == "user":  # That cut lies just before a new item, which would make a repeat seem rare there.
+        if self.held == "user":  # Its cut lies just before a new item, which would make repeats seem rare.
             is_future &= latest_events(histories, repeats=True)
         return split_at(histories, is_future, structs.replace(self._settings.aims, repeats=True))
 
@@ -198,13 +209,13 @@ class Validation:
         return structs.replace(model.plan, counting=counting, repeats=self._settings.aims.repeats)
 
     def _kinds_to_try(self, model: Model) -> list[type[Signal]]:
-        """The presets `paper` are as published, unless repeats are asked of them."""
+        """Return the signals whose gains are to be learned. A preset `paper` has none, unless repeats are asked for."""
         if model.spec.preset != "paper":
             return [kind for kind in SIGNALS if kind.fixed_gains is None]
         return [Network, Repeats] if self._settings.aims.repeats else []
 
     def _engine(self, model: Model, plan: ScoringPlan, kinds: list[type[Signal]] | None = None) -> Engine:
-        """Over the split's past, with these `kinds` of signals counted, or else with those that the `plan` uses."""
+        """Return an engine over the split's past, with these `kinds` of signals counted, or else the `plan`'s."""
         engine = model.engine(self._data.catalogue, self.split.past, plan)
         if kinds is None:
             kinds = [kind for kind in SIGNALS if kind.name in plan.gains.signals]
@@ -214,9 +225,10 @@ class Validation:
         return replace(engine, bundle=replace(engine.bundle, stored=dict(self._stored)))
 
     def _calibration(self, engine: Engine, split: Split) -> float:
-        """The strength with the best nDCG on `split`. With traits, the highest that is not measurably worse.
+        """Return the strength of calibration with the best nDCG on `split`.
 
-        Recall would miss what a strength costs at the top of the list.
+        A model with traits gets the highest strength that is not measurably worse than the best. The measure is nDCG
+        because recall would miss what a strength costs at the top of the list.
         """
         bundle = engine.bundle
         if bundle.plan.combine != "mixture" or not bundle.plan.gains.of_network:
@@ -227,8 +239,9 @@ class Validation:
         if bundle.spec.traits:
             losses = ndcgs[chosen] - ndcgs
             is_harmless = losses.mean(axis=1) <= 2 * losses.std(axis=1) / np.sqrt(losses.shape[1])
-            # Never none, or a light interest would list a heavy one's items under its own name.
-            chosen = max(np.flatnonzero(is_harmless)[-1], 1)
+            strongest_harmless = np.flatnonzero(is_harmless)[-1]
+            # Skip the first strength, 0, at which a light interest would list a heavy one's items under its own name.
+            chosen = max(strongest_harmless, 1)
         return _CALIBRATIONS[chosen]
 
     def _recall(self, engine: Engine, split: Split) -> float:

@@ -43,7 +43,7 @@ class Batch:
     negatives: np.ndarray | None = None
     """`[batch, negatives]`: items that were shown and passed over, where the log has such."""
     split: np.ndarray | None = None
-    """`[batch]`: 1 where the cut falls among events that share a time, so that the targets open with their rest."""
+    """`[batch]`: 1 where the cut falls inside a basket, so that the first targets are the rest of that basket."""
     types: np.ndarray | None = None
     """`[batch, window]`, where the log has event types."""
     against: np.ndarray | None = None
@@ -80,6 +80,7 @@ class Batch:
 
     def owns(self, drawn: np.ndarray) -> np.ndarray:
         """Return a mask of the items `drawn` `[batch, n]` that the user has seen or is to find."""
+        # A history and an item are packed into one number, with the item in the low 32 bits.
         starts = np.arange(len(drawn))[:, None] << 32
         own_pairs = np.sort(np.append((self.seen_owners() << 32) + self.seen, starts + self.targets))
         drawn_pairs = starts + drawn
@@ -103,7 +104,7 @@ class Model(nn.Module):
     stage_limits: tuple[int | None, ...] = (None,)
     """The most steps of each stage of training, where that is fewer than the schedule's."""
     useful_untrained = False
-    """Whether validation should weigh the model as it starts, and keep it if training brings nothing."""
+    """Whether validation should also measure the untrained model, and keep it if training brings nothing."""
     typing: TypeEmbedding | None
 
     def __init__(self) -> None:
@@ -155,7 +156,7 @@ class Model(nn.Module):
         """
         all_rows = np.concatenate([array.ravel() for array in arrays]).clip(0)
         distinct_rows, all_places = np.unique(all_rows, return_inverse=True)
-        # oneDNN builds and keeps a kernel for every new shape, which over a fit would add up to gigabytes.
+        # Pad to a multiple of 128 rows. oneDNN keeps a kernel for every new shape, which would add up to gigabytes.
         padded_rows = np.pad(distinct_rows, (0, -len(distinct_rows) % 128))
         table = self.items(self.tensor(padded_rows.astype(np.int64)))
         ends = np.cumsum([array.size for array in arrays])

@@ -6,7 +6,10 @@ from torch.nn import functional
 
 
 class TypeEmbedding(nn.Module):
-    """Each type scales and shifts its events' vectors. Codes from `types` on are for training's second task."""
+    """Each type scales and shifts its events' vectors.
+
+    Each type has two codes. Training uses the second, `code + types`, to ask for any event and not only for targets.
+    """
 
     def __init__(self, types: int, dim: int) -> None:
         super().__init__()
@@ -31,6 +34,6 @@ class TypedEncoder(nn.Module):
     def forward(
         self, types: Tensor, vectors: Tensor, second: Tensor, third: Tensor | None = None, fourth: Tensor | None = None
     ) -> Tensor:
-        """Run the encoder. Its other arguments are written out, as `torch.export` takes `*others` for one."""
+        """Run the encoder. Its other arguments are named one by one, as `torch.export` would take `*others` as one."""
         others = [tensor for tensor in (second, third, fourth) if tensor is not None]
         return self.encoder(self.embedding(vectors, types), *others)

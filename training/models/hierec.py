@@ -52,8 +52,8 @@ class _Level(nn.Module):
 
     def embedding(self, codes: Tensor) -> Tensor:
         """Return the embeddings `[batch, window, dim]` of the nodes with these `codes`. An unknown node's is 0."""
-        spare = self.nodes.num_embeddings - 1
-        return self.nodes(torch.where(codes < 0, spare, codes.long().clamp(max=spare)))
+        zero_row = self.nodes.num_embeddings - 1
+        return self.nodes(torch.where(codes < 0, zero_row, codes.long().clamp(max=zero_row)))
 
 
 def _together(codes: Tensor) -> Tensor:
@@ -255,10 +255,11 @@ class HieRecModel(Model):
         contexts = self.encoder(clicked, subtopics)
         vectors, factors = self.weigher.levels(contexts, subtopics, topics)
 
-        # One product, and the scalar factors after it: tensors as wide as the vectors are what a step costs.
+        # Multiply all levels by the candidates at once, and only then by the factors. A step's cost is in wide tensors.
         products = torch.cat(vectors, dim=1) @ functional.embedding(candidate_places, news).mT
         terms = products * torch.cat(factors, dim=1)
         subtopic_terms, topic_terms, user_term = terms.split(window.shape[1], dim=1)
+        # `bias` has one column, or none in the preset `paper`, where the sum is then 0.
         scores = user_term.squeeze(1) + bias.sum(-1)[candidate_places]
         if self._settings.trained_levels == "user":
             return scores

@@ -1,7 +1,7 @@
 """The terms of the loss of MIP's preset `default`.
 
 `joint` is `[batch, interests, targets]`: the log of `weight · p(target | interest)`. `liked` holds the targets'
-vectors, `[batch, targets, dim + 1]`.
+vectors, `[batch, targets, dim + 1]`. An item vector's last column is its bias, so `[..., :-1]` leaves the bias out.
 """
 
 import torch
@@ -46,7 +46,8 @@ def contrast(joint: Tensor, liked: Tensor, interests: Tensor, priors: Tensor, ri
     """
     suits = (interests[..., :-1] @ rivals[..., :-1].mT + priors).logsumexp(1)
     beaten = suits.masked_fill(~real, MASKED).logsumexp(-1, keepdim=True)
-    return functional.softplus(beaten - joint.logsumexp(1) + liked[..., -1])
+    target_biases = liked[..., -1]
+    return functional.softplus(beaten - joint.logsumexp(1) + target_biases)
 
 
 def over_targets(losses: Tensor, wanted: Tensor) -> Tensor:

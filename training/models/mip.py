@@ -2,6 +2,8 @@
 
 `p(item) = Σ weight · softmax_items(interest · item + bias)`, so that an interest's weight is its
 expected share of the user's next items, which is what a budget needs.
+
+An item's vector has its bias as a last column, so `[..., :-1]` leaves the bias out. An interest has a 1 there.
 """
 
 import math
@@ -35,15 +37,16 @@ _AGE_BUCKETS = 24
 # Item vectors start small, and the layer norms put out large ones. These bring the two to one scale.
 _INTO_BLOCK = 4.0
 _OUT_OF_BLOCK = 0.5
-# The mixture alone lets any interest explain any target, and a weight then says nothing of the events shown
-# with it. This share of the loss asks the interest whose events are most like the target.
+# This share of the loss scores each target under the one interest whose events are most like it. The mixture alone
+# lets any interest explain any target, and an interest's weight then says nothing of the events shown with it.
 _OWN_CLUSTER = 0.3
 _INTEREST_DROPOUT = 0.2
-# A step's time goes by the rows that it touches, so about this many items stand for a longer history's summary.
+# A long history's summary is estimated from about this many of its items, as a step's time goes by the rows it touches.
 _SUMMARISED_ITEMS = 48
 # Added to a vector's squared length, so that an item of which nothing is known stays at 0.
 _TINY_SQUARE = 1e-4
-# The cost of splitting one taste by chance grows about this fast with its events, and that of two tastes linearly.
+# The power in `ScoringPlan.merge_cost`. The cost of merging two chance halves of one taste grows with about this power
+# of their events, whereas that of merging two tastes grows linearly.
 _MERGE_POWER = 0.4
 # With no cost of merging, n events get this many times √n interests.
 _INTERESTS_PER_ROOT = 1.5
@@ -85,7 +88,8 @@ class ItemTower(Tower):
         """Return the vectors and biases `[items, dim + 1]` of the items at these catalogue `rows`."""
         if self.ids is None:
             return self.describe(self.features[rows])
-        if not len(self.features):
+        has_features = len(self.features) > 0
+        if not has_features:
             return self._at_length(self.ids(rows))
         return self._at_length(self.project(self.features[rows]) + self.forget(self.ids(rows)))
 
@@ -156,13 +160,13 @@ class Encoder(nn.Module):
         return (x + taste[:, None]) * _OUT_OF_BLOCK
 
     def _attend(self, x: Tensor, valid: Tensor) -> Tensor:
-        """Self-attention. Three products are quicker than one whose result must be cut in three."""
+        """Apply self-attention. Queries, keys and values get a product each, which is quicker than cutting one up."""
         dim = self.merge.in_features
         weights = self.project.weight.view(3, dim, dim)
         biases = self.project.bias.view(3, dim)
         scale = (dim / self.heads) ** -0.5
         query = self._by_head(functional.linear(x, weights[_QUERY] * scale, biases[_QUERY] * scale))
-        # A bias of the keys would add the same to all of a query's logits.
+        # The keys get no bias, since it would add the same to all of a query's logits.
         key = self._by_head(functional.linear(x, weights[_KEY]))
         value = self._by_head(functional.linear(x, weights[_VALUE]))
         logits = query @ key.mT + torch.where(valid, 0.0, MASKED)[:, None, None]
@@ -171,7 +175,7 @@ class Encoder(nn.Module):
         return functional.linear(attended, self.merge.weight, self.merge(biases[_VALUE]))
 
     def _by_head(self, x: Tensor) -> Tensor:
-        """`[batch, heads, window, dim / heads]`"""
+        """Split `x` `[batch, window, dim]` into `[batch, heads, window, dim / heads]`."""
         return x.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
 
@@ -284,7 +288,7 @@ class MipModel(Model):
 
         def clustered(batch: Batch, random: np.random.Generator, places: np.ndarray) -> Batch:
             valid = (batch.window >= 0) & (random.random(batch.window.shape) < self._kept)
-            valid[:, -1] = True
+            valid[:, -1] = True  # The newest event is never hidden.
             points = vectors.take(places.reshape(valid.shape), axis=0)
             codes = self.traits.of_rows(batch.window) if self.traits is not None and self.spec.traits else None
             return replace(batch, labels=self.labels_of(points, valid, codes))
@@ -339,8 +343,8 @@ class MipModel(Model):
         return Lists(batch.seen_offsets, batch.seen).where(is_drawn), shares.repeat(counts)[is_drawn]
 
     def _contexts(self, batch: Batch, valid: np.ndarray, table: Tensor, window: Tensor, summary: Tensor) -> Tensor:
-        """The encoder's output for the `valid` events, whose vectors are `table[window]`. The others' means nothing."""
-        # A GPU is held back by the number of its calls, and not by their size.
+        """Return the contexts of the `valid` events, whose vectors are `table[window]`. Other places hold junk."""
+        # A GPU gets one group, since it is held back by the number of its calls and not by their size.
         packing = pack(valid, group_count=1 if table.is_cuda else _GROUPS)
         vectors = functional.embedding(window.flatten()[self.tensor(packing.spots)], table)
         vectors = self.typed(vectors, None if batch.types is None else batch.types.take(packing.spots))
@@ -367,7 +371,10 @@ class MipModel(Model):
     def _log_normalisers(
         self, batch: Batch, interest_counts: np.ndarray, interests: Tensor, candidates: np.ndarray, keys: Tensor
     ) -> Tensor:
-        """`[batch, interests]`: over the `candidates` that are not the history's own. It is 0 for a spare interest."""
+        """Return `[batch, interests]`: the log of each interest's softmax normaliser, and 0 for an unused interest.
+
+        It sums over the `candidates`, without the items that the history has seen or has as targets.
+        """
         is_used = np.arange(interests.shape[1]) < interest_counts[:, None]
         used = self.tensor(np.flatnonzero(is_used))
         queries = functional.embedding(used, interests.flatten(0, 1))
@@ -377,7 +384,7 @@ class MipModel(Model):
 
 
 def _own_places(batch: Batch, interest_counts: np.ndarray, candidates: np.ndarray) -> np.ndarray:
-    """The places in `[all interests, candidates]`, flattened, where the history has seen the item or has it to find."""
+    """Return the flat places in `[used interests, candidates]` whose item the history has seen or has as a target."""
     owners = np.append(batch.seen_owners(), np.indices(batch.targets.shape)[0])
     items = np.append(batch.seen, batch.targets)
     is_candidate = np.isin(items, candidates, kind="table")

@@ -36,7 +36,7 @@ class ItemTower(Tower):
         """Return the unit vectors `[items, dim]` of the items at these catalogue `rows`."""
         if self.ids is None:
             vectors = self.describe(self.features[rows])
-        elif len(self.features):
+        elif len(self.features):  # The items have features as well as ids.
             vectors = self.ids(rows) + self.describe(self.features[rows])
         else:
             vectors = self.ids(rows)
@@ -95,7 +95,7 @@ class Encoder(nn.Module):
         return self.feed(heads.transpose(1, 2).flatten(2))  # Eq. 6
 
     def _by_head(self, x: Tensor) -> Tensor:
-        """`[batch, heads, window, width / heads]`"""
+        """Split `x` `[batch, window, width]` into `[batch, heads, window, width / heads]`."""
         return x.unflatten(-1, (self.settings.heads, -1)).transpose(1, 2)
 
 

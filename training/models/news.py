@@ -13,7 +13,8 @@ from training.models.speed import Dropout
 from training.models.towers import Forgetting, Standardiser, Tower
 from training.settings import HieRec, PaperHieRec
 
-# Adam moves every number at one pace, and the gains and priors have much further to go than a weight has.
+# The gains and priors are multiplied by this, so that they learn faster. Adam moves every number at one pace, and they
+# have much further to go than a weight has.
 BRISK = 10.0
 _HIDDEN = 256
 _HEAD_WIDTH = 20
@@ -50,7 +51,7 @@ class FeatureTower(Tower):
 
     def describe(self, features: Tensor) -> Tensor:
         units = functional.normalize(self.standardise(features), dim=-1)
-        # A unit vector's entries are small for a hidden layer, and the layer's are large beside the projection.
+        # Scale up, as a unit vector's entries are small for a hidden layer, and then down to the projection's size.
         learned = self.project(units) + self.bend(units * 10) / 5
         common_in_first_column = functional.pad(BRISK * self.common, (0, learned.shape[1] - 1))
         return torch.cat([units, learned + common_in_first_column], dim=-1)
@@ -64,7 +65,7 @@ class FeatureTower(Tower):
         by_id = self.ids(rows)
         popularity_bias = BRISK * (self.prior[0] * log_popularity + self.prior[1])
         by_id = by_id + functional.pad(popularity_bias, (by_id.shape[1] - 1, 0))
-        # An item that training never met is as good as new.
+        # An item that training never met has a popularity of 0, and is known by its features alone, as a new one is.
         by_id = self.forget(by_id * (log_popularity > 0))
         return vectors + functional.pad(by_id, (self.features.shape[1], 0))
 

@@ -40,13 +40,13 @@ class Candidates:
 class LogNormaliser(torch.autograd.Function):
     """`logsumexp(queries @ keys.T)`, without the places `left_out` of that product, flattened.
 
-    `queries` is `[interests, dim]` and `keys` `[columns, dim]`. The logits are by far the largest
-    tensor of a step. Written out, they are made once and reused in place, where autograd makes five.
+    `queries` is `[interests, dim]` and `keys` `[columns, dim]`. The logits are by far the largest tensor of a step.
+    With the gradient written by hand, they are made once and reused in place, where autograd would make five such.
     """
 
     @staticmethod
     def forward(ctx: Any, queries: Tensor, keys: Tensor, left_out: Tensor) -> Tensor:
-        # In base 2, whose exponential is the quicker one.
+        # The logits are in base 2, since exp2 is quicker than exp.
         narrow = product_type(queries.device.type)
         queries = (queries / _LN2).to(narrow)
         keys = keys.to(narrow)

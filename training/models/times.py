@@ -12,7 +12,7 @@ class AgeBuckets(nn.Module):
     def __init__(self, shortest: float, count: int) -> None:
         super().__init__()
         self.count = count
-        # Compared with edges, since two runtimes may round a logarithm to different sides of one.
+        # Ages are compared with edges, since two runtimes may round a logarithm to different sides of a bucket's edge.
         edges = torch.tensor([-torch.inf, 0, *(shortest * 2.0 ** torch.arange(count - 2)), torch.inf])
         self.register_buffer("edges", edges, persistent=False)
 

@@ -26,7 +26,7 @@ class Tower(nn.Module):
         raise NotImplementedError
 
     def follow_popularity(self, before: np.ndarray, now: np.ndarray) -> None:
-        """Where biases started from how many users each item had `before`, move them to how many it has `now`."""
+        """Move each item's bias by the change in its popularity, from `before` to `now`. By default it does nothing."""
 
 
 class Standardiser(nn.Module):
@@ -46,7 +46,7 @@ class Standardiser(nn.Module):
 
 
 class TraitBag(nn.Module):
-    """The sum of the vectors of an item's traits. Those of one field share a length, however many they are.
+    """The sum of the vectors of an item's traits. The n traits that it has in one field each count 1/√n.
 
     The last column, the bias, stays 0: an item with popular traits would otherwise crowd out the long tail.
     """

@@ -1,7 +1,7 @@
-"""Telling a damaged log from an honest night's, before anything is trained on it.
+"""Telling a damaged log from a sound one, before anything is trained on it.
 
 Two models that are compared on a damaged log may come out level, since the events that judge them are damaged too. So
-the log itself is held against the run's. An honest one has the same past, and new events that are like the old ones.
+the log itself is compared with the run's. A sound one has the same past, and new events that are like the old ones.
 """
 
 from dataclasses import dataclass
@@ -22,17 +22,17 @@ from training.evaluation.rules import nearby_lists
 from training.nightly.overlap import Overlap, after_all_seen
 from training.settings import Aims
 
-# An honest log loses a few events, to deleted accounts and to rejections. This is the mean share of a user's.
+# A sound log loses a few events, to deleted accounts and rejections. This is the most, as the mean share of a user's.
 _MOST_LOST = 0.02
 _FEWEST_USERS_WITH_LOSS = 3
-# A log that ends early has lost the last event of most of this many users who came last.
+# A log is taken to end early if, of this many users who were active last, most have lost their last event.
 _LAST_USERS = 20
 _MOST_UNDESCRIBED = 0.2
-# By how much the old events may have multiplied. Without times, an honest repeat looks like a copy.
+# By how much the old events may have multiplied. Without times, a true repeat looks like a copy.
 _MOST_GROWTH = 1.02
 _MOST_GROWTH_WITHOUT_TIMES = 1.5
 _MOST_EXTRA_COPIES = 0.25
-# The new events of fewer users than this show nothing, and those of more than that add nothing.
+# The new events are checked only if they have this many users, and the check for shuffling samples at most so many.
 _FEWEST_USERS = 20
 _PROBED_USERS = 2000
 
@@ -71,7 +71,7 @@ def item_damage(tonight: Dataset, earlier: Dataset) -> str | None:
 
 @dataclass(frozen=True)
 class EventChecks:
-    """Holds `tonight`'s events against the `earlier` run's. Each check gives a sentence on the damage, or None."""
+    """Compares `tonight`'s events with the `earlier` run's. Each check gives a sentence on the damage, or None."""
 
     tonight: Histories
     earlier: Histories
@@ -92,7 +92,7 @@ class EventChecks:
         return None
 
     def _lost(self) -> str | None:
-        """A log that is cut short, shuffled or shifted in time no longer has the run's events."""
+        """Check that the log still has the run's events. One that is cut short, shuffled or redated does not."""
         is_due = ~self.overlap.is_forgotten & ~self._has_aged_out()
         is_lost = is_due & ~self.overlap.is_kept
         owners = self.earlier.owners()
@@ -109,7 +109,7 @@ class EventChecks:
         )
 
     def _has_aged_out(self) -> np.ndarray:
-        """`[earlier events]`: those that a log of the last so many days has dropped, as its end has moved on."""
+        """`[earlier events]`: whether each is gone only because the log keeps just its last so many days."""
         times = self.earlier.times
         is_gone = ~self.overlap.is_kept & ~self.overlap.is_forgotten
         if not self.earlier.timed or not is_gone.any():
@@ -121,7 +121,7 @@ class EventChecks:
         return is_gone & (times < min(old_start + advance + DAY, np.median(times)))
 
     def _ends_early(self) -> str | None:
-        """Yesterday's file lacks too little of a long log for `_lost` to see."""
+        """Check that the log has the run's newest events. `_lost` would miss one lost day of a long log."""
         last_events = self.earlier.offsets[1:][self.earlier.lengths() > 0] - 1
         last_events = last_events[~self.overlap.is_forgotten[last_events]]
         newest = last_events[np.argsort(self.earlier.times[last_events])[-_LAST_USERS:]]
@@ -159,13 +159,13 @@ class EventChecks:
         return None
 
     def _new_shuffled(self) -> str | None:
-        # What ties a user to their past may be that they choose the same items again, whatever the model is to find.
+        # Check with and without repeats, whatever the model's aims. Repeats may be all that ties users to their pasts.
         if not self._has_lost_link(Aims(repeats=True)) and not self._has_lost_link(Aims()):
             return None
         return "The new events have nothing to do with their users' histories. Their users or items are shuffled."
 
     def _has_lost_link(self, aims: Aims) -> bool:
-        """Whether users' pasts say nothing of their new events, though they did of as many events before those."""
+        """Whether users' pasts fail to predict their new events, although they did predict the events just before."""
         is_future = after_all_seen(self.tonight, self.overlap.is_new)
         link = self._link_to_past(self.tonight, is_future, aims)
         earliest = last_stretch(self.earlier.times)

@@ -75,7 +75,10 @@ def beaten_by(comparison: Comparison) -> str | None:
 
 
 def _live_lists(live: Engine, catalogue: Catalogue, split: Split, query: Query) -> np.ndarray:
-    """`[users, k]`, as rows of tonight's `catalogue`. The live model knows the split's past, as it would by a store."""
+    """Return the live model's lists `[users, k]`, as rows of tonight's `catalogue`.
+
+    The live model is given the split's past, as a store would give it in serving.
+    """
     live_ids = live.bundle.catalogue.ids
     live_rows = live_ids.find(catalogue.ids.take())
     past = split.past.select(live_rows[split.past.items] >= 0)

@@ -48,7 +48,7 @@ class Overlap:
 
 
 def _senders(histories: Histories) -> tuple[list[str], np.ndarray]:
-    """The plain ids of the users and their guests, and `[events]`, the place there of the id that each came with."""
+    """Return the plain ids of the users and their guests, and `[events]`: which of those ids each event came with."""
     ids = [plain_id(user) for user in histories.users.take()]
     guests = histories.guests
     if guests is None:

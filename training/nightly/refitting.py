@@ -79,15 +79,15 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
         data = _with_text(data, earlier, listener)
         refit = Refit(earlier, data, held_back=split)
         with listener.watching() as watcher:
-            means = FitContext(device=device, watcher=watcher, refit=refit, review=review)
-            run = fit(data, _settings_of(refit), context=means)
+            context = FitContext(device=device, watcher=watcher, refit=refit, review=review)
+            run = fit(data, _settings_of(refit), context=context)
     except DataError as error:
         raise RejectedError(f"The run cannot be refitted on tonight's log. {error}") from None
     return Tonight(new_events, run, comparisons[0])
 
 
 def _check_one_model(home: Path, earlier: Run, live: Engine) -> None:
-    """The bundle may be older than the run, but the two must read events in the same way."""
+    """Refuse a bundle that reads events in another way than the run does. It may be older than the run."""
     run_events = earlier.data.histories
     live_events = live.bundle.histories
     if (run_events.timed, run_events.event_types) != (live_events.timed, live_events.event_types):
@@ -112,7 +112,10 @@ def _source_of(earlier: Run, store: str, tables: Mapping[str, Rows]) -> Source:
 
 
 def _read_marks(store: str, earlier: Run) -> Hidden:
-    """Refuses to go on without a store that the run has taken events from, as a job with another environment might."""
+    """Read which users the store has forgotten or merged.
+
+    Raises a `StoreError` if the run has events from a store and none is found, as in a job with another environment.
+    """
     hidden = Hidden() if store == NO_STORE else read_hidden(open_backend(store))
     read = earlier.data.histories.store_read
     if read is not None and read.run_keeps_some and not hidden.versions.id:
@@ -135,7 +138,7 @@ def _read(source: Source, earlier: Run, folder: Path, listener: Listener) -> Dat
 
 
 def _with_text(data: Dataset, earlier: Run, listener: Listener) -> Dataset:
-    """With the titles encoded, if the model reads them. A sentence model is the run's own copy."""
+    """Return the `data` with its titles encoded, if the model reads them. A sentence model is the run's own copy."""
     text = earlier.data.text
     if isinstance(text, Vocabulary):
         text = Vocabulary.of(data.catalogue)
@@ -147,7 +150,7 @@ def _with_text(data: Dataset, earlier: Run, listener: Listener) -> Dataset:
 
 
 def _settings_of(refit: Refit) -> Settings:
-    """The earlier run's, with a refit's steps. The learning rate is lowered once, and not again every night."""
+    """Return the earlier run's settings with a refit's steps. The learning rate is lowered once, not every night."""
     earlier = refit.earlier.settings
     aims = refit.aims(structs.replace(earlier.aims, holdout=None))
     settings = refit.settings(structs.replace(earlier, aims=aims))

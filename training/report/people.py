@@ -31,7 +31,7 @@ class Strand(Struct):
 
     name: str
     interests: list[int]
-    """Positions in the answer's."""
+    """The positions of its interests in the answer's `interests`."""
     weights: list[float] = []
 
 
@@ -62,9 +62,9 @@ class Person(Struct):
     had: list[int]
     """Every item of the history, for the search."""
     events: list[Event]
-    """The newest, oldest first."""
+    """The user's newest events, oldest first."""
     asides: list[Aside]
-    """Those since the first of the `events`, oldest first."""
+    """The asides since the first of the `events`, oldest first."""
     moments: list[int]
     """The events after which the model was asked. The last is the newest."""
     strands: list[Strand]
@@ -139,7 +139,7 @@ def _person(engine: Engine, user: str) -> Person:
 
 
 def _asides(histories: Histories, user: str, had: np.ndarray) -> list[Aside]:
-    """Those of one `user`, whose history has the items `had`."""
+    """Return the events of one `user` that are no part of their history, whose items are `had`."""
     row = histories.users.row(user)
     items, times, types = histories.events(row)
     is_aside = (types >= histories.meanings.first_negative) | ~np.isin(items, had)

@@ -16,7 +16,7 @@ class Match(NamedTuple):
     low: float
     """The lower end of the 95% interval of the model's lead."""
     high: float
-    """Its upper end."""
+    """The upper end of that interval."""
     part: str = ""
     """The users or the items that the figures are of. Empty for all of them."""
 
@@ -59,7 +59,10 @@ def _matches_by_metric(quality: Quality) -> list[Match]:
 
 
 def _match(metric: str, estimates: dict[str, Estimate], part: str = "") -> Match:
-    """The interval takes the two figures as independent, so it is usually wider than a paired one."""
+    """Set the model against the best baseline among these `estimates`.
+
+    The interval takes the two figures as independent, so it is usually wider than a paired one.
+    """
     baselines = [name for name in estimates if name != "model"]
     best_baseline = max(baselines, key=lambda name: estimates[name].value)
     model = estimates["model"]

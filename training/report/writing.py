@@ -77,7 +77,7 @@ def _template() -> Template:
 
 
 def _data_for_scripts(outcome: Outcome, course: Course | None, sample: Sample | None) -> str:
-    """What the charts are drawn from, as JSON that no title can end the `<script>` element of."""
+    """Return the charts' data as JSON, with `<` escaped so that no title can end the `<script>` element."""
     by_history = None
     if outcome.quality is not None:
         # As pairs, since JavaScript would move a key such as "4" in front of "1 to 3".
@@ -132,7 +132,7 @@ def _explained(settings: msgspec.Struct) -> list[tuple[str, object, str]]:
 
 
 def _without_user_ids(warning: Advice) -> Advice:
-    """Only the warning about very active users names any, and it lists them after a colon."""
+    """Return a `warning` without users' ids. Only that about very active users has any, and they follow a colon."""
     if warning.about != CROWDS:
         return warning
     text = warning.text.partition(":")[0] + ". The command retrieval-train inspect names them."

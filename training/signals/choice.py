@@ -21,7 +21,7 @@ class Choices:
 
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> "Choices":
-        """Make them from the fields' arrays, leaving out the cases in which nothing was chosen, which teach nothing."""
+        """Make choices from these arrays, leaving out the cases in which nothing was chosen, which teach nothing."""
         cases = np.arange(len(sizes)).repeat(sizes)
         teaches = np.bincount(cases, weights, len(sizes)) > 0
         kept = teaches[cases]
@@ -102,7 +102,7 @@ def learn_choice(
 def _likeliest(
     choices: Choices, prior: np.ndarray, pulls: np.ndarray, is_free: np.ndarray, start: np.ndarray
 ) -> np.ndarray:
-    """Newton's method. The gains outside the mask `is_free` stay as they `start`."""
+    """Return the likeliest gains, by Newton's method. Those outside the mask `is_free` keep their value in `start`."""
 
     def cost(gains: np.ndarray) -> tuple[float, np.ndarray]:
         surprise, expected = choices.surprise(choices.values @ np.where(is_free, gains, start))

@@ -30,7 +30,7 @@ class Column(NamedTuple):
 
     signal: Signal
     name: str
-    """As `Gains` has it."""
+    """The column's key in `Gains`, such as `followers.recent`."""
     for_own: bool
     """Whether it is 0 but for the user's own items, so that its gain is one of `Gains.own`."""
 
@@ -129,7 +129,10 @@ class Evidence:
 
 
 def _columns_of(signals: Sequence[Signal]) -> list[Column]:
-    """Where users come back to their own items, every other signal may count differently for those."""
+    """Return the signals' columns. If `Repeats` is among the signals, the others' columns come a second time.
+
+    That second set is for the user's own items, for which a signal may count differently.
+    """
     columns = []
     for signal in signals:
         columns += [Column(signal, f"{signal.name}.{name}", for_own=False) for name in signal.columns]
@@ -139,7 +142,7 @@ def _columns_of(signals: Sequence[Signal]) -> list[Column]:
 
 
 def _table_of(signals: Sequence[Signal], values: dict[str, np.ndarray], is_own: np.ndarray) -> np.ndarray:
-    """`[candidates, columns]`, in the order of `_columns_of`."""
+    """Join the signals' `values` into one table `[candidates, columns]`, in the order of `_columns_of`."""
     parts = {}
     for signal in signals:
         nothing = np.zeros((len(is_own), len(signal.columns)), np.float32)

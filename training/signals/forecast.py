@@ -41,7 +41,7 @@ def learn_forecast(histories: Histories, item_count: int, start: int, aims: Aims
     caught, likelihoods = backtest.try_counts(options, _PLAIN.pseudo_count)
     tolerance = max(2 * backtest.error_of(caught.max()), _LEAST_TOLERANCE * caught.max())
 
-    # Of the half-lives that chance could have put behind the best, the likeliest is taken.
+    # Of the half-lives that chance could have put behind the best, take the one with the highest likelihood.
     is_plausible = caught >= caught.max() - tolerance
     half_life = float(options[np.where(is_plausible, likelihoods, -np.inf).argmax()])
     without_gains = structs.replace(_PLAIN, half_life=half_life, busy_power=_BUSY_POWER)
@@ -61,8 +61,9 @@ def _with_gains(backtest: Backtest, plain: Forecast) -> tuple[Forecast, float]:
     for cut in backtest.cuts:
         popularity = events.select(events.times < cut.time).popularity(len(first_seen))
         trends = Trends.of(events, popularity, first_seen, plain, cut.time - 1)
-        hottest.append(trends.by_heat[: min(_ITEMS, np.count_nonzero(cut.existing))])
-        ingredients.append(trends.ingredients(hottest[-1]))
+        hot_rows = trends.by_heat[: min(_ITEMS, np.count_nonzero(cut.existing))]
+        hottest.append(hot_rows)
+        ingredients.append(trends.ingredients(hot_rows))
     shares = Lists.of([cut.future[rows] for cut, rows in zip(backtest.cuts, hottest, strict=True)], float)
     choices = Choices.of(np.concatenate(ingredients), _CHOICES * shares.values, shares.lengths())
     prior = np.array([plain.gains.get(name, 0) for name in INGREDIENTS])

@@ -53,7 +53,8 @@ def learn_gains(evidence: Evidence, baseline: Gains, k: int) -> Learned:
     signal_of_column = np.array([column.signal.name for column in evidence.columns])
     belongs = signal_of_column[:, None] == np.array(names)
     choices = evidence.choices()
-    gains = prior = _as_array(evidence, baseline)
+    prior = _as_array(evidence, baseline)
+    gains = prior
     if len(choices.sizes) >= _FOLDS:
         pulls = _pulls(choices)
         floors = _floors(evidence, baseline)
@@ -89,7 +90,9 @@ def learn_untaught(gains: Gains, taught_by: Evidence, evidence: Evidence) -> Gai
     if not len(choices.sizes):
         return gains
     prior = np.zeros(values.shape[1])
-    column_gains[is_untaught] = learn_choice(choices, prior, _pulls(choices), fixed={0: 1.0})[1:]
+    # The first column is the score under the old gains, and its own gain stays 1.
+    learned = learn_choice(choices, prior, _pulls(choices), fixed={0: 1.0})
+    column_gains[is_untaught] = learned[1:]
     return _as_gains(evidence, column_gains, gains)
 
 
