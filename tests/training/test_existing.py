@@ -98,3 +98,19 @@ def test_the_exit_status_follows_the_verdict(bundle, files, later, tmp_path):
     assert [status(gate, "--bundle", tmp_path / "same") for gate in ("worse", "not-better")] == [0, 3]
     assert "later log" in refusal("retrieval-train", "evaluate", files / "log.csv", "--bundle", bundle)
     assert "no fit" in refusal("retrieval-train", "evaluate", log, "--bundle", bundle, "--set=steps=1")
+
+
+def test_a_dislike_before_the_cut_is_no_liking_to_a_bundle_without_types(recommender, later):
+    """Each user dislikes every item of a genre that is not theirs. Their lists are then as if they had not."""
+    between = planted.START + 90 * 86_400
+    dislikes = []
+    for user in USERS:
+        genre = next(genre for genre in planted.GENRES if genre not in planted.tastes_of(user))
+        dislikes += [(user, f"{genre}-{number}", between, "dislike") for number in range(planted.PER_GENRE)]
+    liked = later.assign(action="like")
+    log = pd.concat([pd.DataFrame(dislikes, columns=liked.columns), liked])
+    with_dislikes = polyrec.evaluate(log, event="action", bundle=recommender, cut=between + 1, k=20)
+    without = polyrec.evaluate(later, bundle=recommender, k=20)
+    recall = [next(iter(result.figures.values()))["recall@20"].value for result in (with_dislikes, without)]
+    assert recall[0] == pytest.approx(recall[1], abs=0.03)
+    assert recall[1] > 0.2

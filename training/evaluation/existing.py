@@ -14,6 +14,7 @@ from retrieval.engine import Engine
 from retrieval.errors import DataError
 from retrieval.kernels import NO_TIME
 from retrieval.model.catalogue import Catalogue, EventTypes, Histories, Ids, Texts
+from retrieval.model.catalogue.event_types import UNTYPED
 from retrieval.query import Query
 from retrieval.recommender import open_engine
 from retrieval.tables import Place, name_of
@@ -180,10 +181,9 @@ def _joined(parts: Sequence[Histories], event_types: EventTypes | None) -> tuple
 
 
 def _type_codes(histories: Histories, event_types: EventTypes | None) -> np.ndarray:
-    """Return each event's code among other `event_types`. A type that those lack becomes their first target."""
-    new_names = event_types.names if event_types else ()
-    old_names = histories.event_types.names if histories.event_types else ("",)
-    new_codes = [new_names.index(name) if name in new_names else 0 for name in old_names]
+    """Return each event's code among other `event_types`. A type that those lack counts as it would when recorded."""
+    meanings = event_types or UNTYPED
+    new_codes = [meanings.code_of(name) for name in histories.meanings.names]
     return np.array(new_codes, np.int8)[histories.types]
 
 
