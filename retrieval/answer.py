@@ -297,6 +297,7 @@ def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendat
     items = [item for answer in answers for item in answer.items]
     columns: dict[str, Any] = {name: [getattr(item, name) for item in items] for name in ("item", "score", "interest")}
     for name in text_columns(titles, query):
+        # Only the shown attributes are in `attributes`. So `title` gets the title, as do the reasons' columns for now.
         columns[name] = [item.attributes.get(name, item.title) for item in items]
     if query.reasons:
         columns["interest_name"] = [answer.interests[item.interest].name for answer in answers for item in answer.items]
@@ -308,6 +309,7 @@ def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendat
         columns[f"term:{name}"] = np.array([term.term for term in terms], np.float32)
     users = [answer.user for answer in answers]
     lengths = [len(answer.items) for answer in answers]
+    # The last note of a degraded answer says why the store could not be read.
     fault = next((answer.notes[-1] for answer in answers if answer.degraded), None)
     fallbacks = sum(answer.fallback for answer in answers)
     return table_of(users, lengths, columns, fallbacks=fallbacks, fault=fault, offset=query.offset or 0)

@@ -29,7 +29,7 @@ from retrieval.support.wire import batched
 # The engine scores this many times as many users as are wanted, and no fewer than this many.
 _SHORTLIST = 1.5
 _LEAST_SHORTLIST = 1000
-# An item is `exp(-_SHARPNESS × (1 - cosine))` as good a sign as one of the items themselves.
+# An item's *likeness* is `exp(-_SHARPNESS × (1 - cosine))`, by its cosine to the nearest of the audience's items.
 _SHARPNESS = 12.0
 # In the shortlist's order, the log of a history's mean likeness counts this many times beside its activity.
 _FOR_LIKENESS = 0.7
@@ -44,10 +44,10 @@ def find_audience(engine: Engine, items: Sequence[str], k: int) -> Audience:
         raise bad_field("items", f"expected 1 to {MAX_AUDIENCE_ITEMS} ids")
     if not isinstance(k, int | np.integer) or not 1 <= k <= MAX_AUDIENCE:
         raise bad_field("k", f"expected a whole number from 1 to {MAX_AUDIENCE:,}")
-    snapshot = _whole(engine.snapshot())
+    snapshot = _with_store(engine.snapshot())
     rows = snapshot.bundle.catalogue.ids.find(items)
     if (rows < 0).any():
-        unknown = items[int(rows.argmin())]
+        unknown = items[int(rows.argmin())]  # An unknown item has the row -1, which is the least.
         raise QueryError(f"Item {unknown!r:.60} is not in the catalogue. Add it with `update_items`.", field="items")
     rows = np.unique(rows)
     recorded = [] if engine.live is None else engine.live.newest_events(_RECORDED_EVENTS)
@@ -67,15 +67,21 @@ def find_audience(engine: Engine, items: Sequence[str], k: int) -> Audience:
     return Audience(members[:k], snapshot.bundle.id)
 
 
-def _whole(snapshot: Snapshot) -> Snapshot:
-    """A list can make do without the store. A mailing cannot, since it must not reach those who have opted out."""
+def _with_store(snapshot: Snapshot) -> Snapshot:
+    """Return the `snapshot`, or raise an error if the store could not be read for it.
+
+    A list can make do without the store. A mailing cannot, since it must not reach those who have opted out.
+    """
     if snapshot.fault is not None:
         raise StoreError(f"An audience must leave out the users whom the store has forgotten. {snapshot.fault}")
     return snapshot
 
 
 class _Ranking(NamedTuple):
-    """A *place* is a user's row in the `histories`, or after those their place among the `newcomers`."""
+    """The users who may be shortlisted, as places in `order`, the most promising first.
+
+    A user's *place* is their row in the `histories`. The places of the `newcomers` follow those rows.
+    """
 
     order: np.ndarray
     histories: Histories
@@ -92,7 +98,7 @@ class _Ranking(NamedTuple):
 
 
 def _rough_ranking(snapshot: Snapshot, rows: np.ndarray, recorded: Sequence[Event]) -> _Ranking:
-    """The users by their activity, and by how like the items at these `rows` theirs have been."""
+    """Rank the users by their activity, and by how like their items have been to the items at these `rows`."""
     bundle = snapshot.bundle
     histories = bundle.histories
     activity = bundle.activity
@@ -124,27 +130,29 @@ class _Recorded(NamedTuple):
     """The events of the store that came after the log, user by user."""
 
     places: np.ndarray
-    """Of the users, as in `_Ranking`."""
+    """Each user's place, as `_Ranking` numbers them."""
     newcomers: list[str]
     items: Lists
     times: np.ndarray
 
 
 def _by_user(snapshot: Snapshot, recorded: Sequence[Event]) -> _Recorded:
+    """Group by user the `recorded` events whose items are known, and that the log does not cover."""
     bundle = snapshot.bundle
     histories = bundle.histories
     names = sorted({event.user for event in recorded})
-    places = histories.users.find(names)
-    newcomers = [name for name, place in zip(names, places.tolist(), strict=True) if place < 0]
-    places[places < 0] = len(histories) + np.arange(len(newcomers))
-    place_of = dict(zip(names, places.tolist(), strict=True))
+    name_places = histories.users.find(names)
+    newcomers = [name for name, place in zip(names, name_places.tolist(), strict=True) if place < 0]
+    name_places[name_places < 0] = len(histories) + np.arange(len(newcomers))
+    place_of = dict(zip(names, name_places.tolist(), strict=True))
 
     owners = np.array([place_of[event.user] for event in recorded], np.int64)
     items = bundle.catalogue.ids.find([event.item for event in recorded])
     times = np.array([event.time if histories.timed else NO_TIME for event in recorded], np.int64)
     is_later = items >= 0
     if histories.timed:
-        is_later &= (times > bundle.counts.clock.end) | (owners >= len(histories))
+        is_of_newcomer = owners >= len(histories)
+        is_later &= (times > bundle.counts.clock.end) | is_of_newcomer
     events = np.flatnonzero(is_later)
     events = events[np.lexsort((times[events], owners[events]))]
     places, starts = np.unique(owners[events], return_index=True)
@@ -158,14 +166,16 @@ def _who_have_all(histories: Histories, rows: np.ndarray) -> np.ndarray:
     (events,) = np.isin(histories.items, rows, kind="table").nonzero()
     events = events[histories.types[events] < histories.meanings.targets]
     owners = histories.offsets.searchsorted(events, side="right") - 1
-    users, counts = np.unique(np.unique(owners << 32 | histories.items[events]) >> 32, return_counts=True)
+    distinct_pairs = np.unique(owners << 32 | histories.items[events])  # Each is a user and an item.
+    pair_users = distinct_pairs >> 32
+    users, counts = np.unique(pair_users, return_counts=True)
     return users[counts == len(rows)]
 
 
 def _scored(engine: Engine, users: list[str], items: Sequence[str]) -> list[Member]:
-    """Those of these `users` who may be offered any of the `items`, and have rejected none."""
+    """Score those of these `users` who have a history, may be offered any of the `items`, and have rejected none."""
     snapshot, histories = engine.look_up([Query(user) for user in users])
-    bundle = _whole(snapshot).bundle
+    bundle = _with_store(snapshot).bundle
     rows = np.unique(bundle.catalogue.ids.find(items))
     batch = engine.weigh(snapshot, histories)
     scores = overall_scores(batch, Lists.of([rows] * len(users))).values.reshape(len(users), len(rows))

@@ -33,6 +33,7 @@ from retrieval.support.plain import plain_id
 from retrieval.support.wire import batched, in_parts
 
 StepDone = Callable[[str], None]
+# The lift of new items is measured on this many users at most.
 _SURVEYED = 256
 
 
@@ -64,7 +65,7 @@ class Engine:
         return look.snapshot, histories
 
     def snapshot(self, queries: Sequence[Query] = ()) -> Snapshot:
-        """As these queries need it, without their users' events."""
+        """The snapshot that these `queries` would read. Their users' events are not fetched."""
         return self._look(queries, []).snapshot
 
     def warm(self) -> None:
@@ -78,6 +79,7 @@ class Engine:
             self.live.catch_up(self.fair_lifts, timely=self.bundle.is_live)
 
     def _look(self, queries: Sequence[Query], users: Sequence[str]) -> Look:
+        """Get the snapshot for these `queries`, and the events that the store has recorded for these `users`."""
         if any(query.now != queries[0].now for query in queries):
             raise QueryError("Queries that are answered together must have the same `now`.")
         if not self.bundle.histories.timed:
@@ -99,7 +101,10 @@ class Engine:
 
     @cached_property
     def _past(self) -> Callable[[int], Snapshot]:
-        """A backtest asks for one moment many times over, so the last is kept."""
+        """A function that gives the snapshot at a moment within the log.
+
+        It keeps the last snapshot, since a backtest asks for one moment many times over.
+        """
         bundle = self.bundle
 
         @lru_cache(1)
@@ -134,7 +139,7 @@ class Engine:
         return tensors
 
     def answer(self, query: Query, done: StepDone | None = None) -> Answer:
-        """One query is a batch of one. `done` is as `run` takes it."""
+        """Answer one `query`, as a batch of one. `done` is told of each step as it ends, for timing."""
         done = done or _unobserved
         (answer,) = explain(self.run([query], done))
         done("retrieve")
@@ -154,7 +159,7 @@ class Engine:
         return in_parts(users, template, titles, lambda some: self.tabulate(some, titles))
 
     def tabulate(self, queries: Sequence[Query], titles: bool) -> Recommendations:
-        """The same for one batch of `queries`."""
+        """The lists of one batch of `queries` that differ only in their users, with a column of `titles` or not."""
         return tabulate(self.run(queries), titles)
 
     def batches(self, histories: Iterable[History]) -> Iterator[Batch]:
@@ -175,7 +180,10 @@ class Engine:
         have_traits: bool = True,
         histories: Sequence[History] | None = None,
     ) -> list[float]:
-        """As `new_item_lift.fair_lifts` finds them, by default on a fixed sample of the bundle's users."""
+        """Find the lifts of new items, as `new_item_lift.fair_lifts` does with the same arguments.
+
+        They are measured on these `histories`, or by default on a fixed sample of the bundle's users.
+        """
         log = self.bundle.histories
         query = Query(k=int(np.clip(len(self.bundle.catalogue) // 10, 1, 50)), order="score")
         if histories is None:
@@ -198,7 +206,10 @@ class Engine:
         return f"in process, on {self.networks.device}"
 
     def users(self) -> list[str]:
-        """The bundle's but for the forgotten, and then those that only the store knows. A guest is their account."""
+        """The ids of the bundle's users who are not forgotten, and then of those that only the store knows.
+
+        A guest who has been merged into an account is listed as that account, and no account is listed twice.
+        """
         snapshot = self.snapshot()
         users = [user for user in self.bundle.histories.users.take() if not snapshot.is_forgotten(user)]
         users += [] if self.live is None else self.live.other_users()

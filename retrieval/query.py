@@ -88,7 +88,7 @@ class Event(Struct, frozen=True, array_like=True, forbid_unknown_fields=True):
 
 
 class Boost(Struct, frozen=True, forbid_unknown_fields=True):
-    """It makes some items likelier, or less likely."""
+    """A rule that makes some items likelier, or less likely."""
 
     filter: Annotated[dict[_Id, Condition], Meta(min_length=1, max_length=100)]
     """Conditions on the items' attributes, as a query's `filter` takes them."""
@@ -199,6 +199,7 @@ def make_rows_query(user: str | int | None = None, history: History = (), **opti
 
 
 def _made(kind: type[_Kind], user: str | int | None, history: History, options: Mapping[str, Any]) -> _Kind:
+    """Make and validate a query of this `kind` from Python values."""
     fields = {"user": id_text(user), "history": [_event(event) for event in _listed("history", history)]}
     for name, value in options.items():
         fields[name] = _plain_option(name, value)
@@ -238,7 +239,7 @@ def for_each(users: Iterable[str | int], template: Query) -> list[Query]:
 
 
 def _in_parts(values: Iterable[Any]) -> Iterator[list[Any]]:
-    """Lists that are short enough for `id_list`."""
+    """Split `values` into lists that are short enough for `id_list`."""
     iterator = iter(values)
     while part := list(islice(iterator, MAX_FILTER)):
         yield part
@@ -271,7 +272,8 @@ def _parsed(kind: type[_Kind], text: bytes) -> _Kind:
         try:
             return _checked(msgspec.json.decode(text, type=kind))
         except msgspec.ValidationError as error:
-            if not re.match(r"Expected `str.*got `int`", str(error)):
+            has_number_as_id = re.match(r"Expected `str.*got `int`", str(error))
+            if not has_number_as_id:
                 raise
         fields = msgspec.json.decode(text, type=dict[str, Any])
         user = fields.pop("user", None)
@@ -288,6 +290,7 @@ def comparisons(condition: Condition) -> list[tuple[str, list[Value]]]:
 
 
 def _checked(query: _Kind) -> _Kind:
+    """Return the `query`, or raise an error for a fault that its fields' types and limits do not catch."""
     if isinstance(query, RowsQuery):
         _check_rows(query)
     # Each of these raises for a time that it cannot read.
@@ -331,7 +334,8 @@ def _check_rules(query: Query) -> None:
     for item, rank in query.pin.items():
         if item in query.about:
             raise bad_field("pin", f"it asks for item {item!r:.40}, which `about` keeps out of the list")
-        if by_rank.setdefault(rank, item) != item:
+        first_at_rank = by_rank.setdefault(rank, item)
+        if first_at_rank != item:
             raise bad_field("pin", f"it puts both {by_rank[rank]!r:.40} and {item!r:.40} at rank {rank}")
 
 
@@ -349,6 +353,7 @@ def located(error: Exception) -> tuple[str, str | None]:
 
 
 def _refusal(error: Exception, field: str | None = None) -> QueryError:
+    """The `QueryError` for an `error` from msgspec. `field` names what was checked, if that was no whole query."""
     problem, path = located(error)
     if field is None:
         field = path
@@ -362,9 +367,11 @@ def _refusal(error: Exception, field: str | None = None) -> QueryError:
 
 
 def _listed(name: str, values: Any) -> Iterable[Any]:
-    if type(values) in (list, tuple):
+    """Return the `values` of the field `name`, or raise an error if they are text, a frame or not iterable."""
+    if type(values) in (list, tuple):  # A shortcut for the usual case.
         return values
-    if hasattr(type(values), "columns"):
+    is_frame = hasattr(type(values), "columns")
+    if is_frame:
         raise QueryError(f"Bad query: field `{name}` takes ids, not a frame. Give one of its columns.", field=name)
     if isinstance(values, str | bytes) or not isinstance(values, Iterable):
         raise QueryError(f"Bad query: field `{name}` takes a list of items, not {values!r:.40}.", field=name)
@@ -372,6 +379,7 @@ def _listed(name: str, values: Any) -> Iterable[Any]:
 
 
 def _event(event: Any) -> Any:
+    """One event of a Python caller's history, as JSON would have it: an id, or a list of an `Event`'s fields."""
     if not isinstance(event, tuple | list) or not 2 <= len(event) <= 5:
         return id_text(event)
     readers = [id_text, plain_time, id_text, plain_scalar, id_text]  # For the fields of an `Event`, in order.

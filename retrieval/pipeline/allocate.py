@@ -8,7 +8,10 @@ from retrieval.pipeline.batch import Batch, Results, Scored
 
 
 def allocate(batch: Batch, scored: Scored, lengths: np.ndarray, depths: np.ndarray) -> Results:
-    """Lists of these `lengths` at most, from candidates that were fetched for lists as long as `depths`."""
+    """Fill each query's list from its `scored` candidates, with `lengths[query]` items at most.
+
+    `depths[query]` is the length of list for which those candidates were fetched.
+    """
     plan = batch.snapshot.bundle.plan
     offsets, places, owners, affinities = budget.allocate(
         scored.rows.offsets,

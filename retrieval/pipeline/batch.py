@@ -28,29 +28,29 @@ class Pool(NamedTuple):
     """Each query's candidates."""
 
     rows: Lists
-    """Distinct, in ascending order."""
+    """Each query's catalogue rows, which are distinct and in ascending order."""
     claims: Mapping[str, np.ndarray] = {}
     """For each of `GROUPS`, the candidates to be listed under it, each packed as `query << 32 | row`."""
 
 
 class Scored(NamedTuple):
-    """Candidates, with an entry for each in the arrays."""
+    """Each query's scored candidates. The arrays have an entry for each of `rows.values`."""
 
     rows: Lists
     scores: np.ndarray
     owners: np.ndarray
-    """The number of the interest that suits each best, or of its group."""
+    """For each candidate, the number within its query of the interest that suits it best, or of its group."""
     leanings: np.ndarray
-    """`[candidates, interests]`: what its affinity to each interest adds to its score.
+    """`[candidates, interests]`: what is added to a candidate's score if that interest takes it.
 
-    It has no columns where only its owner can take a candidate.
+    It has no columns where a candidate can be taken only by its owner, as in HieRec.
     """
     values: dict[str, np.ndarray]
-    """By signal, `[candidates, columns]`."""
+    """Each signal's values `[candidates, columns]`, by the signal's name."""
     followed: np.ndarray
     """What the signal `followers` has added to each score. Reasons share that out between the events."""
     cases: np.ndarray
-    """Which gains each has got, as `kernels.sums` numbers them."""
+    """Which gains each candidate was scored with: `USUAL`, `OWN` or `NO_HISTORY`, from `kernels.sums`."""
 
     @property
     def has_leanings(self) -> bool:
@@ -59,14 +59,17 @@ class Scored(NamedTuple):
 
 
 class Results(NamedTuple):
-    """Each query's page of distinct rows, with the interest or group that supplied each, and its affinity to that."""
+    """Each query's list of distinct rows, with the interest or group that supplied each item.
+
+    An item's score here includes its leaning towards that interest. Such a score is also called an *affinity*.
+    """
 
     batch: Batch
     rows: Lists
     scores: np.ndarray
     owners: np.ndarray
     followed: np.ndarray
-    """As in `Scored`."""
+    """What the signal `followers` has added to each score."""
     notes: Mapping[int, list[str]] = {}
 
     def slots(self, query: int) -> "Slots":
@@ -91,7 +94,7 @@ class Slots(NamedTuple):
         return cls._make(map(np.concatenate, zip(_NO_SLOTS, *parts, strict=True)))
 
     def at(self, places: np.ndarray) -> "Slots":
-        """Those at these `places`."""
+        """The slots at these `places`."""
         return Slots(self.rows[places], self.scores[places], self.owners[places], self.followed[places])
 
 
@@ -99,7 +102,7 @@ _NO_SLOTS = Slots(np.empty(0, np.int64), np.empty(0, np.float32), np.empty(0, np
 
 
 def results_of(batch: Batch, lists: Sequence[Slots], notes: Mapping[int, list[str]]) -> Results:
-    """From one of `lists` for each query of the `batch`, and the `notes` of those that have any."""
+    """Join `lists`, one for each query of the `batch`, into `Results`. `notes` are by the query's number."""
     slots = Slots.joined(lists)
     offsets = np.array([0, *accumulate(len(query_slots.rows) for query_slots in lists)])
     return Results(batch, Lists(offsets, slots.rows), slots.scores, slots.owners, slots.followed, notes)

@@ -9,14 +9,14 @@ from retrieval.kernels.ward import units_of
 from retrieval.kernels.window import Clusters, newest_events
 from retrieval.pipeline.batch import Batch
 
-# Two items are equally typical of their interest, and rounding should not choose between them.
+# Items whose nearness to their interest's centre differs by less than this tie, so that rounding does not choose.
 _TIE = 1e-4
 
 
 class Behind(NamedTuple):
     """Interest `i` has the distinct items at the *places* `offsets[i]:offsets[i + 1]`, newest first.
 
-    After the last interest's come those of the events that are in no interest, as under the option `about`.
+    The items of events that are in no interest, as under the option `about`, come after the last interest's items.
     """
 
     offsets: list[int]
@@ -32,7 +32,7 @@ class Behind(NamedTuple):
 
     @classmethod
     def of(cls, batch: Batch) -> "Behind":
-        """For every interest of the `batch`."""
+        """Gather the items behind every interest of the `batch`."""
         bundle = batch.snapshot.bundle
         clusters = batch.interests.clusters
         offsets, rows, typical, of_events, units = _items_behind(clusters, bundle.index.vectors, bundle.spec.dim)
@@ -41,11 +41,11 @@ class Behind(NamedTuple):
         return cls(offsets.tolist(), rows, ids, titles, typical.tolist(), of_events, units)
 
     def places(self, interest: int) -> range:
-        """Of the items of the interest with this number in the batch."""
+        """The places of the items behind the interest with this number in the batch."""
         return range(self.offsets[interest], self.offsets[interest + 1])
 
     def titles_of(self, interest: int) -> list[str | None]:
-        """Of an interest's items."""
+        """The titles of the items behind an interest."""
         return self.titles[self.offsets[interest] : self.offsets[interest + 1]]
 
     def example(self, interest: int) -> int:
@@ -71,12 +71,13 @@ def _items_behind(clusters: Clusters, vectors: Array, dim: int) -> tuple[Array, 
     count = 0
     for query, window in enumerate(windows):
         newest = newest_events(window)
-        # An item's latest place, by its newest event.
+        # The place that each item was last given, kept under the number of the item's newest event.
         latest_places = np.full(len(window), -1, np.int64)
         for interest in range(clusters.offsets[query], clusters.offsets[query + 1]):
             events = _newest_first(membership[interest])
             for event in events:
-                if latest_places[newest[event]] < offsets[interest]:
+                is_new_to_interest = latest_places[newest[event]] < offsets[interest]
+                if is_new_to_interest:
                     latest_places[newest[event]] = count
                     rows[count] = window[event]
                     count += 1
@@ -85,7 +86,8 @@ def _items_behind(clusters: Clusters, vectors: Array, dim: int) -> tuple[Array, 
             typical[interest] = of_events[query, _most_typical(units[query], events)]
     for query, window in enumerate(windows):
         for event, item in enumerate(window):
-            if of_events[query, event] < 0 <= item:
+            is_in_no_interest = of_events[query, event] < 0
+            if is_in_no_interest and item >= 0:  # Padding has the item -1.
                 of_events[query, event] = count
                 rows[count] = item
                 count += 1
@@ -94,18 +96,18 @@ def _items_behind(clusters: Clusters, vectors: Array, dim: int) -> tuple[Array, 
 
 @kernel
 def _newest_first(members: Array) -> Array:
-    """The events in the mask `members`."""
+    """The numbers of the events in the mask `members`, newest first."""
     events = np.empty(len(members), np.int64)
     count = 0
     for event in range(len(members) - 1, -1, -1):
-        events[count] = event
+        events[count] = event  # It is overwritten unless it is a member, which saves a branch.
         count += members[event] > 0
     return events[:count]
 
 
 @kernel
 def _most_typical(units: Array, events: Array) -> int:
-    """Of these `events`, the first of those that are nearest to their centre."""
+    """The one of these `events` that is nearest to their centre. In a tie, it is the first."""
     centre = np.zeros((1, units.shape[1]), np.float32)
     for event in events:
         for column in range(units.shape[1]):

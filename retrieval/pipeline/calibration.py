@@ -34,7 +34,10 @@ def calibrate(bundle: Bundle, interests: InterestBatch, rows: Lists, leanings: n
 
 
 def of_their_categories(batch: Batch, wanted: Wanted) -> np.ndarray:
-    """As pairs `query << 32 | row`, the `wanted` items of each interest's category that suit it best."""
+    """Propose, for each interest, the `wanted` items of its category that suit it best.
+
+    They come back as pairs `query << 32 | row`.
+    """
     bundle = batch.snapshot.bundle
     interests = batch.interests
     categories = interests.favours.proposed
@@ -49,7 +52,10 @@ def of_their_categories(batch: Batch, wanted: Wanted) -> np.ndarray:
 
 @kernel
 def best_among(rows: Array, aims: Array, aim: int, vectors: Array, gate: Gate, query: int, count: int) -> Array:
-    """Of the first `rows` that the `gate` admits for a `query`, the `count` that score best under `aims[aim]`."""
+    """The `count` rows with the largest inner product with the vector `aims[aim]`, in no order.
+
+    Only the first `_LOOKED_AT × count` of the `rows` that the `gate` admits for the `query` are looked at.
+    """
     admitted = np.empty(_LOOKED_AT * count, np.int64)
     admitted_count = 0
     for row in rows:
@@ -57,7 +63,7 @@ def best_among(rows: Array, aims: Array, aim: int, vectors: Array, gate: Gate, q
             break
         admitted[admitted_count] = row
         admitted_count += admits(gate, query, np.int64(row))
-    keys = admitted[:admitted_count]
+    keys = admitted[:admitted_count]  # To save an array, each row is overwritten by a key of its score and itself.
     for place, row in enumerate(keys):
         keys[place] = key_of(dot(aims, aim, vectors, row), row)
 
@@ -65,7 +71,7 @@ def best_among(rows: Array, aims: Array, aim: int, vectors: Array, gate: Gate, q
     for key in keys:
         if key > heap[0]:
             sink(heap, 0, len(heap), 0, key)
-    for place, key in enumerate(heap):
+    for place, key in enumerate(heap):  # The best keys are turned back into rows, in place too.
         heap[place] = row_of(key)
     return heap
 
@@ -75,13 +81,17 @@ def _of_categories(
     categories: Array, starts: Array, items: Array, offsets: Array, aims: Array, vectors: Array, gate: Gate,
     depths: Array,
 ) -> Array:  # fmt: skip
-    """Trait `t` has the `items[starts[t]:starts[t + 1]]`, and query `q` the interests `offsets[q]:offsets[q + 1]`."""
+    """As pairs `query << 32 | row`, the items of each interest's category that suit the interest best.
+
+    Trait `t` has the `items[starts[t]:starts[t + 1]]`, and query `q` the interests `offsets[q]:offsets[q + 1]`. `aims`
+    has the interests' vectors, and `vectors` the items'.
+    """
     pairs = np.empty(len(categories) * int(_PROPOSED_SHARE * depths.max()), np.int64)
     filled = 0
     for query, depth in enumerate(depths):
         for interest in range(offsets[query], offsets[query + 1]):
             trait = categories[interest]
-            if trait == 0:
+            if trait == 0:  # The interest has no category to propose from.
                 continue
             members = items[starts[trait] : starts[trait + 1]]
             for row in best_among(members, aims, interest, vectors, gate, query, int(_PROPOSED_SHARE * depth)):
@@ -111,14 +121,17 @@ def add_bonuses(
             totals = favours.top_ups[interest] * is_undescribed
             for rank in range(favours.kinds.shape[1]):
                 if favours.bonuses[interest, rank]:
-                    _add_where_held(totals, by_slot, favours.kinds[interest, rank], favours.bonuses[interest, rank])
+                    _add_to_items_with(totals, by_slot, favours.kinds[interest, rank], favours.bonuses[interest, rank])
             for place in range(len(candidates)):
                 leanings[start + place, interest - first] += totals[place]
 
 
 @kernel
 def _traits_by_slot(traits: TraitTable, rows: Array) -> Array:
-    """`[slots, padded rows]`. This way round, one vector instruction looks for a trait in several items."""
+    """`[slots, padded rows]`: the codes of the traits of the items at these `rows`, transposed.
+
+    This way round, one vector instruction looks for a trait in several items.
+    """
     by_slot = np.zeros((traits.slots, padded(len(rows))), np.int32)
     for place, row in enumerate(rows):
         if 0 <= row < len(traits.codes):
@@ -139,7 +152,8 @@ def _lack_attributes(by_slot: Array, first_word: int) -> Array:
 
 
 @inner
-def _add_where_held(totals: Array, by_slot: Array, trait: int, bonus: float) -> None:
+def _add_to_items_with(totals: Array, by_slot: Array, trait: int, bonus: float) -> None:
+    """Add a `bonus` to the total of each item that has the `trait`."""
     for slot in range(len(by_slot)):
         for place in range(len(totals)):
             totals[place] += bonus if by_slot[slot, place] == trait else np.float32(0)

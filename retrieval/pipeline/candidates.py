@@ -6,6 +6,7 @@ import numpy as np
 
 from retrieval import kernels
 from retrieval.index import Index, Search
+from retrieval.kernels.basics import LOW_HALF
 from retrieval.kernels.proposals import leading_pairs
 from retrieval.model.catalogue import Lists
 from retrieval.pipeline.batch import Batch, Pool
@@ -26,6 +27,7 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
         signals = batch.snapshot.signals
         if _takes_all(wanted):
             pairs.append(leading_pairs(wanted.gate, wanted.items.rows, wanted.depths))
+            # Every item is a candidate now, but a signal with a group must still say which of them it claims.
             signals = [signal for signal in signals if signal.group is not None]
         else:
             pairs.append(of_their_categories(batch, wanted))
@@ -37,7 +39,8 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
                     claims[signal.group] = np.concatenate([claims.get(signal.group, NO_PAIRS), proposal.claimed])
     for query, page in pages.items():
         if depths[query]:
-            pairs.append(query << 32 | page.pinned)
+            pinned_pairs = query << 32 | page.pinned
+            pairs.append(pinned_pairs)
             pairs += _favoured(batch, eligible, depths, query, page)
     offsets, rows = kernels.by_query(np.concatenate(pairs), len(depths))
     return Pool(Lists(offsets, rows), claims)
@@ -48,23 +51,30 @@ def nearest(index: Index, aim: np.ndarray, eligible: Filter, query: int, count: 
     heaps = kernels.Found(keys=np.full(count, kernels.EMPTY), starts=np.array([0, count]), queries=np.array([query]))
     depths = np.full(len(eligible.sets), count)
     index.search(Search(aim[None].copy(), heaps, eligible.sets[query], eligible.gate(query), depths), np.arange(1))
-    return kernels.pooled(heaps) & 0xFFFFFFFF
+    pairs = kernels.pooled(heaps)
+    rows = pairs & LOW_HALF
+    return rows
 
 
 def _by_item_set(eligible: Filter, depths: np.ndarray) -> Iterator[Wanted]:
-    """Queries that share a set of eligible items are served together. Most batches have one such set."""
+    """Yield one `Wanted` for each distinct set of eligible items, in which the other queries have the depth 0.
+
+    The queries that share a set are thus served together. Most batches have one such set.
+    """
     sets = eligible.sets
-    if sets.count(sets[0]) == len(sets):
+    all_share_one_set = sets.count(sets[0]) == len(sets)
+    if all_share_one_set:
         yield Wanted(sets[0], eligible.gate(0), depths)
         return
-    each = np.array(sets, object)
+    set_by_query = np.array(sets, object)
     for items in dict.fromkeys(sets):
-        yield Wanted(items, eligible.gate(sets.index(items)), np.where(each == items, depths, 0))
+        yield Wanted(items, eligible.gate(sets.index(items)), np.where(set_by_query == items, depths, 0))
 
 
 def _takes_all(wanted: Wanted) -> bool:
     """Whether so few items are wanted that each list would be offered them all, and no signal need look for any."""
-    return wanted.items.count <= min(filter(None, wanted.depths.tolist()), default=0)
+    least_depth = min(filter(None, wanted.depths.tolist()), default=0)  # A query of depth 0 takes no part.
+    return wanted.items.count <= least_depth
 
 
 def _favoured(batch: Batch, eligible: Filter, depths: np.ndarray, query: int, page: Page) -> Iterator[np.ndarray]:

@@ -10,7 +10,7 @@ from retrieval.model.catalogue import ItemSet
 from retrieval.model.catalogue.attributes import Attributes
 
 Values: TypeAlias = tuple[tuple[str, str], ...]
-"""An item's values of the capped attributes, each after its attribute's name."""
+"""An item's values of the capped attributes, each as a pair of the attribute's name and the value."""
 
 
 class Caps:
@@ -21,17 +21,17 @@ class Caps:
         self._max_per = max_per
         self.counts: dict[tuple[str, str], int] = {}
         self.full: set[tuple[str, str]] = set()
-        """The values that have had their share."""
+        """The values that have reached their caps."""
 
     def copy(self) -> "Caps":
-        """One that counts on by itself."""
+        """A copy of these caps, whose counts can grow without changing these."""
         other = Caps(self._attributes, self._max_per)
         other.counts = self.counts.copy()
         other.full = self.full.copy()
         return other
 
     def values_of(self, rows: np.ndarray) -> Iterable[Values]:
-        """Of each of the items at these `rows`."""
+        """The values of the capped attributes, for each of the items at these `rows`."""
         values: Iterable[Values] = [()] * len(rows)
         for name in self._max_per:
             values = map(operator.add, values, self._attributes.parts(name, rows))
@@ -40,8 +40,10 @@ class Caps:
     def count(self, values: Values) -> None:
         """Count an item with these `values`, whether or not there is room for it."""
         for value in values:
-            count = self.counts[value] = self.counts.get(value, 0) + 1
-            if count >= self._max_per[value[0]]:
+            attribute, _ = value
+            count = self.counts.get(value, 0) + 1
+            self.counts[value] = count
+            if count >= self._max_per[attribute]:
                 self.full.add(value)
 
     def admit(self, values: Values) -> bool:
@@ -52,7 +54,7 @@ class Caps:
         return has_room
 
     def narrowed(self, eligible: ItemSet) -> ItemSet:
-        """The `eligible` items, without those of a value that has had its share."""
+        """The `eligible` items, without those that have a value which has reached its cap."""
         full_values: dict[str, list] = {}
         for name, value in sorted(self.full):
             full_values.setdefault(name, []).append(value)

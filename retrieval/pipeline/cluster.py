@@ -44,7 +44,11 @@ def cluster(bundle: Bundle, queries: Options | Sequence[Query], tensors: Tensors
     points = tensors["contexts"] if spec.cluster_on == "contexts" else tensors["vectors"]
     valid = tensors["valid"]
     codes = tensors["traits"] if spec.traits else None
-    options = queries if isinstance(queries, Options) else Options.of(queries, has_history=valid[:, -1].tolist())
+    if isinstance(queries, Options):
+        options = queries
+    else:
+        has_history = valid[:, -1]  # Windows are padded on the left, so only an empty one ends in padding.
+        options = Options.of(queries, has_history.tolist())
     labels = label_events(bundle, options, points, valid, codes)
     return {"membership": membership(labels, spec.interests)}
 
@@ -52,15 +56,16 @@ def cluster(bundle: Bundle, queries: Options | Sequence[Query], tensors: Tensors
 def label_events(
     bundle: Bundle, options: Options, points: np.ndarray, valid: np.ndarray, codes: np.ndarray | None = None
 ) -> np.ndarray:
-    """Labels `[batch, window]`, -1 for padding, by each query's method. Ward's finds the count for them all.
+    """Cluster each window by its query's method, and return labels `[batch, window]`, -1 for padding.
 
-    The arrays are as in `ward_labels`.
+    Ward's method always runs first, and decides how many clusters any other method looks for. The arrays are as in
+    `ward_labels`.
     """
     labels = ward_labels(bundle.spec, bundle.plan, bundle.traits, points, valid, codes, options.interests)
     for query, method in options.clustering.items():
         event_units = directions(points[query, valid[query]], bundle.spec.dim)
         count = int(labels[query].max()) + 1
-        # With no more distinct points than interests, each is its own, as Ward has them already.
+        # With no more distinct points than interests, each point is a cluster, which Ward's labels say already.
         if len(np.unique(event_units, axis=0)) > count:
             labels[query, valid[query]] = _scikit_labels(method, event_units, count)
     return labels

@@ -17,11 +17,12 @@ from retrieval.pipeline.batch import Results
 from retrieval.pipeline.behind import Behind
 from retrieval.pipeline.favours import Favours
 
-# What a cosine of 1, and all of the item's traits, add to a score over all of an interest's events. They were set by
-# leaving events out of real histories one at a time. The first is multiplied by the network's gain.
+# The credit that an interest's events get in total if each has a cosine of 1 to the item, and if each shares all the
+# item's traits. Both were set by leaving events out of real histories one at a time. `_FOR_NEARNESS` is multiplied by
+# the network's gain.
 _FOR_NEARNESS = 4.0
 _FOR_TRAITS = 12.0
-# The second of two events has this share of the first one's credit, at least.
+# A second event is named only if it has at least this share of the first one's credit.
 _SECOND_SHARE = 0.25
 _FIRST, _SECOND, _FOLLOWS = range(3)
 
@@ -30,15 +31,18 @@ class Credited(NamedTuple):
     """Each list has an entry for each listed item of a batch."""
 
     firsts: list[int]
-    """The place in `Behind` of the item that did most for it, or -1."""
+    """The place in `Behind` of the history's item that did most for the listed one, or -1 if none has credit."""
     seconds: list[int]
-    """That of the next, or -1."""
+    """The place of the item with the second most credit, or -1 if it has too little."""
     follows: list[int]
-    """1 if most of the first's credit is for following, and else 0."""
+    """1 if most of the first item's credit is because the listed item is its follower, and else 0."""
 
 
 def most_credited(results: Results, behind: Behind) -> Credited:
-    """What did most for each listed item. An interest's item looks among that interest's events alone."""
+    """Find the history's items that did most for each listed item.
+
+    For an item that is listed under an interest, only that interest's events are considered.
+    """
     bundle = results.batch.snapshot.bundle
     interests = results.batch.interests
     chosen = _most_credited(
@@ -60,7 +64,10 @@ def most_credited(results: Results, behind: Behind) -> Credited:
 
 
 class _Scene(NamedTuple):
-    """One query's events beside its list. A *line* is one of its interests, or after those any group."""
+    """One query's events beside its list.
+
+    The arrays have a *line* for each of its interests, and then one line that all the groups share.
+    """
 
     window: Array
     """The events' items."""
@@ -68,11 +75,11 @@ class _Scene(NamedTuple):
     """`[lines, window]`: 1 where an event may be credited for a line's items. For a group's, any event may."""
     events: Array
     sizes: Array
-    """The same as lists: line `n` has the events `events[n, :sizes[n]]`."""
+    """With `events`, the masks as lists: line `n` has the events `events[n, :sizes[n]]`."""
     rows: Array
     """The listed items."""
     lines: Array
-    """The line that each stands under."""
+    """For each listed item, the line of the interest or group that lists it."""
 
 
 @kernel
@@ -103,6 +110,7 @@ def _most_credited(
 
 @kernel
 def _scene_of(window: Array, membership: Array, rows: Array, owners: Array) -> _Scene:
+    """Make the `_Scene` of one query, from its interests' `membership` and its listed `rows` with their `owners`."""
     group_line = len(membership)
     masks = np.empty((group_line + 1, len(window)), np.float32)
     events = np.empty(masks.shape, np.int64)
@@ -125,8 +133,9 @@ def _scene_of(window: Array, membership: Array, rows: Array, owners: Array) -> _
 def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) -> Array:
     """`[rows, padded window]`: each event's credit for the traits that it shares with an item.
 
-    It gets their part of the weight of all the item's traits. The events that have one of their interest's `kinds`
-    also share out calibration's bonus for it. `kinds` and `bonuses` are `[interests, 2 × KEPT]`, or empty.
+    The credit is in proportion to the shared traits' part of the weight of all the item's traits. The events that have
+    one of their interest's `kinds` also share out calibration's bonus for it. `kinds` and `bonuses` are `[interests, 2
+    × KEPT]`, or empty.
     """
     credits = np.zeros((len(scene.rows), padded(len(scene.window))), np.float32)
     holders = holders_of(traits.codes, scene.window, traits.weights, traits.slots)
@@ -139,7 +148,7 @@ def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) 
         for entry in range(offsets[place], offsets[place + 1]):
             trait = item_traits[entry]
             holders_line = holders.table[slot_of(holders.table, holders.traits, trait)]
-            if holders_line < 0:
+            if holders_line < 0:  # No event has this trait.
                 continue
             credit = np.float32(share * traits.weights[trait])
             bonus = _bonus_for(kinds, bonuses, line, trait)
@@ -153,6 +162,7 @@ def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) 
 
 @inner
 def _bonus_for(kinds: Array, bonuses: Array, line: int, trait: int) -> float:
+    """Calibration's bonus for a `trait` under the interest of this `line`. It is 0 for the groups' line."""
     bonus = np.float32(0)
     if line < len(kinds):
         for rank in range(kinds.shape[1]):
@@ -177,7 +187,7 @@ def _choose(
 ) -> None:
     """Fill one list's part of `chosen`, from `start` on. A credit is the sum of `pulls` and `likeness`."""
     newest = newest_events(scene.window)
-    # The events of one item are credited together, at its newest.
+    # The credits of all the events with one item are summed under that item's newest event.
     credits = np.zeros(len(scene.window), np.float32)
     for place, line in enumerate(scene.lines):
         for number in range(scene.sizes[line]):
@@ -189,17 +199,22 @@ def _choose(
             continue
         best = score_of(best_key)
         first = row_of(best_key)
+        is_under_interest = line < len(scene.masks) - 1  # The last line is the groups'.
         # An interest's vector is made of its events, so one of them did most even if none is near.
-        if best > 0 or (has_network and line < len(scene.masks) - 1):
+        if best > 0 or (has_network and is_under_interest):
             chosen[_FIRST, start + place] = event_places[first]
         if best > 0 and score_of(second_key) >= _SECOND_SHARE * best:
             chosen[_SECOND, start + place] = event_places[row_of(second_key)]
-        chosen[_FOLLOWS, start + place] = 2 * pulls[place, first] > best > 0
+        is_mostly_for_following = 2 * pulls[place, first] > best > 0
+        chosen[_FOLLOWS, start + place] = is_mostly_for_following
 
 
 @inner
 def _best_two(scene: _Scene, place: int, newest: Array, credits: Array) -> tuple[int, int]:
-    """The keys of the two `newest` events with the most `credits` for the item at `place`, which is none of theirs."""
+    """The keys of the two `newest` events with the most `credits` for the listed item at `place`, or `EMPTY`.
+
+    Events with the listed item itself are passed over.
+    """
     line = scene.lines[place]
     best = EMPTY
     second = EMPTY

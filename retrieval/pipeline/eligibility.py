@@ -14,16 +14,19 @@ from retrieval.support.times import duration
 
 
 class Filter(NamedTuple):
-    """For each query, a set that it shares with the others of its kind, less a few exclusions that are its alone."""
+    """Each query's eligible items: a set that queries with the same conditions share, less its own exclusions."""
 
     sets: list[ItemSet]
-    """One for each query."""
+    """Each query's set of items, before its exclusions."""
     exclusions: tuple[np.ndarray, np.ndarray]
     """The pairs `query << 32 | row` that are excluded, and their hash table."""
 
     @classmethod
     def of(cls, snapshot: Snapshot, histories: HistoryBatch) -> "Filter":
-        """From each query's conditions, the items that it excludes or is about, and those that its user has seen."""
+        """Make a batch's filter from its queries' conditions.
+
+        Each query excludes the items of its `exclude` and `about`, and those that its history bars.
+        """
         meanings = snapshot.bundle.histories.meanings
         repeats = snapshot.bundle.plan.repeats
         sets: list[ItemSet] = []
@@ -32,7 +35,7 @@ class Filter(NamedTuple):
         for history in histories.each:
             query = history.query
             conditions = (query.filter, query.allow, query.max_age, query.now)
-            if conditions == previous_conditions:
+            if conditions == previous_conditions:  # A shortcut, since most batches ask the same of every query.
                 sets.append(sets[-1])
             else:
                 sets.append(shared_set(snapshot, query))
@@ -40,7 +43,8 @@ class Filter(NamedTuple):
 
             rows = history.barred(meanings, repeats)
             if history.about_count:
-                rows = np.concatenate([rows, history.items[-history.about_count :]])
+                about_rows = history.items[-history.about_count :]
+                rows = np.concatenate([rows, about_rows])
             if query.exclude:
                 rows = np.concatenate([rows, known_rows(snapshot, query.exclude)])
             excluded_rows.append(rows)

@@ -17,10 +17,10 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
 
     Returns:
         For every model:
-            `vectors` `[batch, window, dim]`: those of the events' items.
+            `vectors` `[batch, window, dim]`: the vectors of the events' items.
             `ages` `[batch, window]`: in days before the history's last event.
             `valid` `[batch, window]`: False for padding.
-            `summary` `[batch, dim]`: of the whole history, and not of the window alone.
+            `summary` `[batch, dim]`: a summary of the whole history, and not of the window alone.
         For the models that read them:
             `types` `[batch, window]`: the codes of the events' types.
             `traits` `[batch, window, slots]`: the codes of the items' traits.

@@ -31,7 +31,7 @@ def explain(results: Results) -> list[Answer]:
     causes = iter(because)
     reasons = iter(phrases)
     terms = terms_of(results) if any(query.signals for query in results.batch.histories.queries) else {}
-    new_dicts: Iterator[dict] = iter(dict, None)
+    new_dicts: Iterator[dict] = iter(dict, None)  # It yields a new empty dict each time, without end.
 
     answers = []
     offsets = results.rows.offsets.tolist()
@@ -128,10 +128,12 @@ def _attributes(catalogue: Catalogue, query: Query, rows: np.ndarray) -> list[di
 
 
 def _shown(catalogue: Catalogue, query: Query, rows: np.ndarray) -> dict[str, list[str | None]]:
+    """For each attribute in the `query`'s `show`, its text for each of these `rows`."""
     return {name: catalogue.attributes[catalogue.searchable.checked(name, "show")].take(rows) for name in query.show}
 
 
 def _notes(results: Results, number: int, item_count: int) -> list[str]:
+    """The notes of the answer to the query with this `number` in the batch, which lists `item_count` items."""
     snapshot = results.batch.snapshot
     bundle = snapshot.bundle
     history = results.batch.histories.each[number]

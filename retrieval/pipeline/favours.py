@@ -17,7 +17,7 @@ from retrieval.model.bundle import Bundle
 _FIRM_FROM = 0.25
 _FIRMNESS = 1.5
 _MOST_FIRM = 2.0
-# A weaker category is a common one, of which the other signals propose enough.
+# An interest proposes items of a category of this strength or more. The signals propose enough of a commoner one.
 _PROPOSING_STRENGTH = 0.5
 
 
@@ -29,9 +29,9 @@ class Favours(NamedTuple):
     bonuses: np.ndarray
     """`[interests, 2 × KEPT]`: what having each of those adds to an item's affinity."""
     top_ups: np.ndarray
-    """The part of its bonus that a kind gets for being the category.
+    """`[interests]`: the part of the category's bonus that it gets for being the category, and not just a kind.
 
-    An item without any attribute gets it too, since it may well be of the category.
+    An item without any attribute gets this part too, since it may well be of the category.
     """
     proposed: np.ndarray
     """The category whose items the interest proposes, or 0."""
@@ -46,7 +46,7 @@ NO_FAVOURS = Favours(
 
 
 def favours_of(bundle: Bundle, clusters: Clusters) -> Favours:
-    """Of the interests in `clusters`, at their queries' calibrations."""
+    """Work out what each interest in `clusters` favours, at its query's calibration."""
     traits = bundle.traits
     if traits is None or not np.count_nonzero(clusters.calibrations) or bundle.labels is None:
         return NO_FAVOURS
@@ -68,15 +68,15 @@ def _favours(
             for place in range(kinds.shape[1]):
                 if is_counted[kinds[interest, place]]:
                     bonuses[interest, place] = calibration * strengths[interest, place]
-            place = _category_place(kinds, is_category, interest)
-            if place < 0 or calibration == 0:
+            category_place = _category_place(kinds, is_category, interest)
+            if category_place < 0 or calibration == 0:
                 continue
-            strength = strengths[interest, place]
+            strength = strengths[interest, category_place]
             least = min(_FIRMNESS * strength, _MOST_FIRM) * min(calibration / _FIRM_FROM, 1)
-            top_ups[interest] = max(least - bonuses[interest, place], 0)
-            bonuses[interest, place] += top_ups[interest]
+            top_ups[interest] = max(least - bonuses[interest, category_place], 0)
+            bonuses[interest, category_place] += top_ups[interest]
             if strength >= _PROPOSING_STRENGTH:
-                proposed[interest] = kinds[interest, place]
+                proposed[interest] = kinds[interest, category_place]
     return kinds, bonuses, top_ups, proposed
 
 

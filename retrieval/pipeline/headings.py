@@ -28,7 +28,8 @@ from retrieval.pipeline.wording import verb_for
 # A heading's trait is on this share of the interest's items at least, by its form.
 _LEAST_SHARES = {"category": 0.5, "phrase": 0.3, "decade": 0.7, "range": np.inf}
 _LEAST_STRENGTH = 0.05
-# A word that the model has not learned from may be in titles by chance, as `night` is in films'.
+# If the model has not learned from words, a phrase must be in this share of the interest's titles, and in this many.
+# Such a word may be in titles by chance, as `night` is in films'.
 _UNLEARNED_SHARE = 0.6
 _FEWEST_UNLEARNED = 3
 # A phrase heads the shelf in its word's place if this share of the interest's titles with the word have the phrase.
@@ -52,7 +53,7 @@ class _Kinds(NamedTuple):
 
 
 def again_shelf(bundle: Bundle) -> Shelf:
-    """Such as "Buy again"."""
+    """The shelf of the items that the user has had as targets, under a heading such as "Buy again"."""
     return OwnShelf("repeat", Name(verb_for(bundle).again), None, were_targets=True)
 
 
@@ -97,14 +98,16 @@ def recent_shelves(batch: Batch, behind: Behind, count: int) -> list[Shelf]:
     places = behind.of_events[0].tolist()
     is_present = batch.snapshot.present.holds(behind.rows).tolist()
     interests = batch.interests.clusters.membership.argmax(axis=0).tolist()
-    events = [event for event, place in enumerate(places) if 0 <= place < behind.offsets[-1] and is_present[place]]
+    interests_end = behind.offsets[-1]  # Later places are those of events in no interest, and padding has -1.
+    events = [event for event, place in enumerate(places) if 0 <= place < interests_end and is_present[place]]
     return [_because_shelf(batch, behind, places[event], interests[event]) for event in events[::-1][:count]]
 
 
 def general_shelves(bundle: Bundle, leaders: np.ndarray, count: int, per_row: int) -> list[Shelf]:
-    """Shelves that need no history: `count` of them, for the commonest traits of some items and then for those items.
+    """Up to `count` shelves that need no history.
 
-    `leaders` has the rows of the items, which are the most popular, in that order.
+    `leaders` has the rows of the most popular items, in that order. The shelves for their commonest traits come first,
+    and then shelves such as "Like …" for the leaders themselves.
     """
     shelves: list[Shelf] = []
     for label in _commonest_labels(bundle, leaders):
@@ -120,7 +123,7 @@ def general_shelves(bundle: Bundle, leaders: np.ndarray, count: int, per_row: in
 
 
 def _labels_of(labels: Labels, kinds: _Kinds, behind: Behind, interest: int) -> list[Label]:
-    """Those that describe an interest's history: its attributes' values, and then its phrases."""
+    """The labels that describe an interest's history: its attributes' values, and then its phrases."""
     size = kinds.sizes.item(interest)
     values = []
     phrases = []
@@ -133,7 +136,8 @@ def _labels_of(labels: Labels, kinds: _Kinds, behind: Behind, interest: int) -> 
     for place, (code, share, strength) in enumerate(traits):
         if strength < _LEAST_STRENGTH:
             continue
-        if place < KEPT:
+        is_attribute = place < KEPT  # The words come after the attributes' values.
+        if is_attribute:
             label = labels.of_value(code)
             if share >= _LEAST_SHARES[label.form]:
                 values.append(label)
@@ -148,15 +152,16 @@ def _labels_of(labels: Labels, kinds: _Kinds, behind: Behind, interest: int) -> 
 
 
 def _because_shelf(batch: Batch, behind: Behind, place: int, interest: int) -> Shelf:
-    """The items that go with the one at this `place`, under a heading that says what the user did with it."""
+    """The shelf of items that go with the one at this `place` in `behind`. Its heading names that item."""
     history = batch.histories.each[0]
     anchor = behind.rows.item(place)
     item = behind.ids[place]
     title = behind.titles[place]
     if history.query.about:
         return AnchorShelf("similar", named_after("Like", item, title), interest, anchor)
-    # Targets have the first codes, so an item that was viewed and then bought was bought.
-    verb = verb_for(batch.snapshot.bundle, int(history.types[history.items == anchor].min()))
+    # Targets have the lowest codes, so the heading says "bought" of an item that was both viewed and bought.
+    event_type = int(history.types[history.items == anchor].min())
+    verb = verb_for(batch.snapshot.bundle, event_type)
     return AnchorShelf("because", named_after(f"Because you {verb.past}", item, title), interest, anchor)
 
 
@@ -167,7 +172,8 @@ def _commonest_labels(bundle: Bundle, rows: np.ndarray) -> Iterator[Label]:
     if traits is None or labels is None:
         return
     codes = traits.of_rows(rows)
-    counts = Counter(codes[labels.usual[codes] < 1].tolist()).most_common()
+    can_be_in_name = labels.usual[codes] < 1
+    counts = Counter(codes[can_be_in_name].tolist()).most_common()
     for code, _ in counts:
         if code < traits.first_word and labels.of_value(code).form == "category":
             yield labels.of_value(code)

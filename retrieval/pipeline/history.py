@@ -1,4 +1,4 @@
-"""The first step: from whom a query is about to their events."""
+"""The first step: gathering each query's events from the bundle, the store and the query itself."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -51,7 +51,7 @@ class History(NamedTuple):
 
     @classmethod
     def of(cls, items: np.ndarray, times: np.ndarray | None = None, query: Query = Query()) -> "History":
-        """Events of the first target type, on the items in these rows."""
+        """Make a history with one event of the first target type for each of the catalogue rows in `items`."""
         if times is None:
             times = np.full(len(items), NO_TIME)
         types = np.zeros(len(items), np.int8)
@@ -98,7 +98,7 @@ class HistoryBatch(NamedTuple):
     """`[events]`, beside `items.values`."""
     options: Options
     about: dict[int, np.ndarray]
-    """For each query that names a known item in `about`, by its number, the rows of those."""
+    """For each query that names a known item in `about`, by the query's number, the rows of those items."""
     contexts: np.ndarray | None
     """`[queries, attributes]`: each history's `context`, or None if none has one."""
 
@@ -119,6 +119,7 @@ class HistoryBatch(NamedTuple):
 
 
 def _contexts_of(each: Sequence[History]) -> np.ndarray | None:
+    """`[queries, attributes]`: the `context` of `each` history, or None if none has one."""
     width = max(len(history.context) for history in each)
     if not width:
         return None
@@ -136,7 +137,7 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     notes = list(snapshot.notes)
     now = query.moment() if histories.timed else None
     user_rows = [] if query.user is None else snapshot.rows_of(query.user)
-    user = user_rows[0] if user_rows else -1
+    user = user_rows[0] if user_rows else -1  # The row -1 is that of a user whom the bundle lacks.
     events = _unforgotten(snapshot, user, now)
     for guest in user_rows[1:]:
         events = _merged(events, _unforgotten(snapshot, guest, now))
@@ -149,8 +150,8 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
     if query.history:
         since_training.append(_from_query(bundle, user_rows, query, now, notes))
     if since_training:
-        placed = reduce(EventArrays.followed_by, since_training)
-        events = _merged(events, _without_partial_returns(histories, user_rows, placed))
+        later_events = reduce(EventArrays.followed_by, since_training)
+        events = _merged(events, _without_partial_returns(histories, user_rows, later_events))
 
     about_count = 0
     if query.about:  # What the user is looking at is their newest event.
@@ -209,18 +210,18 @@ def _from_store(histories: Histories, recorded: UserEvents, now: int | None, not
     if recorded.skipped:
         total = recorded.skipped + len(recorded.placed.items)
         notes.append(f"Skipped {recorded.skipped} of {total} recorded events, of an unknown item.")
-    placed = recorded.until(now, histories.first_negative)
-    in_bundle = placed.in_bundle
+    events = recorded.until(now, histories.first_negative)
+    in_bundle = events.in_bundle
     if not histories.timed:
-        placed = placed._replace(times=np.full(len(in_bundle), NO_TIME))
+        events = events._replace(times=np.full(len(in_bundle), NO_TIME))
         if in_bundle.any():
             # Without times, choosing an item again looks like a copy of the bundle's event. After a rejection it has
             # to be kept all the same, since it takes the rejection back.
-            rejected_items = placed.items[placed.types >= histories.first_negative]
-            in_bundle = in_bundle & ~np.isin(placed.items, rejected_items)
+            rejected_items = events.items[events.types >= histories.first_negative]
+            in_bundle = in_bundle & ~np.isin(events.items, rejected_items)
     if in_bundle.any():
-        return placed.take(~in_bundle)
-    return placed
+        return events.take(~in_bundle)
+    return events
 
 
 def _from_query(bundle: Bundle, user_rows: list[int], query: Query, now: int | None, notes: list[str]) -> EventArrays:
@@ -233,9 +234,9 @@ def _from_query(bundle: Bundle, user_rows: list[int], query: Query, now: int | N
     count = len(item_ids)
     times = np.array([NO_TIME if moment is None else moment for moment in moments])
     kinds = list(zip(type_names, quantities, strict=True))
-    placed = placed_for_user(bundle, user_rows, item_ids, times, kinds)
+    events = placed_for_user(bundle, user_rows, item_ids, times, kinds)
 
-    kept = placed.items >= 0
+    kept = events.items >= 0
     if not kept.all():
         notes.append(f"Skipped {np.sum(~kept)} unknown of {count} history items.")
     for name in sorted(set(type_names)):
@@ -247,11 +248,11 @@ def _from_query(bundle: Bundle, user_rows: list[int], query: Query, now: int | N
             notes.append(f"Skipped {too_late.sum()} of {count} history items, which are later than `now`.")
             kept &= ~too_late
     if histories.timed:
-        is_copy = placed.in_bundle & (times != NO_TIME)
+        is_copy = events.in_bundle & (times != NO_TIME)
         kept &= ~is_copy
     if kept.all():
-        return placed
-    return placed.take(kept)
+        return events
+    return events.take(kept)
 
 
 def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: list[str]) -> _Events:
@@ -263,12 +264,13 @@ def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: li
     return _Events(np.array(rows, np.int32), np.array([time] * len(rows), np.int64), np.zeros(len(rows), np.int8))
 
 
-def _without_partial_returns(histories: Histories, user_rows: list[int], placed: EventArrays) -> _Events:
-    has_returns = np.count_nonzero(placed.units < 0) > 0
+def _without_partial_returns(histories: Histories, user_rows: list[int], events: EventArrays) -> _Events:
+    """A user's `events` since training, less the returns after which they still have some of the item."""
+    has_returns = np.count_nonzero(events.units < 0) > 0
     if has_returns:
-        is_partial = partial_returns(histories, user_rows, placed.items, placed.times, placed.units)
-        placed = placed.take(~is_partial)
-    return _Events(placed.items, placed.times, placed.types)
+        is_partial = partial_returns(histories, user_rows, events.items, events.times, events.units)
+        events = events.take(~is_partial)
+    return _Events(events.items, events.times, events.types)
 
 
 def _merged(events: _Events, more: _Events) -> _Events:
@@ -278,7 +280,7 @@ def _merged(events: _Events, more: _Events) -> _Events:
     types = np.concatenate([events.types, more.types])
     has_time = times != NO_TIME
     if 0 < np.count_nonzero(has_time) < len(times):
-        # An event without a time goes with the newest before it, or else with the first that has one.
+        # An event without a time gets the latest time before it, or else that of the first event that has a time.
         newest_so_far = np.maximum.accumulate(times)
         times = np.where(has_time, times, newest_so_far)
         times[times == NO_TIME] = times[has_time][0]
@@ -289,7 +291,7 @@ def _merged(events: _Events, more: _Events) -> _Events:
 def _without_rejections(query: Query, events: _Events, meanings: EventTypes, notes: Sequence[str] = ()) -> History:
     """The history of the positive events, less those of the items that the user went on to reject."""
     items, times, types = events
-    # Most logs have one type, and counting is quicker than `max`.
+    # The first test is a shortcut: most logs have only the type 0, and counting is quicker than `max`.
     all_positive = np.count_nonzero(types) == 0 or types.max() < meanings.first_negative
     if all_positive:
         return History(query, items, times, types, _NO_ITEMS, notes)

@@ -29,14 +29,15 @@ from retrieval.query import RowsQuery
 _SPARE = 3
 # Of the shelves that could stand for one interest, this many propose candidates of their own.
 _PROPOSING = 2
-# A page of fewer shelves keeps none for the trending items.
+# A page of at least this many shelves keeps one of them for the trending items.
 _FEWEST_WITH_TRENDING = 3
 
 
 def home_page(batch: Batch) -> HomePage:
     """Make the home page for a `batch` of one `RowsQuery`."""
     page = _Shelving(batch)
-    if len(batch.histories.items.values):
+    has_history = len(batch.histories.items.values) > 0
+    if has_history:
         _fill_from_history(page, batch)
     if not page.is_full:
         _fill_without_history(page, batch)
@@ -63,6 +64,7 @@ class _Shelving:
         self._eligible = Filter.of(batch.snapshot, batch.histories)
         self._rules = Page(batch.snapshot, history, self._eligible.sets[0])
         self._headings: set[str] = set()
+        # The items that count towards `max_repeats`.
         self._own_rows = set() if self.query.max_repeats is None else set(history.items.tolist())
         self._repeat_count = 0
 
@@ -80,7 +82,7 @@ class _Shelving:
         return find_candidates(self._batch, self._eligible, depths, {0: self._rules})
 
     def most_popular(self) -> np.ndarray:
-        """The rows of the most popular items that the last `candidates` could have been, in that order."""
+        """The rows of the most popular items, in that order, that were eligible at the last call of `candidates`."""
         by_popularity = self._batch.snapshot.bundle.counts.by_popularity
         return kernels.leading(self._eligible.gate(0), 0, by_popularity, self._depth)
 
@@ -89,7 +91,7 @@ class _Shelving:
         gate = self._eligible.gate(0)
         proposals = [shelf.propose(self._batch, gate, self.query.per_row) for shelf in shelves]
         all_rows = np.concatenate([pool.rows.values, *proposals, *more])
-        offsets, distinct_rows = kernels.by_query(all_rows, 1)
+        offsets, distinct_rows = kernels.by_query(all_rows, 1)  # For the query 0, a pair is just its row.
         rows = Lists(offsets, distinct_rows)
         scored = score(self._batch, Pool(rows, pool.claims), {0: self._rules})
         self._stock = Stock(self._batch, scored, self.query.per_row)
@@ -156,6 +158,7 @@ class _Shelving:
 
     @property
     def _depth(self) -> int:
+        """The length of list for which candidates are fetched."""
         depth = max(self._batch.snapshot.bundle.plan.depth, self.query.rows * self.query.per_row)
         return _SPARE * depth if self.query.max_per else depth
 
@@ -178,18 +181,18 @@ class _Shelving:
         return None
 
     def _true_of(self, shelf: Shelf, places: np.ndarray) -> Iterator[np.ndarray]:
-        """Those `places` of which the heading is true, a few at a time, since that may take reading."""
+        """Yield the `places` of whose items the heading is true, a few at a time, since texts may have to be read."""
         for start in range(0, len(places), self.query.per_row):
             some = places[start : start + self.query.per_row]
             truths = shelf.is_true_of(self._batch, self._stock.rows[some])
             yield some if truths is None else some[truths]
 
     def _within_caps(self, parts: Iterable[np.ndarray]) -> Iterator[int]:
-        """The places in these `parts` that the caps allow. Each is counted as it is given."""
+        """Yield the places in these `parts` that the caps allow. Each counts towards the caps as it is yielded."""
         caps = self._rules.caps
         rank = len(self.shelves) * self.query.per_row + 1
         for places in parts:
-            if not self.query.max_per and not self._own_rows:
+            if not self.query.max_per and not self._own_rows:  # A shortcut: no cap can forbid anything.
                 yield from places.tolist()
                 continue
             rows = self._stock.rows[places]
@@ -210,12 +213,16 @@ class _Shelving:
         return self._repeat_count + 1 <= repeats_allowed
 
     def _slots_of(self, shelf: Shelf, places: np.ndarray) -> Slots:
-        """An item stands under its shelf's interest, unless there is none or only its owner can list it."""
+        """The slots of the candidates at these `places` on a `shelf`.
+
+        Each item is listed under the shelf's interest, and its score includes its leaning towards that. It keeps its
+        own owner if the shelf has no interest, or if the model lets only an item's owner list it.
+        """
         scored = self._stock.scored
         owners = scored.owners[places]
         scores = scored.scores[places]
-        interest_count = scored.leanings.shape[1]
-        if interest_count:
+        if scored.has_leanings:
+            interest_count = scored.leanings.shape[1]
             if shelf.interest is not None:
                 owners[:] = shelf.interest
             (of_interests,) = (owners < interest_count).nonzero()
@@ -270,7 +277,7 @@ def _fillers(pool: Pool, heaviest: list[list[Shelf]]) -> list[Shelf]:
 
 
 def _fill_without_history(page: _Shelving, batch: Batch) -> None:
-    """The trending or the popular items, and then shelves for what those have in common."""
+    """Add shelves of the trending or the popular items, and then shelves for what the popular ones have in common."""
     bundle = batch.snapshot.bundle
     query = page.query
     pool = page.candidates()
@@ -288,7 +295,7 @@ def _names_a_trait(shelf: Shelf) -> bool:
 
 
 def _shelves_before_repeats(query: RowsQuery) -> float:
-    """How many shelves must come before one of the user's own items, for `max_repeats` to hold in every prefix."""
+    """How many shelves must precede a shelf of the user's own items, for `max_repeats` to hold in every prefix."""
     if query.max_repeats is None:
         return 0
     return math.ceil(1 / query.max_repeats - 1 - 1e-9) if query.max_repeats > 1e-6 else math.inf

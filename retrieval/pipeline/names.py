@@ -18,12 +18,12 @@ from retrieval.text.phrases import is_readable, phrases_of
 
 # A name holds for this share of the items that are listed under it, at least.
 _TRUE_SHARE = 0.75
-# Each of its traits is on this share of the interest's history, and of this strength, at least.
+# Each trait in a name is on at least this share of the interest's history, and has at least this strength.
 _LEAST_SHARE = 0.3
 _LEAST_STRENGTH = 0.03
 # Any word is true of one or two titles, so a phrase needs this many, from the history and the list together.
 _FEWEST_TITLES = 3
-# Each value may come with each of the others, alone, and as a decade. Then there are the words.
+# An interest has this many choices of name at most: each of its values alone or with another, and each of its words.
 _MOST_CHOICES = KEPT * KEPT + KEPT
 
 
@@ -51,7 +51,7 @@ def names_of(results: Results, behind: Behind) -> list[Name]:
         already_said: set[frozenset[NamePart]] = set()
         for interest in range(interest_offsets[query], interest_offsets[query + 1]):
             own_choices = choices[starts[interest] : starts[interest + 1]]
-            repeated = None
+            repeated = None  # The first of its true names that an earlier interest of the query has taken.
             for name in _true_names(results, behind, query, interest, own_choices) if own_choices else ():
                 if name.meaning not in already_said:
                     already_said.add(name.meaning)
@@ -69,7 +69,10 @@ def named_after(words: str, item: str, title: str | None) -> Name:
 
 
 def named_by_example(behind: Behind, interest: int, shared: Name | None = None) -> Name:
-    """Such as `Like Rio Bravo`, or with a name that is `shared` with another interest, `Western, like Rio Bravo`."""
+    """Name an interest after its most typical item, such as `Like Rio Bravo`.
+
+    If its true name is `shared` with another interest, that name comes first: `Western, like Rio Bravo`.
+    """
     place = behind.example(interest)
     words = "Like" if shared is None else f"{shared.text}, like"
     name = named_after(words, behind.ids[place], behind.titles[place])
@@ -89,7 +92,7 @@ def branch_name(catalogue: Catalogue, topic: str | None, subtopic: str | None) -
 
 
 def shared_phrases(labels: Labels, word: int, titles: Iterable[str | None], fewest: float) -> list[Label]:
-    """The phrases with the `word` of this code that `fewest` of the `titles` have at least, the longest first."""
+    """The phrases that contain the `word` of this code and are in at least `fewest` of the `titles`, longest first."""
     phrases = labels.phrases_with(word)
     counts = dict.fromkeys(phrases, 0)
     for title in filter(None, titles):
@@ -101,7 +104,10 @@ def shared_phrases(labels: Labels, word: int, titles: Iterable[str | None], fewe
 def _true_names(
     results: Results, behind: Behind, query: int, interest: int, choices: list[list[int]]
 ) -> Iterator[Name]:
-    """Those that an interest's `choices` lead to. Each is worked out only when the ones before it are not wanted."""
+    """Yield the true names that an interest's `choices` of traits lead to, best first.
+
+    Each is worked out only when the ones before it are not wanted.
+    """
     bundle = results.batch.snapshot.bundle
     labels = bundle.labels
     assert labels is not None
@@ -195,7 +201,10 @@ def _true_together(codes: Array, kinds: Array, is_strong: Array, listed: Array) 
 
 @inner
 def _add_choices(kinds: Array, is_true: Array, forms: Array, choices: Array, end: int) -> int:
-    """Add one interest's to the `choices` before `end`. Returns their new end."""
+    """Write one interest's choices of traits into `choices`, from `end` on. Returns the new end.
+
+    Its categories come first, each with a second trait and then alone. Its words follow, and last its decades.
+    """
     for one in range(KEPT):
         if is_true[one, one] and forms[kinds[one]] == CATEGORY:
             for other in range(KEPT):

@@ -1,6 +1,7 @@
 """Measuring the bias with which new items reach answers as often as the average item does.
 
-A learned id lets a popular item stand far out, so without it no new item would ever be retrieved.
+That bias is the *lift*. A learned id lets a popular item stand far out, so without a lift no new item would ever be
+retrieved.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,7 +20,7 @@ from retrieval.signals.protocol import Candidates
 
 # The lift is for a catalogue in which this share of the items are new.
 _NEW_SHARE = 0.1
-# A lift works through the network's gain, and under a smaller one than this it could hardly move a score.
+# A lift is multiplied by the network's gain. Under a smaller gain than this, it could hardly move a score.
 _LEAST_GAIN = 0.05
 _LARGEST_LIFT = 50.0
 
@@ -37,11 +38,11 @@ def for_survey(bundle: Bundle) -> Bundle:
 def fair_lifts(
     batches: Iterable[Batch], rows: np.ndarray, tables: Sequence[np.ndarray], rates: Sequence[float], have_traits: bool
 ) -> list[float]:
-    """A lift for each of the `tables` of vectors that these `rows` might have had as new items.
+    """Find a lift for each of the `tables` of vectors that these `rows` might have had as new items.
 
-    Under it, they are listed at that table's multiple, in `rates`, of the average item's rate. The `batches` are real
-    users' queries by `score`, to the bundle that `for_survey` gives. Unless they `have_traits`, the
-    items have come without their attributes.
+    With its table's lift, such an item is listed `rates[table]` times as often as the average item. The `batches` are
+    real users' queries in the order `score`, to the bundle that `for_survey` gives. If `have_traits` is false, the
+    items are scored as if they had come without their attributes.
     """
     margins: list[list[np.ndarray]] = [[] for _ in tables]
     for batch in batches:
@@ -52,18 +53,20 @@ def fair_lifts(
         for table_margins, table in zip(margins, tables, strict=True):
             leads = _scores_as_new(batch, rows, table, have_traits) - last_scores[:, None]
             table_margins.append(np.where(is_seen, -np.inf, leads / bundle.plan.gains.of_network))
-    if not margins[0]:
+    had_no_batches = not margins[0]
+    if had_no_batches:
         return [0.0] * len(tables)
     list_share = len(bundle.catalogue) / len(rows) / batch.histories.queries[0].k
     return [_lift(np.concatenate(parts), list_share, rate) for parts, rate in zip(margins, rates, strict=True)]
 
 
 def _scores_as_new(batch: Batch, rows: np.ndarray, table: np.ndarray, have_traits: bool) -> np.ndarray:
-    """`[queries, rows]`: their scores with the vectors in `table`, if nobody had ever had them."""
+    """`[queries, rows]`: the scores of these `rows` with the vectors in `table`, as if nobody had ever had them."""
     query_count = len(batch.histories.each)
     vectors = np.tile(table, (query_count, 1))
     own_rows = Lists.of([rows] * query_count)
-    uncounted_rows = Lists(own_rows.offsets, np.full(len(vectors), len(batch.snapshot.bundle.popularity)))
+    uncounted_row = len(batch.snapshot.bundle.popularity)  # To the signals, a row past their counts is a new item.
+    uncounted_rows = Lists(own_rows.offsets, np.full(len(vectors), uncounted_row))
     signals = [signal for signal in batch.snapshot.signals if signal.fixed_gains is None]
     scored = sum_signals(batch, own_rows, vectors, [signal for signal in signals if isinstance(signal, Network)])
     for signal in signals:
@@ -76,9 +79,11 @@ def _scores_as_new(batch: Batch, rows: np.ndarray, table: np.ndarray, have_trait
 
 
 def _lift(margins: np.ndarray, list_share: float, rate: float) -> float:
-    """`margins` `[users, rows]` are over the last score of a list, and a row stands for `list_share` of a list.
+    """Find by bisection the lift with which new items are listed at `rate` times the average item's rate.
 
-    The new items compete with one another too, or a few users would be flooded with them all.
+    `margins` `[users, rows]` say how far each row scores above the last item of a user's list, in units of lift. A row
+    stands for `list_share` of a list. The new items compete with one another too, or a few users would be flooded with
+    them all.
     """
     low = -_LARGEST_LIFT
     high = _LARGEST_LIFT

@@ -40,15 +40,15 @@ class Options:
     """Whether the query has any event."""
     all_have_history: bool
     interests: np.ndarray
-    """How many interests it asks for, or 0 to leave that to the model."""
+    """How many interests the query asks for, or 0 to leave that to the model."""
     weightings: np.ndarray
     """`LEARNED`, `EQUAL` or `DECAY`."""
     clustering: dict[int, Clustering] = field(default_factory=dict)
-    """The methods other than Ward's."""
+    """The clustering method of each query that asks for another than Ward's."""
 
     @staticmethod
     def of(queries: Sequence[Query], has_history: Sequence[bool]) -> "Options":
-        """Of these `queries`, each of which has a history or not."""
+        """Gather the options of these `queries`. `has_history` says whether each has any event."""
         asks = []
         clustering: dict[int, Clustering] = {}
         for number, (query, has_events) in enumerate(zip(queries, has_history, strict=True)):

@@ -17,13 +17,13 @@ from retrieval.pipeline.score import score
 
 
 def open_pages(batch: Batch, eligible: Filter) -> dict[int, Page]:
-    """By their places in the batch, empty pages for the queries that have a rule or need more than one stage."""
+    """Make an empty page for each query that has a rule or needs more than one stage, by the query's number."""
     paged = batch.histories.options.paged(batch.snapshot.bundle.plan.depth)
     return {query: Page(batch.snapshot, batch.histories.each[query], eligible.sets[query]) for query in paged}
 
 
 def stage_sizes(pages: Mapping[int, Page], lengths: np.ndarray, depths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Copies of a batch's `lengths` and `depths`, in which these pages have those of their next stages."""
+    """Copy a batch's `lengths` and `depths`, and give each query with a page the sizes of that page's next stage."""
     lengths = lengths.copy()
     depths = depths.copy()
     for query, page in pages.items():
@@ -33,7 +33,10 @@ def stage_sizes(pages: Mapping[int, Page], lengths: np.ndarray, depths: np.ndarr
 
 
 def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored, eligible: Filter) -> Results:
-    """The lists of `first_stage`, in which these pages are complete. `scored` and `eligible` are that stage's."""
+    """Complete these `pages`, and return the lists of `first_stage` with each page in the place of its query's list.
+
+    `scored` and `eligible` are the first stage's candidates and filter.
+    """
     batch = first_stage.batch
     for query, page in pages.items():
         if len(page.pinned):
@@ -72,12 +75,13 @@ def _take(pages: Mapping[int, Page], stage: Results) -> dict[int, Page]:
 
 
 def _pinned_slots(batch: Batch, scored: Scored, query: int, rows: np.ndarray) -> Slots:
-    """These candidates of one query, each under its owner."""
+    """The slots of one query's pinned `rows`, which are among its candidates. Each is listed under its owner."""
     places = scored.rows.offsets[query] + scored.rows[query].searchsorted(rows)
     owners = scored.owners[places]
     affinities = scored.scores[places]
     column_count = min(batch.interests.count_of(query), scored.leanings.shape[1])
     for slot, owner in enumerate(owners.tolist()):
-        if owner < column_count:
+        has_leaning = owner < column_count  # An item has no leaning under a group, or in HieRec.
+        if has_leaning:
             affinities[slot] += scored.leanings[places[slot], owner]
     return Slots(rows, affinities, owners, scored.followed[places])

@@ -13,6 +13,7 @@ from retrieval.pipeline.sources import fallback_kind
 from retrieval.pipeline.wording import called, how_often, verb_for
 
 _GROUP_PHRASES = {"popular": "popular", "trending": "trending now"}
+# How a reason begins, by whether its item mostly follows the event that it names: `Credited.follows` is the index.
 _LEADS = ("like ", "goes with ")
 
 
@@ -33,6 +34,7 @@ def reasons_for(results: Results, behind: Behind, has_groups: list[bool]) -> Rea
     firsts, seconds, follows = most_credited(results, behind)
     ids = behind.ids
     titles = behind.titles
+    # A first or a second of -1 says that there is no such item to name.
     because: list[tuple[str, ...]] = [
         (ids[first], ids[second]) if second >= 0 else (ids[first],) if first >= 0 else ()
         for first, second in zip(firsts, seconds, strict=True)
@@ -46,7 +48,8 @@ def reasons_for(results: Results, behind: Behind, has_groups: list[bool]) -> Rea
     offsets = results.rows.offsets.tolist()
     for query, asked in enumerate(results.batch.histories.queries):
         start = offsets[query]
-        if has_groups[query] or -1 in firsts[start : offsets[query + 1]]:
+        has_uncredited_item = -1 in firsts[start : offsets[query + 1]]
+        if has_groups[query] or has_uncredited_item:
             _reword_others(results, query, start, reasons)
         if asked.pin:
             _reword_pins(results, query, start, reasons)
@@ -82,7 +85,7 @@ def _reword_others(results: Results, query: int, start: int, reasons: Reasons) -
 
 
 def _reword_pins(results: Results, query: int, start: int, reasons: Reasons) -> None:
-    """The same for its pinned items."""
+    """Give each pinned item of one list, whose `reasons` begin at `start`, the phrase "featured"."""
     batch = results.batch
     pinned = set(map(batch.snapshot.bundle.catalogue.ids.row, batch.histories.queries[query].pin))
     for slot, row in enumerate(results.rows[query].tolist(), start):
@@ -91,7 +94,7 @@ def _reword_pins(results: Results, query: int, start: int, reasons: Reasons) -> 
 
 
 def _habits(batch: Batch, query: int, rows: np.ndarray) -> dict[int, str]:
-    """By their places among `rows`, how often and how lately the user has had each item of their own."""
+    """For each of the `rows` that the user has had, by its place, a phrase such as `bought twice, last in May`."""
     snapshot = batch.snapshot
     bundle = snapshot.bundle
     history = batch.histories.each[query]
@@ -110,9 +113,9 @@ def _habits(batch: Batch, query: int, rows: np.ndarray) -> dict[int, str]:
 
 @kernel
 def _occasions(items: Array, times: Array, types: Array, rows: Array, timed: bool) -> tuple[Array, Array, Array]:
-    """For each of `rows`, of its events in one history: their first type, how many have that type, and the last time.
+    """For each of `rows`: the lowest type of its events in one history, how many have that type, and their last time.
 
-    Targets have the first codes, so a purchase goes before any view. Events of one time count once.
+    Targets have the lowest codes, so a purchase goes before any view. Events of one time count once.
     """
     first_types = np.zeros(len(rows), np.int64)
     counts = np.zeros(len(rows), np.int64)

@@ -18,7 +18,7 @@ class _Move(NamedTuple):
     time: int
     units: float
     place: int = -1
-    """Among the later events. A move of the log has none."""
+    """Its place among the user's events since training, or -1 for a move of the log."""
 
 
 def partial_returns(
@@ -27,7 +27,7 @@ def partial_returns(
     """Which of a user's events since training are partial returns.
 
     Args:
-        user_rows: Their rows in the `histories`: none, one, or several after a merge.
+        user_rows: The user's rows in the `histories`: none, one, or several after a merge.
         items, times: `[events]`, the catalogue row and the time of each.
         units: `[events]`, as `EventTypes.units_of` gives them.
 
@@ -47,7 +47,8 @@ def partial_returns(
         for move in moves:
             # A return of what was bought before the log began is no debt on later purchases.
             units_kept = max(units_kept + move.units, 0)
-            if move.place >= 0 and move.units < 0:
+            is_since_training = move.place >= 0
+            if is_since_training and move.units < 0:
                 is_partial[move.place] = units_kept > _NOTHING_LEFT
     return is_partial
 
@@ -67,7 +68,7 @@ def _moves_in_log(histories: Histories, user: int, item: int) -> list[_Move]:
 
 
 def _add(moves: list[_Move], move: _Move) -> None:
-    """Add a move, in the place of the log's copy of it. After a refit, the log has the store's moves too."""
+    """Add a `move` to `moves`, and remove the log's copy of it. After a refit, the log has the store's moves too."""
     for earlier in moves:
         is_in_log = earlier.place < 0
         same_time = NO_TIME in (earlier.time, move.time) or abs(earlier.time - move.time) < _SAME_MILLISECONDS

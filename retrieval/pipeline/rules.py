@@ -27,7 +27,7 @@ _Entry: TypeAlias = tuple[int, int, Values]
 
 
 class Page:
-    """Each slot takes its pin, or else the first item left that no cap forbids.
+    """One query's list, in which each slot takes its pin, or else the first item left that no cap forbids.
 
     It is for the query of this `history`, which may be given the `eligible` items of this `snapshot`.
     """
@@ -47,6 +47,7 @@ class Page:
         self._end = (query.offset or 0) + query.k
         self._pins_to_place: dict[int, _Entry] = {}
         self.caps = Caps(self._attributes, query.max_per)
+        # The items that count towards `max_repeats`.
         self._own_rows = set() if query.max_repeats is None else set(history.items.tolist())
         self._waiting_repeats = deque[_Entry]()
         self._repeat_count = 0
@@ -78,7 +79,7 @@ class Page:
         """What the boosts add to the scores of these rows."""
         terms = np.zeros(len(rows), np.float32)
         for items, factor in self.boosts:
-            _add_where_held(terms, math.log(factor), items.bits, rows)
+            _add_where_in_set(terms, math.log(factor), items.bits, rows)
         return terms
 
     def pin(self, slots: Slots) -> None:
@@ -95,7 +96,7 @@ class Page:
 
     def take(self, slots: Slots) -> None:
         """Go through the next items in the model's order, until the page is full."""
-        if not (self._query.max_per or self._own_rows or self._pin_ranks):
+        if not (self._query.max_per or self._own_rows or self._pin_ranks):  # A shortcut: no cap or pin applies.
             self._entries += self._entries_of(slots)
             return
         self._place_what_is_due()
@@ -114,7 +115,7 @@ class Page:
                 self._place_what_is_due()
 
     def finish(self) -> None:
-        """When no item is left. The pins that the list has not reached close it."""
+        """End the list, once no item is left. The pins whose ranks it has not reached go at its end."""
         for rank in sorted(self._pins_to_place):
             self._entries.append(self._pins_to_place.pop(rank))
 
@@ -125,7 +126,7 @@ class Page:
         return Slots.joined(self._offered).at(places)
 
     def _place_what_is_due(self) -> None:
-        """The pins whose ranks have come, and the user's own items that have been waiting for room."""
+        """Add the pins whose ranks have come, and the user's own items for which `max_repeats` now has room."""
         while not self.is_full:
             rank = len(self._entries) + 1
             repeats_allowed = (self._query.max_repeats or 0) * rank + 1e-9
@@ -133,24 +134,30 @@ class Page:
                 self._entries.append(self._pins_to_place.pop(rank))
             elif not self._waiting_repeats or self._repeat_count + 1 > repeats_allowed:
                 break
-            elif self._place(self._waiting_repeats.popleft()):
-                self._repeat_count += 1
+            else:
+                was_added = self._place(self._waiting_repeats.popleft())
+                if was_added:
+                    self._repeat_count += 1
 
     def _place(self, entry: _Entry) -> bool:
         """Add an item, unless a cap forbids it. Returns whether it was added."""
-        if not self.caps.admit(entry[-1]):
+        _, _, values = entry
+        if not self.caps.admit(values):
             return False
         self._entries.append(entry)
         return True
 
     def _entries_of(self, slots: Slots) -> Iterable[_Entry]:
-        """Of these further `slots`, which the page keeps."""
+        """Keep these `slots` among those that the page has been offered, and return an entry for each."""
         first_place = sum(len(earlier.rows) for earlier in self._offered)
         self._offered.append(slots)
         return zip(count(first_place), slots.rows.tolist(), self.caps.values_of(slots.rows))
 
     def _usable_pins(self, snapshot: Snapshot, history: History, eligible: ItemSet) -> dict[int, int]:
-        """Each one's rank, by its row. An item that the user has had may be pinned, unless they rejected it."""
+        """The rank of each pin that can be shown, by its item's row. Each of the others gets a note.
+
+        An item that the user has had may be pinned, unless they rejected it.
+        """
         query = self._query
         if not query.pin:
             return {}
@@ -169,7 +176,7 @@ class Page:
 
 
 @kernel
-def _add_where_held(terms: Array, term: float, bits: Array, rows: Array) -> None:
+def _add_where_in_set(terms: Array, term: float, bits: Array, rows: Array) -> None:
     """Add a `term` to those of the `rows` that are in the set with these `bits`."""
     for place, row in enumerate(rows):
         if has_bit(bits, row):

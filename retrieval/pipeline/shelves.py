@@ -23,7 +23,8 @@ from retrieval.signals.protocol import NO_PAIRS
 
 # A shelf proposes this many times as many items as it needs, since others may take some.
 _SHORTLIST = 2
-# An item goes with another from this closeness on: their cosine, plus this many times the root of how it follows.
+# An item's *closeness* to an anchor is their cosine, plus `_FOR_FOLLOWING` times the root of its strength as the
+# anchor's follower. It goes with the anchor if that is at least `_LEAST_CLOSENESS`.
 _LEAST_CLOSENESS = 0.1
 _FOR_FOLLOWING = 2.0
 # Beside its affinity, an item's closeness counts this many times, as it does under the option `about`.
@@ -40,7 +41,7 @@ class Stock:
 
     @property
     def rows(self) -> np.ndarray:
-        """`[candidates]`: their rows in the catalogue."""
+        """`[candidates]`: the candidates' rows in the catalogue."""
         return self.scored.rows.values
 
     def in_group(self, group: str) -> np.ndarray:
@@ -49,17 +50,17 @@ class Stock:
 
     def affinities(self, interest: int | None) -> np.ndarray:
         """The candidates' scores under this `interest`, or under all of them."""
-        if interest is None or not self.scored.leanings.shape[1]:
+        if interest is None or not self.scored.has_leanings:
             return self.scored.scores
         return self.scored.scores + self.scored.leanings[:, interest]
 
     def best_first(self, places: np.ndarray, interest: int | None) -> np.ndarray:
-        """These `places`, by their `affinities`."""
+        """Sort these `places` by their candidates' `affinities` to an `interest`, highest first."""
         return places[(-self.affinities(interest)[places]).argsort(kind="stable")]
 
     @cached_property
     def units(self) -> np.ndarray:
-        """`[candidates, dim]`: their vectors at unit length."""
+        """`[candidates, dim]`: the candidates' vectors at unit length."""
         bundle = self.batch.snapshot.bundle
         return units_of(bundle.index.vectors, self.rows, bundle.spec.dim)
 
@@ -71,22 +72,22 @@ class Shelf:
     kind: str
     name: Name
     interest: int | None
-    """The interest whose affinities order it, or None for the overall score."""
+    """The interest whose affinities order the shelf's items, or None for the overall score."""
 
     def propose(self, batch: Batch, gate: Gate, per_row: int) -> np.ndarray:
-        """The rows of items that it could hold and that the `gate` admits, which the signals might not propose."""
+        """The rows of items that suit the shelf and that the `gate` admits, which the signals might not propose."""
         return NO_PAIRS
 
     def choose(self, stock: Stock, is_free: np.ndarray) -> np.ndarray:
-        """Of the places in the mask `is_free`, those that it may hold, best first."""
+        """The places in the mask `is_free` whose candidates may go on the shelf, best first."""
         raise NotImplementedError
 
     def is_true_of(self, batch: Batch, rows: np.ndarray) -> list[bool] | None:
-        """For some of the chosen items, a last check that reads their texts. None where it needs none."""
+        """Whether the heading is true of each of the chosen `rows`, by their texts. None if `choose` was enough."""
         return None
 
     def reasoned(self, item: Recommendation) -> Recommendation:
-        """One of its items, with the reasons that it has on this shelf."""
+        """Return an `item` of this shelf, with the reasons that it has here."""
         return item
 
 
@@ -132,7 +133,7 @@ class BranchShelf(Shelf):
     def is_true_of(self, batch: Batch, rows: np.ndarray) -> list[bool] | None:
         (part,) = self.name.parts
         texts = batch.snapshot.bundle.catalogue.attributes.get(part.attribute or "")
-        if not isinstance(texts, EditedTexts):
+        if not isinstance(texts, EditedTexts):  # Only a change since the fit can have moved an item off the branch.
             return None
         cells = map(texts.edits.get, rows.tolist())
         return [cell is None or part.value in (cell, cell.partition("|")[0].strip()) for cell in cells]
@@ -151,7 +152,7 @@ class AnchorShelf(Shelf):
     def choose(self, stock: Stock, is_free: np.ndarray) -> np.ndarray:
         bundle = stock.batch.snapshot.bundle
         anchor_unit = units_of(bundle.index.vectors, np.array([self.anchor]), bundle.spec.dim)
-        if not bundle.plan.gains.of_network:  # Its vectors have been found to say nothing.
+        if not bundle.plan.gains.of_network:  # The fit gave the network no gain, so cosines do not count.
             anchor_unit[:] = 0
         followers, strengths = self._followers(stock.batch)
         closeness = _closeness(stock.rows, stock.units, anchor_unit, followers, strengths)
@@ -160,7 +161,10 @@ class AnchorShelf(Shelf):
         return places[(-merits).argsort(kind="stable")]
 
     def reasoned(self, item: Recommendation) -> Recommendation:
-        """The anchor has chosen the item, so it comes before the events that did most for the score."""
+        """Name the anchor in an `item`'s reason, since the anchor is why the item is on this shelf.
+
+        If the anchor is from the user's history, it also comes first in `because`.
+        """
         (part,) = self.name.parts
         assert part.item is not None
         if item.because[:1] == (part.item,):
@@ -194,10 +198,11 @@ class OwnShelf(Shelf):
 
 @dataclass(frozen=True)
 class TrendingShelf(Shelf):
-    """The hottest items. For a user without a history, the score is the trend."""
+    """The trending items. For a user without a history the score is the trend, so any candidate will do."""
 
     def choose(self, stock: Stock, is_free: np.ndarray) -> np.ndarray:
-        if len(stock.batch.interests.weights):
+        has_history = len(stock.batch.interests.weights) > 0
+        if has_history:
             is_free = is_free & stock.in_group("trending")
         return stock.best_first(np.flatnonzero(is_free), None)
 
@@ -208,7 +213,8 @@ class PopularShelf(Shelf):
 
     def choose(self, stock: Stock, is_free: np.ndarray) -> np.ndarray:
         places = np.flatnonzero(is_free)
-        if not len(stock.batch.interests.weights) and not stock.batch.snapshot.bundle.plan.trending:
+        has_history = len(stock.batch.interests.weights) > 0
+        if not has_history and not stock.batch.snapshot.bundle.plan.trending:
             return stock.best_first(places, None)  # The score is the popularity, and any boosts.
         popularity = stock.batch.snapshot.bundle.popularity[stock.rows[places]]
         by_popularity = places[np.argsort(-popularity, kind="stable")]
@@ -233,6 +239,7 @@ def _having(codes: Array, rows: Array, is_free: Array, trait: int) -> Array:
 
 @kernel
 def _closeness(rows: Array, units: Array, anchor_unit: Array, followers: Array, strengths: Array) -> Array:
+    """`[rows]`: each item's closeness to an anchor, which has these `followers` with these `strengths`."""
     closeness = np.empty(len(rows), np.float32)
     table = table_of(followers)
     for place, row in enumerate(rows):

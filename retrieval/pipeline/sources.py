@@ -17,15 +17,21 @@ GROUP_NAMES = {"popular": "Popular items", "trending": "Trending", "repeat": "Ag
 
 
 class Order(NamedTuple):
-    """Query `q` has the sources `offsets[q]:offsets[q + 1]`, heaviest first. A group without slots is left out."""
+    """The *sources* of a batch's lists, which are their interests and groups.
+
+    Query `q` has the sources `offsets[q]:offsets[q + 1]`, heaviest first. A group that supplied no item is left out.
+    """
 
     offsets: np.ndarray
     numbers: np.ndarray
-    """An interest's number in the batch. A group's is -1 less its place in `GROUPS`, and the fallback's the least."""
+    """Which source each is. An interest has its number in the batch, from 0 up.
+
+    A group has `-1 - place`, by its place in `GROUPS`. The fallback counts as one more group, after those.
+    """
     weights: np.ndarray
     """A group weighs its share of the slots, and the interests share the rest by their own weights."""
     budgets: np.ndarray
-    """How many items each has supplied."""
+    """How many items each source has supplied."""
     places: np.ndarray
     """For each listed item, the place of its source among those of its query."""
 
@@ -52,7 +58,7 @@ _FLAT = Branch("interest")
 
 
 def order_of(results: Results) -> Order:
-    """Of the sources of a batch's lists."""
+    """Put the interests and groups of each of a batch's lists in order, heaviest first."""
     interests = results.batch.interests
     offsets, numbers, weights, budgets, places = _in_order(
         interests.offsets, interests.weights, results.rows.offsets, results.owners, len(GROUPS)
@@ -61,7 +67,7 @@ def order_of(results: Results) -> Order:
 
 
 def sources_of(results: Results, behind: Behind) -> Sources:
-    """For a batch's lists, whose interests have these items `behind` them."""
+    """Name and order the interests and groups of a batch's lists. `behind` has the interests' items."""
     batch = results.batch
     branches = branches_of(batch)
     if branches is None:
@@ -74,7 +80,8 @@ def sources_of(results: Results, behind: Behind) -> Sources:
     interests = []
     for number, weight, budget in zip(numbers, order.weights.tolist(), order.budgets.tolist(), strict=True):
         if number < 0:
-            group = (*GROUPS, fallback_kind(batch))[-1 - number]
+            group_place = -1 - number
+            group = (*GROUPS, fallback_kind(batch))[group_place]
             interests.append(Interest(group, weight, budget, [], [], name=GROUP_NAMES.get(group, group.capitalize())))
             continue
         kind, topic, subtopic = _FLAT if branches is None else branches[number]
@@ -86,7 +93,7 @@ def sources_of(results: Results, behind: Behind) -> Sources:
             )
         )
     offsets = order.offsets.tolist()
-    has_groups = [min(numbers[start:end]) < 0 for start, end in pairwise(offsets)]
+    has_groups = [min(numbers[start:end]) < 0 for start, end in pairwise(offsets)]  # Only a group's is below 0.
     return Sources(offsets, interests, order.places, has_groups)
 
 
@@ -96,7 +103,7 @@ def fallback_kind(batch: Batch) -> str:
 
 
 def branches_of(batch: Batch) -> list[Branch] | None:
-    """Of each interest of the `batch`, or None if the model has no tree."""
+    """The branch of HieRec's tree for each interest of the `batch`, or None if the model has no tree."""
     tree = batch.interests.tree
     taxonomy = batch.snapshot.bundle.catalogue.taxonomy
     if tree is None or taxonomy is None:
@@ -139,7 +146,8 @@ def _in_order(
         own_weights = interest_weights[first : interest_offsets[query + 1]]
         own_owners = owners[list_offsets[query] : list_offsets[query + 1]]
         if not len(own_weights):
-            numbers[start] = -1 - group_count
+            fallback_number = -1 - group_count  # A query without interests has the fallback as its one source.
+            numbers[start] = fallback_number
             weights[start] = 1
             budgets[start] = len(own_owners)
             offsets[query + 1] = start + 1
@@ -152,7 +160,8 @@ def _in_order(
             ranks[owner] = _rank_of(shares, owner)
             is_interest = owner < len(own_weights)
             if is_interest or slots[owner]:
-                numbers[start + ranks[owner]] = first + owner if is_interest else -1 - (owner - len(own_weights))
+                group_place = owner - len(own_weights)
+                numbers[start + ranks[owner]] = first + owner if is_interest else -1 - group_place
                 weights[start + ranks[owner]] = shares[owner]
                 budgets[start + ranks[owner]] = slots[owner]
                 offsets[query + 1] += 1
@@ -164,7 +173,10 @@ def _in_order(
 
 @kernel
 def _slots_and_shares(weights: Array, owners: Array, group_count: int) -> tuple[Array, Array]:
-    """Of one list's interests, which have these `weights`, and then of the groups."""
+    """For each source of one list, how many slots it has filled and its weight in the answer.
+
+    The interests, which have these `weights`, come first in both arrays, and then the groups.
+    """
     slots = np.zeros(len(weights) + group_count, np.int64)
     for owner in owners:
         slots[owner] += 1
@@ -178,7 +190,7 @@ def _slots_and_shares(weights: Array, owners: Array, group_count: int) -> tuple[
 
 @inner
 def _rank_of(shares: Array, owner: int) -> int:
-    """From 0, for the largest share. Of two that tie, the earlier goes first."""
+    """The rank of `shares[owner]`, from 0 for the largest share. Of two that tie, the earlier goes first."""
     rank = 0
     for other in range(len(shares)):
         rank += shares[other] > shares[owner] or (shares[other] == shares[owner] and other < owner)

@@ -23,7 +23,7 @@ class Part(NamedTuple):
 
 
 def terms_of(results: Results) -> dict[str, Part]:
-    """The parts by name. Their terms sum to each item's score."""
+    """The parts of the listed items' scores, by name. Their terms sum to each item's score."""
     batch = results.batch
     snapshot = batch.snapshot
     bundle = snapshot.bundle
@@ -68,7 +68,8 @@ def by_item(parts: Mapping[str, Part], query: Query, start: int, end: int) -> li
 def _under_takers(results: Results, by_interest: np.ndarray) -> np.ndarray:
     """Each listed item's entry in `by_interest` `[items, interests]` for the interest that took it, or else 0."""
     interest_counts = np.diff(results.batch.interests.offsets)[results.rows.owners()]
-    (slots,) = (results.owners < interest_counts.clip(max=by_interest.shape[1])).nonzero()
+    has_entry = results.owners < interest_counts.clip(max=by_interest.shape[1])  # Not under a group, nor in HieRec.
+    (slots,) = has_entry.nonzero()
     entries = np.zeros(len(results.owners), np.float32)
     entries[slots] = by_interest[slots, results.owners[slots]]
     return entries

@@ -18,10 +18,11 @@ _NO_LEVELS = np.zeros((0, 0), np.int32)
 
 
 class Tree(NamedTuple):
-    """Of each of HieRec's interests: its level, and the subtopic and the topic of one of its events.
+    """Where each of HieRec's interests is in the tree: its level, and the subtopic and topic of one of its events.
 
-    Each has a scope. A subtopic's is its own items, a topic's the rest of its items, and the user's all that remain.
-    So every item has one interest, whose vector gives its score under Eq. 4 exactly.
+    Each interest has a *scope*, which is the items that it may list. A subtopic's is its own items, a topic's the rest
+    of its items, and the user's all that remain. So every item has one interest, whose vector gives its score under Eq.
+    4 of the HieRec paper exactly.
     """
 
     levels: np.ndarray
@@ -39,12 +40,12 @@ class InterestBatch(NamedTuple):
     shifts: np.ndarray
     """By itself, interest `i` scores an item `vectors[i] @ item + shifts[i]`."""
     weights: np.ndarray
-    """Each query's sum to 1."""
+    """`[interests]`. The weights of one query's interests sum to 1."""
     clusters: Clusters
-    """Their events."""
+    """Which events each interest has."""
     favours: Favours
     tree: Tree | None
-    """Only HieRec has one."""
+    """The interests' places in HieRec's tree, or None for any other model."""
 
     def span(self, query: int) -> slice:
         """The places of one query's interests."""
@@ -86,7 +87,10 @@ def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) ->
 
 
 def _tree(taxonomy: Taxonomy, tensors: Tensors, places: np.ndarray, membership: np.ndarray) -> Tree:
-    """Of the interests at these `places` in the flattened tensors, with their `membership` `[interests, window]`."""
+    """Make the `Tree` of the interests at these `places` in the flattened `tensors`.
+
+    `membership` `[interests, window]` says which events each of them has.
+    """
     batch, interests_per_query = tensors["levels"].shape
     queries = places // interests_per_query
     first_events = membership.argmax(axis=1)

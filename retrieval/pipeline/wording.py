@@ -49,7 +49,7 @@ _DAYS_WITHOUT_YEAR = 300
 
 
 def verb_for(bundle: Bundle, event_type: int = 0) -> Verb:
-    """For events with the code `event_type`: by the type's name, or else by what the log calls its items."""
+    """The verb for events with the code `event_type`: by the type's name, or else by what the log calls its items."""
     types = bundle.histories.meanings
     if types.from_column and event_type < len(types.names):
         verb = _by_type(types.names[event_type])
@@ -62,14 +62,14 @@ def verb_for(bundle: Bundle, event_type: int = 0) -> Verb:
 
 
 def how_often(verb: Verb, count: int, last_time: int | None, now: int) -> str:
-    """Such as `bought 4 times, last in May`. The times are in epoch milliseconds, and the last may be unknown."""
+    """A phrase such as `bought 4 times, last in May`. Times are in epoch milliseconds, and `last_time` may be None."""
     if last_time is None:
         return _how_often(verb.past, count, "")
     return _how_often(verb.past, count, _month(last_time // DAY, now // DAY))
 
 
 def called(item: str, title: str | None) -> str:
-    """An item in a phrase: its `title`, or else its id."""
+    """What an item is called in a phrase: its `title`, or else its id."""
     return title or f"item {item}"
 
 
@@ -84,7 +84,10 @@ def _how_often(past: str, count: int, month: str) -> str:
 
 @lru_cache(4096)
 def _month(day: int, today: int) -> str:
-    """Days count from the epoch. It is empty for a day that no calendar has."""
+    """The name of the month of a `day`, with its year if that day is far from `today`.
+
+    Both count days from the epoch. The name is empty for a day that no calendar has.
+    """
     try:
         then = _EPOCH + timedelta(days=day)
     except OverflowError:

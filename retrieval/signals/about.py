@@ -24,7 +24,11 @@ _LIKENESS, _FOLLOWERS, _TASTE = range(3)
 
 @dataclass(frozen=True)
 class About(Signal):
-    """Its columns are an item's cosine to the nearest of `about`, how it follows them, and its cosine to the user's."""
+    """The signal of how well an item goes with those of the query's `about`.
+
+    `likeness` is its cosine to the nearest of them, and `followers` is how strongly it follows them. `taste` is its
+    mean cosine to the items of the user's earlier events.
+    """
 
     name = "about"
     fixed_gains = MappingProxyType({"likeness": 6.0, "followers": 12.0, "taste": 6.0})
@@ -65,7 +69,7 @@ class About(Signal):
 
 @kernel
 def _admitted_followers(followers: Array, items: Array, gate: Gate, query: int) -> Array:
-    """As pairs, all the followers of these `items` that the `query` may be given."""
+    """As pairs `query << 32 | row`, all the followers of these `items` that the `query` may be given."""
     pairs = np.empty(len(items) * followers.shape[1], np.int64)
     count = 0
     for item in items:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from retrieval.pipeline.batch import Batch
 
 _MEMORIES = ("lasting", "recent")
+_LASTING, _RECENT = range(len(_MEMORIES))
+# How many of a history's newest events count.
 _EVENTS = 200
 # A history starts as the log's mix, as if from this many events.
 _PRIOR_EVENTS = 2.0
@@ -30,9 +32,10 @@ class Affinity(Signal):
 
     With trends, the column `by_age` is `lasting` times the log of the item's age. Taste may matter more for a new item.
 
-    An item with no attribute at all counts as a typical one of the history. If the network was trained on it, it
-    counts for no more than the network finds it likelier than the average item. The column `undescribed` has the mean
-    of its values again, by which a fit takes them back where such items are common.
+    A *lift* is such a ratio before its log is taken. An item with no attribute at all gets the median lifts of the
+    history's own items. If the network was trained on it, they are capped at how many times likelier the network finds
+    it than the average item. Its column `undescribed` is the mean of the logs of those lifts, so that a fit can cancel
+    them with a negative gain where such items are common.
     """
 
     name = "affinity"
@@ -40,7 +43,7 @@ class Affinity(Signal):
 
     attributes: tuple[str, ...]
     slots: np.ndarray
-    """`[attributes, 2]`: the start and the end of each one's places among an item's traits."""
+    """`[attributes, 2]`: where each attribute's slots start and end among an item's traits."""
     rarities: np.ndarray
     """By code, one over a value's share of the log. It is 0 for the padding, which therefore needs no branch."""
     popularity: np.ndarray
@@ -108,7 +111,7 @@ def _with_ages(log_lifts: Array, first_seen: Array, now: int, unit: float, rows:
         if 0 <= row < len(first_seen):
             ages[place] = (now - min(first_seen[row], now)) / unit
     width = log_lifts.shape[1]
-    attribute_count = width // len(_MEMORIES)
+    attribute_count = width // len(_MEMORIES)  # The remainder is the column `undescribed`.
     values = np.empty((len(rows), width + attribute_count), np.float32)
     for place, age in enumerate(ages):
         log_age = np.log1p(age)
@@ -133,7 +136,7 @@ def _lifts(
     for query in range(len(offsets) - 1):
         events = items[max(offsets[query], offsets[query + 1] - lengths[query]) : offsets[query + 1]]
         totals = _count_traits(codes, rarities, slots, events, surplus)
-        typical = np.empty(0, np.float32)
+        typical = np.empty(0, np.float32)  # It stays empty until a candidate without attributes needs it.
         for candidate in range(candidate_offsets[query], candidate_offsets[query + 1]):
             row = candidates[candidate]
             is_described = _fill_lifts(lifts, candidate, codes, row, slots, surplus, totals)
@@ -144,8 +147,10 @@ def _lifts(
                 if 0 <= row < len(popularity) and popularity[row] > 0:
                     most = np.exp(log_probabilities[candidate]) * len(codes)
                 for column, lift in enumerate(typical):
-                    least = _PRIOR_EVENTS / totals[column % 2]
+                    memory = column % 2
+                    least = _PRIOR_EVENTS / totals[memory]
                     lifts[candidate, column] = max(min(lift, most), least)
+                    # The last column is `undescribed`, which becomes the geometric mean of the others.
                     lifts[candidate, -1] *= lifts[candidate, column] ** (1 / len(typical))
     return lifts
 
@@ -164,9 +169,9 @@ def _fill_lifts(
         count = 0
         for slot in range(slots[attribute, 0], slots[attribute, 1]):
             code = codes[row, slot]
-            lasting += surplus[code, 0]
-            recent += surplus[code, 1]
-            count += min(code, 1)
+            lasting += surplus[code, _LASTING]
+            recent += surplus[code, _RECENT]
+            count += min(code, 1)  # The code 0 is padding, and no value.
         if count:
             lifts[line, 2 * attribute] = (lasting + count * _PRIOR_EVENTS) / (count * totals[0])
             lifts[line, 2 * attribute + 1] = (recent + count * _PRIOR_EVENTS) / (count * totals[1])
@@ -199,6 +204,6 @@ def _count_traits(codes: Array, rarities: Array, slots: Array, events: Array, su
         for attribute in range(len(slots)):
             for slot in range(slots[attribute, 0], slots[attribute, 1]):
                 code = codes[item, slot]
-                surplus[code, 0] += rarities[code]
-                surplus[code, 1] += rarities[code] * recency
+                surplus[code, _LASTING] += rarities[code]
+                surplus[code, _RECENT] += rarities[code] * recency
     return len(events) + _PRIOR_EVENTS, recent_total + _PRIOR_EVENTS

@@ -20,15 +20,16 @@ if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
     from retrieval.pipeline.batch import Batch
 
-# This many users are added to those who chose an item and to those who would have, so that a few say little.
+# This many users are added to both an item's actual count and its expected one, so that a few users say little.
 _PRIOR_USERS = 2.0
 
 
 @dataclass(frozen=True)
 class Context(Signal):
-    """For each attribute, the log of how many more users with this value had the item than popularity would have it.
+    """For each attribute, the log of how many users with this user's value had the item, over the expected number.
 
-    It is 0 where the value is unknown. Value `v` has the entries `starts[v]:starts[v + 1]`, one for each of its items.
+    The expected number goes by the item's popularity among all users. The column is 0 where the value is unknown. Value
+    `v` has the entries `starts[v]:starts[v + 1]`, one for each of its items.
     """
 
     name = "context"
@@ -38,11 +39,11 @@ class Context(Signal):
     attributes: np.ndarray
     starts: np.ndarray
     rows: np.ndarray
-    """Each entry's item, in ascending order."""
+    """Each entry's item. They are in ascending order within each value."""
     counts: np.ndarray
-    """How many of the value's users had it."""
+    """For each entry, how many of the value's users had the item."""
     favourites: np.ndarray
-    """The same rows, those that most set the value apart first."""
+    """Each value's `rows` in another order: the items that most set the value apart come first."""
     totals: np.ndarray
     """By value, the sum of its counts."""
     shares: np.ndarray
@@ -57,8 +58,9 @@ class Context(Signal):
         events = histories.select(histories.firsts(histories.is_target()))
         shares = np.bincount(events.items, minlength=len(bundle.popularity)) / max(len(events.items), 1)
         codes = people.codes_of(histories.users)[events.owners()].astype(np.int64)  # [events, attributes]
-        pairs = codes << 32 | events.items[:, None]
-        pairs, counts = np.unique(pairs[codes != UNKNOWN], return_counts=True)
+        # A user's value and an event's item are packed into one number, so that one sort counts them.
+        event_pairs = codes << 32 | events.items[:, None]
+        pairs, counts = np.unique(event_pairs[codes != UNKNOWN], return_counts=True)
         values = pairs >> 32
         rows = pairs & LOW_HALF
         totals = np.bincount(values, counts, people.value_count)
@@ -96,7 +98,10 @@ class Context(Signal):
 
 @kernel
 def _proposed(starts: Array, favourites: Array, codes: Array, gate: Gate, depths: Array) -> Array:
-    """As pairs. A query's attributes share its depth, and each names the first eligible favourites of its value."""
+    """As pairs `query << 32 | row`, the first eligible `favourites` of each of a query's values.
+
+    A query's depth is split equally between its attributes.
+    """
     pairs = np.empty(depths.sum(), np.int64)
     count = 0
     for query, depth in enumerate(depths):
@@ -118,7 +123,10 @@ def _log_lifts(
     starts: Array, rows: Array, counts: Array, totals: Array, shares: Array, codes: Array, offsets: Array,
     candidates: Array,
 ) -> Array:  # fmt: skip
-    """`[candidates, attributes]`. Query `q` has the values `codes[q]`, and the candidates from `offsets[q]`."""
+    """`[candidates, attributes]`: the columns of the signal.
+
+    Query `q` has the values `codes[q]`, and the candidates `offsets[q]:offsets[q + 1]`.
+    """
     log_lifts = np.zeros((len(candidates), codes.shape[1]), np.float32)
     for query in range(len(codes)):
         for attribute, value in enumerate(codes[query]):

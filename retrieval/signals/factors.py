@@ -1,6 +1,6 @@
 """What users like this one choose, from co-occurrence factors.
 
-An article that lives for hours is gone before gradient steps have placed it, but it can be counted.
+An article that lives for hours is gone before gradient steps have learned its vector, but its readers can be counted.
 """
 
 from __future__ import annotations
@@ -53,6 +53,7 @@ class Factors(Signal):
         by_visit = sparse.csr_array((ones, (_visits(events), events.items)), (len(ones), item_count))
 
         def times_pairs(values: np.ndarray) -> np.ndarray:
+            """Multiply `values` by the `[items, items]` matrix of co-occurrences, without making that matrix."""
             return by_user.T @ (by_user @ values) - by_visit.T @ (by_visit @ values)
 
         degrees = times_pairs(np.ones(item_count))
@@ -61,7 +62,7 @@ class Factors(Signal):
             scale = (degrees + _PRIOR_PAIRS) ** -0.5
             scaled = LinearOperator((item_count, item_count), lambda x: scale * times_pairs(scale * x), dtype=float)
             sizes, directions = eigsh(scaled, _DIRECTIONS + 1, which="LA", v0=np.ones(item_count), tol=1e-3)
-            # The last is the largest, which is popularity.
+            # The last eigenvector has the largest eigenvalue. It is dropped, since it only tells popularity.
             tastes = directions[:, :-1] * np.sqrt(sizes[:-1].clip(0))
             vectors[:-1] = tastes * scale[:, None] * np.sqrt(degrees.sum())
         return cls(read_only(vectors))
@@ -85,8 +86,12 @@ def _visits(events: Histories) -> np.ndarray:
 
 @kernel
 def _likeness(vectors: Array, offsets: Array, items: Array, candidate_offsets: Array, candidates: Array) -> Array:
+    """`[candidates, 1]`: each candidate's inner product with the sum of the `vectors` of its query's history.
+
+    That sum is divided by the root of the history's length.
+    """
     values = np.empty((len(candidates), 1), np.float32)
-    last = len(vectors) - 1
+    last = len(vectors) - 1  # This line is all 0, and stands for any new item.
     taste = np.empty((1, vectors.shape[1]), np.float32)
     for query in range(len(offsets) - 1):
         taste[:] = 0

@@ -29,7 +29,8 @@ _EVENTS = 500
 _PROPOSING_VALUES = 32
 # A list of n items gets this many times n candidates from its user's values.
 _CANDIDATES_PER_SLOT = 2
-# An item's claim is its demand over this power of its value's. At 1, an author whom nobody reads would rank with any.
+# An item's *demand* is its forecast number of events, and a value's is the sum over its items. An item's *priority* is
+# its demand over this power of its value's demand. At 1, an author whom nobody reads would rank with any other.
 _DEMAND_POWER = 0.7
 # Demand is reckoned per this many events. A value's is never below 1, so the rare ones are all alike.
 _DEMAND_EVENTS = 30_000
@@ -38,12 +39,12 @@ _MOST_ACTIVE = 1024
 _LONG_VISIT_GAP = 6 * 3_600_000
 
 
-class _Shelves(NamedTuple):
+class _ItemsByValue(NamedTuple):
     """Value `v` has the items `rows[starts[v]:starts[v + 1]]`, the one in most demand first."""
 
     starts: np.ndarray
     rows: np.ndarray
-    claims: np.ndarray
+    priorities: np.ndarray
 
 
 class _Taste(NamedTuple):
@@ -52,7 +53,7 @@ class _Taste(NamedTuple):
     counts: np.ndarray
     visits: np.ndarray
     weights: np.ndarray
-    """Its share of the history, plus its share of the last few events."""
+    """The value's share of the history, plus about half its share when recent events count for more."""
     last_times: np.ndarray
 
 
@@ -73,12 +74,12 @@ class Favourites(Signal):
 
     attributes: tuple[str, ...]
     slots: np.ndarray
-    """`[attributes, 2]`: the start and the end of each one's places among an item's traits."""
+    """`[attributes, 2]`: where each attribute's slots start and end among an item's traits."""
     log_demands: np.ndarray
-    """By code. That of the padding is the usual one for an event's value, and stands for a missing value."""
-    shelves: _Shelves
+    """By code, the log of the value's demand. The code 0 stands for a missing value, and has the mean by demand."""
+    by_value: _ItemsByValue
     active_rows: np.ndarray
-    """The items with the latest recorded events, newest first. The shelves know nothing of those."""
+    """The items with the latest recorded events, newest first. `by_value` does not take those events in."""
 
     @classmethod
     def count(cls, bundle: Bundle) -> Self | None:
@@ -99,9 +100,9 @@ class Favourites(Signal):
 
         order = np.lexsort((-item_demands, values))
         starts = np.append(0, np.bincount(values, minlength=len(demands)).cumsum())
-        claims = item_demands / demands[values] ** _DEMAND_POWER
-        shelves = _Shelves(starts, rows[order], claims[order].astype(np.float32))
-        return cls(attributes, slots, log_demands.astype(np.float32), shelves, active_rows=np.empty(0, np.int64))
+        priorities = item_demands / demands[values] ** _DEMAND_POWER
+        by_value = _ItemsByValue(starts, rows[order], priorities[order].astype(np.float32))
+        return cls(attributes, slots, log_demands.astype(np.float32), by_value, active_rows=np.empty(0, np.int64))
 
     @property
     def columns(self) -> list[str]:
@@ -120,7 +121,7 @@ class Favourites(Signal):
         assert traits is not None
         events = batch.histories.items
         pairs = _proposed(
-            traits.codes, self.slots, self.shelves, self.active_rows, events.offsets, events.values,
+            traits.codes, self.slots, self.by_value, self.active_rows, events.offsets, events.values,
             batch.histories.times, wanted.gate, wanted.depths,
         )  # fmt: skip
         return Proposal(pairs)
@@ -183,6 +184,7 @@ def _values(
     codes: Array, slots: Array, log_demands: Array, first_seen: Array, offsets: Array, items: Array, times: Array,
     candidate_offsets: Array, candidates: Array,
 ) -> Array:  # fmt: skip
+    """`[candidates, attributes × columns]`: the columns of the signal."""
     table = np.zeros((len(candidates), len(slots), len(_COLUMNS)), np.float32)
     taste = _empty_taste(len(log_demands))
     for query in range(len(offsets) - 1):
@@ -229,51 +231,54 @@ def _fill_columns(
 
 @kernel
 def _proposed(
-    codes: Array, slots: Array, shelves: _Shelves, active_rows: Array, offsets: Array, items: Array, times: Array,
+    codes: Array, slots: Array, by_value: _ItemsByValue, active_rows: Array, offsets: Array, items: Array, times: Array,
     gate: Gate, depths: Array,
 ) -> Array:  # fmt: skip
-    """As pairs: each query's best items from the shelves of its values, and the active items that have one of those."""
+    """As pairs `query << 32 | row`, the best items of each history's values, and active items with such a value."""
     pairs = np.empty((_CANDIDATES_PER_SLOT + 1) * depths.sum(), np.int64)
     count = 0
-    taste = _empty_taste(len(shelves.starts) - 1)
+    taste = _empty_taste(len(by_value.starts) - 1)
     for query, depth in enumerate(depths):
         if depth == 0:
             continue
         events = slice(offsets[query], offsets[query + 1])
         own_values = _fill_taste(taste, codes, slots, items[events], times[events])
         heaviest = own_values[np.argsort(-taste.weights[own_values], kind="mergesort")[:_PROPOSING_VALUES]]
-        count += _take_from_shelves(
-            pairs[count:][: _CANDIDATES_PER_SLOT * depth], shelves, heaviest, taste, gate, query
-        )
+        count += _take_by_bids(pairs[count:][: _CANDIDATES_PER_SLOT * depth], by_value, heaviest, taste, gate, query)
         count += _take_active(pairs[count:][:depth], active_rows, codes, slots, taste, gate, query)
         taste.counts[own_values] = 0
     return pairs[:count]
 
 
 @kernel
-def _take_from_shelves(pairs: Array, shelves: _Shelves, values: Array, taste: _Taste, gate: Gate, query: int) -> int:
-    """Fill `pairs` with the eligible items that have the largest claim times their value's weight. Returns how many."""
-    places = shelves.starts[values]
+def _take_by_bids(pairs: Array, by_value: _ItemsByValue, values: Array, taste: _Taste, gate: Gate, query: int) -> int:
+    """Fill `pairs` with the eligible items of these `values` that have the largest bids. Returns how many.
+
+    An item's *bid* is its priority times its value's weight in the history. Each value bids with one item at a time.
+    """
+    places = by_value.starts[values]
     bids = np.empty(len(values), np.float32)
-    for shelf, value in enumerate(values):
-        places[shelf], bids[shelf] = _next_bid(shelves, value, places[shelf], taste, gate, query)
+    for bidder, value in enumerate(values):
+        places[bidder], bids[bidder] = _next_bid(by_value, value, places[bidder], taste, gate, query)
     count = 0
     while count < len(pairs) and len(values):
-        shelf = int(bids.argmax())
-        if bids[shelf] < 0:
+        bidder = int(bids.argmax())
+        if bids[bidder] < 0:  # No value has an eligible item left.
             break
-        pairs[count] = query << 32 | shelves.rows[places[shelf]]
+        pairs[count] = query << 32 | by_value.rows[places[bidder]]
         count += 1
-        places[shelf], bids[shelf] = _next_bid(shelves, values[shelf], places[shelf] + 1, taste, gate, query)
+        places[bidder], bids[bidder] = _next_bid(by_value, values[bidder], places[bidder] + 1, taste, gate, query)
     return count
 
 
 @inner
-def _next_bid(shelves: _Shelves, value: int, start: int, taste: _Taste, gate: Gate, query: int) -> tuple[int, float]:
-    """The place of a value's first eligible item from `start` on, and its bid. That is -1 if there is none."""
-    for place in range(start, shelves.starts[value + 1]):
-        if admits(gate, query, shelves.rows[place]):
-            return place, float(taste.weights[value] * shelves.claims[place])
+def _next_bid(
+    by_value: _ItemsByValue, value: int, start: int, taste: _Taste, gate: Gate, query: int
+) -> tuple[int, float]:
+    """The place of a value's first eligible item from `start` on, and its bid, which is -1 if there is no such item."""
+    for place in range(start, by_value.starts[value + 1]):
+        if admits(gate, query, by_value.rows[place]):
+            return place, float(taste.weights[value] * by_value.priorities[place])
     return start, -1.0
 
 
@@ -294,6 +299,7 @@ def _take_active(
 
 @inner
 def _has_chosen_value(codes: Array, row: int, slots: Array, taste: _Taste) -> bool:
+    """Whether the item at `row` has any value that the history of this `taste` has."""
     for attribute in range(len(slots)):
         for slot in range(slots[attribute, 0], slots[attribute, 1]):
             if taste.counts[codes[row, slot]]:

@@ -24,10 +24,11 @@ if TYPE_CHECKING:
 _REACH = 30
 # What a pair says of the earlier item, as a share of what it says of the later one.
 _BACKWARDS = 0.6
-# A pair's count is divided by these powers of its items' own. At 0.5 each, a cosine, it overrates rare followers.
+# A pair's count is divided by these powers of the counts of its *leader*, the item that is followed, and its follower.
+# At 0.5 each that would be a cosine, which overrates rare followers.
 _LEADER_POWER = 0.75
 _FOLLOWER_POWER = 0.35
-# With trends, a pair fades with a half-life of this many times theirs.
+# With trends, a pair fades with a half-life that is this many times the trends' half-life.
 _SLOWER_THAN_TRENDS = 16
 # An item leads and follows as if it had at least this many more events, so that a lone pair says little.
 _PRIOR_EVENTS = 3
@@ -37,6 +38,7 @@ _PASSING_ON = 20
 _PROPOSING_EVENTS = 4
 # In the column `recent`, an event this many places back counts half, before the plan's `recency_power`.
 _HALF_PLACES = 2.0
+_RECENT, _LASTING = range(2)
 
 
 class _Log(NamedTuple):
@@ -81,7 +83,7 @@ class Followers(Signal):
 
     @cached_property
     def table(self) -> FollowerTable:
-        """For the kernels."""
+        """The followers as the kernels take them."""
         return FollowerTable(self.rows, self.strengths)
 
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
@@ -96,7 +98,7 @@ class Followers(Signal):
         )
 
     def pointed_at(self, rows: Lists, events: Lists, times: np.ndarray, timed: bool, power: float = 1) -> np.ndarray:
-        """`[candidates, columns]`, for each query's candidate `rows` and its `events`, which have these `times`.
+        """`[candidates, columns]`: how strongly each query's `events`, with these `times`, point at its `rows`.
 
         If the log is `timed`, events that share a time are equally recent. A larger `power` favours the newest more.
         """
@@ -106,17 +108,21 @@ class Followers(Signal):
 
 
 def _freshness(bundle: Bundle, times: np.ndarray) -> np.ndarray:
+    """`[events]`: how much the pairs of events with these `times` still count. Without trends, all count 1."""
     forecast = bundle.plan.counting.forecast
     if not bundle.plan.trending or forecast is None:
         return np.ones(len(times), np.float32)
     half_lives_ago = (bundle.counts.clock.end - times) / (_SLOWER_THAN_TRENDS * forecast.half_life)
-    # However old it is, a pair is better than none.
+    # The fading stops after 20 half-lives, since even an old pair is better than none.
     return np.exp2(-half_lives_ago.clip(0, 20), dtype=np.float32)
 
 
 @kernel
 def _of_newest_events(followers: Array, offsets: Array, items: Array, gate: Gate, depths: Array) -> Array:
-    """As pairs. A query's newest events share its depth, and each names its strongest eligible followers."""
+    """As pairs `query << 32 | row`, the strongest eligible followers of each query's newest events.
+
+    A query's depth is split equally between those events.
+    """
     pairs = np.empty(depths.sum(), np.int64)
     count = 0
     for query, depth in enumerate(depths):
@@ -139,6 +145,7 @@ def _pointing(
     followers: FollowerTable, offsets: Array, items: Array, times: Array, candidate_offsets: Array, candidates: Array,
     timed: bool, power: float,
 ) -> Array:  # fmt: skip
+    """`[candidates, columns]`: the columns `recent` and `lasting`, as `Followers.pointed_at` gives them."""
     values = np.empty((len(candidates), 2), np.float32)
     for query in range(len(offsets) - 1):
         start = candidate_offsets[query]
@@ -149,14 +156,14 @@ def _pointing(
         links = links_to(followers, items[events], rows, table)
         totals = np.zeros((len(rows), 2), np.float32)
         for link, place in enumerate(links.places):
-            totals[place, 0] += links.strengths[link] * recencies[links.events[link]]
-            totals[place, 1] += links.strengths[link]
+            totals[place, _RECENT] += links.strengths[link] * recencies[links.events[link]]
+            totals[place, _LASTING] += links.strengths[link]
         recent_scale = np.float32(1 / np.sqrt(max((recencies**2).sum(), 1e-30)))
         lasting_scale = np.float32(1 / np.sqrt(max(len(recencies), 1)))
         for number, row in enumerate(rows):
             place = table[slot_of(table, rows, row)]  # A caller may have named a row twice.
-            values[start + number, 0] = np.sqrt(totals[place, 0] * recent_scale)
-            values[start + number, 1] = np.sqrt(totals[place, 1] * lasting_scale)
+            values[start + number, _RECENT] = np.sqrt(totals[place, _RECENT] * recent_scale)
+            values[start + number, _LASTING] = np.sqrt(totals[place, _LASTING] * lasting_scale)
     return values
 
 
@@ -202,7 +209,10 @@ def _strongest(log: _Log, by_item: Array, starts: Array, kept: int) -> tuple[Arr
 
 @compiled
 def _with_second_hand(direct_rows: Array, direct_strengths: Array) -> tuple[Array, Array]:
-    """Tables of the same shape, in which an item also has its followers' followers. A rare item has few of its own."""
+    """Make tables of the same shape, in which an item also has its followers' followers.
+
+    A rare item has few followers of its own.
+    """
     item_count, kept = direct_rows.shape
     rows = np.full_like(direct_rows, -1)
     strengths = np.zeros_like(direct_strengths)
@@ -266,6 +276,7 @@ def _scales(log: _Log, item_count: int) -> tuple[Array, Array]:
 
 @inner
 def _weight_of_pair(log: _Log, event: int, other: int) -> float:
+    """How much the event `other` counts as following `event`. It is 0 unless they are two events of one user."""
     if other == event or log.users[other] != log.users[event]:
         return 0.0
     direction = _BACKWARDS if log.times[other] < log.times[event] else 1.0

@@ -45,7 +45,7 @@ class Network(Signal):
         heaps = kernels.Found(keys, starts, queries)
         scopes = None if interests.tree is None else interests.tree.scopes
         search = Search(interests.vectors, heaps, wanted.items, wanted.gate, wanted.depths, scopes)
-        (probes,) = wanted.depths[queries].nonzero()
+        (probes,) = wanted.depths[queries].nonzero()  # The interests of the queries that want any items.
         bundle.index.search(search, probes)
         return Proposal(kernels.pooled(heaps))
 
@@ -57,18 +57,18 @@ class Opinions(NamedTuple):
     """What a batch's interests make of its candidates. All is 0 for a query without a history."""
 
     log_probabilities: np.ndarray
-    """Under all of a user's interests together."""
+    """Each candidate's log-probability under all of its user's interests together."""
     owners: np.ndarray
-    """The interest that adds most to that."""
+    """For each candidate, the number within its query of the interest that adds most to its log-probability."""
     leanings: np.ndarray
     """`[candidates, interests]`: each interest's own log-probability, less that of them all.
 
-    It has no columns for HieRec, where only its owner can list an item.
+    It has no columns for HieRec, where an item can be listed only by its owner.
     """
 
 
 def opinions_of(batch: Batch, rows: Lists, vectors: np.ndarray) -> Opinions:
-    """Of each query's `rows`, which have these `vectors` `[candidates, width]`."""
+    """Score each query's `rows` under its interests. The rows have these `vectors` `[candidates, width]`."""
     plan = batch.snapshot.bundle.plan
     interests = batch.interests
     if interests.tree is not None:
@@ -88,7 +88,10 @@ def opinions_of(batch: Batch, rows: Lists, vectors: np.ndarray) -> Opinions:
 
 @kernel
 def _under_owners(interests: Array, owners: Array, vectors: Array) -> Array:
-    """HieRec's Eq. 4. An owner is -1 where there is no history."""
+    """Score each item under its owner alone, which is Eq. 4 of the HieRec paper.
+
+    An owner is -1 where there is no history, and the score is then 0.
+    """
     scores = np.zeros(len(vectors), np.float32)
     for item, owner in enumerate(owners):
         if owner >= 0:
@@ -115,7 +118,10 @@ def _under_each(interest_offsets: Array, interests: Array, shifts: Array, offset
 def _mixed(
     interest_offsets: Array, weights: Array, offsets: Array, by_interest: Array, overall_share: float
 ) -> tuple[Array, Array]:
-    """`log Σ weight · p(item | interest)`, and the owners. It turns `by_interest` into the leanings."""
+    """Each item's `log Σ weight · p(item | interest)`, and its owner, the interest that adds most to that sum.
+
+    It overwrites `by_interest` with the leanings.
+    """
     mixed = np.zeros(len(by_interest), np.float32)
     owners = np.zeros(len(by_interest), np.int64)
     log_weights = np.log(weights).astype(np.float32)
@@ -144,7 +150,10 @@ def _mixed(
 
 @kernel
 def _best_weighted(interest_offsets: Array, weights: Array, offsets: Array, by_interest: Array) -> tuple[Array, Array]:
-    """MIP's Eq. 9, and the owners. It turns `by_interest` into the leanings."""
+    """Each item's best score times weight under any interest, which is Eq. 9 of the MIP paper, and that interest.
+
+    It overwrites `by_interest` with the leanings.
+    """
     best = np.zeros(len(by_interest), np.float32)
     owners = np.zeros(len(by_interest), np.int64)
     for query in range(len(offsets) - 1):

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Newcomers(Signal):
-    """Export measures the lift, as a bias. The index holds new items with that bias, so that a search finds them."""
+    """The signal that adds a lift to the items that came after training.
+
+    Export measures the lift, as a bias. The index holds new items with that bias, so that a search finds them.
+    """
 
     name = "newcomers"
     fixed_gains = MappingProxyType({"lift": 1.0})

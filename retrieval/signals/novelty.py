@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Novelty(Signal):
-    """It needs trends, and so a hold-out in time. A user's own held-out events would date the items."""
+    """The signal that is 1 for an item whose first event came after the user's last event.
+
+    It is used only with trends, whose hold-out is in time. Under any other, a user's own held-out events would date the
+    items.
+    """
 
     name = "novelty"
 
@@ -32,7 +36,7 @@ class Novelty(Signal):
 
     @property
     def is_live(self) -> bool:
-        """The snapshot's clock dates a new item by its first recorded event."""
+        """Always true, since the snapshot's clock dates a new item by its first recorded event."""
         return True
 
     def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:

@@ -35,7 +35,7 @@ class Popularity(Signal):
         return ("log_users",)
 
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
-        """The most popular items, for the queries without a history. Trends do that where there are any."""
+        """The most popular items, for the queries without a history. With `--trending`, the trends propose instead."""
         bundle = batch.snapshot.bundle
         options = batch.histories.options
         if bundle.plan.trending or options.all_have_history:

@@ -29,7 +29,7 @@ class Candidates(NamedTuple):
     vectors: np.ndarray
     """`[candidates, width]`"""
     log_probabilities: np.ndarray
-    """What the network makes of each, for its query's user."""
+    """The network's log-probability of each candidate, for its query's user."""
 
 
 class Wanted(NamedTuple):
@@ -47,7 +47,7 @@ class Proposal(NamedTuple):
 
     pairs: np.ndarray
     claimed: np.ndarray = NO_PAIRS
-    """Those of them that an answer lists under the signal's `group`, and not under an interest."""
+    """The pairs that an answer lists under the signal's `group`, and not under an interest."""
 
 
 NOTHING = Proposal(NO_PAIRS)
@@ -77,7 +77,7 @@ class Signal:
     If it is None, the signal is counted whenever a bundle is opened.
     """
     fixed_gains: ClassVar[Mapping[str, float] | None] = None
-    """By column, for a signal that no held-out event can teach."""
+    """The gains by column, for a signal whose gains cannot be learned from held-out events."""
     never_negative: ClassVar[Sequence[str]] = ()
     """The columns whose gains must not be below 0."""
     group: ClassVar[str | None] = None
@@ -103,7 +103,7 @@ class Signal:
         return False
 
     def update(self, arrivals: Arrivals) -> Self:
-        """The state of a live signal after these further events. This one stays as it is."""
+        """Return the state of a live signal after these further events. It must not change `self`."""
         return self
 
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:

@@ -27,6 +27,7 @@ HABITS = (
 )  # fmt: skip
 _OWN, _OWN_ITEMS, _OCCASIONS, _LOYALTY, _LAST_SEEN, _BOUGHT, _BUYS, _EARLY, _OVERDUE, _RATE, _OWN_RATE = range(11)
 _NEWEST = HABITS.index("newest")
+# The columns from this one on are decayed counts of the user's events with the item, by type and speed.
 _FIRST_COUNT = len(HABITS)
 # Each type of event is counted at these half-lives, as multiples of the horizon that the gains are learned on.
 _SPEED_NAMES = ("fast", "usual", "slow")
@@ -40,17 +41,19 @@ class _Rhythms(NamedTuple):
     """What the kernels need of a log."""
 
     rates: np.ndarray
-    """Of each item, the share of its buyers' later occasions that had it."""
+    """For each item, the share of its buyers' later occasions on which they bought it again."""
     intervals: np.ndarray
-    """Of each item, the usual time between two purchases."""
+    """For each item, the usual time between two purchases of it by one user."""
     horizon: float
     liked_types: int
+    """How many types of event are no rejections. They have the lowest codes."""
     target_types: int
+    """How many types of event are targets. They have the lowest codes of those."""
 
 
 @dataclass(frozen=True)
 class Repeats(Signal):
-    """Every value is 0 for an item that is not in the user's history."""
+    """The signal of how likely a user is to come back to an item. Every value is 0 for one not in their history."""
 
     name = "repeats"
     group = "repeat"
@@ -68,7 +71,10 @@ class Repeats(Signal):
 
     @classmethod
     def of(cls, events: Histories, item_count: int, horizon: float, timed: bool) -> Self:
-        """From these `events`. The gains are learned on a `horizon` in milliseconds if `timed`, and else in steps."""
+        """Count the items' rates and intervals from these `events`.
+
+        The gains are learned on a `horizon`, which is in milliseconds if `timed`, and else in steps.
+        """
         is_target = events.is_target()
         bought = events.select(is_target)
         times = bought.times if timed else np.flatnonzero(is_target)
@@ -91,7 +97,7 @@ class Repeats(Signal):
 
     @property
     def is_live(self) -> bool:
-        """What is due depends on the clock."""
+        """True if it goes by times, since which items are due then depends on the clock."""
         return self.timed
 
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
@@ -109,6 +115,7 @@ class Repeats(Signal):
             nows = batch.snapshot.now_for_repeats(histories.queries[0], last_times)
             times = np.where(histories.times == NO_TIME, nows[events.owners()], histories.times)
         else:
+            # An event's time is its place in the batch, so each query's present is one step after its last event.
             nows = events.offsets[1:]
             times = np.arange(len(events.values))
         rows = candidates.rows
@@ -119,7 +126,10 @@ class Repeats(Signal):
 
 @kernel
 def _count_rebuys(offsets: Array, items: Array, times: Array, item_count: int) -> tuple[Array, Array, Array]:
-    """Of each item: how often it was bought again, on how many occasions it could have been, and the log gaps."""
+    """For each item: how often it was bought again, on how many occasions it could have been, and its log gaps.
+
+    The last is the sum of the logs of the times between two purchases by one user.
+    """
     rebuys = np.zeros(item_count)
     chances = np.zeros(item_count)
     log_gaps = np.zeros(item_count)
@@ -147,6 +157,7 @@ def _count_rebuys(offsets: Array, items: Array, times: Array, item_count: int) -
 
 @kernel
 def _eligible_events(offsets: Array, items: Array, gate: Gate, depths: Array) -> Array:
+    """As pairs `query << 32 | row`, the items of each query's own history that the `gate` admits."""
     pairs = np.empty(len(items), np.int64)
     count = 0
     for query, depth in enumerate(depths):
@@ -164,6 +175,7 @@ def _values(
     rhythms: _Rhythms, offsets: Array, items: Array, times: Array, types: Array, nows: Array,
     candidate_offsets: Array, candidates: Array,
 ) -> Array:  # fmt: skip
+    """`[candidates, columns]`: the columns of the signal. Query `q` is answered at the time `nows[q]`."""
     values = np.zeros((len(candidates), _FIRST_COUNT + rhythms.liked_types * len(_SPEEDS)), np.float32)
     for query, now in enumerate(nows):
         events = slice(offsets[query], offsets[query + 1])
@@ -181,7 +193,10 @@ def _values(
 
 @kernel
 def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, types: Array, now: int) -> Array:
-    """`[own_items, columns]` of one history, whose event `e` is with the item `own_items[places[e]]`."""
+    """`[own_items, columns]`: the signal's columns for each distinct item of one history.
+
+    The history's event `e` is with the item `own_items[places[e]]`.
+    """
     horizon = rhythms.horizon
     habits = np.zeros((len(own_items), _FIRST_COUNT + rhythms.liked_types * len(_SPEEDS)))
     buys = np.zeros(len(own_items))
@@ -198,7 +213,7 @@ def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, ty
             if times[event] != last_occasion:
                 occasions += 1
                 last_occasion = times[event]
-            if buys[place] and since_last_buy[place] == age:
+            if buys[place] and since_last_buy[place] == age:  # Purchases of an item on one occasion count once.
                 continue
             if not buys[place]:
                 since_first_buy[place] = age
@@ -208,7 +223,7 @@ def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, ty
         for number, speed in enumerate(_SPEEDS):
             habits[place, _FIRST_COUNT + types[event] * len(_SPEEDS) + number] += np.exp2(-age / (speed * horizon))
 
-    moment = horizon / 100
+    moment = horizon / 100  # It is added to spans of time, so that none is 0 in a log or a division.
     loyalty = np.log((np.maximum(buys - 1, 0).sum() + 1) / (buys.sum() + 5))
     for place, item in enumerate(own_items):
         line = habits[place]
@@ -219,7 +234,8 @@ def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, ty
         line[_OCCASIONS] = np.log1p(occasions)
         line[_LOYALTY] = loyalty
         line[_LAST_SEEN] = np.log((since_seen[place] + moment) / horizon)
-        line[_NEWEST] = since_seen[place] == since_seen[places[-1]]
+        since_last_event = since_seen[places[-1]]
+        line[_NEWEST] = since_seen[place] == since_last_event
         if buys[place]:
             interval = (since_first_buy[place] - since_last_buy[place] + rhythms.intervals[item]) / buys[place]
             lateness = np.log((since_last_buy[place] + horizon / 2) / (interval + moment))

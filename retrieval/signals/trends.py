@@ -21,7 +21,10 @@ if TYPE_CHECKING:
     from retrieval.pipeline.batch import Batch
 
 INGREDIENTS = ("fast", "usual", "slow", "popularity", "age", "fast_if_young", "slow_if_old")
-"""Of the forecast, which is their weighted sum. A new item's burst says more than an old one's, and its past less."""
+"""The values whose weighted sum is the forecast.
+
+The last two are there because a new item's burst says more than an old one's, and its past says less.
+"""
 
 # The half-lives that are counted, as multiples of the forecast's. Together they tell a rise from a fall.
 _SPEEDS = np.array([0.25, 1, 8])
@@ -30,7 +33,7 @@ _FAST, _USUAL, _SLOW, _POPULARITY, _AGE, _FAST_IF_YOUNG, _SLOW_IF_OLD = range(le
 _OLD_AGE = 400
 # Later events are kept apart from the catalogue's counts, until they are on this many items.
 _MOST_APART = 2048
-# Momentum's half-life is the time in which this share of a log's events, its newest, took place.
+# The half-life of `momentum_forecast` is the time in which this share of a log's events, its newest, took place.
 _MOMENTUM_SHARE = 0.15
 
 
@@ -43,9 +46,10 @@ def on_a_timeline(histories: Histories) -> Histories:
 
 
 def momentum_forecast(times: np.ndarray, end: int) -> Forecast:
-    """For a log with these event `times` and this `end`, on which no forecast was learned.
+    """Make a forecast for a log on which none was learned, from its events' `times` and its `end`.
 
-    It says how far an item's popularity lies at the end of the log. The network never sees a date, so it cannot know.
+    It says how much of an item's popularity lies at the end of the log. The network never sees a date, so it cannot
+    know.
     """
     half_life = max(end - float(np.quantile(times, 1 - _MOMENTUM_SHARE)), 1.0)
     return Forecast(half_life, gains={"usual": 1.0, "popularity": -1.0}, pseudo_count=1.0)
@@ -63,7 +67,11 @@ class _Tallies(NamedTuple):
 
 @dataclass(frozen=True)
 class Trends(Signal):
-    """At `now`, the decayed counts `[items, speeds]` are `counts × fading`, plus `added` for the `added_rows`."""
+    """The signal that forecasts each item's share of the next events.
+
+    At `now`, the decayed counts `[items, speeds]` are `counts × fading`, plus `added` for the `added_rows`. A *speed*
+    is one of the half-lives, and an item's *heat* is its count at the usual one.
+    """
 
     name = "trends"
     group = "trending"
@@ -81,10 +89,10 @@ class Trends(Signal):
     """The rows by their `counts` at the usual half-life. Where those have faded, popularity orders them."""
     fading: np.ndarray
     added_rows: np.ndarray
-    """In ascending order."""
+    """The items whose recorded events are in `added` and not yet in `counts`, in ascending order."""
     added: np.ndarray
     totals: np.ndarray
-    """Of all the items' counts, at each speed."""
+    """`[speeds]`: the sum of all the items' decayed counts."""
     follows_store: bool = False
     is_as_counted: bool = True
     """False once it has taken in recorded events. Until then each item's forecast is worked out once, and kept."""
@@ -103,7 +111,7 @@ class Trends(Signal):
     def of(
         cls, events: Histories, popularity: np.ndarray, first_seen: np.ndarray, forecast: Forecast, now: int
     ) -> Self:
-        """From the `events` up to `now`. `popularity` and `first_seen` have an entry for each item."""
+        """Count the trends from the `events` up to `now`. `popularity` and `first_seen` have an entry for each item."""
         half_lives = forecast.half_life * _SPEEDS
         weights = _weights_of(events, forecast, now) if forecast.busy_power else None
         counts = decayed_counts(events.items, events.times, len(popularity), half_lives, now, weights).T.copy()
@@ -114,7 +122,7 @@ class Trends(Signal):
             first_seen=first_seen,
             by_popularity=_descending(popularity),
             counts=counts,
-            by_heat=_descending(counts[:, _USUAL] + _faint(float(popularity.max())) * popularity),
+            by_heat=_descending(counts[:, _USUAL] + _tie_break_weight(float(popularity.max())) * popularity),
             fading=np.ones(len(_SPEEDS)),
             added_rows=np.empty(0, np.int64),
             added=np.empty((0, len(_SPEEDS))),
@@ -149,12 +157,16 @@ class Trends(Signal):
         return later if len(added_rows) <= _MOST_APART else later._merged()
 
     def propose(self, batch: Batch, wanted: Wanted) -> Proposal:
-        """A third of a list of the hottest items. With `--trending` there are more, and the first are the group's."""
+        """Propose the hottest items, a third as many as a list is long.
+
+        With `--trending`, it proposes several lists' worth, and the most popular items too. It claims the first list's
+        worth of the hottest for its group.
+        """
         plan = batch.snapshot.bundle.plan
         if not plan.trending:
             return Proposal(self._hottest(wanted.gate, wanted.depths // 3))
         pairs = self._hottest(wanted.gate, plan.trending_depth * wanted.depths)
-        # The forecast may still think well of an old hit that has cooled.
+        # Popular items are proposed too, since the forecast may still be high for an old hit that has cooled.
         popular = leading_pairs(wanted.gate, self.by_popularity, wanted.depths)
         return Proposal(np.append(pairs, popular), claimed=_first_of_each(pairs, wanted.depths))
 
@@ -193,7 +205,7 @@ class Trends(Signal):
 
     @cached_property
     def _all_forecasts(self) -> np.ndarray:
-        """The last is for any row past the catalogue's."""
+        """`[items + 1]`: every item's forecast. The last is for any row past the catalogue's."""
         return self._forecasts(np.arange(len(self.popularity) + 1))
 
     def _hottest(self, gate: Gate, counts: np.ndarray) -> np.ndarray:
@@ -211,11 +223,12 @@ class Trends(Signal):
         return read_only(self.added_rows[_descending(self._heat(self.added_rows))])
 
     def _heat(self, rows: np.ndarray) -> np.ndarray:
-        tie_break = _faint(self.popularity.item(self.by_popularity.item(0)))
+        """The counts of these `rows` at the usual half-life, with popularity to break ties."""
+        tie_break = _tie_break_weight(self.popularity.item(self.by_popularity.item(0)))
         return _counts_at(self._tallies, rows)[:, _USUAL] + tie_break * self.popularity[rows]
 
     def _merged(self) -> Self:
-        """The same counts, with nothing kept apart."""
+        """A copy of these trends in which `added` and `fading` have been folded into `counts`."""
         everything = np.arange(len(self.counts))
         return replace(
             self,
@@ -228,9 +241,10 @@ class Trends(Signal):
 
 
 def _weights_of(events: Histories, forecast: Forecast, now: int) -> np.ndarray:
-    """`[events]`: how much each counts. A list serves every user alike, so the busy ones must not decide what is in it.
+    """`[events]`: how much each event counts, which is less the more recent events its user has.
 
-    The recent events count 1 on average, as each recorded event does.
+    A list serves every user alike, so the busy ones must not decide what is in it. The recent events count 1 on
+    average, as each recorded event does.
     """
     owners = events.owners()
     half_lives = forecast.half_life * _SPEEDS[[_USUAL, _SLOW]]
@@ -240,7 +254,7 @@ def _weights_of(events: Histories, forecast: Forecast, now: int) -> np.ndarray:
     return (by_user / mean_weight)[owners]
 
 
-def _faint(most_users: float) -> float:
+def _tie_break_weight(most_users: float) -> float:
     """A weight of popularity that only breaks ties, where the most popular item has `most_users`."""
     return 1e-6 / max(most_users, 1)
 
@@ -251,13 +265,14 @@ def _descending(values: np.ndarray) -> np.ndarray:
 
 @kernel
 def _first_of_each(pairs: Array, counts: Array) -> Array:
-    """Of these `pairs`, the first `counts[query]` of each query."""
+    """The first `counts[query]` of each query's `pairs`, which are packed as `query << 32 | row`."""
     left = counts.copy()
     kept = np.empty_like(pairs)
     kept_count = 0
     for pair in pairs:
-        if left[pair >> 32]:
-            left[pair >> 32] -= 1
+        query = pair >> 32
+        if left[query]:
+            left[query] -= 1
             kept[kept_count] = pair
             kept_count += 1
     return kept[:kept_count]
@@ -278,7 +293,7 @@ def _hottest_among(offsets: Array, rows: Array, heats: Array, counts: Array) -> 
 
 @kernel
 def _counts_at(tallies: _Tallies, rows: Array) -> Array:
-    """`[rows, speeds]`: their decayed counts. Those of a row that the catalogue lacks are 0."""
+    """`[rows, speeds]`: the decayed counts of these `rows`. Those of a row that the catalogue lacks are 0."""
     counts = np.zeros((len(rows), len(tallies.fading)))
     for place, row in enumerate(rows):
         if 0 <= row < len(tallies.counts):
@@ -297,6 +312,7 @@ def _ingredients(
     tallies: _Tallies, totals: Array, popularity: Array, first_seen: Array, now: int, half_life: float,
     pseudo_count: float, rows: Array,
 ) -> Array:  # fmt: skip
+    """`[rows, INGREDIENTS]`: what `Trends.ingredients` returns."""
     counts = _counts_at(tallies, rows)
     ingredients = np.zeros((len(rows), len(INGREDIENTS)))
     for place, row in enumerate(rows):
