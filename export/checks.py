@@ -63,7 +63,7 @@ def check_output(graph: str, output: str, actual: np.ndarray, expected: np.ndarr
         The largest difference, relative to the size of the output.
     """
     relative = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1))
-    if not relative <= TOLERANCE:
+    if not relative <= TOLERANCE:  # NaN fails this too.
         raise ArtifactError(
             f"{graph} differs from PyTorch by {relative:.2g} in `{output}`, so no bundle was written. "
             "Install the PyTorch release in constraints.txt, and export again."

@@ -33,7 +33,7 @@ def _write_joined(folder: Path) -> None:
     weigher = onnx.load(network_file(folder, "weights"))
     weigher = onnx.compose.add_prefix(weigher, "weights.", rename_inputs=False, rename_outputs=False)
     inputs = {port.name: port for port in [*encoder.graph.input, *weigher.graph.input]}
-    for port in encoder.graph.output:
+    for port in encoder.graph.output:  # These now pass between the two networks inside the graph.
         del inputs[port.name]
     graph = onnx.helper.make_graph(
         nodes=[*encoder.graph.node, *weigher.graph.node],
@@ -66,7 +66,7 @@ def write_graph(
         tensor = torch.tensor(array)
         axes = {0: batch}
         if name in by_interest:
-            # An axis whose example has length 1 would be frozen.
+            # PyTorch would fix the length of an axis whose example has length 1, so the example is doubled.
             tensor = torch.cat([tensor, torch.zeros_like(tensor)], dim=1)
             axes[1] = interests
         arguments.append(tensor)

@@ -17,6 +17,7 @@ from retrieval.pipeline.history import History
 from training.models.towers import Tower
 from training.run import Run
 
+# The item network is checked, and the lift of new items is measured, on this many items.
 _SAMPLE = 2000
 
 

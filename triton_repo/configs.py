@@ -16,7 +16,7 @@ from retrieval.support.wire import ANSWER, ENSEMBLE, EVENT_TYPES, MAX_BATCH, QUE
 
 Ports: TypeAlias = list[dict[str, Any]]
 
-# A query chooses its number of interests, which is the first axis of these after the batch.
+# The tensors whose first axis after the batch counts interests. Its length varies, since a query may choose it.
 BY_INTEREST = ("membership", "levels", "interests", "weights", "offsets")
 
 
@@ -102,5 +102,5 @@ def _port(name: str, example: np.ndarray) -> dict[str, Any]:
     data_type = np_to_triton_dtype(example.dtype).replace("BYTES", "STRING")
     dims = list(example.shape[1:])  # A config leaves out the batch axis.
     if name in BY_INTEREST:
-        dims[0] = -1
+        dims[0] = -1  # To Triton, that is an axis of any length.
     return {"name": name, "data_type": f"TYPE_{data_type}", "dims": dims}

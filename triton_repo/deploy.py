@@ -17,7 +17,7 @@ from triton_repo.repository import link_repository
 
 MODELS = "models"
 _CONFIG = Path(ENSEMBLE, "config.pbtxt")
-# For requests that the old ensemble has taken and not yet started.
+# The old steps stay loaded this long, for requests that the old ensemble has taken and not yet started.
 _GRACE_SECONDS = 1
 _UNLOAD_SECONDS = 60
 

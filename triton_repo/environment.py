@@ -109,5 +109,5 @@ def _run(*command: str | Path) -> None:
 
 
 def _without_python_paths() -> dict[str, str]:
-    """This process's variables, but for those that would show another Python packages that are not its own."""
+    """This process's environment variables, without those that would lead another Python to this one's packages."""
     return {name: value for name, value in os.environ.items() if name not in ("PYTHONHOME", "PYTHONPATH")}

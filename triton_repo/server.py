@@ -107,7 +107,7 @@ def serving(
     Yields:
         Triton's process.
     """
-    # Triton would take a new .pyc file for a change to the model, and load it again.
+    # Python must write no .pyc file, since Triton would take one for a change to the model, and load it again.
     variables = environment.variables() | {"POLYREC_DEVICE": device, VARIABLE: store, "PYTHONDONTWRITEBYTECODE": "1"}
     if device == "cpu":
         variables["CUDA_VISIBLE_DEVICES"] = ""

@@ -47,7 +47,7 @@ def refresh(
             return Refresh(status="rejected", reason=str(error), bundle=previous.bundle, comparison=error.comparison)
         if tonight.run is None:
             reason = "There are no new events."
-            if tonight.new_events:
+            if tonight.new_events > 0:
                 reason = "The new events are too few to judge a model by. They wait for the next refresh."
             return Refresh(status="unchanged", reason=reason, bundle=previous.bundle, new_events=tonight.new_events)
 
@@ -86,7 +86,10 @@ def rollback(folder: Path, *, to: str | None, store: Location | None, triton_por
 
 
 def _tidy(home: Home, previous: Identity, location: str, keep: int) -> int:
-    """Drop the oldest generations, and prune what all the others have. Returns how many events that removed."""
+    """Drop the oldest generations, and prune the store of the events that every kept bundle has.
+
+    Returns how many events were pruned.
+    """
     note_store_of(home.folder / "bundle", location)
     home.drop_generations(previous, keep)
     if location == NO_STORE:
@@ -96,6 +99,7 @@ def _tidy(home: Home, previous: Identity, location: str, keep: int) -> int:
 
 
 def _previous_generation(home: Home) -> Path:
+    """The newest generation from before the live one that holds another bundle."""
     generations = generations_in(home.folder)
     live_generation = home.live_generation()
     if live_generation is not None:

@@ -49,7 +49,7 @@ class _Switch(msgspec.Struct, frozen=True):
     old: str
     new: str
     is_fresh: bool
-    """Whether the new one has never been live, and so is not to be kept if the switch fails."""
+    """Whether the new generation has never been live, and so is not to be kept if the switch fails."""
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,11 @@ class Home:
         return self._switch(self._keep_live(), generation)
 
     def drop_generations(self, previous: Identity, keep: int) -> None:
-        """Keep the newest `keep`. Those that were rolled back from, to the `previous` live one, go first."""
+        """Remove all but the newest `keep` generations.
+
+        `previous` is what was live before the newest. A generation between the two was rolled back from, and is removed
+        in any case.
+        """
         *earlier, newest = generations_in(self.folder)
         identities = [identity_of(folder) for folder in earlier]
         up_to_previous = earlier[: identities.index(previous) + 1]
@@ -109,7 +113,7 @@ class Home:
         live = identity_of(self.folder)
         if new.exists() and live != identity_of(new):
             runs_of_switch = (identity_of(old).run, identity_of(new).run)
-            # Otherwise someone has fitted or exported since, and their work stands.
+            # If what is live is neither of the two, someone has fitted or exported since, and their work stands.
             if live.bundle == identity_of(old).bundle and live.run in runs_of_switch:
                 self._install(old, ports_serving(self.folder / "bundle"), self.more_ports)
             if switch.is_fresh:
@@ -128,7 +132,7 @@ class Home:
             sync_folder(new.parent)
             self._install(new, ports)
         except BaseException:
-            # An interruption may come too late to stop it.
+            # An interruption may come after the bundle was replaced. The switch then counts as done.
             has_switched = new.exists() and identity_of(self.folder) == identity_of(new)
             if not has_switched:
                 with suppress(PolyrecError, OSError):  # The note then stays, and the next job tries again.
@@ -155,12 +159,13 @@ class Home:
             RUN.copy(generation / "run", self.folder / "run")
         if live.bundle != wanted.bundle:
             BUNDLE.copy(generation / "bundle", self.folder / "bundle")
-        # After a restart these serve their --bundle, even if that is rolled back while they are stopped.
+        # Drop these servers' copies of the deployed bundle. After a restart they then serve their --bundle, even if
+        # that is rolled back while they are stopped.
         for port in ports_serving(self.folder / "bundle"):
             forget_deployed(home_of(port))
 
     def _keep_live(self) -> Path:
-        """The generation of what is live, which is made if there is none."""
+        """Return the generation that is a copy of the live run and bundle. It is made if there is none."""
         generation = self.live_generation()
         if generation is not None:
             return generation

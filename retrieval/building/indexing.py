@@ -25,11 +25,13 @@ from retrieval.support.progress import Advance
 Method = Literal["auto", "hnsw", "exact"]
 
 TARGET = 0.95
+"""The share of the exact answers that a graph must find."""
 # `ef` is chosen on a sample of users, so it aims higher than the target that must hold for all of them.
 _AIM = 0.96
+# The values of `ef` that are tried, in order.
 _WIDTHS = (100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
-# The links of an item, and the width of the search for them. The first builds three times as fast, and is kept if a
-# search of it that is no wider than `_NARROW` finds enough.
+# Two ways to build a graph, each as hnswlib's `M` and `ef_construction`. The first is three times as fast, and its
+# graph is kept if a search with an `ef` of `_NARROW` at most finds enough.
 _BUILDS = ((16, 80), (24, 200))
 _NARROW = 200
 _AT_ONCE = 5000
@@ -73,7 +75,7 @@ def build_graph(
         graph = hnswlib.Index("l2", width)
         graph.init_index(item_count, M=links, ef_construction=build_width, random_seed=0)
     units = np.ones(width, np.float32)
-    units[-1] = unit or 1
+    units[-1] = unit or 1  # The last column is the bias, if there is one.
     order = _longest_first(vectors, first_row=graph.get_current_count(), unit=unit)
     for start in range(0, len(order), _AT_ONCE):
         rows = order[start : start + _AT_ONCE]
@@ -86,13 +88,13 @@ def build_graph(
 
 
 def _longest_first(vectors: np.ndarray, first_row: int, unit: float | None) -> np.ndarray:
-    """Return the rows from `first_row` on, by falling length of their `vectors`."""
-    tastes = vectors[first_row:, :-1]
+    """Return the rows from `first_row` on, by falling length of their `vectors`. `build_graph` explains `unit`."""
+    other_columns = vectors[first_row:, :-1]
     last_column = vectors[first_row:, -1]
     if unit:
         # A bias is measured from the lowest, or the least wanted items would be among the longest.
         last_column = (last_column - vectors[:, -1].min()) / np.float32(unit)
-    squared_lengths = np.einsum("id,id->i", tastes, tastes) + last_column**2
+    squared_lengths = np.einsum("id,id->i", other_columns, other_columns) + last_column**2
     return first_row + np.argsort(-squared_lengths, kind="stable")
 
 
@@ -115,7 +117,8 @@ def with_index(
     vectors = bundle.index.vectors
     if method == "exact" or (method == "auto" and vectors.size < _SMALL):
         return bundle, {}
-    # The other signals' candidates do not come from the index, and would hide its misses.
+    # Recall is measured with the network's signal alone. The other signals' candidates do not come from the index, and
+    # would hide its misses.
     network_alone = bundle.with_gains(NETWORK_ALONE, repeats=False)
     batches = [next(exact.batches([history])) for history in real_histories(bundle.histories)]
     exact_lists, exact_seconds = _timed_lists(network_alone, batches)
@@ -125,6 +128,7 @@ def with_index(
     elif not unit:
         unit = _bias_unit(batches)
 
+    # A graph that is extended keeps the settings that it was built with, so it gets one try, at every width.
     builds = _BUILDS if graph is None else _BUILDS[-1:]
     for build in builds:
         widths = _WIDTHS if build == builds[-1] else [ef for ef in _WIDTHS if ef <= _NARROW]
@@ -171,11 +175,14 @@ def _recall(exact_lists: list[np.ndarray], lists: list[np.ndarray]) -> float:
 def _bias_unit(batches: list[Batch]) -> float:
     """Return what to divide the items' bias by, from the interests in these `batches`.
 
-    Interests are long, so a step in bias moves a score far less than a step in taste. Linked as if the two were alike,
-    a graph joins items that are equally popular, and not ones of one audience.
+    The last column of an item's vector is its bias, and the others are its taste. Interests' vectors are long, so a
+    step in bias moves a score far less than a step in taste. Linked as if the two were alike, a graph joins items that
+    are equally popular, and not ones that the same users like.
     """
     aims = np.concatenate([batch.interests.vectors for batch in batches])
-    ratio = np.linalg.norm(aims[:, :-1], axis=1).mean() / max(np.abs(aims[:, -1]).mean(), 1e-6)
+    taste_length = np.linalg.norm(aims[:, :-1], axis=1).mean()
+    bias_weight = np.abs(aims[:, -1]).mean()
+    ratio = taste_length / max(bias_weight, 1e-6)
     return float(np.clip(ratio / 3, 1, 100))
 
 

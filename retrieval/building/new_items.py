@@ -84,7 +84,10 @@ def fold_in(folder: Path, store: str, advance: Advance = unwatched) -> int:
 
 
 def _write(grown: Bundle, folder: Path, out: Path, advance: Advance) -> None:
-    """Write the `grown` bundle to `out`, with the networks of the one in `folder`, and any graph of that extended."""
+    """Write the `grown` bundle to `out`, with the networks of the bundle in `folder`.
+
+    If that bundle has a graph, the new items are added to the graph.
+    """
     graph = formats.load_graph(folder, "l2", dim=grown.index.vectors.shape[1], room=len(grown.catalogue))
     method: Method = "exact" if graph is None else "hnsw"
     exact = Engine(grown, formats.load_networks(folder, "cpu"))
@@ -124,11 +127,12 @@ def extended(
     assert features is not None
     ids = list(fields)
     vectors = describer.placed(items.bundle, items.rows_of(ids), features)
-    return items.with_vectors(ids, vectors, listed=np.ones(len(ids), bool)).settled(ids)
+    items = items.with_vectors(ids, vectors, listed=np.ones(len(ids), bool))
+    return items.settled(ids)  # As a bundle with arrays of its own.
 
 
 def _fields_of(items: Catalogue) -> dict[str, Row]:
-    """Each item as the store would hold it."""
+    """By id, each item's title and attributes as the store would hold them."""
     columns = {name: texts.take() for name, texts in items.attributes.items()}
     fields = {}
     for row, (item, title) in enumerate(zip(items.ids.take(), items.titles.take(), strict=True)):
@@ -142,6 +146,7 @@ def _fields_of(items: Catalogue) -> dict[str, Row]:
 
 
 def _intake(bundle: Bundle, folder: Path) -> Intake:
+    """Return how the `bundle` takes in new items, or raise an error that names its `folder` if it cannot."""
     if bundle.intake is None:
         raise DataError(
             f"{folder} knows items only by their learned ids, so it has no way to place a new one. "
@@ -191,5 +196,6 @@ def _check_width(features: np.ndarray, intake: Intake, source: Rows) -> None:
 
 
 def _check_titles(new: Catalogue, file: Rows) -> None:
-    if len(new) and not len(new.titles.data):
+    has_titles = len(new.titles.data) > 0
+    if len(new) and not has_titles:
         raise DataError(f"The new items in {name_of(file)} have no titles to be known by. Name their column title.")

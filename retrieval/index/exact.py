@@ -36,18 +36,18 @@ class Search(NamedTuple):
     eligible: ItemSet
     """The items that these queries may be given, before each one's exclusions."""
     gate: Gate
-    """The same with the exclusions, as the kernels take it."""
+    """The eligible items together with each query's exclusions, as the kernels take them."""
     depths: np.ndarray
     """`[queries]`: the length of each query's list."""
     scopes: Scopes | None = None
 
 
 class Index(Protocol):
-    """Threads can share one."""
+    """Finds the items whose vectors have the largest inner product with an aim. Threads can share an index."""
 
     @property
     def vectors(self) -> np.ndarray:
-        """`[items, dim]`"""
+        """`[items, dim]`: the items' vectors."""
 
     def search(self, search: Search, probes: np.ndarray) -> None:
         """Fill the heaps of the probes with these numbers."""
@@ -75,7 +75,10 @@ class ExactIndex:
 
     @cached_property
     def _packed(self) -> "Packed":
-        """The items with the highest bias come first. They are the likeliest, so they soon raise the bar."""
+        """The vectors as bytes for a scan, in falling order of their last column, which is the bias if there is one.
+
+        Items with a high bias are the likeliest, so they soon raise the score that a later item must beat.
+        """
         biases = self.vectors[:, -1]
         order = np.argsort(-biases, kind="stable")
         packed = Packed.empty(order, typical=self.vectors)
@@ -100,7 +103,7 @@ class Packed(NamedTuple):
 
     @classmethod
     def empty(cls, order: np.ndarray, typical: np.ndarray) -> "Packed":
-        """With room for the rows in `order`. The `typical` vectors `[some, dim]` set the scale of each column."""
+        """An empty table for the rows in `order`. The `typical` vectors `[some, dim]` set the scale of each column."""
         blocks = ceil(len(order) / LANES)
         pairs = ceil(typical.shape[1] / 2)
         codes = np.zeros((blocks, pairs, LANES, 2), np.int8)
@@ -112,7 +115,7 @@ class Packed(NamedTuple):
         """Write `vectors` `[places, dim]` as those of the rows `order[places]`."""
         pairs = self.codes.shape[1]
         scaled = vectors / self.scales
-        steps = np.abs(scaled).max(axis=1).clip(1e-20) / 127
+        steps = np.abs(scaled).max(axis=1).clip(1e-20) / 127  # A vector's largest number gets the largest code.
         codes = np.zeros((len(places), 2 * pairs), np.int8)
         codes[:, : vectors.shape[1]] = np.rint(scaled / steps[:, None])
 

@@ -9,11 +9,13 @@ from msgspec import Struct
 from retrieval.index.exact import ExactIndex, Search
 from retrieval.kernels import count_admitted, keep_admitted
 
-# A scan of all the items takes as long as picking out this share of them.
+# A scan of all the items takes as long as scoring this share of them one by one.
 _SCAN_COST = 0.25
 # A probe that found too few searches again, this much more widely than it seems to need, up to a limit.
 _MARGIN = 1.6
 _MOST_WIDENING = 4
+# A search is as wide as if the probe's heap were larger by this share of its list's length.
+_DEPTH_SHARE = 0.3
 
 
 class Breadth(Struct, frozen=True):
@@ -74,7 +76,7 @@ class GraphIndex:
             eligible_count: How many items it can find.
         """
         item_count = len(self.vectors)
-        unfiltered_width = (heap_size + 0.3 * depth) * (self.breadth.ef / 100)
+        unfiltered_width = (heap_size + _DEPTH_SHARE * depth) * (self.breadth.ef / 100)
         width = ceil(unfiltered_width * item_count / max(eligible_count, 1))
         # This many of the results must be eligible.
         need = float(max(min(heap_size, depth), self.breadth.enough * unfiltered_width))
@@ -90,7 +92,7 @@ class GraphIndex:
             if scopes is not None:
                 query = search.heaps.queries[probe]
                 owners = scopes.owners[query, scopes.subtopics[rows]]
-                rows[owners != probe] = -1
+                rows[owners != probe] = -1  # Outside the probe's scope, so `keep_admitted` passes over them.
             admitted = keep_admitted(search.heaps, search.gate, probe, rows, need)
             if admitted >= need:
                 return True
@@ -99,7 +101,7 @@ class GraphIndex:
         return False
 
     def _eligible_counts(self, search: Search) -> np.ndarray:
-        """`[probes]`: how many items each can find. Within a scope, it is an estimate."""
+        """`[probes]`: how many items each probe may be given. Within a scope, it is an estimate."""
         by_query = count_admitted(search.gate, search.eligible.count, len(search.depths))
         by_probe = by_query[search.heaps.queries]
         scopes = search.scopes

@@ -57,7 +57,7 @@ class GrownIndex:
 
     @classmethod
     def over(cls, base: Index, room: int) -> "GrownIndex":
-        """With room for this many more items, and none of them yet."""
+        """An index of the `base`'s items, with `room` for this many more."""
         first = len(base.vectors)
         spare = SpareRows(base.vectors, room)
         vectors = spare.table(added=base.vectors[:0])
@@ -98,7 +98,10 @@ class GrownIndex:
             search_within(search, probes, self.vectors, search.scopes.owners, self._added_members(search.scopes))
 
     def take(self, rows: np.ndarray) -> np.ndarray:
-        """The base's rows are read from the base. In `vectors`, which is mapped anew, each would be a page fault."""
+        """A copy of `vectors[rows]`.
+
+        The base's rows are read from the base. In `vectors`, which is mapped anew, each would be a page fault.
+        """
         is_added = rows >= self.first
         vectors = self.base.take(np.where(is_added, 0, rows))
         vectors[is_added] = self.vectors[rows[is_added]]
@@ -109,7 +112,8 @@ class GrownIndex:
         if not self._members:
             rows = self.packed.order[: self.count]
             subtopics = scopes.subtopics[rows].astype(np.int64)
-            self._members.append(Lists.of_pairs(subtopics << 32 | rows, len(scopes.members)))
+            subtopic_row_pairs = subtopics << 32 | rows
+            self._members.append(Lists.of_pairs(subtopic_row_pairs, len(scopes.members)))
         return self._members[0]
 
     @cached_property
@@ -132,7 +136,7 @@ def by_direction(index: Index, dim: int) -> Index:
 
 
 def _grown_by_direction(index: GrownIndex, dim: int) -> GrownIndex:
-    """The base's part is made once, for all the indexes that have grown from the same spare rows."""
+    """`by_direction` for a grown index. The base's part is made once for all indexes with the same spare rows."""
     if index.spare not in _BY_DIRECTION:
         room = len(index.vectors) - index.first
         _BY_DIRECTION[index.spare] = GrownIndex.over(by_direction(index.base, dim), room)
@@ -143,7 +147,7 @@ def _grown_by_direction(index: GrownIndex, dim: int) -> GrownIndex:
 
 
 def _before(items: ItemSet, end: int) -> ItemSet:
-    """The set without its rows from `end` on."""
+    """The set of `items` without its rows from `end` on."""
 
     def shortened() -> ItemSet:
         last_byte, bits_kept = divmod(end, 8)

@@ -28,17 +28,20 @@ _STRIDE = 32
 
 
 def kernel(function: _F, **more: Any) -> _F:
-    """Compiled on first use, to run without the GIL. Sums may be reordered, so that they use vector instructions."""
+    """Compile a `function` on first use, to run without the GIL.
+
+    Its sums may be reordered, so that they use vector instructions.
+    """
     return compiled(function, nogil=True, fastmath={"reassoc", "contract"}, error_model="numpy", **more)
 
 
 def inner(function: _F) -> _F:
-    """For the innermost steps of kernels. They make no array, so they can skip counting references to any."""
+    """Compile a `function` that is inlined into kernels. It must make no array, since it counts no references."""
     return kernel(function, _nrt=False, forceinline=True)
 
 
 def read_only(array: Array, dtype: type | None = None) -> Array:
-    """A view with a mapped array's flags, so that numba compiles one kernel for both."""
+    """A read-only view of an `array`, as a mapped array is, so that numba compiles one kernel for both."""
     view = np.ascontiguousarray(array, dtype).view()
     view.setflags(write=False)
     return view
@@ -46,7 +49,7 @@ def read_only(array: Array, dtype: type | None = None) -> Array:
 
 @inner
 def padded(length: int) -> int:
-    """A length from this one up, for which a loop over numbers of 32 bits is all vector instructions."""
+    """Round a `length` up, so that a loop over that many numbers of 32 bits is all vector instructions."""
     return (length + _STRIDE - 1) // _STRIDE * _STRIDE
 
 
@@ -67,10 +70,12 @@ def _flip_if_negative(bits: int) -> int:
 
 @inner
 def key_of(score: float, row: int) -> int:
-    """One integer that orders as the score does, and then puts the lower row ahead."""
+    """Pack a score and a row into a key. Keys order as their scores do, and in a tie the lower row's is greater."""
     single = np.float32(score + np.float32(0))  # Adding 0 turns -0 into 0.
     bits = np.int64(single.view(np.int32))
-    return _flip_if_negative(bits) << 32 | (LOW_HALF - row)
+    ordered_score = _flip_if_negative(bits)
+    reversed_row = LOW_HALF - row
+    return ordered_score << 32 | reversed_row
 
 
 @inner
@@ -105,7 +110,7 @@ def sink(heaps: Array, start: int, size: int, at: int, key: int) -> None:
 
 @inner
 def pop(heaps: Array, start: int, size: int) -> int:
-    """The least key of the heap `heaps[start:start + size]`, which is then one shorter."""
+    """Remove and return the least key of the heap `heaps[start:start + size]`, which is then one shorter."""
     least = heaps[start]
     last = heaps[start + size - 1]
     sink(heaps, start, size - 1, 0, last)

@@ -24,14 +24,18 @@ def allocate(
     offsets: Array, scores: Array, owners: Array, leanings: Array, interest_offsets: Array, weights: Array,
     lengths: Array, by_budget: Array, depths: Array, shortlist: float,
 ) -> tuple[Array, Array, Array, Array]:  # fmt: skip
-    """The lists' offsets, and each slot's candidate, the interest or group that took it, and its affinity to that.
+    """Fill each query's list from its candidates.
 
     Query `q` has the candidates `offsets[q]:offsets[q + 1]`, and gets `lengths[q]` of them: split between its
     interests by their `weights` if `by_budget[q]`, and otherwise by score alone. A candidate's affinity to an
     interest is its score plus its entry in `leanings` `[candidates, interests]`.
 
     Where `leanings` has no columns, only its owner can take a candidate, and the interests split their slots among
-    their best alone: `shortlist` times as many as they have among the best `depths[q]` of all.
+    their best candidates alone: `shortlist` times as many as they own among the query's best `depths[q]`.
+
+    Returns:
+        `[queries + 1]`, where each list starts. Then three arrays `[slots]`: the place of each slot's candidate, the
+        interest or group that took it, and the candidate's affinity to that.
     """
     ends = np.zeros(len(offsets), np.int64)
     for query, length in enumerate(lengths):
@@ -39,32 +43,35 @@ def allocate(
     places = np.empty(ends[-1], np.int64)
     takers = np.zeros(ends[-1], np.int64)
     affinities = np.empty(ends[-1], np.float32)
+    has_leanings = leanings.shape[1] > 0
     for query in range(len(lengths)):
         pool = slice(offsets[query], offsets[query + 1])
         slots = slice(ends[query], ends[query + 1])
-        own_weights = weights[interest_offsets[query] : interest_offsets[query + 1]]
-        count = len(own_weights)
+        query_weights = weights[interest_offsets[query] : interest_offsets[query + 1]]
+        count = len(query_weights)
         is_split = by_budget[query] and count > 0
         # A group gets the slots that its candidates earn by their scores.
         if not is_split or _has_groups(owners[pool], count):
             _list_by_score(scores[pool], owners[pool], places[slots], takers[slots])
-        if is_split and leanings.shape[1]:
+        if is_split and has_leanings:
             queues = _open_queues(scores[pool], owners[pool], leanings[pool], count)
-            _split(queues, own_weights, places[slots], takers[slots])
+            _split(queues, query_weights, places[slots], takers[slots])
         elif is_split:
             depth = max(depths[query], ends[query + 1] - ends[query])
             queues = _owners_queues(scores[pool], owners[pool], count, depth, shortlist)
-            _split(queues, own_weights, places[slots], takers[slots])
+            _split(queues, query_weights, places[slots], takers[slots])
         for slot in range(ends[query], ends[query + 1]):
             places[slot] += offsets[query]
             affinities[slot] = scores[places[slot]]
-            if takers[slot] < min(count, leanings.shape[1]):
+            taker_has_leaning = takers[slot] < min(count, leanings.shape[1])  # A group has none.
+            if taker_has_leaning:
                 affinities[slot] += leanings[places[slot], takers[slot]]
     return ends, places, takers, affinities
 
 
 @inner
 def _has_groups(owners: Array, interest_count: int) -> bool:
+    """Whether a group owns any of one query's candidates."""
     largest = -1
     for owner in owners:
         largest = max(largest, owner)
@@ -86,6 +93,7 @@ def _best_first(scores: Array, count: int) -> Array:
 
 @kernel
 def _list_by_score(scores: Array, owners: Array, places: Array, takers: Array) -> None:
+    """Fill one list's `places` with its best candidates, and its `takers` with their owners."""
     for slot, place in enumerate(_best_first(scores, len(places))):
         places[slot] = place
         takers[slot] = owners[place]
@@ -93,7 +101,7 @@ def _list_by_score(scores: Array, owners: Array, places: Array, takers: Array) -
 
 @kernel
 def _open_queues(scores: Array, owners: Array, leanings: Array, interest_count: int) -> _Queues:
-    """Every interest may take any candidate that is not a group's."""
+    """Queues in which every interest may take any candidate that is not a group's."""
     room = len(scores)
     queues = _Queues(np.empty(interest_count * room, np.int64), np.zeros(interest_count, np.int64), room)
     for interest in range(interest_count):
@@ -109,7 +117,7 @@ def _open_queues(scores: Array, owners: Array, leanings: Array, interest_count: 
 
 @kernel
 def _owners_queues(scores: Array, owners: Array, interest_count: int, depth: int, shortlist: float) -> _Queues:
-    """Each interest may take its own candidates on the shortlist, and those that tie with the shortlist's last."""
+    """Queues in which each interest may take its own candidates on the shortlist, or that tie with its last."""
     room = len(scores)
     queues = _Queues(np.empty(interest_count * room, np.int64), np.zeros(interest_count, np.int64), room)
     ranked = _best_first(scores, room)

@@ -39,13 +39,13 @@ def compiled(function: _Function, **options: Any) -> _Function:
 
 @cache
 def _fingerprint(file: Path) -> str:
-    """Of all that decides the compiled code of a kernel in this file."""
+    """A digest of all that decides the compiled code of a kernel in this `file`."""
     return hashlib.sha256(_shared_fingerprint() + file.read_bytes()).hexdigest()[:16]
 
 
 @cache
 def _shared_fingerprint() -> bytes:
-    """Of the helpers that any kernel may use, the libraries and the CPU."""
+    """A digest of the helpers that any kernel may use, the libraries' versions and the CPU."""
     digest = hashlib.sha256()
     for source in sorted(Path(__file__).parent.glob("*.py")):
         digest.update(source.read_bytes())
@@ -65,11 +65,13 @@ class _SharedFolder(caching.UserProvidedCacheLocator):
         return "polyrec"
 
     def get_source_stamp(self) -> str:
-        """In some releases numba's own is the file's time, which differs between copies."""
+        """Stamp a file by its fingerprint. Some releases of numba use its time, which differs between copies."""
         return _fingerprint(Path(self._py_file))
 
 
 class _FingerprintedFiles(caching.CompileResultCacheImpl):
+    """How a kernel is stored: in files whose names end with its fingerprint."""
+
     _locator_classes = [_SharedFolder, caching.InTreeCacheLocator, caching.UserWideCacheLocator]  # noqa: RUF012
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -89,14 +91,15 @@ class _FingerprintedFiles(caching.CompileResultCacheImpl):
 
 
 class _KernelCache(caching.FunctionCache):
-    """A cache that cannot be read or written costs a compilation, and fails no query."""
+    """A kernel's cache on disk. If it cannot be read or written, that costs a compilation, and fails no query."""
 
     _impl_class = _FingerprintedFiles
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
-        """numba's own would first load its whole compiler, which takes longer than loading all the kernels.
+        """Load a compiled kernel, or return None if the cache cannot give it.
 
-        Compiled code needs only numba's memory manager.
+        It starts only numba's memory manager, which is all that compiled code needs. numba's own method would first
+        load its whole compiler, which takes longer than loading all the kernels.
         """
         rtsys.initialize(target_context)
         try:

@@ -15,37 +15,40 @@ from retrieval.kernels.basics import EMPTY, NO_TIME, Array, kernel
 _WITNESSES = 20
 # In each period, a user counts once for an item, and for this many items.
 _MOST_ITEMS = 200
-_BITS = 17
-_ODD = 0x2545F4914F6CDD1D
+_SLOT_BITS = 17
+_HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+# The places in `Crowd.times`.
 CLOCK, ACTIVE, _CREDIT = range(3)
 
 
 class Crowd(NamedTuple):
-    """`pairs` and `users` remember a hash in the slot that it picks, until another takes the slot.
+    """The two times, and what is remembered of recent events in order to limit each user's part in a trend.
 
-    So their size is fixed, and a user is counted anew only after a great many events of others.
+    `pairs` and `users` remember a hash in the slot that it picks, until another takes the slot. So their size is fixed,
+    and a user is counted anew only after a great many events of others.
     """
 
     times: Array
-    """The `CLOCK`, the `ACTIVE` time, and how far the events so far would still let that move."""
+    """The `CLOCK`, the `ACTIVE` time, and the `_CREDIT`: how far the events so far still let active time move."""
     witnesses: Array
     """`[2, _WITNESSES]`: users and their latest times. A place whose time is not after the clock is free."""
     pairs: Array
+    """`[slots]`: the hash of a user, a period and an item that has been counted."""
     users: Array
-    """`[slots, 2]`: the hash of a user and a period, and their count."""
+    """`[slots, 2]`: the hash of a user and a period, and how many of the user's items have counted in it."""
     period: int
-    """In milliseconds, as are all the times."""
+    """How long a period lasts. It is in milliseconds, as are all the times."""
     step: int
     """How far one event lets active time move."""
 
 
 def empty_crowd(start: int, period: int, step: int) -> Crowd:
-    """Before any event, with both times at `start`."""
+    """A crowd that has had no event, with both times at `start`."""
     return Crowd(
         times=np.array([start, start, 0]),
         witnesses=np.full((2, _WITNESSES), EMPTY),
-        pairs=np.zeros(1 << _BITS, np.int64),
-        users=np.zeros((1 << _BITS, 2), np.int64),
+        pairs=np.zeros(1 << _SLOT_BITS, np.int64),
+        users=np.zeros((1 << _SLOT_BITS, 2), np.int64),
         period=period,
         step=step,
     )
@@ -62,7 +65,7 @@ def admit_events(crowd: Crowd, users: Array, items: Array, times: Array) -> tupl
     arrived_at = np.empty(len(users), np.int64)
     seen_at = np.empty(len(users), np.int64)
     for event, user in enumerate(users):
-        counts = _counts(crowd, user, items[event])
+        counts = _count_if_allowed(crowd, user, items[event])
         if counts:
             crowd.times[_CREDIT] = min(crowd.times[_CREDIT] + crowd.step, crowd.period)
         if times[event] > crowd.times[CLOCK]:
@@ -75,8 +78,11 @@ def admit_events(crowd: Crowd, users: Array, items: Array, times: Array) -> tupl
 
 
 @kernel
-def _counts(crowd: Crowd, user: int, item: int) -> bool:
-    """Whether this is the user's first event on the item in this period, and they have not had too many items."""
+def _count_if_allowed(crowd: Crowd, user: int, item: int) -> bool:
+    """Count the user's event on the item, and say whether it counted.
+
+    It does not count if they have had the item in this period already, or have had too many items in it.
+    """
     user_hash = _mixed(user, crowd.times[CLOCK] // crowd.period)
     pair_hash = _mixed(user_hash, item)
     user_slot = _slot(user_hash)
@@ -105,6 +111,7 @@ def _witnessed(crowd: Crowd, user: int, time: int) -> int:
 
 @kernel
 def _move_clock(crowd: Crowd, time: int) -> None:
+    """Move the clock forward to `time`, and active time with it as far as the credit allows."""
     if time > crowd.times[CLOCK]:
         active = min(time - crowd.times[CLOCK], crowd.times[_CREDIT])
         crowd.times[CLOCK] = time
@@ -114,10 +121,12 @@ def _move_clock(crowd: Crowd, time: int) -> None:
 
 @kernel
 def _slot(hashed: int) -> int:
-    return hashed >> (64 - _BITS) & ((1 << _BITS) - 1)
+    """The slot that a hash picks, which is the number in its top bits."""
+    return hashed >> (64 - _SLOT_BITS) & ((1 << _SLOT_BITS) - 1)
 
 
 @kernel
 def _mixed(one: int, other: int) -> int:
-    mixed = (one + 1) * _ODD + other
-    return (mixed ^ (mixed >> 29)) * _ODD
+    """A hash of two numbers."""
+    mixed = (one + 1) * _HASH_MULTIPLIER + other
+    return (mixed ^ (mixed >> 29)) * _HASH_MULTIPLIER

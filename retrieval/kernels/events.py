@@ -35,7 +35,7 @@ def _decayed(items: Array, times: Array, weights: Array, item_count: int, half_l
 
 @kernel
 def first_events(offsets: Array, items: Array, among: Array, item_count: int) -> Array:
-    """Whether each event in the mask `among` is its user's first there with that item."""
+    """Whether each event is its user's first with that item, of the events in the mask `among`."""
     is_first = np.zeros(len(items), np.bool_)
     last_users = np.full(item_count, -1, np.int32)
     for user in range(len(offsets) - 1):
@@ -51,14 +51,18 @@ def held_events(
     offsets: Array, log_items: Array, log_times: Array, log_types: Array, users: Array, items: Array, times: Array,
     types: Array,
 ) -> Array:  # fmt: skip
-    """Which of the events in the last four arrays a log has already, to within a second. A user may be -1."""
+    """Whether a log has each of some events already, to within a second.
+
+    The first four arrays are the log, and the last four are the events to look for. A user that the log lacks is -1.
+    """
     is_held = np.zeros(len(users), np.bool_)
     for place, user in enumerate(users):
         if user < 0:
             continue
         start = offsets[user]
         end = offsets[user + 1]
-        if start < end and log_times[start] != NO_TIME and times[place] != NO_TIME:
+        both_have_times = start < end and log_times[start] != NO_TIME and times[place] != NO_TIME
+        if both_have_times:
             user_times = log_times[start:end]
             end = start + np.searchsorted(user_times, times[place] + _SECOND)
             start += np.searchsorted(user_times, times[place] - _SECOND + 1)

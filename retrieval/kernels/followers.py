@@ -1,7 +1,7 @@
 """How a history's events point at items, by the followers that a fit has counted.
 
-The signal `followers` hears the whole history, in which a light interest's events are few and may be old. An
-interest's *pull* on an item hears that interest's events alone, the newest most.
+The signal `followers` reads the whole history, in which a light interest's events are few and may be old. An
+interest's *pull* on an item is how strongly the item follows that interest's events alone, the newest counting most.
 """
 
 from typing import NamedTuple
@@ -17,7 +17,8 @@ POINTING_EVENTS = 200
 _PULL_GAIN = 20.0
 # In a pull, an event this many places back counts half.
 _HALF_PLACES = 2.0
-_MARKS = 1 << 13
+# The size of the table in which `_likely_followers` flags the candidates, by the last bits of their rows.
+_FLAG_COUNT = 1 << 13
 
 
 class FollowerTable(NamedTuple):
@@ -40,15 +41,15 @@ class Links(NamedTuple):
 
 @kernel
 def links_to(followers: FollowerTable, items: Array, rows: Array, table: Array) -> Links:
-    """From the events with these `items` to their followers among `rows`, which have this hash `table`."""
-    spots = _likely_spots(followers.rows, items, rows)
-    events = np.empty(len(spots), np.int32)
-    places = np.empty(len(spots), np.int32)
-    strengths = np.empty(len(spots), np.float32)
+    """The links from the events with these `items` to their followers among `rows`, which have this hash `table`."""
+    pairs = _likely_followers(followers.rows, items, rows)
+    events = np.empty(len(pairs), np.int32)
+    places = np.empty(len(pairs), np.int32)
+    strengths = np.empty(len(pairs), np.float32)
     count = 0
-    for spot in spots:
-        event = spot >> 32
-        rank = spot & LOW_HALF
+    for pair in pairs:
+        event = pair >> 32
+        rank = pair & LOW_HALF
         item = items[event]
         place = table[slot_of(table, rows, np.int64(followers.rows[item, rank]))]
         if place >= 0:
@@ -60,22 +61,23 @@ def links_to(followers: FollowerTable, items: Array, rows: Array, table: Array) 
 
 
 @kernel
-def _likely_spots(followers: Array, items: Array, rows: Array) -> Array:
-    """As `event << 32 | rank`, the followers of these `items` whose last bits are those of one of the `rows`.
+def _likely_followers(followers: Array, items: Array, rows: Array) -> Array:
+    """The followers of these `items` that may be among the `rows`, since their last bits are those of one.
 
-    Most followers are no candidates. This sets them aside without a branch, which the CPU would often misjudge.
+    Each is an event and the follower's rank for that event's item, packed as `event << 32 | rank`. Most followers are
+    no candidates. This sets them aside without a branch, which the CPU would often misjudge.
     """
-    marks = np.zeros(_MARKS, np.uint8)
+    is_flagged = np.zeros(_FLAG_COUNT, np.uint8)
     for row in rows:
-        marks[row & (_MARKS - 1)] = 1
-    spots = np.empty(len(items) * followers.shape[1], np.int64)
+        is_flagged[row & (_FLAG_COUNT - 1)] = 1
+    pairs = np.empty(len(items) * followers.shape[1], np.int64)
     count = np.uint64(0)  # Unsigned, so that numba need not allow for a negative index.
     for event, item in enumerate(items):
         if 0 <= item < len(followers):
             for rank in range(followers.shape[1]):
-                spots[count] = event << 32 | rank
-                count += marks[followers[item, rank] & (_MARKS - 1)]
-    return spots[:count]
+                pairs[count] = event << 32 | rank
+                count += is_flagged[followers[item, rank] & (_FLAG_COUNT - 1)]
+    return pairs[:count]
 
 
 @kernel
@@ -116,7 +118,10 @@ def _totals_by_interest(links: Links, recencies: Array, place_count: int) -> Arr
 
 @inner
 def pull_gain(calibration: float, weight: float) -> float:
-    """The heavier an interest, the more of its pull is in the signal already. A sole interest's is all there."""
+    """What the pull of an interest with this `weight` is multiplied by.
+
+    It falls to 0 at a weight of 1. The heavier an interest, the more of its pull is in the signal `followers` already.
+    """
     return np.float32(_PULL_GAIN * calibration * (1 - weight) ** 2)
 
 
@@ -157,7 +162,7 @@ def losses_without(
 
 @inner
 def _share_lost(part: float, total: float) -> float:
-    """Of a term that grows as the root of a `total`, without this `part` of that."""
+    """The share that a term loses without this `part` of a `total`, if the term grows as the root of the total."""
     one = np.float32(1)
     share_left = one - part / (total + np.float32(1e-30))
     return one - np.sqrt(max(share_left, np.float32(0)))

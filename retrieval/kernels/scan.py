@@ -22,8 +22,8 @@ from retrieval.kernels.search import Found, Gate, offer_rows
 LANES = 32 if "+avx512f" in binding.get_host_cpu_features().flatten() else 16
 _GROUP = 4
 _HALF_GROUP = 2
-# Every probe reads a stretch of blocks while that is in the cache. The first is short. It has the likeliest items,
-# which set a bar that few of the later ones pass.
+# Every probe reads a stretch of blocks while that is in the cache. The first stretch is short. It has the likeliest
+# items, whose scores few of the later ones beat.
 _FIRST_STRETCH = 2048 // LANES
 _LONGEST_STRETCH = 12_288 // LANES
 
@@ -69,7 +69,10 @@ def scan(
 
 @inner
 def _fill_bounds(codes: Array, steps: Array, aims: Array, first: int, lines_left: int, bounds: Array) -> None:
-    """For the group of `aims` from the line `first`. The last probes may fit in half a group, which is quicker."""
+    """Fill `bounds` `[_GROUP, blocks, LANES]` for the group of `aims` that starts at the line `first`.
+
+    The last probes may fit in half a group, which is quicker.
+    """
     if lines_left > _HALF_GROUP:
         for block in range(len(codes)):
             _bound(codes, steps, block, aims, first, _GROUP, bounds)
@@ -98,10 +101,12 @@ def _round_aims(aims: Array, probes: Array, scales: Array, pairs: int) -> tuple[
             largest = max(largest, abs(aims[probe, column] * scales[column]))
         units[line] = largest / largest_whole
 
-        # Each number here is within half a unit, and meets a code of 128 at most. Each code is within half a step.
+        # The slack is the most that rounding can take from a score. Each number of the aim is off by half a unit at
+        # most, and meets a code of 128 at most. Each code is off by half a step at most.
         slack = 64.0 * dim
         for column in range(dim):
             value = aims[probe, column] * scales[column] / units[line]
+            # An even column goes in the low 16 bits of its pair's entry, and an odd one in the high 16.
             bits = int(np.rint(value)) & 0xFFFF
             shift = 16 * (column & 1)
             whole_aims[line, column >> 1] |= bits << shift
@@ -159,7 +164,7 @@ def _floor(heaps: Found, probe: int, unit: float) -> float:
 
 @inner
 def _cut(values: Array, floor: float, wanted: int) -> float:
-    """A value from `floor` up that a little over `wanted` of the values reach, by bisection."""
+    """Find by bisection a threshold, from `floor` up, that a little over `wanted` of the `values` reach."""
     if _count_reaching(values, floor) <= 2 * wanted:
         return floor
     high = _largest_magnitude(values)
@@ -181,7 +186,7 @@ def _largest_magnitude(values: Array) -> float:
     """`abs(values).max()`. It compares their bits as integers, so that the loop uses vector instructions."""
     largest = 0
     for place in range(len(values)):
-        magnitude = np.float32(values[place]).view(np.int32) & np.int32(0x7FFFFFFF)
+        magnitude = np.float32(values[place]).view(np.int32) & np.int32(0x7FFFFFFF)  # Clears the sign bit.
         largest = max(np.int32(largest), magnitude)
     return np.int32(largest).view(np.float32)
 

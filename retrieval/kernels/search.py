@@ -36,7 +36,7 @@ class Gate(NamedTuple):
     bits: Array
     """One bit for each item, eight to a byte, least first."""
     excluded: Array
-    """Pairs of a query and a row."""
+    """The pairs of a query and a row that it excludes."""
     table: Array
     """The hash table of `excluded`."""
 
@@ -103,7 +103,7 @@ def heaps_for(
         weights: `[interests]`.
         depths: `[queries]`, the length of each list.
         by_weight, each: A heap holds `depth × (weight × by_weight + each)` rows.
-        heaviest: That of a query's first interest holds `depth × heaviest` at least.
+        heaviest: The heap of a query's first interest holds `depth × heaviest` at least.
     """
     starts = np.zeros(len(weights) + 1, np.int64)
     queries = np.empty(len(weights), np.int64)
@@ -130,14 +130,14 @@ def offer(heaps: Found, probe: int, score: float, row: int) -> None:
 
 @kernel
 def offer_rows(heaps: Found, gate: Gate, probe: int, aims: Array, vectors: Array, rows: Array) -> None:
-    """Offer a probe those of these `rows` that are admitted. It overwrites `rows`.
+    """Offer a probe those of these `rows` that the `gate` admits. It overwrites `rows`.
 
     The scoring is a loop of its own without a branch, so that the CPU fetches several vectors at once.
     """
     query = heaps.queries[probe]
     count = 0
     for row in rows:
-        rows[count] = row
+        rows[count] = row  # A row that is not admitted is written too, and then overwritten.
         count += admits(gate, query, row)
     scores = np.empty(count, np.float32)
     for place in range(count):
@@ -204,7 +204,7 @@ def keep_admitted(heaps: Found, gate: Gate, probe: int, rows: Array, need: float
 
 @kernel
 def rescore(heaps: Found, probes: Array, aims: Array, vectors: Array) -> None:
-    """Make true heaps of what `keep_admitted` has kept without scores, so that more can be offered."""
+    """Score the rows that `keep_admitted` has kept, and order them as heaps, so that more rows can be offered."""
     for probe in probes:
         keys = heaps.keys[heaps.starts[probe] : heaps.starts[probe + 1]]
         unscored = keys.copy()
@@ -218,7 +218,7 @@ def rescore(heaps: Found, probes: Array, aims: Array, vectors: Array) -> None:
 
 @kernel
 def pooled(heaps: Found) -> Array:
-    """The pair of its query and its row, for everything in the heaps."""
+    """Every row in the heaps, each as a pair with its query."""
     pairs = np.empty(len(heaps.keys), np.int64)
     count = 0
     for probe in range(len(heaps.queries)):
@@ -242,6 +242,7 @@ def by_query(pairs: Array, queries: int) -> tuple[Array, Array]:
 
 @kernel
 def _split_sorted(pairs: Array, queries: int) -> tuple[Array, Array]:
+    """`by_query` for `pairs` that are sorted already."""
     offsets = np.zeros(queries + 1, np.int64)
     rows = pairs  # They are written over the pairs that have been read.
     count = 0

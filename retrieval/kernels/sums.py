@@ -5,7 +5,10 @@ import numpy as np
 from retrieval.kernels.basics import Array, dot, kernel, slot_of, table_of
 
 USUAL, OWN, NO_HISTORY = range(3)
-"""The cases of a candidate, each of which has its own gains."""
+"""The cases of a candidate, each of which has its own gains.
+
+`OWN` is for an item in the user's history, and `NO_HISTORY` for every candidate of a user who has no history.
+"""
 
 
 @kernel

@@ -27,9 +27,9 @@ class TraitTable(NamedTuple):
     first_word: int
     """The codes from this one on are words, and the others are attributes."""
     usual: Array
-    """By code, the trait's share of the log's events. At 1, it sets no interest apart."""
+    """By code, the trait's share of the log's events. A trait whose share is 1 sets no interest apart."""
     weights: Array
-    """By code, what sharing the trait says of two items."""
+    """By code, how much it counts towards two items' likeness that both have the trait."""
 
 
 NO_TRAITS = TraitTable(
@@ -59,7 +59,7 @@ def likeness(codes: Array, chosen: Array, weights: Array, slots: int) -> Array:
     Only the first `slots` of a row are read.
 
     Returns:
-        `[chosen, chosen]`, filled below the diagonal. On it is 1, or 0 for a row without a weighty trait.
+        `[chosen, chosen]`, filled below the diagonal. On it is 1, or 0 if no trait of the row has a weight.
     """
     cosines = _shared_weights(codes, chosen, weights, slots)
     scales = np.zeros(len(chosen), np.float32)
@@ -87,7 +87,7 @@ def _shared_weights(codes: Array, chosen: Array, weights: Array, slots: int) -> 
 
 
 class Holders(NamedTuple):
-    """Which of some items have each trait. The traits are numbered by their *lines*."""
+    """Which of some items have each trait. A trait's *line* is its place in `traits`, and in `masks`."""
 
     traits: Array
     table: Array
@@ -101,7 +101,11 @@ class Holders(NamedTuple):
 
 @kernel
 def holders_of(codes: Array, rows: Array, weights: Array, slots: int) -> Holders:
-    """Of the traits with a weight in the first `slots` of `codes[rows]`. A row that the table lacks has none."""
+    """Which of the items at `rows` have each trait.
+
+    It reads the first `slots` of `codes[rows]`, and only the traits that have a weight. A row that `codes` lacks has
+    none.
+    """
     offsets, had = weighty_traits(codes, rows, weights, slots)
     table = empty_table(len(had) // 2)
     traits = np.empty(len(had), np.int64)
@@ -123,7 +127,10 @@ def holders_of(codes: Array, rows: Array, weights: Array, slots: int) -> Holders
 
 @kernel
 def weighty_traits(codes: Array, rows: Array, weights: Array, slots: int) -> tuple[Array, Array]:
-    """`offsets` and `traits`: `rows[i]` has `traits[offsets[i]:offsets[i + 1]]`, as `holders_of` reads them."""
+    """The traits with a weight in the first `slots` of `codes[rows]`.
+
+    Returns `offsets` and `traits`, where the item at `rows[i]` has `traits[offsets[i]:offsets[i + 1]]`.
+    """
     offsets = np.zeros(len(rows) + 1, np.int64)
     traits = np.empty(len(rows) * slots, np.int64)
     count = 0
@@ -167,7 +174,8 @@ def kinds_of(traits: TraitTable, clusters: Clusters) -> tuple[Array, Array, Arra
                 if smoothed_share <= usual[trait]:
                     continue
                 strength = 2 * smoothed_share**3 * np.log(smoothed_share / usual[trait])
-                first = KEPT if trait >= traits.first_word else 0
+                is_word = trait >= traits.first_word
+                first = KEPT if is_word else 0
                 place = _make_room(kinds, strengths, shares, interest, first, strength)
                 if place < first + KEPT:
                     kinds[interest, place] = trait
@@ -183,7 +191,7 @@ def _distinct_members(window: Array, members: Array, end: int) -> Array:
     count = 0
     for event, row in enumerate(window):
         items[count] = row
-        count += (members[event] > 0) & (row < end)
+        count += (members[event] > 0) & (row < end)  # Any other event's row is overwritten by the next.
     return distinct(items[:count])
 
 
@@ -196,7 +204,7 @@ def _count_traits(codes: Array, slots: int, items: Array, least: int) -> tuple[A
         for slot in range(slots):
             trait = codes[row, slot]
             had[had_count] = trait
-            had_count += trait != 0
+            had_count += trait != 0  # Padding is written too, and then overwritten.
 
     # A trait is counted at its first place in `had`.
     table = empty_table(had_count // 2)
@@ -206,6 +214,8 @@ def _count_traits(codes: Array, slots: int, items: Array, least: int) -> tuple[A
         if table[slot] < 0:
             table[slot] = place
         counts[table[slot]] += 1
+
+    # Move the traits that enough items have to the front. The others are overwritten.
     kept_count = 0
     for place in range(had_count):
         had[kept_count] = had[place]

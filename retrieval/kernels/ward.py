@@ -18,18 +18,19 @@ class Stops(NamedTuple):
     """When Ward stops merging the clusters of a window of n events."""
 
     most: int
-    """The most clusters that it gets."""
+    """The most clusters that a window gets."""
     per_root: float
-    """It also gets at most this many times √n. 0 sets no such limit."""
+    """A window also gets at most this many times √n clusters. 0 sets no such limit."""
     scale: float
     power: float
-    """Beyond that, its clusters merge as long as a merge costs `scale × n ** power` at most."""
+    """Once there are few enough, clusters go on merging as long as a merge costs `scale × n ** power` at most."""
 
 
 class Blend(NamedTuple):
     """How far the distance between two events goes by their traits."""
 
     share: float
+    """The traits' share of the distance. At 0, the vectors alone decide."""
     weights: Array
     """By code, what sharing a trait counts."""
     slots: int
@@ -93,7 +94,7 @@ def cluster_windows(
 @inner
 def _stop_for(stops: Stops, asked: int, size: int) -> tuple[int, float]:
     """The `count` and the `limit` of `ward`, for a window with `size` events."""
-    if asked:
+    if asked:  # At 0, the query has asked for no particular number of clusters.
         return asked, 0.0
     count = stops.most
     if stops.per_root:
@@ -136,7 +137,7 @@ def _blend_traits(distances: Array, cosines: Array, share: float) -> None:
             by_vectors = distances[i, j]
             both_have_traits = cosines[i, i] > 0 and cosines[j, j] > 0
             if by_vectors > _SAME and both_have_traits:
-                by_traits = 2 - 2 * cosines[i, j]
+                by_traits = 2 - 2 * cosines[i, j]  # The squared distance of two unit vectors with this cosine.
                 distances[i, j] += share * (by_traits - by_vectors)
                 distances[j, i] = distances[i, j]
 
@@ -167,7 +168,7 @@ def ward(cost: Array, count: int, limit: float) -> Array:
             break
         absorbed = nearest[kept]
         _merge(cost, sizes, roots, kept, absorbed, merge_cost)
-        nearest[absorbed] = -1
+        nearest[absorbed] = -1  # That cluster is gone, so it never looks for its nearest again.
         nearest_cost[0, absorbed] = np.inf
         # A merge never brings a cluster closer, so only those that were nearest to one of the two need to look again.
         for point in range(points):
@@ -192,7 +193,10 @@ def _place_of_least(bits: Array, line: int) -> int:
 
 @inner
 def _merge(cost: Array, sizes: Array, roots: Array, kept: int, absorbed: int, merge_cost: float) -> None:
-    """Join two clusters, by Lance and Williams' update. No cluster is nearest to one that is gone."""
+    """Join the cluster `absorbed` to `kept`, and update the `cost` by Lance and Williams' formula.
+
+    The cost of merging with `absorbed` becomes infinite, so that it is never again the nearest to another.
+    """
     kept_size = sizes[kept]
     absorbed_size = sizes[absorbed]
     for other in range(len(sizes)):
@@ -210,7 +214,10 @@ def _merge(cost: Array, sizes: Array, roots: Array, kept: int, absorbed: int, me
 
 @kernel
 def renumber(labels: Array) -> Array:
-    """The same partition of labels below `len(labels)`, with the last point's cluster as 0, and so on back."""
+    """Renumber `labels`, so that the last point's cluster is 0, the next that is met going back is 1, and so on.
+
+    Each label must be below `len(labels)`.
+    """
     numbers = np.full(len(labels), -1, np.int32)
     renumbered = np.empty(len(labels), np.int32)
     used = 0

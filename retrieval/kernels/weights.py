@@ -43,7 +43,7 @@ def heaviest_first(
     """
     events = window_events(event_offsets, membership.shape[2], older)
     weights, by_size = _weights_as_asked(learned, membership, events, times, weighing)
-    for query in range(len(levels)):
+    for query in range(len(levels)):  # Without a hierarchy, `levels` is empty.
         _keep_level_shares(weights[query], learned[query], levels[query])
     offsets, places, shares = _ordered(weights, membership, by_size)
 
@@ -64,11 +64,15 @@ def heaviest_first(
 def _weights_as_asked(
     learned: Array, membership: Array, events: Array, times: Array, weighing: Weighing
 ) -> tuple[Array, Array]:
-    """The weights `[batch, interests]`, which need not sum to 1, and `by_size` `[batch]` as `_ordered` takes it."""
+    """Weigh each query's interests in the way that it asks for.
+
+    Returns the weights `[batch, interests]`, which need not sum to 1, and `by_size` `[batch]` as `_ordered` takes it.
+    """
     weights = learned.copy()
     by_size = np.zeros(len(learned))
     for query in range(len(learned)):
-        has_history = events[query, -1] >= 0
+        newest_event = events[query, -1]
+        has_history = newest_event >= 0
         if not has_history:
             continue
         if weighing.ways[query] == EQUAL:
@@ -120,9 +124,10 @@ def _keep_level_shares(weights: Array, learned: Array, levels: Array) -> None:
 
 @kernel
 def _ordered(weights: Array, membership: Array, by_size: Array) -> tuple[Array, Array, Array]:
-    """The offsets, places and weights of `heaviest_first`. Each interest is inserted where its weight belongs.
+    """Sort each query's interests by falling weight, and leave out those without events.
 
-    A weight gains its query's `by_size` times its share of the events. Each query's weights then sum to 1.
+    A weight first gains its query's `by_size` times its interest's share of the events. Each query's weights are then
+    scaled to sum to 1. Returns the offsets, places and weights of `heaviest_first`.
     """
     query_count, most = weights.shape
     offsets = np.zeros(query_count + 1, np.int64)

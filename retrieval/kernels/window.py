@@ -1,4 +1,4 @@
-"""What a batch of histories says.
+"""From a batch of histories to the arrays that the encoder and the clustering read.
 
 The events of all histories lie end to end, and history `h` has those at `offsets[h]:offsets[h + 1]`, oldest first.
 Its *window* is the events that the encoder reads, padded on the left.
@@ -19,7 +19,7 @@ class Clusters(NamedTuple):
 
     offsets: Array
     weights: Array
-    """`[interests]`"""
+    """`[interests]`: each interest's weight."""
     membership: Array
     """`[interests, window]`: 1 where an event is in an interest, and else 0."""
     windows: Array
@@ -41,7 +41,8 @@ def size_of(membership: Array, interest: int) -> float:
 def window_events(offsets: Array, window: int, older: int) -> Array:
     """`[batch, window]`: the places of each history's newest events, padded on the left with -1.
 
-    Of a history that does not fit, the first `older` are spread evenly over what comes before the others.
+    If a history does not fit, the window's first `older` places hold events that are spread evenly over its earlier
+    part. The other places hold its newest events.
     """
     events = np.full((len(offsets) - 1, window), -1)
     for history in range(len(events)):
@@ -87,7 +88,7 @@ def fill_windows(
         codes: `[catalogue, slots]`, their traits.
         offsets, items, times: The histories, with each event's row and its time in milliseconds.
         window, older: As `window_events` takes them.
-        timed: Whether to tell of times at all.
+        timed: Whether to give the events' ages. If not, all are `UNKNOWN_AGE`.
 
     Returns:
         `events` `[batch, window]`: as `window_events` gives them.

@@ -16,43 +16,52 @@ from retrieval.model.catalogue import Histories
 VISIT_GAP = 3_600_000
 """Two events of a user that are more than this many milliseconds apart are on different visits."""
 
+# The columns of `tallies`.
 _EVENTS, _SLOW_EVENTS, _VISITS, _SLOW_VISITS, _SINCE_FIRST, _SINCE_LAST = range(6)
-# Each is added to one of those before its log is taken.
+# By column, what is added to a tally before its log is taken.
 _PRIORS = np.array([0.3, 0.3, 0.1, 0.1, 1, 0.25])
 # The slow counts have a half-life of this many horizons, and the others of one.
 _SLOW = 8.0
-# It learns from this many of the log's last horizons, and from about this many users.
+# The regression learns from this many of the log's last horizons, and from about this many users.
 _STRETCHES = 2
 _MOST_USERS = 20_000
-# Where the log says little, the rate follows the slow count. This is how hard it is drawn to that.
-_PULL = 10.0
+# Where the log says little, the rate follows the slow count of events. This is the strength of that prior.
+_PRIOR_STRENGTH = 10.0
+# Users' counts are capped at this quantile, so that a few very busy users do not decide the gains.
 _BUSIEST_QUANTILE = 0.999
 _NEWTON_STEPS = 25
 
 
 @dataclass(frozen=True)
 class Activity:
-    """The regression. Times are in milliseconds, and a log without any has a `horizon` of 1."""
+    """The regression that foresees how many events a user will have within the next `horizon`.
+
+    Times are in milliseconds, and a log without any has a `horizon` of 1.
+    """
 
     horizon: float
     gains: np.ndarray
-    """Of the logs of the `tallies`, and then the constant."""
+    """The coefficient of the log of each column of `tallies`, and then the constant."""
     least: np.ndarray
     most: np.ndarray
-    """The range of those logs that it has learned from. Beyond it, it knows nothing."""
+    """By column, the least and the greatest log of a tally that it has learned from. Others are clipped to those."""
 
     @classmethod
     def learn(cls, histories: Histories, end: int, horizon: float | None) -> Self:
-        """From `histories` that stop at `end`, to look this `horizon` ahead, or else a tenth of their events."""
+        """Fit the regression on `histories` that stop at `end`.
+
+        It looks this `horizon` ahead. Without one, it takes the time that the last tenth of the events span.
+        """
         usual_gains = np.zeros(len(_PRIORS) + 1)
         usual_gains[_SLOW_EVENTS] = 1
         unlearned = cls(1.0, usual_gains, np.full(len(_PRIORS), -np.inf), np.full(len(_PRIORS), np.inf))
         if not histories.timed:
             return unlearned
-        horizon = horizon or max(
-            end - float(np.quantile(histories.times[:: len(histories) // _MOST_USERS + 1], 0.9)), 1
-        )
-        users = np.arange(0, len(histories), len(histories) // _MOST_USERS + 1)
+        stride = len(histories) // _MOST_USERS + 1
+        if not horizon:
+            start_of_last_tenth = float(np.quantile(histories.times[::stride], 0.9))
+            horizon = max(end - start_of_last_tenth, 1)
+        users = np.arange(0, len(histories), stride)
         starts = histories.offsets[users]
         ends = histories.offsets[users + 1]
 
@@ -66,20 +75,21 @@ class Activity:
             tables.append(tallies(starts[has_past], past_ends[has_past], histories.times, cut, horizon))
             counts.append((later_ends - past_ends)[has_past])
         features = np.log(np.concatenate(tables) + _PRIORS)
-        wanted = np.concatenate(counts)
-        if not wanted.any():
+        later_counts = np.concatenate(counts)
+        if not later_counts.any():
             return cls(horizon, usual_gains, unlearned.least, unlearned.most)
-        wanted = wanted.clip(max=max(np.quantile(wanted, _BUSIEST_QUANTILE), 1))
-        return cls(horizon, _regress(features, wanted, usual_gains), features.min(axis=0), features.max(axis=0))
+        later_counts = later_counts.clip(max=max(np.quantile(later_counts, _BUSIEST_QUANTILE), 1))
+        return cls(horizon, _regress(features, later_counts, usual_gains), features.min(axis=0), features.max(axis=0))
 
     def log_rates(self, table: np.ndarray) -> np.ndarray:
         """The log of how many events each user will have, from their `tallies`."""
         features = np.log(table + _PRIORS).clip(self.least, self.most)
-        return features @ self.gains[:-1] + self.gains[-1]
+        constant = self.gains[-1]
+        return features @ self.gains[:-1] + constant
 
 
 def tallies(starts: Array, ends: Array, times: Array, now: int, horizon: float) -> Array:
-    """`[users, 6]`: how each has behaved until `now`. User `u` has the events with the `times[starts[u]:ends[u]]`.
+    """`[users, 6]`: how each user has behaved until `now`. User `u` has events at `times[starts[u]:ends[u]]`.
 
     The columns are decayed counts of their events and their visits, and the horizons since their first and last event.
     """
@@ -124,14 +134,15 @@ def _ends_by(starts: Array, ends: Array, times: Array, time: int) -> Array:
 def _regress(features: np.ndarray, counts: np.ndarray, usual_gains: np.ndarray) -> np.ndarray:
     """The likeliest gains and constant by Newton's method, drawn towards the `usual_gains`."""
     design = np.column_stack([features, np.ones(len(features))])
-    # Events come in bursts, so they are worth fewer than their number.
-    pulls = np.append(np.full(features.shape[1], _PULL * counts[counts > 0].mean()), 1e-6)
+    # Events come in bursts, so they are worth fewer than their number, and the prior grows with an active user's mean
+    # count. The constant, which comes last, is left almost free.
+    penalties = np.append(np.full(features.shape[1], _PRIOR_STRENGTH * counts[counts > 0].mean()), 1e-6)
     gains = usual_gains.copy()
     gains[-1] = np.log(counts.sum() / np.exp(design @ gains).sum())
     for _ in range(_NEWTON_STEPS):
         rates = np.exp(design @ gains)
-        slope = design.T @ (counts - rates) - pulls * (gains - usual_gains)
-        step = np.linalg.solve((design.T * rates) @ design + np.diag(pulls), slope)
+        slope = design.T @ (counts - rates) - penalties * (gains - usual_gains)
+        step = np.linalg.solve((design.T * rates) @ design + np.diag(penalties), slope)
         gains += step / max(np.abs(design @ step).max() / 2, 1)  # A step moves no log rate by more than 2.
         if np.abs(step).max() < 1e-3:
             break

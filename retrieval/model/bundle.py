@@ -38,7 +38,7 @@ class Bundle:
     stored: Mapping[str, Signal] = field(default_factory=dict)
     """By name, the signals that the fit has counted."""
     intake: Intake | None = None
-    """None for a model of learned ids alone."""
+    """How it takes in new items. None for a model that knows items only by their learned ids."""
     id: str = ""
     folder: Path | None = None
     """Where it was loaded from."""
@@ -46,16 +46,16 @@ class Bundle:
     """A bundle whose `counts` serve for this one too, as long as the two have the same events."""
 
     def with_items(self, **parts: Any) -> Self:
-        """With another `catalogue`, `index` or `traits` for the same rows. What has been counted is shared."""
+        """A copy with another `catalogue`, `index` or `traits` for the same rows. It shares what has been counted."""
         return replace(self, **parts, counted_for=self._counter)
 
     def with_gains(self, gains: Gains, **changes: Any) -> Self:
-        """With other gains, and any other `changes` to its plan. What has been counted is shared."""
+        """A copy with other `gains`, and any other `changes` to its plan. It shares what has been counted."""
         return replace(self, plan=structs.replace(self.plan, gains=gains, **changes), counted_for=self._counter)
 
     @cached_property
     def counts(self) -> Counts:
-        """Of its histories."""
+        """What is counted from the bundle's histories, such as the order of popularity and the clock."""
         return Counts(self.histories, self.popularity) if self._counter is self else self._counter.counts
 
     @cached_property
@@ -74,7 +74,7 @@ class Bundle:
 
     @cached_property
     def signals(self) -> dict[str, Signal]:
-        """By name, those that are part of its score. One without a gain is never even counted."""
+        """By name, the signals that are part of the bundle's score. A signal without a gain is never even counted."""
         used = self.plan.gains.signals
         kinds = [kind for kind in SIGNALS if kind is Network or kind.fixed_gains or kind.name in used]
         counted = {kind.name: self.signal(kind) for kind in kinds}
@@ -82,7 +82,7 @@ class Bundle:
 
     @cached_property
     def followers(self) -> Followers | None:
-        """Its followers, if they are part of its score."""
+        """The signal `followers`, if it is part of the bundle's score."""
         followers = self.signals.get(Followers.name)
         return followers if isinstance(followers, Followers) else None
 
@@ -96,7 +96,7 @@ class Bundle:
 
     @cached_property
     def gain_tables(self) -> dict[str, np.ndarray]:
-        """For each of `signals`, `[cases, columns]`, with the cases of `kernels.sums`."""
+        """By name, each signal's gains as `[cases, columns]`, with the cases of `kernels.sums`."""
         return {name: _gain_table(signal, self.plan.gains) for name, signal in self.signals.items()}
 
     @cached_property
@@ -106,7 +106,7 @@ class Bundle:
 
     @cached_property
     def everything(self) -> ItemSet:
-        """All its items."""
+        """The set of all the catalogue's items. It leaves out any spare rows, which are kept for new items."""
         return ItemSet.of_mask(np.arange(len(self.popularity)) < len(self.catalogue))
 
     @cached_property
@@ -118,7 +118,8 @@ class Bundle:
         """The items' vectors as the model gives them, without the lift that new ones have in the index."""
         vectors = self.index.take(rows)
         if self.has_newcomers and self.intake is not None:
-            vectors[rows >= self.intake.trained, -1] -= self.intake.lift
+            is_new = rows >= self.intake.trained
+            vectors[is_new, -1] -= self.intake.lift  # The last column is the bias.
         return vectors
 
     @property
@@ -133,8 +134,10 @@ class Bundle:
 
 
 def _gain_table(signal: Signal, gains: Gains) -> np.ndarray:
+    """`[cases, columns]`: a signal's gains in the cases `USUAL`, `OWN` and `NO_HISTORY` of `kernels.sums`."""
     if signal.fixed_gains is not None:
-        return np.array([[signal.fixed_gains[column] for column in signal.columns]] * 3, np.float32)
+        fixed = [signal.fixed_gains[column] for column in signal.columns]
+        return np.array([fixed, fixed, fixed], np.float32)
     names = [f"{signal.name}.{column}" for column in signal.columns]
     usual = [gains.usual.get(name, 0) for name in names]
     own_item = [gains.usual.get(name, 0) + gains.own.get(name, 0) for name in names]

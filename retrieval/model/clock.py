@@ -13,11 +13,16 @@ from retrieval.model.catalogue.item_sets import new_serial, remembered
 
 @dataclass(frozen=True)
 class _Ages:
+    """When each item was first seen. Clocks share it, and so its cached sets, until one of those times changes."""
+
     first_seen: np.ndarray
     serial: int = field(default_factory=new_serial)
 
     def since(self, earliest: int) -> ItemSet:
-        """While the clock moves, the set stays the same until it passes an item."""
+        """The items that were first seen at `earliest` or later.
+
+        The set is cached by how many items are older, so it stays the same until a moving clock passes an item.
+        """
         older = int(self._sorted.searchsorted(earliest))
         return remembered((self.serial, older), lambda: ItemSet.of_mask(self.first_seen >= earliest))
 
@@ -28,14 +33,14 @@ class _Ages:
 
 @dataclass(frozen=True)
 class Clock:
-    """Times are in epoch milliseconds."""
+    """The time at which a log ends, and when each of its items was first seen. Times are in epoch milliseconds."""
 
     end: int
     _ages: _Ages
 
     @classmethod
     def of(cls, histories: Histories, item_count: int) -> Self:
-        """At the end of a log with these histories, in a catalogue of this many rows."""
+        """The clock at the end of a log with these `histories`, in a catalogue of `item_count` rows."""
         end = end_of(histories.times)
         first_seen = np.full(item_count, NOT_YET)
         np.minimum.at(first_seen, histories.items, histories.times)
@@ -44,7 +49,7 @@ class Clock:
 
     @property
     def first_seen(self) -> np.ndarray:
-        """For each item. It is `NOT_YET` for one without events."""
+        """The time of each item's first event. It is `NOT_YET` for an item without events."""
         return self._ages.first_seen
 
     def seen_since(self, earliest: int) -> ItemSet:
@@ -52,7 +57,7 @@ class Clock:
         return self._ages.since(earliest)
 
     def later(self, items: np.ndarray, times: np.ndarray, end: int) -> "Clock":
-        """At a later `end`, by which these items have been seen at these times."""
+        """The clock at a later `end`, by which these `items` have been seen at these `times`."""
         first_seen = earliest(self.first_seen, items, times)
         return Clock(end, self._ages if first_seen is self.first_seen else _Ages(first_seen))
 
@@ -67,10 +72,15 @@ def earliest(first_seen: np.ndarray, items: np.ndarray, times: np.ndarray) -> np
 
 
 def end_of(times: np.ndarray) -> int:
-    """The 99.9th percentile, and then the events that follow it about as closely as those before it.
+    """When a log with these `times` ends.
 
-    So a few wild times cannot move it, and the newest real events, which a trend needs most, still count.
+    That is the 99.9th percentile, moved on over the later events that follow it about as closely as those before it. So
+    a few wild times cannot move the end, and the newest real events, which a trend needs most, still count.
     """
     tail = max(len(times) // 1000, min(20, len(times) // 20))
-    last = np.sort(np.partition(times, -(4 * tail + 1))[-(4 * tail + 1) :])
-    return int(last[last <= 2 * last[3 * tail] - last[0]][-1])
+    count = 4 * tail + 1
+    last = np.sort(np.partition(times, -count)[-count:])
+    percentile = last[3 * tail]  # `tail` events come after it.
+    # Those may take as long as the `3 * tail` events before it did.
+    latest_allowed = 2 * percentile - last[0]
+    return int(last[last <= latest_allowed][-1])

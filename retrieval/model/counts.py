@@ -13,12 +13,15 @@ from retrieval.signals.protocol import Signal
 
 @dataclass(frozen=True)
 class Counts:
-    """None of it depends on the items' texts or vectors, or on the gains, so it outlasts a change to those."""
+    """The counts over a bundle's `histories`.
+
+    None of them depends on the items' texts or vectors, or on the gains, so they outlast a change to those.
+    """
 
     histories: Histories
     popularity: np.ndarray
     signals: dict[str, Signal | None] = field(default_factory=dict)
-    """By name, those that have been counted so far."""
+    """By name, the signals that have been counted so far."""
 
     @cached_property
     def by_popularity(self) -> np.ndarray:
@@ -27,7 +30,7 @@ class Counts:
 
     @cached_property
     def clock(self) -> Clock:
-        """At the end of the log."""
+        """The clock as it stands at the end of the log."""
         return Clock.of(self.histories, len(self.popularity))
 
     @cached_property
@@ -35,4 +38,5 @@ class Counts:
         """The mean time from one event to the next, in the last tenth of the log."""
         times = self.histories.times[self.histories.times <= self.clock.end]
         count = max(len(times) // 10, min(len(times), 100))
-        return (self.clock.end - np.partition(times, -count)[-count]) / count
+        start = np.partition(times, -count)[-count]  # The time of the first of the last `count` events.
+        return (self.clock.end - start) / count

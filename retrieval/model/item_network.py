@@ -42,10 +42,13 @@ class Describer:
         return np.concatenate([self._session.run(None, {"features": part})[0] for part in parts])
 
     def placed(self, grown: Bundle, rows: np.ndarray, features: np.ndarray) -> np.ndarray:
-        """Return the vectors to index for these `rows` of a `grown` bundle, whose catalogue has the items already."""
+        """Return the vectors to index for the new items at these `rows`, from their `features` and with their lift.
+
+        The catalogue of the `grown` bundle must have the items already.
+        """
         assert grown.intake is not None
         vectors = with_borrowed(grown, rows, self.vectors(features), grown.intake.trained, grown.intake.width)
-        vectors[:, -1] += grown.intake.lift
+        vectors[:, -1] += grown.intake.lift  # The last column is the bias. Without one, the lift is 0.
         return vectors
 
     @cached_property
@@ -58,10 +61,11 @@ class Describer:
 
 
 def with_borrowed(bundle: Bundle, rows: np.ndarray, vectors: np.ndarray, trained: int, width: int) -> np.ndarray:
-    """The `vectors` that features alone give these catalogue rows, plus how their neighbours differ from the mean.
+    """Add to new items' `vectors` an estimate of the learned part that they lack, borrowed from similar items.
 
-    A vector opens with `width` columns of unit features, and the rest are learned. The neighbours are the other
-    items of the same topic, among the first `trained`.
+    It changes the vectors only under HieRec's preset `default`. A vector opens with `width` columns of unit features,
+    and the rest are learned. The item at each of the `rows` gains a weighted mean of how its neighbours' learned
+    columns differ from the mean item's. Its neighbours are the other items of its topic, among the first `trained`.
     """
     taxonomy = bundle.catalogue.taxonomy
     vectors = vectors.copy()
@@ -76,10 +80,10 @@ def with_borrowed(bundle: Bundle, rows: np.ndarray, vectors: np.ndarray, trained
         features = known[peers, :width]
         learned = known[peers, width:] - mean
         places = np.flatnonzero(taxonomy.topics[rows] == topic)
-        for some in np.split(places, range(_AT_ONCE, len(places), _AT_ONCE)):
-            likeness = vectors[some, :width] @ features.T
-            likeness[taxonomy.subtopics[rows[some], None] == taxonomy.subtopics[peers]] += _SAME_SUBTOPIC
-            shares = np.exp(likeness / _TEMPERATURE)  # [some, peers]
-            shares[rows[some, None] == peers] = 0  # An item is not its own neighbour.
-            vectors[some, width:] += shares @ learned / shares.sum(axis=1, keepdims=True)
+        for batch in np.split(places, range(_AT_ONCE, len(places), _AT_ONCE)):
+            likeness = vectors[batch, :width] @ features.T
+            likeness[taxonomy.subtopics[rows[batch], None] == taxonomy.subtopics[peers]] += _SAME_SUBTOPIC
+            shares = np.exp(likeness / _TEMPERATURE)  # [batch, peers]
+            shares[rows[batch, None] == peers] = 0  # An item is not its own neighbour.
+            vectors[batch, width:] += shares @ learned / shares.sum(axis=1, keepdims=True)
     return vectors

@@ -24,9 +24,10 @@ _TITLES_READ = 200
 _WORDS_KEPT = 4096
 _NAMES_KEPT = 4096
 _FEWEST_ITEMS = 3
-# A phrase is only a part of a longer one if this share of its titles have that, as `hot water` is.
+# A phrase is a fragment, as `hot water` is of `hot water bottle`, if this share of its titles have the longer one.
 _FRAGMENT_SHARE = 0.75
-# An English noun often ends a title, as `wooden` and `lunch` do not. In some catalogues it always comes first.
+# A word is taken for a noun if it ends the first share of its titles, as `wooden` and `lunch` do not in English, or
+# begins the second share of them, since some catalogues always put the noun first.
 _NOUN_ENDS = 0.1
 _NOUN_BEGINS = 0.95
 _UNSPACED = re.compile(f"[{UNSPACED}]")
@@ -45,7 +46,7 @@ class Label(NamedTuple):
     """A trait that all its items have. For a phrase, it is one of the words."""
     field: Field
     items: np.ndarray
-    """Catalogue rows that had it at the fit, the most popular first."""
+    """The rows of the items that had the label at the fit, the most popular first."""
 
     @property
     def is_one_word(self) -> bool:
@@ -53,12 +54,15 @@ class Label(NamedTuple):
         return self.form == "phrase" and " " not in self.text and not _UNSPACED.match(self.text)
 
     def needs_reading(self, catalogue: Catalogue) -> bool:
-        """Whether an item with the trait `code` may lack this label: a phrase's word, or a value since changed."""
+        """Whether an item's text must be read to know that it has this label, since the trait `code` does not prove it.
+
+        That is so for a phrase, of which the trait is only one word, and for an attribute that the store has changed.
+        """
         texts = self.field.column(catalogue)
         return self.form == "phrase" or (isinstance(texts, EditedTexts) and len(texts.edits) > 0)
 
     def is_true_of(self, catalogue: Catalogue, rows: np.ndarray) -> list[bool]:
-        """Whether each item at these `rows` has it, by what the `catalogue` says now."""
+        """Whether each item at these `rows` has this label, by what the `catalogue` says now."""
         column = self.field.column(catalogue)
         if column is None:
             return np.isin(rows, self.items).tolist()
@@ -80,13 +84,13 @@ class Name(NamedTuple):
 
     @classmethod
     def of(cls, *labels: Label) -> "Name":
-        """Such as `Western, 1960s`."""
+        """The name that joins these `labels`, such as `Western, 1960s`."""
         parts = tuple(label.part for label in labels)
         return cls(", ".join(label.text for label in labels), parts, frozenset(parts))
 
 
 class Labels:
-    """For the items of a `catalogue` with these `traits`. Each part is worked out when a query first needs it.
+    """The labels of a `catalogue` with these `traits`. Each is worked out when a query first needs it.
 
     `by_popularity` has the catalogue's rows, the most popular first. Threads can share it.
     """
@@ -95,6 +99,7 @@ class Labels:
         self._traits = traits
         self._catalogue = catalogue
         self._by_popularity = by_popularity
+        # The field of the trait `code` is at `code - 1`, since the code 0 is padding.
         self._fields = [field for field in traits.encoder.fields for _ in field.labels]
         self.learns_from_words = any(field.learned and field.form == "words" for field in traits.encoder.fields)
         self._of_values: dict[int, Label] = {}
@@ -105,7 +110,7 @@ class Labels:
     def usual(self) -> np.ndarray:
         """`Traits.usual`, with 1 for the traits that cannot be in a name, so that those set no interest apart.
 
-        Where items have no titles, an attribute's code is still a better name than an item's.
+        Where items have no titles, every trait can be in a name: a value such as `B07` is better than an item's id.
         """
         has_titles = len(self._catalogue.titles.data) > 0
         return read_only(np.where(self._is_readable | (not has_titles), self._traits.usual, 1), np.float32)
@@ -127,7 +132,7 @@ class Labels:
         return forms
 
     def table_for(self, traits: Traits) -> TraitTable:
-        """These `traits`, which may have more items than its own, as the kernels take them to find names."""
+        """These `traits` as the kernels take them to find names. They may cover items that were added since the fit."""
         return TraitTable(traits.codes, traits.codes.shape[1], traits.first_word, self.usual, traits.weights)
 
     def is_word(self, code: int) -> bool:
@@ -160,6 +165,7 @@ class Labels:
 
     @cached_property
     def _is_readable(self) -> np.ndarray:
+        """By code, whether the trait means something to a customer, and so can be in a name."""
         return np.array([False, *map(_can_name, self._fields, self._traits.labels[1:])])
 
     def _name_of_values(self, code: int, second_code: int) -> Name:
@@ -167,6 +173,7 @@ class Labels:
         return Name.of(*(self.of_value(value) for value in (code, second_code) if value))
 
     def _find_phrases(self, code: int) -> dict[str, Label]:
+        """`phrases_with`, without its cache."""
         word = self._traits.labels[code]
         rows = self.items[code][:_TITLES_READ]
         titles = [phrases_of(title or "") for title in self._catalogue.titles.take(rows)]
@@ -202,6 +209,7 @@ class Labels:
 
 
 def _can_name(field: Field, label: str) -> bool:
+    """Whether the trait of a `field` with this `label` can be in a name, as a size or a barcode cannot."""
     if field.form == "words":
         return is_telling(label) or _UNSPACED.fullmatch(label) is not None
     if _MEASURES.search(field.name.lower()):
@@ -213,6 +221,7 @@ def _can_name(field: Field, label: str) -> bool:
 
 
 def _is_fragment(phrase: str, counts: dict[str, int]) -> bool:
+    """Whether most titles with this `phrase` have a longer one that contains it. `counts` has each phrase's titles."""
     least = _FRAGMENT_SHARE * counts[phrase]
     return any(count >= least and phrase in longer and phrase != longer for longer, count in counts.items())
 

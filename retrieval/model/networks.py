@@ -17,7 +17,7 @@ from retrieval.query import Device
 Tensors: TypeAlias = dict[str, np.ndarray]
 Network = Literal["encoder", "weights"]
 JOINED = "networks"
-"""The name of the one graph that holds both, for a model whose clusters do not depend on the encoder's output."""
+"""The name of the one graph that holds both networks, for a model whose clusters do not depend on the encoder."""
 
 OUTPUTS: dict[Network, list[str]] = {"encoder": ["contexts"], "weights": ["interests", "weights", "offsets"]}
 
@@ -68,7 +68,7 @@ class OnnxNetworks(Networks):
         return dict(zip(outputs, session.run(outputs, feed), strict=True))
 
     def _session(self, graph: str) -> tuple[Any, list[str]]:
-        """With the names of its inputs."""
+        """The session that runs a `graph`, and the names of its inputs. It is opened when it is first asked for."""
         if graph not in self._sessions:
             session = open_session(self._graphs[graph], self._asked_device)
             self._sessions[graph] = session, [port.name for port in session.get_inputs()]
@@ -104,12 +104,13 @@ def open_session(graph: Path | bytes, device: Device, threads: int = 1) -> Any:
         raise DeviceError(f"Unknown device {device!r}. Choose auto, cpu or cuda.")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    why_not_cuda = "this build of ONNX Runtime has no CUDA" if device != "cpu" and gpu_present() else None
-    if why_not_cuda and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+    tries_gpu = device != "cpu" and gpu_present()
+    why_not_cuda = "this build of ONNX Runtime has no CUDA" if tries_gpu else None
+    if tries_gpu and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
         # TF32 would move scores by more than the tolerance that export has checked.
         providers = [("CUDAExecutionProvider", {"use_tf32": 0}), "CPUExecutionProvider"]
         printed = StringIO()
-        with redirect_stdout(printed):  # Both print their failures.
+        with redirect_stdout(printed):  # Both calls print their failures.
             onnxruntime.preload_dlls()  # Finds the CUDA libraries that were installed as Python packages.
             session = onnxruntime.InferenceSession(graph, options, providers=providers)
         if session_device(session) == "cuda":
@@ -121,7 +122,7 @@ def open_session(graph: Path | bytes, device: Device, threads: int = 1) -> Any:
         raise DeviceError(f"CUDA was asked for, but {why_not_cuda or 'there is no GPU'}. Use device cpu or auto.")
     if why_not_cuda:
         _say_once(f"The networks run on the CPU, since {why_not_cuda}.")
-    slower = ["SkipLayerNormFusion"]  # It takes three times as long as the two steps that it replaces.
+    slower = ["SkipLayerNormFusion"]  # This fused step takes three times as long as the two that it replaces.
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"], disabled_optimizers=slower)
 
 

@@ -15,14 +15,15 @@ class Gains(Struct, frozen=True):
     """What each column of each signal is multiplied by, under the name `signal.column`. One that is absent has 0."""
 
     usual: dict[str, float]
-    """For a user with a history."""
+    """The gains for a user with a history."""
     no_history: dict[str, float]
+    """The gains for a user without a history."""
     own: dict[str, float] = {}
     """What is added to `usual` for an item that is in the user's history."""
 
     @property
     def signals(self) -> set[str]:
-        """The names of those that have a gain for any column."""
+        """The names of the signals that have a gain for any column."""
         columns = [*self.usual.items(), *self.no_history.items(), *self.own.items()]
         return {column.partition(".")[0] for column, gain in columns if gain}
 
@@ -40,9 +41,9 @@ class Forecast(Struct, frozen=True):
     """How an item's share of the next events is foreseen."""
 
     half_life: float
-    """In milliseconds, or in users if the log has no times."""
+    """The half-life of the counts of events: in milliseconds, or in users if the log has no times."""
     gains: dict[str, float]
-    """Of the `INGREDIENTS` in `signals.trends`."""
+    """By name, the gain of each of the `INGREDIENTS` in `signals.trends`."""
     pseudo_count: float = 0.1
     """What is added to each count before its log is taken."""
     busy_power: float = 0
@@ -53,7 +54,7 @@ class Counting(Struct, frozen=True, kw_only=True):
     """The settings of the signals' counts."""
 
     followers: int = 0
-    """How many each item keeps."""
+    """How many followers each item keeps."""
     forecast: Forecast | None = None
     repeat_horizon: float | None = None
     """The time on which the gains of repeats were learned: in milliseconds after a hold-out in time, else in events.
@@ -95,9 +96,9 @@ class ScoringPlan(Struct, frozen=True, kw_only=True):
     leaning below 0 stays whole, or a light interest would spend its budget on a heavy one's items.
     """
     shortlist: float = 1.25
-    """Where an item has one owner, the interests split their slots among this many times as many of the best."""
+    """Where only its owner can take an item, the interests choose among this many times their slots' worth of items."""
     decay_per_day: float = 0.01
-    """Of `weights="decay"`. It is PinnerSage's rate, which the MIP paper uses too (section 4.3)."""
+    """How fast events fade under `weights="decay"`. It is PinnerSage's rate, as in the MIP paper (section 4.3)."""
     trending_depth: int = 4
     """This many times `depth` trending items are candidates, so that the other signals can lift the lesser ones."""
     recency_power: float = 1

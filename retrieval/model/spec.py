@@ -24,11 +24,11 @@ class Spec(Struct, frozen=True, kw_only=True):
     window: int
     """How many events the encoder reads."""
     older: int = 0
-    """Of those, how many are spread over the earlier part of a longer history. The others are its newest."""
+    """How many of the window's events are spread over the earlier part of a longer history. The rest are its newest."""
     interests: int
-    """The most that a query gets unless it asks for more."""
+    """The most interests that a query gets unless it asks for more."""
     dim: int
-    """The leading columns of an item vector that describe the item. A bias may follow them."""
+    """How many leading columns of an item's vector describe the item. A bias may follow them."""
     cluster_on: Literal["items", "contexts", "subtopics", "topics"]
     masked: bool = False
     """Whether the encoder attends within clusters, which must then be found before it runs."""
@@ -59,7 +59,10 @@ class Spec(Struct, frozen=True, kw_only=True):
         if self.hierarchical:
             return _HIERARCHY_INPUTS[step]
         if step == "clustering":
-            return ("groups",) if self.masked else ("contexts" if self.cluster_on == "contexts" else "vectors", "valid")
+            if self.masked:
+                return ("groups",)
+            points = "contexts" if self.cluster_on == "contexts" else "vectors"
+            return points, "valid"
         if step == "weights":
             return "contexts", "membership", "ages"
         if step == "retrieve":
@@ -74,7 +77,8 @@ class Intake(Struct, frozen=True):
 
     features: FeatureKind
     width: int
+    """How many features an item has."""
     trained: int
     """Rows from this one on were added after training."""
     lift: float
-    """What is added to their bias in the index, so that they are retrieved as often as the average item."""
+    """What is added to a new item's bias in the index, so that new items are retrieved as often as the average item."""

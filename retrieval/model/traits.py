@@ -15,6 +15,7 @@ _WORD_WEIGHT = 0.25
 
 
 def _weight_of(field: Field) -> float:
+    """What the weights of a `field`'s traits are multiplied by."""
     if not field.learned:
         return 0
     return _WORD_WEIGHT if field.form == "words" else 1
@@ -44,28 +45,34 @@ class Traits:
 
     @cached_property
     def first_word(self) -> int:
-        """The title's words have the last codes."""
+        """The first code that is a word of titles. All later codes are words too."""
         return 1 + sum(len(field.labels) for field in self.encoder.fields if field.form != "words")
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """What sharing a trait says of two items. It is 0 for those that only name interests."""
+        """By code, how much it counts towards two items' likeness that both have the trait.
+
+        A rare trait counts more. One that only names interests counts 0.
+        """
         by_field = [_weight_of(field) for field in self.encoder.fields]
         by_code = np.repeat([0, *by_field], [1, *self.encoder.sizes])
         return (-np.log(self.usual) * by_code).astype(np.float32)
 
     @cached_property
     def calibrating(self) -> np.ndarray:
-        """Whether an interest keeps to each trait. Users cross the edges of ranges and decades, so those only name."""
+        """By code, whether calibration keeps an interest to the trait.
+
+        It does not for a range or a decade, since users cross the edges of those.
+        """
         by_field = [field.learned and field.form not in ("ranges", "decades") for field in self.encoder.fields]
         return np.repeat([False, *by_field], [1, *self.encoder.sizes])
 
     @cached_property
     def table(self) -> TraitTable:
-        """For the kernels, which need not read the slots of words that only name interests. Those come last."""
+        """The traits as the kernels take them, without the last slots, of words that only name interests."""
         fields = [field for field in self.encoder.fields if field.learned or field.form != "words"]
         return TraitTable(self.codes, sum(field.slots for field in fields), self.first_word, self.usual, self.weights)
 
     def of_rows(self, rows: np.ndarray) -> np.ndarray:
-        """`[..., slots]`. Padding, at -1, has none."""
+        """`[..., slots]`: the traits of the items at these `rows`. A row of -1 is padding, and has none."""
         return traits_at(self.codes, np.asarray(rows, np.int64).ravel()).reshape(*rows.shape, self.codes.shape[1])

@@ -21,7 +21,7 @@ class Cache(Generic[_Value]):
 
     @property
     def bytes(self) -> int:
-        """How much it holds."""
+        """How many bytes the cache holds."""
         return int(self._values.currsize)
 
     def get(self, key: Hashable) -> _Value | None:

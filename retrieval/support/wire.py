@@ -31,7 +31,7 @@ MAX_BATCH = 64
 BAD_QUERY = "Bad query"
 """How the message of a refused query starts."""
 SLICE = 4 * MAX_BATCH * 50
-"""The most work that goes through the engine at once: see `work_of`."""
+"""The most work that goes through the engine at once, as `work_of` counts it."""
 _FIELD_ENDING = re.compile(r' \{"field": ("(?:[^"\\]|\\.)*")\}$')
 
 
@@ -87,7 +87,7 @@ def failure_error(message: str) -> QueryError | None:
 
 
 def work_of(query: Query) -> int:
-    """Estimate what a `query` costs, in items of a plain list."""
+    """Estimate what a `query` costs. The unit is one item of a plain list, and no query costs less than 50."""
     length = (query.offset or 0) + query.k
     if isinstance(query, RowsQuery):
         length = 2 * query.rows * query.per_row
@@ -95,7 +95,7 @@ def work_of(query: Query) -> int:
     searches = searches_for_interests * (1 + len(query.boost) + len(query.max_per))
     ids_to_look_up = len(query.history) + len(query.exclude) + len(query.allow or ()) + 50 * len(query.about)
     work = max(length, 50) * searches + ids_to_look_up // 4
-    if query.clustering != "ward":
+    if query.clustering != "ward":  # Only Ward's clustering is a kernel, and the others are far slower.
         work += 1000
     return work
 

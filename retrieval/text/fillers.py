@@ -11,7 +11,7 @@ COMMONEST = _listed("""
     an and are as at be but by do for from has he her his how if in into is it its ll me my no not of on or our re so
     that the this to up us ve was we what who why with you your
 """)
-"""Of English. A model does not learn from them."""
+"""The commonest words of English. A model does not learn from them."""
 
 # After English come German, French, Spanish, Italian, Portuguese, Dutch, Russian, Hindi and Arabic.
 FILLERS = COMMONEST | _listed("""
@@ -30,13 +30,13 @@ FILLERS = COMMONEST | _listed("""
     का की के में और से को पर है
     في من على مع
 """)
-"""No heading begins or ends with one."""
+"""Words that say nothing of an item, in several languages. No heading begins or ends with one."""
 
 AMOUNTS = _listed("""
     set sets pack packs packet packets pk pc pcs piece pieces pair pairs lot dozen count ct bulk multipack size
     oz fl lb lbs kg mg ml cl cm mm inch inches ft gram grams ounce ounces litre liter gallon xs xl xxl
 """)
-"""These say how much there is. A heading has none, but that it may end with `set`, as `tea set` does."""
+"""Words that say how much there is. A heading has none, except that it may end with `set`, as `tea set` does."""
 
 WEAK = _listed("""
     one two three four five six seven eight nine ten twelve first last new old best good great
@@ -45,4 +45,4 @@ WEAK = _listed("""
     wood wooden metal steel zinc plastic cotton leather glass ceramic enamel acrylic
     holder cover case cases kit stand box tube tin
 """)
-"""These may be part of a heading, as in `green tea`, but say too little without another word."""
+"""Words that may be part of a heading, as in `green tea`, but that say too little by themselves."""

@@ -34,7 +34,7 @@ def phrases_of(title: str) -> Phrases:
     A run has no number and no punctuation between its words, and neither end of it is a filler.
     """
     title = unicodedata.normalize("NFKC", title)
-    matches = [match for match in _unit().finditer(title) if not has_digit(match[0])][:_WORDS_READ]
+    matches = [match for match in _phrase_word().finditer(title) if not has_digit(match[0])][:_WORDS_READ]
     words = [folded(match[0]) for match in matches]
     spellings: dict[str, str] = {}
     for first in range(len(words)):
@@ -70,13 +70,17 @@ def is_readable(value: str) -> bool:
 
 
 @cache
-def _unit() -> re.Pattern[str]:
-    """A word with its hyphens and apostrophes, a run of either Japanese syllabary, or one Chinese character."""
+def _phrase_word() -> re.Pattern[str]:
+    """A pattern for one word of a phrase.
+
+    That is a word with its hyphens and apostrophes, a run of either Japanese syllabary, or one Chinese character.
+    """
     word = spaced_word()
     return re.compile(f"{word}(?:['\u2019&-]{word})*|[\u3040-\u309f]+|[\u30a1-\u30fa\u30fc]+|{_HAN.pattern}")
 
 
 def _could_head(words: list[str]) -> bool:
+    """Whether a run of folded `words` could be a row's heading."""
     if _is_filler(words[0]) or _is_filler(words[-1]):
         return False
     if any(word in AMOUNTS for word in words[:-1]) or (words[-1] in AMOUNTS and words[-1] != "set"):

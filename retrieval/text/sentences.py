@@ -27,10 +27,11 @@ _FILES = (_TOKENIZER, _POOLING_CONFIG, *_GRAPHS, *_WEIGHTS)
 _POOLING_NOTE = "pooling.txt"
 _LOCAL = f"a folder with {_TOKENIZER} and {' or '.join(_GRAPHS)}"
 _MOST_TOKENS = 128
-# Far more than those tokens can cover. Without it, the tokenizer would read a whole book to keep its first page.
+# A title is cut to this length, which is far more than those tokens cover. The tokenizer would read all of a book.
 _MOST_CHARACTERS = 4000
 _AT_ONCE = 64
-# From `[titles, tokens, width]` and its mask. Vectors are scaled to length 1 afterwards, so a sum stands for a mean.
+# Each pooling turns the states `[titles, tokens, width]` and their mask into one vector for each title. Vectors are
+# scaled to length 1 afterwards, so a sum stands for a mean.
 _POOLINGS: dict[str, Callable[[np.ndarray, np.ndarray], np.ndarray]] = {
     "cls": lambda states, mask: states[:, 0],
     "mean": lambda states, mask: (states * mask).sum(axis=1),
@@ -69,7 +70,7 @@ class SentenceEncoder:
     def encode(self, catalogue: Catalogue, advance: Advance = unwatched) -> np.ndarray:
         """Return unit vectors `[items, width]` for the `catalogue`'s titles. Items with one title get one vector."""
         titles = [(title or "")[:_MOST_CHARACTERS] for title in catalogue.titles.take()]
-        # By length, since each batch is padded to its longest.
+        # Titles are sorted by length, since each batch is padded to its longest.
         distinct = sorted(dict.fromkeys(titles), key=len)
         tokenizer, session = self._opened
         parts = []
@@ -103,6 +104,7 @@ class SentenceEncoder:
 
     @cached_property
     def _opened(self) -> tuple[Any, Any]:
+        """The model's tokenizer and its ONNX Runtime session."""
         from tokenizers import Padding, Tokenizer, Truncation
 
         try:
@@ -113,7 +115,7 @@ class SentenceEncoder:
         if not {port.name for port in session.get_inputs()} <= {"input_ids", "attention_mask", "token_type_ids"}:
             raise DataError(f"The model in {self.folder} is no sentence encoder. Give another --text-model.")
         tokenizer.truncation = Truncation(_MOST_TOKENS)
-        # To each batch's longest title. Many models ask for a fixed length, which is ten times slower.
+        # Pad to each batch's longest title. Many models ask for a fixed length, which is ten times slower.
         tokenizer.padding = Padding(pad_id=tokenizer.padding.pad_id if tokenizer.padding else 0)
         return tokenizer.compile(), session
 
@@ -141,13 +143,15 @@ def _pooling(file: Path) -> str:
 
 
 def _pooled(session: Any, encodings: list[Any], pooling: str) -> np.ndarray:
+    """`[titles, width]`: run the model on the titles' `encodings`, and give one vector for each."""
     ids = np.array([encoding.ids for encoding in encodings], np.int64)
     mask = np.array([encoding.attention_mask for encoding in encodings], np.int64)
     feed = {"input_ids": ids, "attention_mask": mask, "token_type_ids": np.zeros_like(ids)}
     names = [port.name for port in session.get_outputs()]
     output = "sentence_embedding" if "sentence_embedding" in names else names[0]
     (states,) = session.run([output], {port.name: feed[port.name] for port in session.get_inputs()})
-    if states.ndim == 3:
+    has_state_per_token = states.ndim == 3  # Otherwise the graph has pooled them itself.
+    if has_state_per_token:
         states = _POOLINGS[pooling](states, mask[..., None].astype(np.float32))
     return states.astype(np.float32)
 

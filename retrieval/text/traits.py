@@ -40,7 +40,7 @@ class Field(Struct, frozen=True):
     """How one attribute, or the title, becomes traits. An item has at most `slots` of them."""
 
     attribute: str | None
-    """None for the title."""
+    """The attribute's name, or None for the title."""
     form: Form
     labels: list[str] = []
     """Each trait as people read it."""
@@ -49,7 +49,7 @@ class Field(Struct, frozen=True):
     edges: list[float] = []
     """Where each range but the first begins."""
     learned: bool = True
-    """False for words that only name interests."""
+    """Whether the model learns from the field's traits. It does not from words that only name interests."""
 
     @property
     def name(self) -> str:
@@ -104,8 +104,9 @@ class Field(Struct, frozen=True):
     def encode(self, catalogue: Catalogue) -> np.ndarray:
         """Return `[items, slots]`: the places in `labels` of each item's traits, counted from 1. Padding is 0."""
         numbers = {label.casefold(): number for number, label in enumerate(self.labels, 1)}
-        distinct: dict[str | None, int] = {}
-        places = [distinct.setdefault(text, len(distinct)) for text in self.texts(catalogue)]
+        texts = self.texts(catalogue)
+        distinct = {text: place for place, text in enumerate(dict.fromkeys(texts))}
+        places = [distinct[text] for text in texts]
         table = np.zeros((len(distinct), self.slots), np.int32)
         for row, text in enumerate(distinct):
             labels = dict.fromkeys(label.casefold() for label in self.read(text))
@@ -158,6 +159,7 @@ def number_in(text: str | None) -> float | None:
 
 
 def _present(text: str | None) -> str:
+    """A cell's `text` without its outer blanks. It is empty if the cell only marks a missing value."""
     text = (text or "").strip()
     return "" if is_missing(text) or text == _NO_TAGS else text
 
@@ -177,7 +179,10 @@ def _attribute_field(name: str, texts: Sequence[str | None]) -> Field | None:
 
 
 def _separator(cells: Sequence[str]) -> str:
-    """A bar always parts a list. The other marks may be part of a name, unless many of the cells have them."""
+    """The mark that parts the lists in these `cells`, or an empty text if they hold no lists.
+
+    A bar always parts a list. The other marks may be part of a name, unless many of the cells have them.
+    """
     if any("|" in cell for cell in cells):
         return "|"
     common = [mark for mark in ";>," if sum(mark in cell for cell in cells) > len(cells) / 5]
@@ -190,11 +195,12 @@ def _separator(cells: Sequence[str]) -> str:
 
 
 def _mostly(truths: list[bool]) -> bool:
-    """A few cells such as `on request` do not make a column of numbers one of text."""
+    """Whether nearly all the `truths` hold, so that a few cells such as `on request` do not make numbers text."""
     return sum(truths) >= 0.9 * len(truths)
 
 
 def _ranges(name: str, numbers: list[float]) -> Field | None:
+    """A field that splits an attribute's `numbers` into ranges at their quantiles. None if there would be only one."""
     edges = np.unique(np.quantile(numbers, np.arange(1, _RANGES) / _RANGES, method="lower"))
     edges = edges[edges > min(numbers)]
     if not len(edges):
@@ -205,7 +211,10 @@ def _ranges(name: str, numbers: list[float]) -> Field | None:
 
 
 def _counted(field: Field, texts: Sequence[str | None]) -> Field | None:
-    """Return the `field` with the traits that are worth a number, each in the spelling that came first."""
+    """Return the `field` with the traits that enough of the `texts` have, and not nearly all. None if there are none.
+
+    Each trait has the spelling that came first.
+    """
     item_counts = Counter[str]()
     spellings: dict[str, str] = {}
     most_in_a_cell = 1

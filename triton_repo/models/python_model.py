@@ -19,6 +19,10 @@ if TYPE_CHECKING:  # The serving code can be imported only once `initialize` has
 _MOST_HEAVY = 16
 # A heavy request is served in slices of this much work, or of one row.
 _SLICE = 1000
+# Light requests count as still coming for this long after the last one.
+_RECENT_SECONDS = 1
+# Otherwise the pause after a slice is this many seconds, which lets a waiting request take its turn.
+_SHORTEST_PAUSE = 1e-4
 
 
 class TritonPythonModel:
@@ -129,13 +133,16 @@ class TritonPythonModel:
         began = time.monotonic()
         with self._turn:
             outputs = self._step(tensors)
-        others_are_asking = began < self._last_light_time + 1
-        pause = time.monotonic() - began if others_are_asking else 1e-4
+        others_are_asking = began < self._last_light_time + _RECENT_SECONDS
+        pause = time.monotonic() - began if others_are_asking else _SHORTEST_PAUSE
         time.sleep(pause)
         return outputs
 
     def _response(self, outputs: dict[str, np.ndarray]) -> Any:
-        """A bad row has its refusal in place of an answer. The request fails only if every row is bad."""
+        """Make one request's response from its `outputs`.
+
+        A bad row has its refusal in place of an answer. The request fails only if every row is bad.
+        """
         if self._wire.ANSWER in outputs:
             answers = outputs[self._wire.ANSWER][:, 0]
             if len(answers) > 1:
@@ -146,6 +153,7 @@ class TritonPythonModel:
         return triton.InferenceResponse([triton.Tensor(name, array) for name, array in outputs.items()])
 
     def _name_bad_rows(self, answers: np.ndarray) -> None:
+        """Add its row's number to each refusal among the `answers`, which are changed in place."""
         from retrieval.errors import QueryError
 
         for row, answer in enumerate(answers):
@@ -164,7 +172,7 @@ def _open_engine(step: str, folder: Path) -> "Engine":
     from retrieval.store.opening import NO_STORE, VARIABLE
 
     bundle = load_bundle(folder, searchable=step in ("engine", "retrieve"))
-    # Where the networks are steps of their own, lookup and retrieve run them only to place a store's new items.
+    # Where the networks are steps of their own, lookup and retrieve run them only for a store's new items.
     device: Any = os.environ.get("POLYREC_DEVICE", "auto") if step == "engine" else "cpu"
     networks = LazyNetworks(lambda: load_networks(folder, device))
     if step == "clustering":

@@ -41,7 +41,7 @@ class _Subject(msgspec.Struct, array_like=True):
     new_items: dict[str, int] = {}
     """The rows that lookup gave the history's items that came through the store."""
     rows_query: RowsQuery | None = None
-    """It stands in the place of `query`, which would be decoded without the fields that this one adds."""
+    """The query, if it is for a home page. In `query`, it would be decoded without the fields that a page adds."""
     about_count: int = 0
     context: tuple[int, ...] = ()
 
@@ -158,6 +158,7 @@ class PythonSteps:
         return _encoded(snapshot, histories, tensors)
 
     def _answers(self, queries: Sequence[Query]) -> list[bytes]:
+        """Answer these `queries` from start to end in this process, each as JSON."""
         snapshot, histories = self.core.look_up(queries)
         history_batch = HistoryBatch.of(histories)
         tensors = self.core.tensors(history_batch, bundle=snapshot.bundle)
@@ -177,7 +178,7 @@ def _parsed(texts: np.ndarray) -> list[Query]:
 
 
 def _either_kind(text: bytes) -> Query:
-    """A request that has `rows` or `per_row` is for a home page."""
+    """Parse a query for a list, or for a home page if the `text` has `rows` or `per_row`."""
     try:
         return parse_query(text)
     except QueryError as error:
@@ -190,7 +191,7 @@ def _encoded(snapshot: Snapshot, histories: HistoryBatch, tensors: Tensors) -> l
     """Each query's answer, once the networks have run. The lists are made together, and each home page by itself."""
 
     def batch_of(places: list[int]) -> Batch:
-        if len(places) == len(histories.each):
+        if len(places) == len(histories.each):  # A shortcut: the whole batch needs no copy.
             return Batch(snapshot, histories, read_interests(snapshot.bundle, histories, tensors))
         some = HistoryBatch.of([histories.each[place] for place in places])
         their_tensors = {name: array[places] for name, array in tensors.items()}

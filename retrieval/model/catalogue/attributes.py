@@ -28,7 +28,7 @@ class _Column:
     serial: int = field(default_factory=new_serial)
 
     def edited(self, rows: np.ndarray, texts: Texts) -> "_Column":
-        """With the codes of `texts` at these rows, and empty cells up to their length."""
+        """A copy with the codes of `texts` at these `rows`. It grows to the length of `texts`, by empty cells."""
         codes = np.empty(len(texts), np.int32)
         codes[: len(self.codes)] = self.codes
         codes[len(self.codes) :] = self.values.codes_of([None])
@@ -36,6 +36,7 @@ class _Column:
         return _Column(self.values, codes)
 
     def passing(self, condition: Condition, option: str) -> ItemSet:
+        """The items that meet the `condition`. `option` is the query's field, for an error."""
         digest = hashlib.blake2b(msgspec.json.encode(condition), digest_size=16).digest()
         return remembered(
             (self.serial, digest), lambda: ItemSet.of_mask(self.values.passing(condition, option).take(self.codes))
@@ -102,16 +103,16 @@ class Attributes:
         return self._column(name, "attribute").commonest
 
     def parts(self, name: str, rows: np.ndarray) -> list[tuple[tuple[str, str], ...]]:
-        """The values that each of these rows has of an attribute, each after the attribute's name."""
+        """For each of these `rows`, its values of an attribute, each in a pair after the attribute's `name`."""
         column = self._column(name, "max_per")
         return list(map(column.values.parts.__getitem__, column.codes.take(rows).tolist()))
 
     def form(self, name: str) -> Form:
-        """The form of an attribute's values. It is that of the bundle's own, so that no later slip can change it."""
+        """The form of an attribute's values. The bundle's own cells decide it, so no update can change it."""
         return self._column(name).values.form if name in self.texts else "any"
 
     def checked(self, name: str, option: str) -> str:
-        """The name, if it is an attribute's. `option` is the query's field, for an error."""
+        """Return the `name`, or raise an error on the query's field `option` if no attribute has that name."""
         if name in self.texts:
             return name
         if not self.texts:
@@ -119,13 +120,15 @@ class Attributes:
         raise bad_field(option, f"{name!r:.40} is not one of the attributes: {', '.join(self.texts):.1000}")
 
     def _column(self, name: str, option: str = "filter") -> _Column:
-        if self.checked(name, option) not in self._columns:
+        self.checked(name, option)
+        if name not in self._columns:
             with self._indexing:
                 if name not in self._columns:
                     self._columns[name] = self._indexed(name)
         return self._columns[name]
 
     def _indexed(self, name: str) -> _Column:
+        """Index an attribute. If the store has edited it, the edits are laid over the unedited catalogue's index."""
         texts = self.texts[name]
         if self._unedited is None or not isinstance(texts, EditedTexts):
             cells = texts.take()

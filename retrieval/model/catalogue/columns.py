@@ -13,7 +13,8 @@ from retrieval.support.plain import plain_id
 # What exporting tools write where there is no value.
 NEVER_A_VALUE = ("\\N", "#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NAME?", "<NA>")
 MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none")
-# Answers show the same texts again and again, so those are kept. A long list of texts would push them out.
+# Answers show the same texts again and again, so decoded texts are cached, up to this many bytes. A list of more than
+# `_FEW_TEXTS` bypasses the cache, since it would push the others out.
 _BYTES_KEPT = 16 << 20
 _BYTES_OF_ENTRY = 200
 _FEW_TEXTS = 1000
@@ -29,7 +30,7 @@ def is_missing(text: str) -> bool:
 
 
 def end_to_end(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
-    """A new array of this `dtype`. A query by itself has just one, and copying that is quicker than joining."""
+    """Join the `arrays` into a new array of this `dtype`. A lone array is copied, which is quicker than joining."""
     return np.array(arrays[0], dtype) if len(arrays) == 1 else np.concatenate(arrays, dtype=dtype)
 
 
@@ -64,7 +65,7 @@ class Ids:
         return {name: row for row, name in enumerate(self._all.tolist())}
 
     def row(self, name: str) -> int:
-        """`find` for one id, at a third of the cost or less."""
+        """The row of one id, or -1. It costs a third as much as `find`, or less."""
         if len(self.values) <= _KEPT_WHOLE:
             row = self._rows_by_id.get(name)
             return self._respelled(name) if row is None else row
@@ -91,13 +92,15 @@ class Ids:
         return rows
 
     def _respelled(self, name: str) -> int:
+        """The row of an id that is stored in another spelling, as 53 for 53.0 or the reverse. -1 if there is none."""
         plain = plain_id(name) if "." in name else name
         return self._with_points.get(name, -1) if plain == name else self.row(plain)
 
     @cached_property
     def _with_points(self) -> dict[str, int]:
         """The rows of ids such as 53.0, which a log keeps if it has others such as 53.5, by their plain forms."""
-        rows = np.unique(np.flatnonzero(self.values.view(np.uint8) == ord(".")) // self.values.itemsize)
+        places_of_points = np.flatnonzero(self.values.view(np.uint8) == ord("."))
+        rows = np.unique(places_of_points // self.values.itemsize)
         rows = rows[np.char.endswith(self.values[rows], b"0")]
         return {plain_id(name): row for name, row in zip(self.take(rows), rows.tolist(), strict=True)}
 
@@ -120,20 +123,22 @@ class Texts:
 
     def take(self, rows: np.ndarray | None = None) -> list[str | None]:
         """Return the texts at these `rows`, or all of them, with None for a missing one."""
-        if not len(self.data):
+        if not len(self.data):  # A shortcut for a column in which every text is missing.
             return [None] * len(self if rows is None else rows)
         if rows is not None and len(self.offsets) <= _KEPT_WHOLE and len(self.data) <= _BYTES_KEPT:
             return self._all.take(rows).tolist() if len(rows) else []
         listed = range(len(self.offsets) - 1) if rows is None else rows.tolist()
-        return list(map(self._decoded if len(listed) <= _FEW_TEXTS else self._decoded.__wrapped__, listed))
+        decode = self._decoded if len(listed) <= _FEW_TEXTS else self._decoded.__wrapped__
+        return list(map(decode, listed))
 
     @cached_property
     def _all(self) -> np.ndarray:
-        """With None at the end, for the row -1."""
+        """Every row's text, and then None, which the row -1 gets."""
         return np.array([*map(self._decoded.__wrapped__, range(len(self.offsets) - 1)), None], object)
 
     @cached_property
     def _decoded(self) -> Any:
+        """A function from a row to its text, with a cache. Its `__wrapped__` is the same function without the cache."""
         data = self.data.data
         start = self.offsets.item
         longest = int(np.diff(self.offsets).max())
@@ -155,10 +160,17 @@ class Lists:
 
     @classmethod
     def of_pairs(cls, pairs: np.ndarray, count: int) -> "Lists":
-        """From `list << 32 | value`, in any order. Each list comes out sorted, with no value twice."""
+        """Make `count` lists from `pairs`, each a list's number and a value, packed as `list << 32 | value`.
+
+        It sorts `pairs` in place. Each list comes out sorted, with no value twice.
+        """
         pairs.sort()
-        pairs = pairs[np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)]]
-        return cls(pairs.searchsorted(np.arange(count + 1) << 32), pairs & 0xFFFFFFFF)
+        is_first = np.append(True, pairs[1:] != pairs[:-1])[: len(pairs)]  # The slice is for when there are no pairs.
+        pairs = pairs[is_first]
+        least_pair_of_each_list = np.arange(count + 1) << 32
+        offsets = pairs.searchsorted(least_pair_of_each_list)
+        values = pairs & 0xFFFFFFFF
+        return cls(offsets, values)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -178,9 +190,9 @@ class Lists:
         return np.arange(len(self)).repeat(self.lengths())
 
     def where(self, keep: np.ndarray) -> "Lists":
-        """The same lists with only the values in the mask."""
+        """Every list, with only its values that are in the mask `keep` `[values]`."""
         return Lists(np.append(0, keep.cumsum())[self.offsets], self.values[keep])
 
     def only(self, keep: np.ndarray) -> "Lists":
-        """The lists in the mask."""
+        """Only the lists that are in the mask `keep` `[lists]`."""
         return Lists(np.append(0, self.lengths()[keep].cumsum()), self.values[keep[self.owners()]])

@@ -13,14 +13,14 @@ from retrieval.support.plain import plain_id
 
 @dataclass(frozen=True)
 class GrownIds(Ids):
-    """The ids of the arrays, and then some more."""
+    """The ids of a bundle's items, and after them the ids of the items that were added since."""
 
     trained: Ids
-    """Those of the arrays alone."""
+    """The bundle's ids alone."""
     added: HashTrieMap[int, str]
-    """The others, by row."""
+    """The added ids, by row."""
     rows: HashTrieMap[str, int]
-    """The same, by id."""
+    """The rows of the added ids, by id."""
 
     def __len__(self) -> int:
         return len(self.values) + len(self.added)
@@ -45,7 +45,7 @@ class GrownIds(Ids):
 
 @dataclass(frozen=True)
 class EditedTexts(Texts):
-    """The texts of `unedited`, but where `edits` has another, for `size` rows."""
+    """A column of `size` texts. A row has its text in `edits` if there is one, and else its text in `unedited`."""
 
     unedited: Texts
     edits: HashTrieMap[int, str]

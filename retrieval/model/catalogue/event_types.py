@@ -20,9 +20,9 @@ RETURN = "return"
 REJECTIONS = ("hide", DISLIKE, RETURN, "refund")
 """Types that say "not this" to every model, unless its fit named them as a --target."""
 REJECTED = MAX_EVENT_TYPES
-"""The code of such a type, in a model whose log did not have it."""
+"""The code of one of the `REJECTIONS`, in a model whose log did not have that type."""
 RETURNING = "retur|refund|cancel"
-"""A negative type with one of these in its name gives back what was bought."""
+"""A pattern for the names of the negative types that give back what was bought."""
 
 
 class EventTypes(Struct, frozen=True):
@@ -30,11 +30,16 @@ class EventTypes(Struct, frozen=True):
 
     names: tuple[str, ...]
     targets: int
+    """How many of the first types are targets."""
     negatives: int = 0
+    """How many of the last types are negative, which means that they reject their item."""
     neutral: str | None = None
     dislike: str | None = None
     quantity: str | None = None
-    """The flags that typed rows, which hold for later tables too. The neutral type comes just before the negative."""
+    """The fit's `--neutral` and `--dislike`, and its column of quantities. They type the rows of later tables too.
+
+    If there is a neutral type, its code comes just before the negative ones.
+    """
 
     @property
     def first_negative(self) -> int:
@@ -48,8 +53,9 @@ class EventTypes(Struct, frozen=True):
 
     @property
     def has_prospects(self) -> bool:
-        """Whether some type leaves its item still to be had."""
-        return bool(self.is_prospect(self.targets))
+        """Whether some type is a prospect: one such as a view, after which the user may still choose the item."""
+        first_after_targets = self.targets
+        return bool(self.is_prospect(first_after_targets))
 
     @property
     def from_column(self) -> bool:
@@ -57,14 +63,17 @@ class EventTypes(Struct, frozen=True):
         return not set(self.names) <= {"", LIKE, NEUTRAL, DISLIKE, RETURN}
 
     def is_prospect(self, types: _Codes) -> _Codes:
-        """Whether each code leaves its item still to be had, as a view does and a middling rating does not."""
+        """Whether each type is a prospect: its item may still be chosen, as after a view but not a neutral rating."""
         first_after = self.first_negative if self.neutral is None else self.first_negative - 1
         return (types >= self.targets) & (types < first_after)
 
     def rejected(self, pairs: np.ndarray, types: np.ndarray) -> np.ndarray:
         """Which events, oldest first, belong to a pair of user and item whose last event is negative."""
-        _, lasts, places = np.unique(pairs[::-1], return_index=True, return_inverse=True)
-        return (types[::-1][lasts] >= self.first_negative)[places][::-1]
+        # `unique` finds each pair's first place, so the events are read from the newest back.
+        _, lasts, pair_numbers = np.unique(pairs[::-1], return_index=True, return_inverse=True)
+        last_types = types[::-1][lasts]
+        is_rejected_pair = last_types >= self.first_negative
+        return is_rejected_pair[pair_numbers][::-1]
 
     def knows(self, name: str) -> bool:
         """Whether a type, in lower case, has a meaning of its own, and does not count as another."""
@@ -80,16 +89,16 @@ class EventTypes(Struct, frozen=True):
         """The code of an event with this type, in lower case, and this quantity.
 
         An event without a type is of the first target, and one with a negative quantity is a return. A type that
-        the log did not have counts as a view, or whatever else leaves its item to be had, and else as the target.
+        the log did not have counts as the first prospect, such as a view, or as the first target if there is none.
         """
         if name in self.names:
             code = self.names.index(name)
         elif name in REJECTIONS:
             code = REJECTED
         elif name and self.has_prospects:
-            code = self.targets
+            code = self.targets  # The first prospect.
         else:
-            code = 0
+            code = 0  # The first target.
         if quantity is None or quantity >= 0 or code >= self.first_negative:
             return code
         return self.names.index(RETURN) if RETURN in self.names[self.first_negative :] else REJECTED
@@ -107,4 +116,4 @@ class EventTypes(Struct, frozen=True):
 
 
 UNTYPED = EventTypes(("",), 1)
-"""Of a model that was fitted without types, to which every type but the `REJECTIONS` is a liking."""
+"""The types of a model that was fitted without any. To it, every type but the `REJECTIONS` is a liking."""

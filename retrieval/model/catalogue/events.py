@@ -12,7 +12,7 @@ from retrieval.model.catalogue.people import People
 
 
 class Purchases(NamedTuple):
-    """How many of each item the users bought and returned, by which a later return is told from a partial one.
+    """How many of each item the users bought and returned. It shows whether a later return gives back all or a part.
 
     It has the partial returns too, which are no events. The arrays have a row for each, sorted by user and time.
     """
@@ -21,16 +21,16 @@ class Purchases(NamedTuple):
     items: np.ndarray
     times: np.ndarray
     units: np.ndarray
-    """As `EventTypes.units_of` gives them."""
+    """How many of the item the user gained or gave back, as `EventTypes.units_of` counts them."""
 
 
 class StoreRead(NamedTuple):
     """How a fit read the store."""
 
     time: int
-    """It had every event and update that had arrived by then."""
+    """The fit had every event and update that had arrived by this time."""
     run_keeps_some: bool
-    """Whether its files lacked any of those, which its run therefore keeps."""
+    """Whether the fit's own files lacked any of those events and updates, which its run therefore keeps."""
 
 
 class Guests(NamedTuple):
@@ -50,16 +50,16 @@ class Histories:
     items: np.ndarray
     times: np.ndarray
     types: np.ndarray
-    """Codes of `event_types`, or else all 0."""
+    """Each event's code in `event_types`. Without those, all are 0."""
     event_types: EventTypes | None = None
     purchases: Purchases | None = None
-    """None if no event had a quantity."""
+    """The quantities that were bought and returned. None if no event had a quantity."""
     store_read: StoreRead | None = None
-    """None if they are from a log alone."""
+    """How the fit read the store. None if the events are from a log alone."""
     people: People | None = None
     """The users' attributes, if the fit was given any."""
     guests: Guests | None = None
-    """None if no event was a merged guest's."""
+    """Which events were a merged guest's. None if no event was."""
 
     @classmethod
     def of(
@@ -71,11 +71,12 @@ class Histories:
         types: np.ndarray | None = None,
         event_types: EventTypes | None = None,
     ) -> Self:
-        """From events that are already sorted by their owner's row, then by time."""
+        """Make histories from events that are already sorted by their user's row in `owners`, and then by time."""
         offsets = np.concatenate([[0], np.bincount(owners, minlength=len(users)).cumsum()])
         codes = np.zeros(len(items), np.int8) if types is None else types.astype(np.int8, copy=False)
-        arrays = items.astype(np.int32, copy=False), times.astype(np.int64, copy=False)
-        return cls(users, offsets, *arrays, codes, event_types)
+        items = items.astype(np.int32, copy=False)
+        times = times.astype(np.int64, copy=False)
+        return cls(users, offsets, items, times, codes, event_types)
 
     def __len__(self) -> int:
         return len(self.users)
@@ -96,7 +97,7 @@ class Histories:
 
     @property
     def first_negative(self) -> int:
-        """Codes from this one on are negative."""
+        """The first code of a negative type, which rejects its item. All later codes are negative too."""
         return self.meanings.first_negative
 
     @property
@@ -117,22 +118,23 @@ class Histories:
         return np.arange(len(self.items)) - self.offsets[self.owners()]
 
     def pairs(self) -> np.ndarray:
-        """One number for each event's user and item."""
+        """Each event's user and item, packed into one number as `user << 32 | item`."""
         return self.owners().astype(np.int64) << 32 | self.items
 
     def firsts(self, among: np.ndarray | None = None) -> np.ndarray:
         """Whether each event is its user's first with that item, of all events or of those in a mask."""
         among = np.ones(len(self.items), bool) if among is None else among
-        return first_events(read_only(self.offsets), read_only(self.items), among, int(self.items.max(initial=0)) + 1)
+        item_count = int(self.items.max(initial=0)) + 1
+        return first_events(read_only(self.offsets), read_only(self.items), among, item_count)
 
     def holds(self, users: np.ndarray, items: np.ndarray, times: np.ndarray, types: np.ndarray) -> np.ndarray:
-        """Which of these events are among its own, to within a second where it has times. A user may be -1."""
+        """Whether the histories have each of these events already, to within a second. An unknown user is -1."""
         users = users.astype(np.int64, copy=False)
         items = items.astype(np.int64, copy=False)
         return held_events(self.offsets, self.items, self.times, self.types, users, items, times, types)
 
     def rejected(self) -> np.ndarray:
-        """Whether each event is with an item that its user's last event with is negative."""
+        """Whether each event's user has rejected its item, which is so if their last event with it is negative."""
         if self.event_types is None or not self.event_types.negatives:
             return np.zeros_like(self.types, bool)
         return self.event_types.rejected(self.pairs(), self.types)
@@ -143,21 +145,20 @@ class Histories:
         return (self.types < target_count) & ~self.rejected()
 
     def accepted(self) -> Self:
-        """Without the negative events and the rejected items."""
-        known = self.event_types
-        return (
-            self.select((self.types < known.first_negative) & ~self.rejected()) if known and known.negatives else self
-        )
+        """These histories without the negative events, and without any event on an item that its user has rejected."""
+        if self.event_types is None or not self.event_types.negatives:
+            return self
+        return self.select((self.types < self.event_types.first_negative) & ~self.rejected())
 
     def popularity(self, item_count: int) -> np.ndarray:
         """How many users had each item, as a target."""
         return np.bincount(self.items[self.firsts(self.is_target())], minlength=item_count).astype(np.float32)
 
     def select(self, keep: np.ndarray) -> Self:
-        """The same users with only the events in the mask."""
-        kept = self.owners()[keep], self.items[keep], self.times[keep], self.types[keep]
+        """The histories of all the users, with only the events in the mask `keep`."""
+        owners = self.owners()[keep]
         guests = None if self.guests is None else Guests(self.guests.ids, self.guests.rows[keep])
-        selected = self.of(self.users, *kept, self.event_types)
+        selected = self.of(self.users, owners, self.items[keep], self.times[keep], self.types[keep], self.event_types)
         return replace(
             selected, purchases=self.purchases, store_read=self.store_read, people=self.people, guests=guests
         )

@@ -17,9 +17,10 @@ class ItemSet:
     """Some of a catalogue's rows, as one bit for each."""
 
     bits: np.ndarray
+    """Row `r` has the bit `r & 7` of the byte `r >> 3`, counted from the least."""
     count: int
     serial: int = field(default_factory=lambda: next(_SERIALS))
-    """It stands for the set in a cache's key, where the set itself would be kept from being freed."""
+    """A number that stands for the set in a cache's key. The set itself in a key would never be freed."""
 
     @classmethod
     def of_mask(cls, mask: np.ndarray) -> "ItemSet":
@@ -33,24 +34,25 @@ class ItemSet:
 
     @cached_property
     def rows(self) -> np.ndarray:
-        """In ascending order."""
+        """The set's rows, in ascending order."""
         used = np.flatnonzero(self.bits)
         places, bits = np.unpackbits(self.bits[used, None], axis=1, bitorder="little").nonzero()
         return used[places] * 8 + bits
 
     def holds(self, rows: np.ndarray) -> np.ndarray:
-        """Whether it has each of these rows."""
+        """Whether the set has each of these `rows`."""
         return self.bits[rows >> 3] >> (rows & 7) & 1 > 0
 
     def __contains__(self, row: int) -> bool:
         return bool(self.bits.item(row >> 3) >> (row & 7) & 1)
 
     def only(self, rows: np.ndarray) -> "ItemSet":
-        """Those of its rows that are among these."""
-        return ItemSet(np.zeros(len(self.bits), np.uint8), 0).setting(rows[self.holds(rows)], True)
+        """The set of those of these `rows` that this set has."""
+        empty = ItemSet(np.zeros(len(self.bits), np.uint8), 0)
+        return empty.setting(rows[self.holds(rows)], True)
 
     def setting(self, rows: np.ndarray, wanted: np.ndarray | bool) -> "ItemSet":
-        """With each of these rows in it or not, as `wanted`. It is the same object if that changes nothing."""
+        """A copy that has or lacks each of these `rows`, as `wanted`. It is the same object if nothing changes."""
         changed = np.unique(rows[self.holds(rows) != wanted])
         if not len(changed):
             return self
@@ -60,7 +62,7 @@ class ItemSet:
         return ItemSet(bits, self.count + len(changed) - 2 * removed)
 
     def widened(self, size: int) -> "ItemSet":
-        """The same rows, of a catalogue with this many."""
+        """A copy of the set, with room for a catalogue of `size` rows."""
         return ItemSet(np.pad(self.bits, (0, (size + 7) // 8 - len(self.bits))), self.count)
 
     def __and__(self, other: "ItemSet") -> "ItemSet":
@@ -71,7 +73,7 @@ class ItemSet:
 
 
 def _bytes_of(items: ItemSet) -> int:
-    """Only a set of a few items is ever asked for its `rows`."""
+    """About how much memory a set takes. Its `rows` count only up to a limit, as only small sets are asked for them."""
     return items.bits.nbytes + 8 * min(items.count, len(items.bits))
 
 

@@ -20,7 +20,7 @@ Branch: TypeAlias = tuple[str | None, str | None]
 
 @dataclass(frozen=True)
 class Taxonomy:
-    """Codes count up in order of first use, so that adding items changes none.
+    """The items' topics and subtopics. Codes count up in order of first use, so that adding items changes none.
 
     A subtopic belongs to one topic: `other` under two topics is two subtopics. Items without a topic, or
     without a subtopic in theirs, share a nameless one.
@@ -33,7 +33,7 @@ class Taxonomy:
     subtopic_names: Texts
     topic_names: Texts
     outline: tuple[Lists, np.ndarray] | None = None
-    """`members` and `parents`, where some rows are spare and must not count."""
+    """The values of `members` and `parents`, given for a catalogue with spare rows, which must not be counted."""
 
     @classmethod
     def of(cls, branches: Iterable[Branch]) -> Self:
@@ -63,16 +63,16 @@ class Taxonomy:
         """Each subtopic's items."""
         if self.outline is not None:
             return self.outline[0]
-        return Lists.of_pairs(
-            self.subtopics.astype(np.int64) << 32 | np.arange(len(self.topics)), len(self.subtopic_names)
-        )
+        subtopic_row_pairs = self.subtopics.astype(np.int64) << 32 | np.arange(len(self.topics))
+        return Lists.of_pairs(subtopic_row_pairs, len(self.subtopic_names))
 
     @cached_property
     def parents(self) -> np.ndarray:
         """Each subtopic's topic."""
         if self.outline is not None:
             return self.outline[1]
-        return self.topics[self.members.values[self.members.offsets[:-1]]]
+        first_members = self.members.values[self.members.offsets[:-1]]
+        return self.topics[first_members]
 
     def codes(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rows' subtopics and topics. Padding, at -1, stays so."""
@@ -95,9 +95,9 @@ class ItemColumns(msgspec.Struct, frozen=True):
     loose: tuple[str, ...] = ()
     """The attributes that came through the store, and not from a file. Each of their values has a form of its own."""
     written: int = 0
-    """When the items file was written, in epoch milliseconds. What it says goes over any earlier update."""
+    """When the items file was written, in epoch milliseconds. Its cells override any earlier update in the store."""
     digest: str = ""
-    """Of what it says, by which a later fit tells whether it has changed."""
+    """A digest of the items file's content, by which a later fit tells whether the file has changed."""
     list_styles: dict[str, str] = {}
     """By attribute, how the file wrote its lists, so that those of later updates are parted in the same way."""
 
@@ -111,7 +111,7 @@ class Catalogue:
     attributes: dict[str, Texts] = field(default_factory=dict)
     taxonomy: Taxonomy | None = None
     columns: ItemColumns = field(default_factory=ItemColumns)
-    """Kept so that a later file of new items is read as the first one was."""
+    """What the items file called its columns, so that a later file of new items is read as the first one was."""
     indexed: Attributes | None = None
     """An index of `attributes`, where one could be made from an earlier catalogue's."""
 
@@ -145,7 +145,7 @@ class Catalogue:
         )
 
     def unknown_in(self, other: "Catalogue") -> np.ndarray:
-        """The rows of the other's items that this one lacks."""
+        """The rows in the `other` catalogue of the items that this one lacks."""
         return np.flatnonzero(self.ids.find(other.ids.take()) < 0)
 
     def followed_by(self, new: "Catalogue") -> "Catalogue":

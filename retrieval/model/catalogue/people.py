@@ -33,7 +33,7 @@ class People:
 
     @property
     def value_count(self) -> int:
-        """Of all the attributes together."""
+        """How many values all the attributes have together."""
         return sum(map(len, self.values.values()))
 
     def context_of(self, user: str | None, context: Mapping[str, Value | None]) -> tuple[int, ...]:
@@ -47,7 +47,7 @@ class People:
         return tuple(codes)
 
     def lacks(self, name: str) -> bool:
-        """Whether it has no attribute of this `name`, in any case."""
+        """Whether the users have no attribute of this `name`, whatever its capitals."""
         return name.casefold() not in self._places
 
     def codes_of(self, users: Ids) -> np.ndarray:
@@ -56,7 +56,7 @@ class People:
         return np.where(rows[:, None] >= 0, self.codes[rows], UNKNOWN)
 
     def without(self, users: Sequence[str]) -> Self:
-        """Without the rows of these `users`."""
+        """A copy without these `users`."""
         is_kept = np.ones(len(self.ids), bool)
         rows = self.ids.find(users)
         is_kept[rows[rows >= 0]] = False

@@ -99,11 +99,17 @@ def _read_digits(digits: str, mark: str) -> str | None:
 
 
 def _decimal_mark(numbers: Collection[WrittenNumber], example: str, points_may_group: bool) -> str:
-    """For a column in which some numbers, such as the `example`, have one separator before their last three digits."""
+    """Choose the decimal mark of a column of `numbers`, or raise `AmbiguousNumbers`.
+
+    Some of them, such as the `example`, have one separator before their last three digits, which may be either a
+    decimal mark or a mark of thousands.
+    """
+    # A number that can be read in only one way, such as 1.5, proves its mark.
     proven = {mark for number in numbers if len(number.readings) == 1 for mark in number.readings}
     if len(proven) == 1:
         return proven.pop()
     doubtful = [number for number in numbers if number.plain is None]
+    # A doubtful number has a fraction only when it is read with its own separator as the decimal mark.
     separators = {mark for number in doubtful for mark in _MARKS if "." in number.readings[mark]}
     if proven or len(separators) > 1:
         raise AmbiguousNumbers(example)
@@ -117,12 +123,14 @@ def _decimal_mark(numbers: Collection[WrittenNumber], example: str, points_may_g
     usual_mark = "," if unit in ("EUR", "BRL", "R$") else "."
     if unit not in ("", "%") and separator != usual_mark:
         return other_mark
-    wholes = [abs(float(number.plain)) for number in numbers if number.plain is not None]
-    if wholes and max(wholes) < 1000:
+
+    # Otherwise the sizes of the numbers that are not in doubt may decide it.
+    plain_sizes = [abs(float(number.plain)) for number in numbers if number.plain is not None]
+    if plain_sizes and max(plain_sizes) < 1000:
         # A format with three decimals would have written 999 as 999,000, and one without would drop a last zero.
         has_last_zero = any(number.readings[separator].endswith("0") for number in doubtful)
-        if max(wholes) >= 100 or (separator == "," and has_last_zero and len(wholes) > 1):
+        if max(plain_sizes) >= 100 or (separator == "," and has_last_zero and len(plain_sizes) > 1):
             return other_mark
-    elif wholes and separator == ".":
+    elif plain_sizes and separator == ".":
         return "."
     raise AmbiguousNumbers(example)

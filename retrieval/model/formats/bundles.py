@@ -42,7 +42,7 @@ class Contents(Struct, frozen=True):
 
 
 def save_bundle(folder: Path, bundle: Bundle, checks: dict[str, float]) -> Contents:
-    """Write into a folder that already holds the networks, and seal it."""
+    """Write a `bundle` into a `folder` that already holds its networks, and then the manifest with these `checks`."""
     save_parts(folder, bundle.catalogue, bundle.histories, bundle.traits, bundle.stored)
     save_arrays(folder, "items", vectors=bundle.index.vectors, popularity=bundle.popularity)
     breadth = None

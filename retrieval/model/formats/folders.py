@@ -41,7 +41,7 @@ class FolderFormat:
     version: int
     made_by: str
     migrations: Sequence[Callable[[Path, Any], Any]] = ()
-    """The first turns the manifest's content of format 1 into that of format 2, and so on."""
+    """Functions of a folder and its manifest's content. The first turns format 1 into format 2, and so on."""
 
     def check_target(self, target: Path) -> None:
         """Refuse a target that holds anything but an earlier folder of this kind."""

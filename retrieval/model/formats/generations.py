@@ -19,5 +19,5 @@ def generations_in(home: Path) -> list[Path]:
 
 
 def kept_bundles(home: Path) -> list[Bundle]:
-    """The bundles of those generations, oldest first, verified and without their indexes."""
+    """The bundles of the generations in `home`, oldest first, verified and without their graphs."""
     return [load_bundle(folder / "bundle", searchable=False) for folder in generations_in(home)]

@@ -69,14 +69,18 @@ def run_of_format_2(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _plan_of_format_2(folder: Path, old: _Plan, momentum: float) -> _Plan:
-    """Format 2 added the neighbours to the network's score, and a ranker might then weigh that against the rest."""
+    """Turn the `old` plan of format 2 into one of format 3, in which each signal has its own gains.
+
+    Format 2 added the neighbours to the network's score, and a ranker might then weigh that sum against the rest.
+    """
     ranker = old.get("ranker") or _NO_RANKER
     old_gains = ranker["gains"]
     trending = ranker["half_life"] is not None
     neighbour_gains = old.get("neighbour_gains", {})
     counting: _Plan = {}
     if neighbour_gains:
-        counting["followers"] = load_arrays(folder, "neighbours", "rows")[0].shape[1]
+        (neighbours,) = load_arrays(folder, "neighbours", "rows")  # [items, followers of each]
+        counting["followers"] = neighbours.shape[1]
     if trending:
         counting["forecast"] = {"half_life": ranker["half_life"], "gains": ranker["forecast"]}
     elif momentum:

@@ -186,6 +186,7 @@ def load_signals(folder: Path, plan: ScoringPlan) -> dict[str, Signal]:
 
 
 def _arrays_of(kind: type[Signal]) -> list[str]:
+    """The names of the arrays that a stored signal of this `kind` holds."""
     return [field.name for field in fields(kind)]
 
 

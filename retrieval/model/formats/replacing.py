@@ -33,7 +33,7 @@ def replace_folder(new: Path, target: Path) -> None:
             raise
         _refill(target, source=new)  # It is a mount point, which cannot step aside.
         return
-    original = new
+    original = new  # After the exchange, that path leads to the original folder.
     _refill(original, source=target)
     _exchange(original, target)
 
@@ -53,7 +53,10 @@ def _exchange(one: Path, other: Path) -> None:
 
 
 def _refill(folder: Path, source: Path) -> None:
-    """Old files are unlinked, never overwritten, so a process that has one mapped goes on reading it."""
+    """Replace all that is in a `folder` with the content of `source`.
+
+    Old files are unlinked, never overwritten, so a process that has one mapped goes on reading it.
+    """
     for entry in list(folder.iterdir()):
         if entry.is_dir() and not entry.is_symlink():
             shutil.rmtree(entry)
