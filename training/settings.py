@@ -284,12 +284,14 @@ def _mip(preset: Preset, log: Profile, seed: int, aims: Aims) -> Settings:
         batch=256 if is_short else 128,
         weight_decay=round(min(_FULL_DECAY_EVENTS / log.examples, 1), 3),
         check_every=max(steps // 20, least_check_every),
+        # One lucky check would otherwise end a fit whose recall is still rising slowly.
+        patience=6,
         average=0.998,
         tie=0.01,
     )
     if log.examples <= _SMALL_LOG_EVENTS and not is_short:
         # A batch is a good part of so small a log, so its gradient is steady enough for steps three times as large.
-        schedule = structs.replace(schedule, learning_rate=0.01, check_every=40, patience=3)
+        schedule = structs.replace(schedule, learning_rate=0.01, check_every=40, patience=5)
     return Settings(mip, schedule, seed)
 
 
