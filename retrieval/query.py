@@ -300,9 +300,9 @@ def _checked(query: _Kind) -> _Kind:
         raise bad_field("max_age", f"{query.max_age!r:.40} is not a duration such as 90m, 6h or 7d")
     if query.has_rules:
         _check_rules(query)
-    _check_conditions(query.filter)
+    _check_conditions("filter", query.filter)
     for boost in query.boost:
-        _check_conditions(boost.filter)
+        _check_conditions("boost", boost.filter)
     try:
         msgspec.json.encode(query)
     except UnicodeError:
@@ -310,14 +310,14 @@ def _checked(query: _Kind) -> _Kind:
     return query
 
 
-def _check_conditions(conditions: Mapping[str, Condition]) -> None:
+def _check_conditions(field: str, conditions: Mapping[str, Condition]) -> None:
     for name, condition in conditions.items():
         for sign, values in comparisons(condition):
             if len(values) != 1 and sign not in ("=", "!="):
-                raise bad_field("filter", f"{name:.40} {sign} takes one value")
+                raise bad_field(field, f"{name:.40} {sign} takes one value")
             if not all(len(value) <= MAX_TEXT if isinstance(value, str) else abs(value) < 1e300 for value in values):
                 problem = f"a number that is not finite, or text of over {MAX_TEXT:,} characters"
-                raise bad_field("filter", f"{name:.40} has {problem}")
+                raise bad_field(field, f"{name:.40} has {problem}")
 
 
 def _check_rows(query: RowsQuery) -> None:

@@ -68,3 +68,9 @@ def test_json_takes_whole_numbers_as_ids():
     for bad in b'{"user": 42, "k": "5"}', b'{"user": 42, "colour": 1}', b'{"order": 1}', b'{"user": 1, "history": 2}':
         with pytest.raises(QueryError):
             parse_query(bad)
+
+
+def test_a_bad_condition_of_a_boost_is_the_boosts_fault():
+    with pytest.raises(QueryError) as refused:
+        make_query(boost=[{"filter": {"price": {"<": [1, 2]}}, "by": 2}])
+    assert refused.value.field == "boost"
