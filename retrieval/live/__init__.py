@@ -2,6 +2,9 @@
 
 Start at `following.Live`. It reads the marks and the users' own events for each query, and has a `follower.Follower`
 take in the rest: the updates of `items`, and everyone's events in a `tally`.
+
+A *new* item is one that the store has and the bundle lacks. To *place* it is to give it a vector (`placing`). To place
+events is to put them in a bundle's terms, as rows and codes (`user_events`).
 """
 
 from retrieval.live.checking import BundleStore

@@ -1,4 +1,4 @@
-"""Holding writes against the bundle that will serve them."""
+"""Checking updates of items against the bundle that will serve them."""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -19,8 +19,8 @@ from retrieval.store.verbs import FolderStore
 class BundleStore(FolderStore):
     """The store at `location`, for a writer that has the `bundle`. It refuses items that the bundle cannot use.
 
-    `folder` is where the user keeps the bundle. `point_out` hears of what may be a slip in an update, and
-    `after_write` of each write of events or items.
+    `folder` is where the user keeps the bundle. `point_out` is called with notes on what may be a mistake in an update,
+    and `after_write` after each write of events or items.
     """
 
     def __init__(
@@ -37,7 +37,7 @@ class BundleStore(FolderStore):
         self._after_write = after_write
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A pickle or a copy goes on holding items against the bundle."""
+        """A pickle or a copy loads the bundle again if its folder is known, and so goes on checking items."""
         if self._bundle_folder is None:
             return super().__reduce__()
         return _reopen, (self._location, self._bundle_folder.absolute())
@@ -62,6 +62,7 @@ class BundleStore(FolderStore):
         self._after_write()
 
     def _notes(self, named: Mapping[str, Row], new: Mapping[str, Row]) -> list[str]:
+        """Notes on what may be a mistake in an update. `named` has all its items, and `new` those the bundle lacks."""
         attributes = self._bundle.catalogue.attributes
         notes = []
         names = dict.fromkeys(name for row in named.values() for name in row.attributes if name not in attributes)
@@ -86,6 +87,7 @@ def _reopen(location: str, folder: Path) -> BundleStore:
 
 
 def _refuse_misfits(bundle: Bundle, named: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:
+    """Raise if a value does not fit its attribute's form, such as a word in a column of numbers."""
     catalogue = bundle.catalogue
     for item, row in named.items():
         for name, text in row.attributes.items():
@@ -96,6 +98,7 @@ def _refuse_misfits(bundle: Bundle, named: Mapping[str, Row], rows: Sequence[Map
 
 
 def _refuse_vectors(bundle: Bundle, new: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:
+    """Raise if the model was fitted on given vectors, and a new item's has another length."""
     intake = bundle.intake
     if intake is None or intake.features != "given":
         return
@@ -105,6 +108,7 @@ def _refuse_vectors(bundle: Bundle, new: Mapping[str, Row], rows: Sequence[Mappi
 
 
 def _refusal(rows: Sequence[Mapping[str, Any]], item: str, name: str, problem: str) -> DataError:
+    """The error for the field `name` of an `item`. It points at the last of the `rows` that has this item."""
     number = max(number for number, row in enumerate(rows, 1) if checked_id("item", row["item"]) == item)
     message = f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed."
     return DataError(message, field=name, row=number)

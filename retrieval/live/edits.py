@@ -30,7 +30,10 @@ class Touched(NamedTuple):
 
 @dataclass(frozen=True)
 class Edits:
-    """It never changes. `with_updates` gives the next one, which shares all that has stayed the same."""
+    """The titles, attributes and new items that updates have laid over the catalogue `base`.
+
+    It never changes. `with_updates` gives the next one, which shares all that has stayed the same.
+    """
 
     base: Catalogue
     naming: Naming
@@ -39,23 +42,26 @@ class Edits:
     new: HashTrieMap[str, Row] = field(default_factory=HashTrieMap)
     """The fields of the items that `base` lacks."""
     rows: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
-    """Their rows, which follow the base's."""
+    """The row of each new item. These rows follow the base's."""
     ids: HashTrieMap[int, str] = field(default_factory=HashTrieMap)
-    """The same, by row."""
+    """The id of each new item, by its row."""
 
     @classmethod
     def of(cls, base: Catalogue) -> Edits:
-        """With no update yet."""
+        """The edits of a catalogue that has had no update yet."""
         return cls(base, Naming(base))
 
     def with_updates(self, updates: Sequence[Change]) -> tuple[Edits, Touched]:
-        """With these updates, each of which has all the fields of its item. New items get rows in the given order."""
+        """The edits after these updates from the store, and what those have changed.
+
+        Each update has all the fields of its item. New items get rows in the given order.
+        """
         base_rows = self.base.ids.find([update.key for update in updates]).tolist()
         pairs = zip(updates, base_rows, strict=True)
         return self.with_fields({update.key: self.naming.standing(update, row) for update, row in pairs})
 
     def with_fields(self, items: Mapping[str, Row]) -> tuple[Edits, Touched]:
-        """The same for these items, by id, whether their fields have come from the store or from a file."""
+        """The edits after giving these items these fields, from the store or a file, and what that has changed."""
         titles = {}
         cells: dict[str, dict[int, str]] = defaultdict(dict)
         new_items = {}
@@ -102,7 +108,10 @@ class Edits:
         )
 
     def settled(self, new: Sequence[str]) -> Catalogue:
-        """In arrays of its own, with these new items last. A value that does not fit its column is left out."""
+        """The edited catalogue, copied into arrays of its own, with only the `new` items after the base's.
+
+        A value that does not fit its column is left out.
+        """
         base = self.base
         view = self.view(len(base) + len(self.rows), base, Touched({}, {}))
         rows = np.array([*range(len(base)), *(self.rows[item] for item in new)])
@@ -125,7 +134,7 @@ class Edits:
 
 
 def in_order(updates: Iterable[Change]) -> list[Change]:
-    """By their items' first updates, which is the same order in every process."""
+    """These updates, sorted by when each item was first updated, which is the same order in every process."""
     return sorted(updates, key=lambda update: (update.first, update.key))
 
 

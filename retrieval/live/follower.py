@@ -20,7 +20,7 @@ from retrieval.live.snapshot import Recent
 from retrieval.live.tally import Likings, Tally, code_for, joined, likings_of, window_start
 from retrieval.live.user_events import held_as_merged
 from retrieval.model.bundle import Bundle
-from retrieval.store.backend import Backend, Change, Versions, events_of
+from retrieval.store.backend import NO_LIMIT, Backend, Change, Versions, events_of
 from retrieval.store.hidden import Hidden
 
 
@@ -33,12 +33,13 @@ class Followed:
     """The vectors that their fields alone give the new items."""
     recent: Recent | None = None
     likings: tuple[Likings, ...] = ()
+    """The recorded events that have been counted, in a few arrays."""
     latest: int = NO_TIME
-    """The time of the latest of those."""
+    """The time of the latest of the `likings`."""
 
 
 class Follower:
-    """Reads a store from its start. One thread may use it at a time, and any may read `followed`.
+    """Takes in a store's updates and events. One thread may use it at a time, and any may read `followed`.
 
     A step that fails leaves `followed` as it was, and is taken again by the next call.
     """
@@ -46,7 +47,7 @@ class Follower:
     def __init__(self, base: Bundle, store: Backend, placer: Placer, hidden: Hidden) -> None:
         self.followed = Followed(Items.of(base), HashTrieMap())
         self.edition = hidden.edition
-        """Once the store has another, some of what was read is gone, and a new follower must take over."""
+        """The store's edition at the start. Once that changes, a new follower must take over, as data may be gone."""
         self._base = base
         self._store = store
         self._placer = placer
@@ -59,10 +60,10 @@ class Follower:
         self._unplaced: set[str] = set()
         """The new items whose vectors are out of date."""
         self._contexts: dict[int, np.ndarray | None] = {}
-        """By the number of an event on a new item."""
+        """By the number of an event on a new item, what `Placer.context` gave for it."""
 
     def events_behind(self, versions: Versions) -> int:
-        """About how many events it has yet to read, of a store at these versions."""
+        """About how many events this follower has yet to read, of a store at these versions."""
         return max(versions.events - max(self._events_read, window_start(versions.events)), 0)
 
     def is_current(self, versions: Versions, *, timely: bool) -> bool:
@@ -72,7 +73,11 @@ class Follower:
         return not (self._wants_events(timely) and self.events_behind(versions))
 
     def advance(self, versions: Versions, hidden: Hidden, survey: Survey, pace: Pace, *, timely: bool) -> None:
-        """Catch up with a store at these versions. Everyone's events are read only if `timely`, or for new items."""
+        """Catch up with a store at these versions.
+
+        Everyone's events are read only if there are new items, or if `timely` says that the clock or the trends are
+        needed.
+        """
         if versions.stamp != self._changes_read.stamp:
             self._take_changes(pace)
             self._publish(hidden, survey, pace)
@@ -98,7 +103,10 @@ class Follower:
         return past.followed
 
     def settled(self) -> Bundle:
-        """The bundle in arrays of its own, with the new items that their fields or their users have placed."""
+        """The updated bundle, copied into arrays of its own.
+
+        Of the new items, it has those that may be recommended and have a vector from their fields or from their users.
+        """
         items = self._items
         if items.bundle is self._base:
             return self._base
@@ -112,8 +120,11 @@ class Follower:
         return timely or len(self._items.edits.rows) > 0
 
     def _take_changes(self, pace: Pace) -> None:
-        most = pace.most(UPDATE)  # One more than that is enough for the pace to refuse them.
-        updates = self._store.changes(self._changes_read, ["item"], -1 if most < 0 else most + 1)
+        """Take in the updates of items, and the forgotten users, that the store has gained since the last call."""
+        most = pace.most(UPDATE)
+        # One update more than the budget allows is enough to make the pace raise `TooMuch`.
+        limit = NO_LIMIT if most is None else most + 1
+        updates = self._store.changes(self._changes_read, ["item"], limit)
         if updates.changes:
             self._take_updates(in_order(updates.changes), pace)
         if self._tally.parts:
@@ -136,10 +147,11 @@ class Follower:
         self._items = items
 
     def _make_room(self, more: int, pace: Pace) -> None:
+        """Give the bundle spare rows for at least `more` further items, and count the likings again for it."""
         size = len(self._base.histories.items) + len(self._base.catalogue)
         pace.spend(COPYING * size + RECOUNTING * self._count_of_likings())
         items = self._items.with_room(more)
-        items.bundle.counts.by_popularity, items.bundle.signals  # noqa: B018  No query should have to count these.
+        items.bundle.counts.by_popularity, items.bundle.signals  # noqa: B018  Cached now, so that no query waits.
         self._items = items
         self._recount(joined(self._tally.parts))
 
@@ -151,7 +163,10 @@ class Follower:
         return np.concatenate([traits.encoder.encode(items.edits.naming.described(dict(some))) for some in parts])
 
     def _priors_with(self, items: Items, new_items: Mapping[str, Row], pace: Pace) -> HashTrieMap[str, np.ndarray]:
-        """An item is described again only if what the model reads of it has changed."""
+        """The priors, with those of these new items brought up to date.
+
+        An item's prior is computed again only if the fields that the model reads have changed.
+        """
         naming = items.edits.naming
         stale = []
         for item, row in new_items.items():
@@ -166,6 +181,7 @@ class Follower:
         return priors
 
     def _forget(self, marks: Sequence[Change], pace: Pace) -> None:
+        """Take out of the tally the likings that had arrived by the time that these marks forgot their users."""
         times = {code_for(mark.key): mark.time for mark in marks}
         if not times or not self._tally.has_any_of(times):
             return
@@ -173,9 +189,11 @@ class Follower:
         likings = joined(self._tally.parts)
         theirs = np.flatnonzero(np.isin(likings["user"], list(times)))
         forgotten_at = np.array([times[user] for user in likings["user"][theirs].tolist()])
-        self._recount(np.delete(likings, theirs[likings["arrived"][theirs] <= forgotten_at]))
+        erased = theirs[likings["arrived"][theirs] <= forgotten_at]
+        self._recount(np.delete(likings, erased))
 
     def _take_events(self, last: int, hidden: Hidden, pace: Pace) -> None:
+        """Count the store's events up to the number `last`, and drop those that are no longer among the newest."""
         start = window_start(last)
         if start > self._window_start:
             pace.spend(RECOUNTING * self._count_of_likings())
@@ -191,14 +209,15 @@ class Follower:
             # A store that has lost writes may have brought back what was erased.
             forgotten_at = {user: hidden.forgotten_at(user) for user in {event.user for event in events}}
             events = [event for event in events if event.arrived > forgotten_at[event.user]]
-            events = list(compress(events, ~held_as_merged(self._base, events, hidden)))
+            in_bundle_as_merged = held_as_merged(self._base, events, hidden)
+            events = list(compress(events, ~in_bundle_as_merged))
             parts.append(likings_of(self._base, events))
         gained = self._tally.add(joined(parts))
         self._unplaced.update(self._items.edits.ids[row] for row in gained)
         self._events_read = reached
 
     def _recount(self, likings: Likings) -> None:
-        """Begin a new tally, of these likings."""
+        """Begin a new tally of these likings. A new item whose first users have changed will need another vector."""
         before = self._tally.first_users
         tally = Tally(self._items.bundle)
         tally.add_items(self._items.edits.rows)
@@ -217,6 +236,7 @@ class Follower:
         self.followed = Followed(self._items, self._priors, tally.recent, tally.parts, tally.latest)
 
     def _place(self, ids: list[str], hidden: Hidden, survey: Survey, pace: Pace) -> None:
+        """Give these new items their vectors, and decide which of them may be recommended."""
         edits = self._items.edits
         first_users = self._tally.first_users
         numbers = [number for item in ids for number in first_users.get(edits.rows[item], {}).values()]
@@ -232,6 +252,7 @@ class Follower:
         self._items = self._items.with_vectors(ids, np.array(vectors), np.array(listed))
 
     def _find_contexts(self, numbers: Iterable[int], hidden: Hidden) -> None:
+        """Work out the context of each of the events with these numbers, and keep it in `_contexts`."""
         contexts: dict[int, np.ndarray | None] = dict.fromkeys(numbers)
         events = self._store.events_at(list(contexts))
         users = list({event.user for event in events})
@@ -243,6 +264,7 @@ class Follower:
         self._contexts.update(contexts)
 
     def _contexts_of(self, row: int) -> list[np.ndarray]:
+        """The contexts of the first users of the new item at this row, for those users who have one."""
         contexts = (self._contexts[number] for number in self._tally.first_users.get(row, {}).values())
         return [context for context in contexts if context is not None]
 

@@ -36,13 +36,21 @@ class Look(NamedTuple):
 
     snapshot: Snapshot
     events: dict[str, UserEvents]
-    """Of those of their users who have any, by plain id."""
+    """The recorded events of each of the queries' users who has any, by plain id."""
+
+
+class _Past(NamedTuple):
+    """What `followed` came to without the events after the time `now`."""
+
+    followed: Followed
+    now: int
+    as_of_then: Followed
 
 
 class Live:
     """A store laid over a bundle. Threads can share it.
 
-    `pairing` hears of what the store holds.
+    `pairing` is told whether the store has been written to, and whether it hides anything.
     """
 
     def __init__(self, bundle: Bundle, backend: Backend, pairing: Pairing) -> None:
@@ -56,7 +64,7 @@ class Live:
         self._hidden = Hidden()
         self._withdrawals = Withdrawals(bundle)
         self._last_seen = Versions()
-        self._last_past: tuple[Followed, int, Followed] | None = None
+        self._last_past: _Past | None = None
         self._fault = ""
         self._resume_at = 0.0
 
@@ -86,13 +94,14 @@ class Live:
         self._keeping_up.start_serving(need)
 
     def catch_up(self, survey: Survey, *, timely: bool) -> None:
-        """Take in a write of this process, so that no query has to. One that has had no query yet does nothing."""
-        if self._hidden.position is not None:
+        """Take in a write of this process, so that no query has to. Before the first look at the store, do nothing."""
+        has_looked = self._hidden.position is not None
+        if has_looked:
             with suppress(StoreError):
                 self._keeping_up.for_writer(self._need(survey, timely))
 
     def other_users(self) -> list[str]:
-        """Those with a recorded event, and no history in the bundle that is served."""
+        """The users who have a recorded event, and no history in the bundle that is served."""
         hidden = self._hidden
         try:
             users = [user for user in self.backend.users() if ("forgotten", user) not in hidden.unconfirmed]
@@ -115,10 +124,11 @@ class Live:
         return events
 
     def folded(self) -> Bundle:
-        """The bundle as of the last look, in arrays of its own and without the items that have yet to be placed."""
+        """The bundle with the store's updates as of the last look, as `Follower.settled` gives it."""
         return self._keeping_up.follower.settled()
 
     def _need(self, survey: Survey, timely: bool) -> Need:
+        """Look at the store and take in its marks. Returns what the follower must be brought up to."""
         seen_before = self._last_seen
         versions, _ = self.backend.look()
         return Need(versions, self._follow_marks(versions, seen_before), survey, timely)
@@ -154,9 +164,9 @@ class Live:
         return Look(snapshot, events_of_users)
 
     def _label(self, user: str, hidden: Hidden, follower: Follower) -> Hashable:
-        """While it stays the same, the user's events that were read earlier still hold, and so do their rows."""
-        lives = tuple((name, hidden.forgotten_at(name)) for name in hidden.merges.ids_of(user))
-        return hidden.edition, hidden.went_back, lives, follower.edition
+        """What a user's cached events are kept under. While it stays the same, those events and their rows hold."""
+        forgotten_at_by_id = tuple((name, hidden.forgotten_at(name)) for name in hidden.merges.ids_of(user))
+        return hidden.edition, hidden.went_back, forgotten_at_by_id, follower.edition
 
     def _with_events_of(self, ids: list[str], events: list[Event], after: int, last: int) -> list[Event]:
         """A user's `events` and those of their other `ids`, in order, with numbers above `after` and up to `last`.
@@ -214,15 +224,16 @@ class Live:
         return snapshot
 
     def _past(self, followed: Followed, now: int, work_out: Callable[[], Followed]) -> Followed:
-        """A backtest asks for one moment many times over, so the last is kept."""
+        """`followed` as of the time `now`, from `work_out`. The last is kept, since a backtest asks for it often."""
         last = self._last_past
-        if last is None or last[0] is not followed or last[1] != now:
-            last = self._last_past = followed, now, work_out()
-        return last[2]
+        if last is None or last.followed is not followed or last.now != now:
+            last = _Past(followed, now, work_out())
+            self._last_past = last
+        return last.as_of_then
 
 
 def _placed(user: str, snapshot: Snapshot, before: UserEvents | None, events: list[Event]) -> UserEvents | None:
-    """A user's events as of `before`, with these later ones."""
+    """A user's events as of `before`, with these later ones, but for any from before the user was forgotten."""
     if not events:
         return before
     hidden = snapshot.hidden
@@ -233,7 +244,10 @@ def _placed(user: str, snapshot: Snapshot, before: UserEvents | None, events: li
 
 
 def _is_outdated(events: UserEvents | None, bundle: Bundle) -> bool:
-    """Whether they were placed in a catalogue that lacked one of their items which this one has, or the reverse."""
+    """Whether a user's cached `events` must be read again, because the bundle has another catalogue now.
+
+    They must if the catalogue has shrunk, or has gained one of the items that were unknown when they were read.
+    """
     if events is None or events.catalogue_size == len(bundle.catalogue):
         return False
     if events.catalogue_size > len(bundle.catalogue):

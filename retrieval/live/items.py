@@ -1,6 +1,6 @@
 """A bundle with more items laid over its own.
 
-They come this one way, whether through the store, `add-items` or an export.
+Items are added by this one module, whether they come through the store, `add-items` or an export.
 """
 
 from collections.abc import Mapping, Sequence
@@ -42,14 +42,17 @@ class _Room:
         return SpareRows(self._taxonomy.topics, self.size)
 
     def taxonomy(self, subtopics: np.ndarray, topics: np.ndarray) -> Taxonomy:
-        """With these codes for the new items."""
+        """The bundle's taxonomy, with these codes of subtopics and topics for the new items."""
         return replace(self._widened, subtopics=self.subtopics.table(subtopics), topics=self.topics.table(topics))
 
     def codes_of(self, branch: Branch) -> tuple[int, int]:
-        """Of a subtopic and a topic. A name that the model has not met has the nameless code that `_widened` adds."""
+        """The codes of a branch's subtopic and topic. An unknown name gets a nameless code that `_widened` adds."""
         subtopics, topics = self._codes
-        topic = topics.get(branch[0], len(topics))
-        return subtopics.get(branch, len(subtopics) + topic), topic
+        topic_name, _ = branch
+        nameless_topic = len(topics)
+        topic = topics.get(topic_name, nameless_topic)
+        nameless_subtopic = len(subtopics) + topic
+        return subtopics.get(branch, nameless_subtopic), topic
 
     @property
     def _taxonomy(self) -> Taxonomy:
@@ -65,7 +68,10 @@ class _Room:
 
     @cached_property
     def _widened(self) -> Taxonomy:
-        """With one more topic, and one more subtopic in each topic. The index keeps the lists of the new items."""
+        """The taxonomy with a nameless topic, and a nameless subtopic in each topic, for names that are new.
+
+        Its lists of members gain no item, since the index keeps the lists of the new items.
+        """
         base = self._taxonomy
         topic_count = len(base.topic_names) + 1
         members = Lists(np.pad(base.members.offsets, (0, topic_count), "edge"), base.members.values)
@@ -79,7 +85,10 @@ class _Room:
 
 @dataclass(frozen=True)
 class Items:
-    """It never changes: each method gives another, which shares all that has stayed the same."""
+    """The bundle `base`, with updated and new items laid over it.
+
+    It never changes: each method gives another, which shares all that has stayed the same.
+    """
 
     base: Bundle
     edits: Edits
@@ -91,7 +100,7 @@ class Items:
 
     @classmethod
     def of(cls, base: Bundle) -> "Items":
-        """With no update yet."""
+        """The items of a bundle that has had no update yet."""
         return cls(base, Edits.of(base.catalogue), base, base.everything, _Room(base, 0))
 
     def needs_room(self, updates: Sequence[Change]) -> bool:
@@ -100,7 +109,7 @@ class Items:
         return len(self.edits.rows) + int(unknown.sum()) > self.room.size
 
     def with_room(self, more: int) -> "Items":
-        """With spare rows for at least this many more items."""
+        """These items, in a bundle that has spare rows for at least `more` further ones."""
         base = self.base
         room = _Room(base, max(2 * (len(self.edits.rows) + more), _LEAST_ROOM))
         size = len(base.catalogue) + room.size
@@ -116,30 +125,33 @@ class Items:
         return Items(base, self.edits, bundle, self.listed.widened(size), room)
 
     def with_updates(self, updates: Sequence[Change]) -> tuple["Items", dict[str, Row]]:
-        """With the texts of these updates, for whose new items there must be room. Also returns those items.
+        """The items with the texts of these updates, and the fields of the new items among them.
 
-        They have yet to be `described`, and given vectors.
+        There must be room for the new items. They have yet to be `described`, and given vectors.
         """
         return self._with_edits(*self.edits.with_updates(updates))
 
     def with_fields(self, items: Mapping[str, Row]) -> tuple["Items", dict[str, Row]]:
-        """The same for these items, by id."""
+        """As `with_updates`, for items whose fields are given by their ids."""
         return self._with_edits(*self.edits.with_fields(items))
 
     def _with_edits(self, edits: Edits, touched: Touched) -> tuple["Items", dict[str, Row]]:
         before = self.bundle.catalogue
-        catalogue = replace(edits.view(len(self.bundle.popularity), before, touched), taxonomy=before.taxonomy)
+        row_count = len(self.bundle.popularity)  # It includes the spare rows.
+        catalogue = replace(edits.view(row_count, before, touched), taxonomy=before.taxonomy)
         return replace(self, edits=edits, bundle=self.bundle.with_items(catalogue=catalogue)), touched.new_items
 
     def described(self, new_items: Mapping[str, Row], traits: np.ndarray | None) -> "Items":
-        """With the topics of these new items, and with their `traits` if the model has any."""
+        """The items, with the topics of these new ones filled in, and their `traits` if the model has any."""
         bundle = self.bundle
         places = self.rows_of(list(new_items)) - len(self.base.catalogue)
         taxonomy = bundle.catalogue.taxonomy
         if taxonomy is not None:
             codes = np.array([self.room.codes_of(self.edits.naming.branch(row)) for row in new_items.values()])
-            subtopics = self._added(taxonomy.subtopics, places, codes[:, 0])
-            topics = self._added(taxonomy.topics, places, codes[:, 1])
+            subtopic_codes = codes[:, 0]
+            topic_codes = codes[:, 1]
+            subtopics = self._added(taxonomy.subtopics, places, subtopic_codes)
+            topics = self._added(taxonomy.topics, places, topic_codes)
             bundle = bundle.with_items(
                 catalogue=replace(bundle.catalogue, taxonomy=self.room.taxonomy(subtopics, topics))
             )
@@ -149,18 +161,18 @@ class Items:
         return replace(self, bundle=bundle)
 
     def with_vectors(self, ids: Sequence[str], vectors: np.ndarray, listed: np.ndarray) -> "Items":
-        """With these vectors for these new items, of which those in the mask `listed` may be recommended."""
+        """The items, with these vectors for the new ones `ids`. Those in the mask `listed` may be recommended."""
         assert isinstance(self.bundle.index, GrownIndex)
         rows = self.rows_of(ids)
         bundle = self.bundle.with_items(index=self.bundle.index.with_vectors(rows, vectors))
         return replace(self, bundle=bundle, listed=self.listed.setting(rows, listed))
 
     def rows_of(self, ids: Sequence[str]) -> np.ndarray:
-        """Of these new items."""
+        """The catalogue rows of the new items with these ids."""
         return np.array([self.edits.rows[item] for item in ids], np.int64)
 
     def settled(self, new: Sequence[str]) -> Bundle:
-        """In arrays of its own, with these new items last, and without a graph."""
+        """The bundle, copied into arrays of its own, with only the `new` items after the base's. Its index is exact."""
         rows = np.append(np.arange(len(self.base.catalogue)), self.rows_of(new))
         traits = self.bundle.traits
         if traits is not None:

@@ -22,12 +22,14 @@ from retrieval.store.backend import Backend, Versions
 from retrieval.store.hidden import Hidden
 
 _LOG = logging.getLogger(__name__)
-# The most work, as `pace` reckons it, that a server's query does for others.
+# The most catching up that one query does in a server, in `pace`'s units of work.
 _QUERY_BUDGET = 1000
-# A server is busy while it has had this many queries within so many seconds. On any other, a query may wait a while.
+# A server is busy while it has had this many queries within so many seconds.
 _BUSY_QUERIES = 10
 _BUSY_SECONDS = 0.5
+# In seconds: how long a query waits for the background job, in a server that is not busy.
 _IDLE_WAIT = 0.5
+# In seconds: how long catching up is left alone, after a failure that was not the store's.
 _RETRY_AFTER = 5.0
 _LOCK_POLL = 0.002
 
@@ -39,11 +41,11 @@ class Need(NamedTuple):
     hidden: Hidden
     survey: Survey
     timely: bool
-    """Whether it needs the clock or the trends."""
+    """Whether the caller needs the clock or the trends."""
 
 
 class KeepingUp:
-    """Threads can share it."""
+    """Keeps a `follower` up with its store, on the caller's thread or in the background. Threads can share it."""
 
     def __init__(self, base: Bundle, store: Backend) -> None:
         self._placer = Placer(base)
@@ -84,16 +86,18 @@ class KeepingUp:
         self._job.wait()
 
     def _catch_up(self, need: Need, budget: float) -> None:
+        """Advance the follower on this thread. If that takes more work than the `budget`, start the background job."""
         follower = self.follower
         is_stale = follower.edition != need.hidden.edition
+        # A server replaces a stale follower in the background, and goes on with the old one meanwhile.
+        must_replace_now = is_stale and not self.serving
         if self.serving:
             if is_stale:
                 self._rebuild.start(lambda: self._guarded(lambda: self._start_again(need)))
             # A query that needs no trends lets the events gather, but never so many that the first new item must wait.
             if follower.events_behind(need.versions) > _QUERY_BUDGET / 2:
                 need = need._replace(timely=True)
-            is_stale = False
-        if not is_stale and follower.is_current(need.versions, timely=need.timely):
+        if not must_replace_now and follower.is_current(need.versions, timely=need.timely):
             return
         if time.monotonic() < self._retry_at or not self._take_turn():
             return
@@ -105,7 +109,7 @@ class KeepingUp:
             self._turn.release()
 
     def _take_turn(self) -> bool:
-        """Wait for another query's catching up, and not for the long job."""
+        """Take the lock `_turn`, waiting for another query if need be. Returns False if the background job runs."""
         while not self._job.is_running:
             if self._turn.acquire(timeout=_LOCK_POLL):
                 return True
@@ -123,7 +127,7 @@ class KeepingUp:
             self._guarded(lambda: self._advance(need, self._gentle_pace()))
 
     def _start_again(self, need: Need) -> None:
-        """After a prune or a restore. The old follower goes on until the new one has caught up with it."""
+        """Replace the follower, after a prune or a restore. The old one goes on until the new one has caught up."""
         follower = Follower(self._base, self._store, self._placer, need.hidden)
         for _ in range(2):  # The second time takes in what arrived during the first.
             versions, _ = self._store.look()
@@ -132,7 +136,7 @@ class KeepingUp:
             self.follower = follower
 
     def _guarded(self, work: Callable[[], None]) -> None:
-        """Whatever the store holds, queries are still answered."""
+        """Do this `work`, and keep any failure but `TooMuch` in `fault`, so that queries are still answered."""
         try:
             work()
         except TooMuch:
@@ -152,7 +156,8 @@ class KeepingUp:
         return Pace(queries_are_coming=self._queries_are_coming)
 
     def _queries_are_coming(self) -> bool:
-        return time.monotonic() < self._last_queries[0] + _BUSY_SECONDS
+        oldest_of_last_queries = self._last_queries[0]
+        return time.monotonic() < oldest_of_last_queries + _BUSY_SECONDS
 
 
 class _Job:
@@ -167,7 +172,7 @@ class _Job:
         return self._thread is not None and self._thread.is_alive()
 
     def start(self, work: Callable[[], None]) -> None:
-        """Unless it is busy."""
+        """Start this `work` on a new thread, unless the last work is still running."""
         with self._starting:
             if not self.is_running:
                 thread = threading.Thread(target=work, daemon=True)

@@ -36,19 +36,20 @@ class Naming:
         return self._by_name[name]
 
     def row(self, texts: Mapping[str, str]) -> Row:
-        """From the text of each field. Of two that go to one attribute, the later holds."""
+        """An item's `Row`, from the text of each field. Of two fields that go to one attribute, the later holds."""
         cells = {self.attribute(name): text for name, text in texts.items()}
         vector = None if VECTOR in self._catalogue.attributes else cells.pop(VECTOR, None)
         attributes = {name: text for name, text in cells.items() if name is not None}
         for name, style in self._catalogue.columns.list_styles.items():
             if name in attributes:
                 attributes[name] = with_bars(attributes[name], name, style)
-        return Row(cells.get(None), attributes, vector)
+        title = cells.get(None)
+        return Row(title, attributes, vector)
 
     def standing(self, update: Change, row: int) -> Row:
-        """The fields of an update that still stand. `row` is its item's in the catalogue, or -1.
+        """The fields of an update that still apply. `row` is its item's row in the catalogue, or -1.
 
-        One that is older than the items file gives way to whatever that file says of its cell.
+        A field that is older than the items file is dropped if that file has a value in its cell.
         """
         texts = {}
         for name, text, time in fields_of(update):
@@ -62,7 +63,10 @@ class Naming:
         return None if texts is None else texts.take(np.array([row]))[0]
 
     def branch(self, row: Row) -> Branch:
-        """As an items file gives it. Where a list such as `Comedy|Romance` is the subtopic, its first is the topic."""
+        """An item's topic and subtopic, read from its fields as they would be from an items file.
+
+        Where a list such as `Comedy|Romance` is the subtopic, its first value is the topic.
+        """
         columns = self._catalogue.columns
         taxonomy = self._catalogue.taxonomy
         names = list(row.attributes)

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 _Value = TypeVar("_Value")
 
-# Work is reckoned in events: this is about what each other step costs, against counting one event.
+# The unit of work is the counting of one event. These are the rough costs of the other steps, in that unit.
 UPDATE = 10
 """Applying the update of one item."""
 PLACING = 50
-"""Reading what one user had beside a new item."""
+"""Reading the other events of one user of a new item."""
 ENCODING = 200
 """A text model's reading of one title."""
 RECOUNTING = 0.02
@@ -30,18 +30,18 @@ class TooMuch(Exception):
 
 
 class Pace:
-    """It allows `budget` work in all. While `queries_are_coming`, it does that in small parts, with pauses."""
+    """A `budget` of work, which is done in small parts with pauses while `queries_are_coming`."""
 
     def __init__(self, budget: float = math.inf, queries_are_coming: Callable[[], bool] = lambda: False) -> None:
         self._budget = budget
         self._queries_are_coming = queries_are_coming
 
-    def most(self, cost: float) -> int:
-        """How many steps of this cost there is a budget for. It is -1 if there is no limit."""
-        return -1 if math.isinf(self._budget) else int(self._budget / cost)
+    def most(self, cost: float) -> int | None:
+        """How many steps of this cost there is a budget for. None if there is no limit."""
+        return None if math.isinf(self._budget) else int(self._budget / cost)
 
     def spend(self, work: float) -> None:
-        """Raises `TooMuch`, before the work is begun, if there is no budget for it."""
+        """Take this `work` from the budget before it is begun. Raises `TooMuch` if the budget does not cover it."""
         self._budget -= work
         if self._budget < 0:
             raise TooMuch

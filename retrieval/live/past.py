@@ -18,9 +18,10 @@ def is_within_log(bundle: Bundle, now: int | None) -> bool:
 
 
 def bundle_until(bundle: Bundle, now: int) -> Bundle:
-    """The bundle with only its events up to this time, or else with its very first ones, and with what they count.
+    """The bundle with only its events up to the time `now`, and with popularity counted from those.
 
-    The tables of which items go together cannot be counted again here, so they are left out.
+    If `now` is before the log, the very first events stay. The stored signals, such as which items go together, cannot
+    be counted again here, so they are left out.
     """
     times = bundle.histories.times
     histories = bundle.histories.select(times <= max(now, times.min()))
@@ -31,4 +32,6 @@ def bundle_until(bundle: Bundle, now: int) -> Bundle:
 def present_at(bundle: Bundle, present: ItemSet, now: int) -> ItemSet:
     """`present`, without the items whose first event in the bundle came after this time."""
     first_seen = bundle.counts.clock.first_seen
-    return present - ItemSet.of_mask((first_seen > max(now, first_seen.min())) & (first_seen != NOT_YET))
+    cutoff = max(now, first_seen.min())  # As in `bundle_until`, the very first events always stay.
+    came_later = (first_seen > cutoff) & (first_seen != NOT_YET)
+    return present - ItemSet.of_mask(came_later)

@@ -1,4 +1,8 @@
-"""Where a new item stands: first by what describes it, and then by what its first users had beside it."""
+"""Giving a new item a vector: first from its own fields, and then from the other items that its first users had.
+
+The vector from its fields alone is its *prior*. One user's other items, summed up by `context_of`, are a *context*.
+A *lift* is added to a new item's bias, so that it is recommended about as often as it should be.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -20,10 +24,10 @@ from retrieval.store.rows import numbers_in
 from retrieval.tables.names import TOPIC
 
 Survey: TypeAlias = Callable[[np.ndarray, Sequence[np.ndarray], Sequence[float], bool], list[float]]
-"""As `Engine.fair_lifts`."""
+"""A function that measures lifts by running sample queries, as `Engine.fair_lifts` does."""
 
-# Text or a given vector weighs as much as this many users. What traits weigh is learned with the maps.
-_DESCRIPTION = 2.0
+# A prior from text or a given vector weighs as much as this many users. The weight of one from traits is learned.
+_PRIOR_WEIGHT = 2.0
 
 
 class Placer:
@@ -37,7 +41,7 @@ class Placer:
 
     @property
     def cost_of_prior(self) -> float:
-        """Of one item, as `pace` reckons work."""
+        """The cost of computing one item's prior, in `pace`'s units of work."""
         return pace.ENCODING if self._features == "sentences" else pace.UPDATE
 
     def warm(self, survey: Survey) -> None:
@@ -54,9 +58,10 @@ class Placer:
             self._describer.vectors(features)
 
     def is_an_item(self, row: Row) -> bool:
-        """Whether these fields say what an item is, or only that there is one.
+        """Whether these fields show that an unknown id is really a new item, and no mistyped id.
 
-        A price or a level of stock does neither. Under an unknown id, it is likelier a slip than a new item.
+        A title, a vector or a kind such as a category shows it, and so does an id that comes with no attributes at all.
+        A price or a level of stock alone does not, since that is likelier meant for an item that exists.
         """
         if row.title or row.vector or not row.attributes:
             return True
@@ -91,7 +96,7 @@ class Placer:
         return {item: prior for item, prior in zip(ids, priors, strict=True) if np.isfinite(prior).all()}
 
     def context(self, owner: int, event: Event, recorded: Sequence[Event]) -> np.ndarray | None:
-        """What a user had when an event arrived. None if that was nothing that the model knows.
+        """The context of an `event`, from the known items that its user had by its arrival. None if they had none.
 
         `owner` is the user's row in the bundle, or -1, and `recorded` has their events in the store.
         """
@@ -120,13 +125,20 @@ class Placer:
             return self._average if prior is None else prior
         users = len(contexts)
         context = np.mean(contexts, axis=0)
+        # Each level's map has a share in the result, which is interpolated on the log of the count of users.
         shares = [np.interp(np.log(users), np.log(LEVELS), peak) for peak in np.eye(len(LEVELS))]
         if prior is not None and self._features == "traits":
             return shares @ (with_prior(context, prior) @ self._lifted_maps(survey, by_traits=True))
-        chosen = shares @ (context @ self._lifted_maps(survey, by_traits=False))
-        return chosen if prior is None else (users * chosen + _DESCRIPTION * prior) / (users + _DESCRIPTION)
+        from_users = shares @ (context @ self._lifted_maps(survey, by_traits=False))
+        if prior is None:
+            return from_users
+        return (users * from_users + _PRIOR_WEIGHT * prior) / (users + _PRIOR_WEIGHT)
 
     def _lifted_maps(self, survey: Survey, by_traits: bool) -> np.ndarray:
+        """`[levels, context, vector]`: the maps from a context to a vector, with their lifts.
+
+        The maps that are `by_traits` take an item's prior too, as `with_prior` joins it to the context.
+        """
         if by_traits not in self._learned:  # Kept apart, since a survey through a server may fail and be tried again.
             self._learned[by_traits] = learn_maps(self._bundle, self._describer if by_traits else None)
         if by_traits not in self._maps:
@@ -135,7 +147,8 @@ class Placer:
             has_bias = maps.shape[2] > self._bundle.spec.dim
             if learned.tables and has_bias:
                 have_traits = by_traits or self._features != "traits"
-                maps[:, -1, -1] += survey(learned.rows, learned.tables, learned.rates, have_traits)
+                lifts = survey(learned.rows, learned.tables, learned.rates, have_traits)
+                maps[:, -1, -1] += lifts  # A context's last number is the constant 1, and a vector's is its bias.
             self._maps[by_traits] = maps
         return self._maps[by_traits]
 
@@ -156,10 +169,11 @@ class Placer:
 
     @cached_property
     def _average(self) -> np.ndarray:
+        """The mean vector of the bundle's items, from an even sample of up to 10,000."""
         vectors = self._bundle.index.vectors
         return vectors[:: len(vectors) // 10_000 + 1].mean(axis=0)
 
 
 def _are_numbers(labels: Sequence[str]) -> bool:
-    """An attribute with only a few distinct numbers has labels such as `stock 5`."""
+    """Whether an attribute's labels all end in a digit, as `stock 5` does. That is taken to mean numbers."""
     return all(label[-1].isdigit() for label in labels)

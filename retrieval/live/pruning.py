@@ -18,7 +18,7 @@ from retrieval.store.backups import Moved
 from retrieval.store.changing import handed_over_at, mark_pruned, recount_names
 from retrieval.store.hidden import Hidden, read_hidden
 
-# For this long after an event was erased, a retry of it is still known for one.
+# For this long after an event was erased, a retry of it is still recognised as one.
 _KEYS_KEPT = 90 * DAY
 # Few enough that Redis, which does nothing else meanwhile, holds no query up for more than a few milliseconds.
 _ERASED_AT_ONCE = 500
@@ -38,13 +38,13 @@ def prune(
     rejected = _rejected_pairs(store, bundle, hidden)
     eraser = _Eraser(store, _handed_over(store, bundles))
     for events in pages(store, _ERASED_AT_ONCE):
-        spent = np.zeros(len(events), bool)
+        removable = np.zeros(len(events), bool)
         if older_than is not None:
-            spent |= np.array([event.time for event in events]) < now - older_than
+            removable |= np.array([event.time for event in events]) < now - older_than
         if bundles and in_bundle:
-            spent |= np.all([_is_in_bundle(each, events, hidden) for each in bundles], axis=0)
-        spent &= np.array([(hidden.merges.account_of(event.user), event.item) not in rejected for event in events])
-        eraser.erase([events[at] for at in np.flatnonzero(spent).tolist()], now)
+            removable |= np.all([_is_in_bundle(each, events, hidden) for each in bundles], axis=0)
+        removable &= np.array([(hidden.merges.account_of(event.user), event.item) not in rejected for event in events])
+        eraser.erase([events[at] for at in np.flatnonzero(removable).tolist()], now)
     if bundles and in_bundle:
         updates = store.changes(Versions(), ["item"]).changes
         for each in bundles:
@@ -56,7 +56,10 @@ def prune(
 
 
 class _Eraser:
-    """Marks the store as pruned before anything goes, in case this process is killed, and again at the end."""
+    """Removes events and updates from a store, and counts them.
+
+    It marks the store as pruned before anything goes, in case this process is killed, and again at the end.
+    """
 
     def __init__(self, store: Backend, handed_over: int) -> None:
         self._store = store
@@ -92,7 +95,11 @@ class _Eraser:
 
 
 def _handed_over(store: Backend, bundles: Sequence[Bundle]) -> int:
-    """What `handed_over_at` is to say after this. What the oldest fit took from the store may be in runs alone."""
+    """The time that `handed_over_at` is to give after a prune against these bundles.
+
+    That is when the oldest of their fits read the store, if its run keeps something that its files lacked, and else 0.
+    The present value stays if it is later than that read, if there is no bundle, or if a fit read no store.
+    """
     before = handed_over_at(store) or 0
     reads = [bundle.histories.store_read for bundle in bundles]
     if not reads or None in reads:
@@ -104,7 +111,10 @@ def _handed_over(store: Backend, bundles: Sequence[Bundle]) -> int:
 
 
 def _rejected_pairs(store: Backend, bundle: Bundle | None, hidden: Hidden) -> set[tuple[str, str]]:
-    """The accounts and items with a negative event. What came before and after it decides whether it still holds."""
+    """The pairs of an account and an item that have a negative event.
+
+    All their events must stay, since those before and after a rejection decide whether it still holds.
+    """
     noted = store.event_types()
     if bundle is not None:
         types = bundle.histories.meanings
@@ -123,18 +133,22 @@ def _rejected_pairs(store: Backend, bundle: Bundle | None, hidden: Hidden) -> se
 
 
 def _is_in_bundle(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> np.ndarray:
+    """`[events]`: whether the bundle serves each of these stored events, so that the store's copy can go."""
     # A forgotten user's history in the bundle is hidden, so the store's copy is the one that is served.
     forgotten = np.array([hidden.hides("forgotten", event.user) for event in events])
     in_bundle = place(bundle, events).in_bundle & ~forgotten
     in_bundle |= held_as_merged(bundle, events, hidden)
     read = bundle.histories.store_read
-    if read is not None:  # One that came after the fit may only look like one that the bundle has.
+    if read is not None:  # An event that arrived after the fit may only look like one that the bundle has.
         in_bundle &= np.array([event.arrived for event in events]) <= read.time
     return in_bundle
 
 
 def _updates_in_bundle(bundle: Bundle, updates: Sequence[Change]) -> list[Change]:
-    """Those that the fit had, or that its items file has overtaken. What export alone folded in is in no run."""
+    """The updates that the bundle no longer needs: its fit had them, or its items file has overtaken them.
+
+    An update that only export has folded in is still needed, since no run has it.
+    """
     naming = Naming(bundle.catalogue)
     read = bundle.histories.store_read
     fitted_until = max(0 if read is None else read.time, bundle.catalogue.columns.written)

@@ -1,4 +1,7 @@
-"""Learning where an item stands from what its first users had beside it, by the items that training has placed."""
+"""Learning linear maps from the other items of an item's first users to its vector, with trained items as examples.
+
+`placing` says what a context, a prior and a lift are.
+"""
 
 from typing import NamedTuple
 
@@ -23,7 +26,7 @@ class Learned(NamedTuple):
     maps: np.ndarray
     """`[levels, context, vector]`, before any lift."""
     rows: np.ndarray
-    """The trained items that they were learned from."""
+    """The rows of the trained items that the maps were learned from."""
     tables: list[np.ndarray]
     """For each level, the vectors that its map gives those items."""
     rates: list[float]
@@ -31,14 +34,23 @@ class Learned(NamedTuple):
 
 
 def context_of(bundle: Bundle, items: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """The mean vector of the nearest of a user's `items`, the log of their count, and 1."""
+    """`[width + 2]`: the mean vector of the nearest of a user's `items`, the log of the count of them all, and 1.
+
+    `distances` says how far each of the `items` is from the event in question, in time or in places.
+    """
     nearest = items[np.argsort(distances, kind="stable")[:AROUND]]
     return np.append(bundle.index.vectors[nearest].mean(axis=0), [np.log(len(items)), 1]).astype(np.float32)
 
 
 def with_prior(context: np.ndarray, prior: np.ndarray) -> np.ndarray:
-    """A context with the vector that an item's traits give it. That one's bias is left out, as it is only a lift."""
-    return np.concatenate([context[..., :-1], prior[..., :-1], context[..., -1:]], axis=-1)
+    """A context with the `prior` from an item's traits put in before its last number, the constant 1.
+
+    The prior's bias is left out, as it is only a lift.
+    """
+    mean_and_count = context[..., :-1]
+    constant = context[..., -1:]
+    prior_without_bias = prior[..., :-1]
+    return np.concatenate([mean_and_count, prior_without_bias, constant], axis=-1)
 
 
 def learn_maps(bundle: Bundle, describer: Describer | None) -> Learned:
@@ -46,8 +58,10 @@ def learn_maps(bundle: Bundle, describer: Describer | None) -> Learned:
     rows, contexts = _sample(bundle)
     dim = bundle.spec.dim
     width = bundle.index.vectors.shape[1]
-    if len(rows) < 2:
-        maps = np.zeros((len(LEVELS), width + 2 + (0 if describer is None else dim), width))
+    if len(rows) < 2:  # There is nothing to learn from, so each map just gives the context's mean vector.
+        context_width = width + 2
+        prior_width = 0 if describer is None else dim
+        maps = np.zeros((len(LEVELS), context_width + prior_width, width))
         maps[:, :width] = np.eye(width)
         return Learned(maps, rows, [], [])
     traits = bundle.traits
@@ -63,18 +77,24 @@ def learn_maps(bundle: Bundle, describer: Describer | None) -> Learned:
         if priors is not None:
             inputs = with_prior(inputs, priors[chosen])
         vectors = bundle.index.vectors[rows[chosen]].astype(float)
-        each_map.append(_regress(inputs, vectors, dim, has_priors=priors is not None))
-        tables.append(np.resize(inputs @ each_map[-1], (len(rows), width)).astype(np.float32))
+        level_map = _regress(inputs, vectors, dim, has_priors=priors is not None)
+        each_map.append(level_map)
+        # A survey needs a vector for each of `rows`, so those of the chosen items are repeated to fill the table.
+        tables.append(np.resize(inputs @ level_map, (len(rows), width)).astype(np.float32))
         rates.append(_BOOST * float(bundle.popularity[rows[chosen]].mean() / bundle.popularity[rows].mean()))
     return Learned(np.array(each_map), rows, tables, rates)
 
 
 def _regress(inputs: np.ndarray, vectors: np.ndarray, dim: int, has_priors: bool) -> np.ndarray:
-    """`[inputs, width]`: a ridge regression, drawn towards the prior plus a multiple of the context."""
+    """`[inputs, width]`: a ridge regression, drawn towards the prior plus a multiple of the context.
+
+    The last input is the constant 1, so the last row of the weights is the intercept.
+    """
     width = vectors.shape[1]
     weights = np.zeros((inputs.shape[1], width))
     if has_priors:
-        weights[width + 1 : -1, :dim] = np.eye(dim)
+        prior_inputs = slice(width + 1, -1)  # After the mean vector and the count, and before the constant.
+        weights[prior_inputs, :dim] = np.eye(dim)
     x = (inputs - inputs.mean(axis=0))[:, :-1]
     y = vectors - vectors.mean(axis=0)
 

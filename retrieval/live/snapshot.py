@@ -36,21 +36,21 @@ class Snapshot:
     fault: str | None = None
     """Why some of the store could not be read or applied, in which case the rest is the last that was known."""
     notes: tuple[str, ...] = ()
-    """For every answer from it."""
+    """Notes that go into every answer from this snapshot."""
 
     @classmethod
     def of(cls, bundle: Bundle) -> "Snapshot":
-        """As trained."""
+        """The snapshot of a bundle as it was trained, without a store."""
         return cls(bundle, bundle.everything, _NOTHING_HIDDEN)
 
     @property
     def clock(self) -> Clock:
-        """With the recorded events."""
+        """The bundle's clock, moved on by the recorded events."""
         return self.bundle.counts.clock if self.recent is None else self.recent.clock
 
     @property
     def signals(self) -> Iterable[Signal]:
-        """The bundle's, of which the live ones have taken in the recorded events."""
+        """The bundle's signals, of which the live ones have taken in the recorded events."""
         if self.recent is None:
             return self.bundle.signals.values()
         return [self.recent.signals.get(name, signal) for name, signal in self.bundle.signals.items()]
@@ -76,7 +76,12 @@ class Snapshot:
         return self.clock.end if moment is None else moment
 
     def now_for_repeats(self, query: Query, last_events: np.ndarray) -> np.ndarray:
-        """The same for users whose last events were at these times. A stretch without records makes nothing overdue."""
+        """The time of a query, for judging which repeats are due, for each of the times in `last_events`.
+
+        Once events have been recorded, and unless the query gives a `now`, it is the active time, so that a stretch
+        without records makes nothing overdue. It is then never before the last event, unless that is ahead of the
+        clock.
+        """
         if self.recent is None or query.now is not None:
             return np.full(len(last_events), self.now(query))
         return np.maximum(self.recent.active_time, np.minimum(last_events, self.clock.end))

@@ -1,4 +1,4 @@
-"""What everyone's recorded events do: to the clock, to the trends, and to the places of new items.
+"""What everyone's recorded events do: to the clock, to the trends, and to the vectors of new items.
 
 All of it follows from the events that the store has, and not from when a process read them. So replicas agree.
 """
@@ -29,7 +29,7 @@ _LIKING = np.dtype(
     [(name, np.int64) for name in ("number", "user", "item", "time", "arrived", "counted_at", "arrived_at", "seen_at")]
 )
 Likings: TypeAlias = np.ndarray
-"""Of `_LIKING`: events that are not negative, and that the bundle lacks.
+"""An array of `_LIKING`. A *liking* is a recorded event that is not negative, and that the bundle lacks.
 
 `user` is a `code_for` the id. So is `item`, unless the bundle has the item, and then it is the row. The last three
 are what `admit_events` returns.
@@ -47,7 +47,7 @@ def window_start(last: int) -> int:
 
 
 def likings_of(base: Bundle, events: Sequence[Event]) -> Likings:
-    """Those of these events that a tally for this bundle takes."""
+    """The likings among these events, as a tally for the bundle `base` counts them."""
     if not events:
         return np.empty(0, _LIKING)
     placed = place(base, events)
@@ -60,7 +60,7 @@ def likings_of(base: Bundle, events: Sequence[Event]) -> Likings:
     for at in np.flatnonzero(placed.items < 0).tolist():
         likings["item"][at] = code_for(events[at].item)
     wanted = (placed.types < base.histories.first_negative) & ~placed.in_bundle
-    if not base.histories.timed:
+    if not base.histories.timed:  # There is no clock and there are no trends, so only new items need events.
         return likings[wanted & (placed.items < 0)]
     # A time within a day ahead is likelier in the wrong zone than false, and counts as that of its arrival.
     present = np.maximum(likings["arrived"], base.counts.clock.end)
@@ -69,7 +69,7 @@ def likings_of(base: Bundle, events: Sequence[Event]) -> Likings:
 
 
 def joined(parts: Sequence[Likings]) -> Likings:
-    """As one array, which is a copy."""
+    """These arrays of likings as one array, which is a copy."""
     return np.concatenate([np.empty(0, _LIKING), *parts])
 
 
@@ -78,14 +78,15 @@ class Tally:
 
     def __init__(self, bundle: Bundle) -> None:
         self.parts: tuple[Likings, ...] = ()
-        """All that it has counted. These arrays never change."""
+        """All the likings that have been counted. These arrays never change."""
         self.latest = NO_TIME
-        """The latest of their times."""
+        """The time of the latest of those likings."""
         self.recent: Recent | None = None
         self.first_users: dict[int, dict[int, int]] = {}
         """For the row of each new item, its first users, each with the number of their first event on it."""
         self._bundle = bundle
         self._new_rows: dict[int, int] = {}
+        """The row of each new item, by the `code_for` its id."""
 
     def add(self, likings: Likings) -> set[int]:
         """Count likings that have just arrived, and keep the array. Returns the new items that have gained a user."""
@@ -94,7 +95,8 @@ class Tally:
         if self._bundle.histories.timed:
             self._admit(likings)
         parts = [*self.parts, likings]
-        while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]):  # So there are only ever a few.
+        # Each array is kept over twice as long as the next, so there are only ever a few.
+        while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]):
             parts[-2:] = [joined(parts[-2:])]
         self.parts = tuple(parts)
         self.latest = max(self.latest, int(likings["time"].max()))
@@ -109,15 +111,16 @@ class Tally:
             self._count(joined([part[np.isin(part["item"], list(new))] for part in self.parts]))
 
     def rows_of_new_items(self, likings: Likings) -> list[int]:
-        """Of the new items that these likings are on."""
+        """The rows of the new items that these likings are on."""
         return [self._new_rows[code] for code in np.unique(likings["item"]).tolist() if code in self._new_rows]
 
     def has_any_of(self, users: Iterable[int]) -> bool:
-        """Whether it has counted any of these users, by their codes."""
+        """Whether the tally has a liking of any of these users, each given as the `code_for` their id."""
         codes = list(users)
         return any(np.isin(part["user"], codes).any() for part in self.parts)
 
     def _admit(self, likings: Likings) -> None:
+        """Move the clock by these likings, and fill in their `counted_at`, `arrived_at` and `seen_at`."""
         if self.recent is None:
             counts = self._bundle.counts
             plan = self._bundle.plan
@@ -133,10 +136,13 @@ class Tally:
         )
 
     def _count(self, likings: Likings) -> set[int]:
+        """Count likings towards `recent`, and note new items' first users. Returns the rows that gained a user."""
         rows = likings["item"].copy()
         gained = set()
         for at in np.flatnonzero(rows < 0).tolist():
-            row = rows[at] = self._new_rows.get(rows.item(at), -1)
+            item_code = rows.item(at)
+            row = self._new_rows.get(item_code, -1)
+            rows[at] = row
             if row < 0:
                 continue
             users = self.first_users.setdefault(row, {})
@@ -150,6 +156,7 @@ class Tally:
         return gained
 
     def _later(self, recent: Recent, rows: np.ndarray, likings: Likings) -> Recent:
+        """The clock and the live signals of `recent`, after these likings of the items at these rows."""
         clock = recent.clock.later(rows, likings["seen_at"], int(self._crowd.times[CLOCK]))
         active_time = int(self._crowd.times[ACTIVE])
         arrivals = Arrivals(rows, likings["counted_at"], likings["arrived_at"], active_time)

@@ -34,12 +34,15 @@ class EventArrays(NamedTuple):
         return EventArrays._make(column[places] for column in self)
 
     def followed_by(self, later: "EventArrays") -> "EventArrays":
-        """The events of both."""
+        """These events, and then the `later` ones."""
         return EventArrays._make(map(np.concatenate, zip(self, later, strict=True)))
 
 
 def place(bundle: Bundle, events: Sequence[Event], owners: np.ndarray | None = None) -> EventArrays:
-    """Some stored events, at least one. `owners` are their users' rows, or -1, and are looked up if not given."""
+    """Put some stored events, at least one, in a bundle's terms.
+
+    `owners` has the row of each event's user in the bundle, or -1. By default those are looked up.
+    """
     if owners is None:
         owners = bundle.histories.users.find([event.user for event in events])
     ids = [event.item for event in events]
@@ -50,13 +53,13 @@ def place(bundle: Bundle, events: Sequence[Event], owners: np.ndarray | None = N
 def placed_of(
     bundle: Bundle, owners: np.ndarray, ids: Sequence[str], times: np.ndarray, kinds: Sequence[tuple[str, float | None]]
 ) -> EventArrays:
-    """Events from their users' rows, their items' ids, their times, and each one's type and quantity."""
+    """Events in a bundle's terms, from their users' rows, items' ids and times, and each one's type and quantity."""
     histories = bundle.histories
     codes = {kind: histories.meanings.code_of(*kind) for kind in set(kinds)}
     units = {kind: histories.meanings.units_of(*kind) for kind in codes}
     items = bundle.catalogue.ids.find(ids)
     types = np.array([codes[kind] for kind in kinds], np.int8)
-    # A rejection is never passed over: saying it twice does no harm, and it may be the later of two.
+    # A rejection never counts as one that the bundle has. Applying it twice does no harm, and it may be a later one.
     in_bundle = histories.holds(owners, items, times, types) & (types < histories.first_negative)
     return EventArrays(items, times, types, np.array([units[kind] for kind in kinds]), in_bundle)
 
@@ -94,13 +97,14 @@ class UserEvents(NamedTuple):
     """All of one user's events in the store, up to the number `last`."""
 
     placed: EventArrays
-    """Those on items that the bundle has: in the order of time, or of arrival if the bundle has no times."""
+    """The events on items that the bundle has: in the order of time, or of arrival if the bundle has no times."""
     unknown_items: frozenset[str]
+    """The ids of the user's items that the bundle lacks."""
     skipped: int
-    """How many are on those other items."""
+    """How many of the events are on the `unknown_items`."""
     last: int
     catalogue_size: int
-    """How many items the catalogue had when they were placed."""
+    """How many items the catalogue had when the events' items were last looked up in it."""
 
     def until(self, now: int | None, first_negative: int) -> EventArrays:
         """The `LATEST` events up to `now`, and every earlier one on an item that has a negative event.
@@ -121,7 +125,7 @@ class UserEvents(NamedTuple):
 
 
 def with_events(bundle: Bundle, rows: list[int], before: UserEvents | None, events: list[Event]) -> UserEvents | None:
-    """A user's events as of `before`, with those that have arrived since. `rows` are theirs in the bundle."""
+    """A user's events as of `before`, with these later `events`. `rows` are the user's in the bundle."""
     if not events:
         return before
     ids = [event.item for event in events]
@@ -143,7 +147,7 @@ def with_events(bundle: Bundle, rows: list[int], before: UserEvents | None, even
 
 
 class KeptUsers:
-    """The events of the users who have many. A `label` says under which state of the store they were read."""
+    """A cache of the events of users who have many. A `label` says under which state of the store they were read."""
 
     def __init__(self) -> None:
         self._cache = Cache[UserEvents](_BYTES_KEPT, _bytes_of)

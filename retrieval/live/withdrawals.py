@@ -11,14 +11,19 @@ from retrieval.store.backend import Change
 
 
 class Withdrawals:
-    """Keeps its last answer, since the caches of filters go by it. One thread may use it at a time."""
+    """Tracks the withdrawn items, and gives the set of the others. One thread may use it at a time.
+
+    `present` returns the same object until something changes, since the caches of filters go by that object.
+    """
 
     def __init__(self, base: Bundle) -> None:
         self._ids = base.catalogue.ids
         self._trained = ItemSet(np.zeros(len(base.everything.bits), np.uint8), 0)
         """The withdrawn items that the bundle has."""
         self._others: set[str] = set()
+        """The ids of the withdrawn items that the bundle lacks."""
         self._listed: ItemSet | None = None
+        """The set that `_present` was worked out from. None if it must be worked out again."""
         self._present = base.everything
 
     def take(self, marks: Iterable[Change]) -> None:
@@ -43,6 +48,7 @@ class Withdrawals:
             bits = items.listed.bits.copy()
             bits[: len(self._trained.bits)] &= ~self._trained.bits
             rows = items.edits.rows
+            # The withdrawn new items are in both collections, so it is enough to go through the smaller.
             fewer = self._others if len(self._others) < len(rows) else rows
             withdrawn = [item for item in fewer if item in rows and item in self._others]
             self._present = ItemSet.of_bits(bits).setting(items.rows_of(withdrawn), False)

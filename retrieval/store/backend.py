@@ -3,7 +3,7 @@
 A store holds three things:
 
 - Events, numbered in the order of arrival, so that a reader fetches only those that it has not seen.
-- Changes: the newest word on each withdrawn item, forgotten user, merged guest and updated item. They are numbered too.
+- Changes: the newest entry for each withdrawn item, forgotten user, merged guest and updated item, also numbered.
 - Keys, by which a writer knows an event that is sent again (see `recording`).
 """
 
@@ -20,7 +20,11 @@ FORMAT = 3
 PAGE = 2000
 """How many rows are read or erased at once. Redis does nothing else meanwhile, so this is small."""
 STAMPS = 10_000
-"""A reader that has missed more writes of changes than this reads every change anew."""
+"""How many of the last `Versions.stamp`s are kept. A reader that is further behind reads every change anew."""
+NO_LIMIT = -1
+"""As a limit, it asks for every row. SQLite and Redis both read it so."""
+BEFORE_ALL = -1
+"""It is below the number of every write of changes. Those that were migrated have the number 0."""
 
 Kind: TypeAlias = Literal["withdrawn", "forgotten", "merged", "pruned", "item"]
 MARKS: tuple[Kind, ...] = ("withdrawn", "forgotten", "merged", "pruned")
@@ -28,7 +32,7 @@ MARKS: tuple[Kind, ...] = ("withdrawn", "forgotten", "merged", "pruned")
 
 
 class Event(NamedTuple):
-    """Times are in epoch milliseconds."""
+    """One stored event. Its times are in epoch milliseconds."""
 
     number: int
     """It counts up from 1 in the order of arrival. The store gives it, so it is 0 in an event that is being sent."""
@@ -40,11 +44,13 @@ class Event(NamedTuple):
     """Empty where none was given."""
     quantity: float | None
     key: str
+    """What a retry of the event is known by. `recording` explains it."""
     arrived: int
+    """When the store was sent the event."""
 
 
 class Change(NamedTuple):
-    """Of two changes with one kind and key, the one with the later time holds."""
+    """A mark, or an update of an item. Of two changes with one kind and key, the one with the later time holds."""
 
     kind: Kind
     key: str
@@ -56,7 +62,7 @@ class Change(NamedTuple):
     A merged guest has the id that they were merged into, until they are forgotten.
     """
     first: int = 0
-    """The number of an item's first update, by which every reader puts new items in one order."""
+    """The number of the write that first updated this item, by which every reader puts new items in one order."""
 
 
 class Field(NamedTuple):
@@ -79,7 +85,7 @@ class Versions(NamedTuple):
     stamp: str = ""
     """Drawn at random by the last write of changes, since a store that was rolled back uses its numbers again."""
     era: int = 0
-    """When the store was last restored."""
+    """When the store was last restored, or 0 if it never was. Each restore begins a new *era*."""
 
 
 class Changes(NamedTuple):
@@ -87,7 +93,7 @@ class Changes(NamedTuple):
 
     versions: Versions
     whole: bool
-    """Whether these are all that the store has, because it does not know the version that was asked from."""
+    """Whether the changes were read from the store's start, because it does not know the version to read on from."""
     changes: list[Change]
 
 
@@ -101,6 +107,7 @@ class Assumed(NamedTuple):
 
 
 NEVER = -1
+"""The time of forgetting, for a user who was never forgotten. It is also the time of a mark that has none."""
 
 
 class Backend(Protocol):
@@ -112,9 +119,12 @@ class Backend(Protocol):
     """Where this machine notes what the store hides, for when the store is out of reach or has lost it."""
 
     def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Event]]]:
-        """In one round trip, the versions, and up to a `PAGE` of each user's events `after` a number for each."""
+        """Read the versions, and up to a `PAGE` of the events of each of the `users`, in one round trip.
 
-    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = -1) -> Changes:
+        `after` has a number for each user, and only their events with higher numbers are read.
+        """
+
+    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = NO_LIMIT) -> Changes:
         """The changes of these kinds that were written after `since`: all of them, or `limit` of each kind."""
 
     def changes_to(self, kind: Kind, keys: Sequence[str]) -> dict[str, Change]:
@@ -133,7 +143,7 @@ class Backend(Protocol):
         """Every key with its value, a page at a time."""
 
     def users(self) -> list[str]:
-        """Those who have an event."""
+        """The ids of the users who have an event in the store."""
 
     def risks(self) -> list[str] | None:
         """The settings under which acknowledged writes can be lost. None if the store will not show its settings."""
@@ -142,16 +152,17 @@ class Backend(Protocol):
         """Add the events and set the keys. Returns None, and writes nothing, if what was `assumed` no longer holds."""
 
     def change(self, changes: Sequence[Change]) -> tuple[Versions, int]:
-        """Take those of the changes, and of an item's fields, that are no older than what the store has.
+        """Write these changes. A mark or an item's field is passed over if the store has a newer one.
 
-        Forgetting a user erases their events that had arrived by then. Also returns how many those were.
+        Forgetting a user erases their events that had arrived by then. Returns the store's versions afterwards, and how
+        many events were erased.
         """
 
     def erase(self, events: Sequence[Event], time: int) -> None:
-        """Remove these events. The keys that are still needed to know them by are noted as erased at `time`."""
+        """Remove these events. A key that is still needed to recognise a retry stays, noted as erased at `time`."""
 
     def drop_items(self, items: Sequence[Change]) -> None:
-        """Remove these updates, but for those that have changed again."""
+        """Remove these updates of items, but for any item that has been updated again since."""
 
     def drop_keys(self, erased_before: int) -> int:
         """Remove up to a `PAGE` of the keys whose events were erased before this time. Returns how many."""
@@ -160,13 +171,13 @@ class Backend(Protocol):
         """Make room for a store, where one is missing or damaged. Returns where a damaged one was put."""
 
     def begin_era(self, time: int) -> Versions:
-        """Tell every reader that whatever the store has lost until now is known of, and to read it all anew."""
+        """After a restore, make every reader read the whole store anew, and stop reporting its earlier losses."""
 
     def event_types(self) -> str | None:
-        """What `set_event_types` was last given."""
+        """The served bundle's event types as JSON, as `set_event_types` was last given them. None if it never was."""
 
     def set_event_types(self, text: str) -> None:
-        """Note how the served bundle reads events, for writers who have no bundle. That makes no store."""
+        """Note how the served bundle reads events, for writers who have no bundle. It does not create the store."""
 
 
 _FIELDS = msgspec.json.Decoder(list[Field])
@@ -193,7 +204,8 @@ def merged(stored: Change, sent: Change) -> Change:
 
 def pages(store: Backend, size: int = PAGE) -> Iterator[list[Event]]:
     """The events that the store has by now, `size` at a time. Those that keep arriving cannot keep it from ending."""
-    end = store.look()[0].events
+    versions, _ = store.look()
+    end = versions.events
     reached = 0
     while reached < end:
         events = store.events_after(reached, size)
@@ -205,12 +217,17 @@ def pages(store: Backend, size: int = PAGE) -> Iterator[list[Event]]:
 
 def events_of(store: Backend, user: str, first_page: list[Event] | None = None) -> list[Event]:
     """All of a user's events in the order of arrival, or all from a `first_page` of them on."""
-    page = store.look([user])[1][0] if first_page is None else first_page
+    page = _page_of(store, user, after=0) if first_page is None else first_page
     events = list(page)
     while len(page) == PAGE:
-        page = store.look([user], [page[-1].number])[1][0]
+        page = _page_of(store, user, after=page[-1].number)
         events += page
     return events
+
+
+def _page_of(store: Backend, user: str, after: int) -> list[Event]:
+    _, (page,) = store.look([user], [after])
+    return page
 
 
 def wall_clock() -> int:

@@ -31,7 +31,7 @@ from retrieval.support.files import sync_folder, writing
 
 
 class Moved(Struct, frozen=True):
-    """How much was copied, or removed."""
+    """How many events, updated items, withdrawals and forgotten users were copied or removed."""
 
     events: int = 0
     items: int = 0
@@ -41,7 +41,8 @@ class Moved(Struct, frozen=True):
 
 def back_up(store: Backend, file: Path) -> Moved:
     """Write a copy of a store that may be in use. It has every write that was acknowledged before this began."""
-    if not store.look()[0].id:
+    versions, _ = store.look()
+    if not versions.id:
         raise StoreError(f"Nothing has been written to {store.name}, so there is nothing to back up.")
     earlier = SqliteFile(file)
     if file.exists() and (earlier.journal.exists() or not earlier.is_store()):
@@ -64,7 +65,8 @@ def back_up(store: Backend, file: Path) -> Moved:
 def restore(store: Backend, file: Path | None, *, replace: bool = False) -> tuple[Moved, str | None]:
     """Add what the store lacks, from a backup and from this machine's journal. Whatever is newest stays.
 
-    With `replace`, the store's own events and updates go first. Also returns where a damaged store was put.
+    With `replace`, the store's own events and updates are removed first. Returns how much was added, and where a
+    damaged store was put, if there was one.
     """
     with tempfile.TemporaryDirectory(prefix="polyrec-") as folder:
         backup = SqliteBackend(Path(folder, "backup"))
@@ -80,7 +82,7 @@ def restore(store: Backend, file: Path | None, *, replace: bool = False) -> tupl
         events = _add_events(store, backup)
         backup.file.close()
     if file is None and handed_over_at(store):  # The user accepts that the run with the pruned events is lost.
-        mark_pruned(store, 0)
+        mark_pruned(store, handed_over=0)
     versions = store.begin_era(wall_clock())
     journal.append(store.journal, marks, versions)
     kinds = [mark.kind for mark in marks if mark.value]
@@ -92,20 +94,20 @@ def _all_updates(store: Backend) -> list[Change]:
 
 
 def _add_marks(store: Backend, marks: Sequence[Change]) -> list[Change]:
-    """Returns those that were newer than the store's own."""
+    """Write those of these marks that are newer than the store's own, and return them."""
     newest = {(mark.kind, mark.key): mark for mark in sorted(marks, key=lambda mark: mark.time)}
     for stored in store.changes(Versions(), MARKS).changes:
         if newest.get((stored.kind, stored.key), stored).time <= stored.time:
             newest.pop((stored.kind, stored.key), None)
     # A journal of format 1 has no times, so its users are forgotten as of now.
-    new = [mark if mark.time >= 0 else mark._replace(time=wall_clock()) for mark in newest.values()]
+    new = [mark if mark.time > NEVER else mark._replace(time=wall_clock()) for mark in newest.values()]
     for part in _in_pages(new):
         store.change(part)
     return new
 
 
 def _add_updates(store: Backend, updates: Sequence[Change]) -> int:
-    """Returns for how many items that changed a value."""
+    """Write these updates of items to the store. Returns for how many items that changed a value."""
     changed = 0
     for part in _in_pages(sorted(updates, key=lambda update: update.first)):
         before = store.changes_to("item", [update.key for update in part])
@@ -132,6 +134,10 @@ def _add_events(store: Backend, source: Backend) -> int:
 
 
 def _add_page(store: Backend, events: Sequence[Event]) -> int:
+    """Append the events that arrived after their user was last forgotten. Returns how many those are.
+
+    If another writer forgets one of the users meanwhile, the append is refused and is tried again.
+    """
     while events:
         marks = store.changes_to("forgotten", list({event.user for event in events}))
         forgotten = {event.user: marks[event.user].time if event.user in marks else NEVER for event in events}
@@ -142,6 +148,7 @@ def _add_page(store: Backend, events: Sequence[Event]) -> int:
 
 
 def _add_keys(store: Backend, values: dict[str, str]) -> None:
+    """Set those of these keys that the store lacks, trying again if another writer sets one meanwhile."""
     while values:
         stored = store.values_of(list(values))
         values = {key: value for key, value in values.items() if key not in stored}
@@ -150,10 +157,10 @@ def _add_keys(store: Backend, values: dict[str, str]) -> None:
 
 
 def _empty(store: Backend) -> None:
-    """The keys go too, so that the events can be sent again."""
+    """Remove the store's events and updates. The events' keys go too, so that the events can be sent again."""
     for events in pages(store):
-        store.erase(events, 0)
-    while store.drop_keys(1):
+        store.erase(events, time=0)
+    while store.drop_keys(erased_before=1):  # Only the keys that were just noted as erased at the time 0.
         pass
     for part in _in_pages(_all_updates(store)):
         store.drop_items(part)
@@ -161,7 +168,7 @@ def _empty(store: Backend) -> None:
 
 
 def _take_copy(file: Path, copy: SqliteBackend, store: Backend) -> None:
-    """Reading an older format would migrate the backup itself."""
+    """Copy the backup `file` to `copy`, and check it. Reading it in place would migrate one of an older format."""
     backup = SqliteFile(file)
     if backup.journal == store.journal:
         raise StoreError(f"{file} is the store itself. Name a backup of it.")

@@ -25,11 +25,11 @@ from retrieval.store.merges import Merges, way_from
 MAX_NAMES = 500
 """How many names the fields of all the items in a store may have between them."""
 NAMES = "names"
-"""The key under which the store has those."""
+"""The key under which the store lists the names of its items' fields, as JSON."""
 
 
 def set_withdrawn(store: Backend, items: Sequence[str], withdrawn: bool) -> int:
-    """Withdraw these distinct items, or restore them. Returns how many were not so before."""
+    """Withdraw these distinct items, or restore them. Returns for how many of them that is a change."""
     value = "1" if withdrawn else ""
     before = store.changes_to("withdrawn", items)
     was_withdrawn = {item for item, mark in before.items() if mark.value}
@@ -67,7 +67,9 @@ def merge(store: Backend, source: str, into: str) -> bool:
         mark = store.changes_to("merged", [user]).get(user)
         return None if mark is None else mark.value
 
-    if way_from(source, target_of)[-1] == way_from(into, target_of)[-1]:
+    source_account = way_from(source, target_of)[-1]
+    into_account = way_from(into, target_of)[-1]
+    if source_account == into_account:
         return False
     before = store.changes_to("merged", [source]).get(source)
     if before is not None and before.value:
@@ -87,7 +89,7 @@ def mark_pruned(store: Backend, handed_over: int) -> None:
 
 
 def handed_over_at(store: Backend) -> int | None:
-    """When the fit read the store whose run now has the only copy of what was pruned.
+    """The time at which a fit read the store, if that fit's run now has the only copy of what was pruned.
 
     It is 0 if no run has such a copy, and None if the store has never been pruned.
     """
@@ -103,7 +105,7 @@ def write_marks(store: Backend, marks: Sequence[Change]) -> int:
 
 
 def update_items(store: Backend, items: Mapping[str, Mapping[str, str]]) -> tuple[int, Versions]:
-    """Lay these fields over each item's earlier ones. Also returns for how many items that changed a value.
+    """Lay these fields over each item's earlier ones. Returns how many items that changed, and the new versions.
 
     A value that is sent again is dated anew, so that it goes over an items file that was written in between.
     """
@@ -140,7 +142,10 @@ def recount_names(store: Backend) -> None:
 
 
 def _claim_names(store: Backend, names: set[str]) -> None:
-    """Each name becomes a column in every reader and in every fit, so their number has a limit."""
+    """Add these names of fields to the store's list, or raise if that would make more than `MAX_NAMES`.
+
+    There is a limit because each name becomes a column in every reader and in every fit.
+    """
     while True:
         before = store.values_of([NAMES]).get(NAMES, "")
         taken = set(msgspec.json.decode(before or "[]"))
@@ -162,4 +167,5 @@ def _encoded(names: Collection[str]) -> str:
 
 
 def _after(earlier: Change | None, now: int) -> int:
+    """The time for a change that follows an `earlier` one: `now`, or just after that one if it is no earlier."""
     return now if earlier is None else max(now, earlier.time + 1)

@@ -76,6 +76,7 @@ class _Forks:
             self._changed.notify_all()
 
     def before(self) -> None:
+        """Before a fork, wait until no connection is in use, and close them all. None is lent until `after`."""
         with self.lock:
             self._forking += 1
             self._changed.wait_for(lambda: not self._in_use)
@@ -83,6 +84,7 @@ class _Forks:
                 pool.close()
 
     def after(self) -> None:
+        """In the parent after a fork, let threads borrow connections again."""
         with self.lock:
             self._forking -= 1
             self._changed.notify_all()

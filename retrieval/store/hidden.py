@@ -24,23 +24,27 @@ _SPARE_ENTRIES = 1000
 
 @dataclass(frozen=True)
 class Hidden:
-    """It never changes. `caught_up` gives the next one, which shares all that has stayed the same."""
+    """A store's marks as one reader knows them, and whether the store has lost writes.
+
+    It never changes. `caught_up` gives the next one, which shares all that has stayed the same.
+    """
 
     marks: HashTrieMap[Key, Change] = field(default_factory=HashTrieMap)
-    """The newest of each key."""
+    """The newest mark of each kind and key."""
     unconfirmed: dict[Key, Change] = field(default_factory=dict)
-    """Those of them that the store has not shown."""
+    """The marks that are known here, from the journal or an earlier read, and that the store has not shown."""
     versions: Versions = field(default_factory=Versions)
-    """The store's, when its marks were last read."""
+    """The store's versions when its marks were last read."""
     furthest: Versions = field(default_factory=Versions)
     """How far the store is known to have come."""
     went_back: bool = False
-    """Whether it has been seen short of that, since it was last restored."""
+    """Whether the store has been seen at versions behind `furthest`, since it was last restored."""
     position: journal.Position | None = None
+    """How far the journal has been read. None before the first read."""
     whole_reads: int = 0
-    """How often the store had to be read from its start."""
+    """How often the store had to be read from its start again, after the first time."""
     merges: Merges = field(default_factory=Merges)
-    """What the marks of merged guests come to."""
+    """Which ids are one person's, by the marks of merged guests."""
 
     def hides(self, kind: Kind, key: str) -> bool:
         """Whether this item is withdrawn, or this user forgotten."""
@@ -71,12 +75,13 @@ class Hidden:
 
     @property
     def hides_anything(self) -> bool:
-        """Whether it has ever withdrawn an item, or forgotten or merged a user."""
-        return len(self.marks) > (1 if ("pruned", "") in self.marks else 0)
+        """Whether the store has ever withdrawn an item, or forgotten or merged a user."""
+        pruning_marks = 1 if ("pruned", "") in self.marks else 0
+        return len(self.marks) > pruning_marks
 
     @property
     def edition(self) -> tuple[int, int]:
-        """It changes when events or updates that were read earlier may be gone."""
+        """A value that changes when events or updates that were read earlier may be gone, as after a prune."""
         pruned = self.marks.get(("pruned", ""))
         return self.whole_reads, 0 if pruned is None else pruned.time
 
@@ -91,13 +96,15 @@ class Hidden:
         )
 
     def is_current(self, store: Backend, versions: Versions | None) -> bool:
-        """Whether there is nothing new, given the store's `versions`, or None if it is out of reach."""
+        """Whether neither the store nor the journal has a new mark. `versions` is None for a store out of reach."""
         if versions is not None and versions.stamp != self.versions.stamp:
             return False
         return journal.end_of(store.journal) == self.position
 
     def caught_up(self, store: Backend, *, reachable: bool = True) -> tuple[Hidden, list[Change]]:
-        """With what the journal and, if it is `reachable`, the store have gained. Also returns the changed marks.
+        """Read what is new in the journal and, if it is `reachable`, in the store.
+
+        Returns the next `Hidden`, and the marks that have changed.
 
         The journal is read first, so that it is ahead of the store only if the store has lost something.
         """
@@ -106,14 +113,18 @@ class Hidden:
         if not reachable:
             return hidden, noted
         hidden, stored = hidden._with_changes(store.changes(self.versions, MARKS))
-        if hidden.versions.id and (stored or not notes.position.length or hidden.furthest.era > self.furthest.era):
+        journal_is_empty = not notes.position.length
+        is_new_era = hidden.furthest.era > self.furthest.era
+        if hidden.versions.id and (stored or journal_is_empty or is_new_era):
             journal.append(store.journal, [mark for mark in stored if mark.time != NEVER], hidden.furthest)
         entries = len(notes.marks) + len(notes.versions)
-        if self.position is None and entries > 2 * len(hidden.marks) + _SPARE_ENTRIES:
+        is_first_read = self.position is None  # Only then do the notes cover the whole journal.
+        if is_first_read and entries > 2 * len(hidden.marks) + _SPARE_ENTRIES:
             journal.rewrite(store.journal, list(hidden.marks.values()), hidden.furthest)
         return hidden, noted + stored
 
     def _with_notes(self, notes: journal.Notes) -> tuple[Hidden, list[Change]]:
+        """Take in the journal's notes, whose new marks are unconfirmed. Returns the next `Hidden`, and those marks."""
         newer = self._newer(notes.marks)
         furthest = self.furthest
         for versions in notes.versions:
@@ -129,6 +140,7 @@ class Hidden:
         return hidden, list(newer.values())
 
     def _with_changes(self, latest: Changes) -> tuple[Hidden, list[Change]]:
+        """Take in the store's marks, which confirm known ones. Returns the next `Hidden`, and the changed marks."""
         versions = latest.versions
         unconfirmed = dict(self.marks.items()) if latest.whole else self.unconfirmed.copy()
         for mark in latest.changes:
@@ -181,7 +193,10 @@ def falls_short(versions: Versions, earlier: Versions) -> bool:
 
 
 def _further(one: Versions, other: Versions) -> Versions:
-    """The greatest of each count within the latest era. Another store in the same place and era does not count."""
+    """The further of two versions: the one of the later era, or within one era the greater of each count.
+
+    If `other` is of the same era but has another store's id, it is passed over.
+    """
     if other.era > one.era or not one.id:
         return other
     if other.era < one.era or other.id != one.id:

@@ -10,7 +10,19 @@ import msgspec
 import redis
 
 from retrieval.store import redis_scripts
-from retrieval.store.backend import FORMAT, PAGE, Assumed, Change, Changes, Event, Kind, Versions, check_format
+from retrieval.store.backend import (
+    BEFORE_ALL,
+    FORMAT,
+    NO_LIMIT,
+    PAGE,
+    Assumed,
+    Change,
+    Changes,
+    Event,
+    Kind,
+    Versions,
+    check_format,
+)
 from retrieval.store.redis_client import client_for, explaining, public_name, run_script
 from retrieval.store.redis_migration import migrate
 from retrieval.support.files import cache_folder
@@ -37,14 +49,16 @@ class RedisBackend:
     def look(self, users: Sequence[str] = (), after: Sequence[int] = ()) -> tuple[Versions, list[list[Event]]]:
         starts = zip_longest(users, after, fillvalue=0)
         commands = [_range(f"polyrec:history:{user}", number, PAGE) for user, number in starts]
-        versions, texts_of_users = self._read(commands, hasty=len(users) < 2)
+        is_for_one_query = len(users) < 2  # A batch of users may need longer than a query waits.
+        versions, texts_of_users = self._read(commands, hasty=is_for_one_query)
         return versions, [_EVENTS.decode(_array(texts)) for texts in texts_of_users]
 
-    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = -1) -> Changes:
+    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = NO_LIMIT) -> Changes:
         whole = not since.stamp
         if whole:
             self.look()  # Finds a Redis that hangs, without the long wait that a large answer needs.
-        commands = [_range(f"polyrec:changes:{kind}", -1 if whole else since.changes, limit) for kind in kinds]
+        after = BEFORE_ALL if whole else since.changes
+        commands = [_range(f"polyrec:changes:{kind}", after, limit) for kind in kinds]
         versions, (stamp, *texts_of_kinds) = self._read([("HGET", "polyrec:stamps", since.changes), *commands])
         if not whole and stamp != since.stamp:
             return self.changes(Versions(), kinds, limit)
@@ -66,7 +80,7 @@ class RedisBackend:
         return self._from_hash("polyrec:keys", keys)
 
     def all_keys(self) -> Iterator[dict[str, str]]:
-        self.look()
+        self.look()  # Checks the store's format, and migrates an earlier one.
         cursor = None
         while cursor != 0:
             with explaining(self.name, "read"):
@@ -74,7 +88,7 @@ class RedisBackend:
             yield values
 
     def users(self) -> list[str]:
-        self.look()
+        self.look()  # Checks the store's format, and migrates an earlier one.
         with explaining(self.name, "read"):
             return sorted(set(self._patient.sscan_iter("polyrec:users", count=PAGE)))
 
@@ -102,6 +116,7 @@ class RedisBackend:
         return risks
 
     def append(self, events: Sequence[Event], keys: Mapping[str, str], assumed: Assumed) -> Versions | None:
+        # The script gives each event its number, so it gets the JSON from the second field on.
         rows = [(event.user, msgspec.json.encode(event[1:]).decode().removeprefix("[")) for event in events]
         state = self._write(
             redis_scripts.APPEND, events=rows, keys=keys, assumed_keys=assumed.keys, assumed_forgotten=assumed.forgotten
@@ -137,19 +152,19 @@ class RedisBackend:
             self._hasty.set("polyrec:types", text)
 
     def _from_hash(self, name: str, keys: Sequence[str]) -> dict[str, str]:
-        """What a hash has under those of these keys that it has."""
+        """The value of each of these keys in the Redis hash `name`, for those keys that it has."""
         commands: list[Command] = [("HMGET", name, *keys[start : start + PAGE]) for start in range(0, len(keys), PAGE)]
         _, pages = self._read(commands)
         values = zip(keys, chain.from_iterable(pages), strict=True)
         return {key: value for key, value in values if value is not None}
 
     def _read(self, commands: Sequence[Command], *, hasty: bool = False) -> tuple[Versions, list[Any]]:
-        """The versions and the answers to these commands, in one round trip."""
+        """The versions and the answers to these commands, in one round trip. A `hasty` read times out quickly."""
         with explaining(self.name, "read"):
             return self._ask(self._hasty if hasty else self._patient, commands)
 
     def _ask(self, client: Any, commands: Sequence[Command]) -> tuple[Versions, list[Any]]:
-        """A store of an earlier format is migrated first."""
+        """Send these commands, and return the versions and their answers. An earlier format is migrated first."""
         while True:
             pipeline = client.pipeline(transaction=False)
             for command in (_STATE, *commands):
@@ -162,6 +177,7 @@ class RedisBackend:
             migrate(self._patient)
 
     def _write(self, script: str, **arguments: object) -> Any:
+        """Run one of `redis_scripts`, once the store's format has been checked, and return its result."""
         with explaining(self.name, "write to", " Send it again: doing so twice changes nothing."):
             try:
                 self._ask(self._patient, [])
@@ -175,7 +191,7 @@ class RedisBackend:
 
 
 def _range(name: str, after: object, limit: int) -> Command:
-    """The first members of a sorted set whose numbers are greater than `after`."""
+    """The command for the first `limit` members of a sorted set whose numbers are greater than `after`."""
     return "ZRANGEBYSCORE", name, f"({after}", "+inf", "LIMIT", 0, limit
 
 

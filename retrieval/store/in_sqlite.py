@@ -9,7 +9,20 @@ from pathlib import Path
 import msgspec
 
 from retrieval.errors import StoreError
-from retrieval.store.backend import NEVER, PAGE, STAMPS, Assumed, Change, Changes, Event, Kind, Versions, merged
+from retrieval.store.backend import (
+    BEFORE_ALL,
+    NEVER,
+    NO_LIMIT,
+    PAGE,
+    STAMPS,
+    Assumed,
+    Change,
+    Changes,
+    Event,
+    Kind,
+    Versions,
+    merged,
+)
 from retrieval.store.recording import DATED
 from retrieval.store.sqlite_file import SqliteFile
 from retrieval.support.files import writing
@@ -19,6 +32,7 @@ _LISTED = "(SELECT value FROM json_each(?))"
 _CHANGES = "SELECT kind, key, time, value, first FROM changes"
 _CHANGES_TO = f"{_CHANGES} INDEXED BY sqlite_autoindex_changes_1 WHERE kind = ? AND key IN {_LISTED}"
 _VALUES_OF = f"SELECT key, value FROM keys WHERE key IN {_LISTED}"
+# `state.marks` is `Versions.changes`: the number of the write that is under way.
 _TAKE_CHANGE = """
     INSERT INTO changes SELECT ?1, ?2, ?3, ?4, iif(?1 = 'item', marks, 0), marks FROM state WHERE true
     ON CONFLICT (key, kind) DO UPDATE SET time = excluded.time, value = excluded.value, number = excluded.number
@@ -40,10 +54,10 @@ class SqliteBackend:
         state, *rows_of_users = self.file.read(_VERSIONS, *queries)
         return _versions(state), list(map(_events, rows_of_users))
 
-    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = -1) -> Changes:
+    def changes(self, since: Versions, kinds: Collection[Kind], limit: int = NO_LIMIT) -> Changes:
         state, stamps = self.file.read(_VERSIONS, ("SELECT stamp FROM stamps WHERE number = ?", (since.changes,)))
         whole = stamps != [(since.stamp,)]
-        after = -1 if whole else since.changes
+        after = BEFORE_ALL if whole else since.changes
         sql = f"{_CHANGES} WHERE kind = ? AND number > ? ORDER BY number LIMIT ?"
         rows_of_kinds = self.file.read(*[(sql, (kind, after, limit)) for kind in kinds])
         return Changes(_versions(state), whole, [Change._make(row) for rows in rows_of_kinds for row in rows])
@@ -85,6 +99,7 @@ class SqliteBackend:
             if not _holds(db, assumed):
                 return None
             last = _versions_in(db).events
+            # An event's first field is its number, which it gets here.
             rows = ((number, *event[1:]) for number, event in enumerate(events, last + 1))
             db.executemany("INSERT INTO events VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
             db.executemany("INSERT OR REPLACE INTO keys VALUES (?, ?, NULL)", sorted(keys.items()))
@@ -148,6 +163,7 @@ class SqliteBackend:
 
 
 def _holds(db: sqlite3.Connection, assumed: Assumed) -> bool:
+    """Whether the keys, and the times at which users were forgotten, are still as the writer `assumed`."""
     values = dict(db.execute(_VALUES_OF, (_listed(assumed.keys),)))
     if values != {key: value for key, value in assumed.keys.items() if value}:
         return False
@@ -164,9 +180,11 @@ def _stamp(db: sqlite3.Connection) -> None:
 
 
 def _erase(db: sqlite3.Connection, events: Sequence[Event], time: int) -> int:
+    """Delete these events, and return how many they are. Their keys are deleted, or noted as erased at `time`."""
     for event in events:
         db.execute("DELETE FROM events WHERE number = ?", (event.number,))
-        if event.key.startswith(DATED) and event.time < event.arrived:  # Its time will tell that it is old.
+        # An event dated in the past needs no key: its time shows that a retry is forgotten, or is in the bundle.
+        if event.key.startswith(DATED) and event.time < event.arrived:
             db.execute("DELETE FROM keys WHERE key = ?", (event.key,))
         else:
             db.execute("UPDATE keys SET erased = ? WHERE key = ?", (time, event.key))
@@ -190,5 +208,5 @@ def _by_key(rows: Iterable[tuple]) -> dict[str, Change]:
 
 
 def _listed(values: Iterable[str | int]) -> str:
-    """The parameter of `_LISTED`."""
+    """These values as a JSON array, which is the parameter that `_LISTED` takes."""
     return msgspec.json.encode(list(values)).decode()

@@ -25,7 +25,7 @@ class Position(NamedTuple):
 
 
 class Notes(NamedTuple):
-    """What some lines say, and the position after them."""
+    """The marks and the versions in some lines of a journal, and the position after those lines."""
 
     marks: list[Change]
     versions: list[Versions]
@@ -53,7 +53,7 @@ def end_of(journal: Path) -> Position:
 
 
 def read(journal: Path, position: Position) -> Notes:
-    """The lines after a position, or all of them if the file has been replaced. One that is cut short is skipped."""
+    """The lines after a position, or all of them if the file has been replaced. A line cut short is skipped."""
     try:
         with journal.open("rb") as file:
             status = os.fstat(file.fileno())
@@ -90,5 +90,5 @@ def rewrite(journal: Path, marks: Sequence[Change], versions: Versions) -> None:
 
 
 def _line(marks: Sequence[Change], versions: Versions) -> bytes:
-    """It starts on a new line, in case a crash has cut the last one short."""
+    """One line of a journal. It begins with a line end, in case a crash has cut the previous line short."""
     return b"\n" + msgspec.json.encode(_Line(list(marks), versions)) + b"\n"

@@ -18,15 +18,15 @@ _NOBODY: HashTrieSet[str] = HashTrieSet()
 
 @dataclass(frozen=True)
 class Merges:
-    """It never changes. All ids are plain."""
+    """Which guests were merged into which users, with all ids as `plain_id` gives them. It never changes."""
 
     targets: HashTrieMap[str, str] = field(default_factory=HashTrieMap)
     """The id that each guest was merged into."""
     guests: HashTrieMap[str, HashTrieSet[str]] = field(default_factory=HashTrieMap)
-    """The same, the other way round."""
+    """For each id, the guests that were merged directly into it."""
 
     def with_marks(self, marks: Iterable[Change]) -> Merges:
-        """After these `marks`, which are newer than any that it has. Those of other kinds are passed over."""
+        """The merges after these `marks`, which must be newer than those taken in. Other kinds are passed over."""
         targets = self.targets
         guests = self.guests
         for mark in marks:
@@ -42,7 +42,7 @@ class Merges:
         return Merges(targets, guests)
 
     def way_from(self, user: str) -> list[str]:
-        """As the function `way_from` gives it for this `user`."""
+        """The ids from a `user` to their account, both included."""
         return way_from(user, self.targets.get)
 
     def account_of(self, user: str) -> str:
@@ -72,6 +72,6 @@ def way_from(user: str, target_of: Callable[[str], str | None]) -> list[str]:
         target = target_of(target)
     if not target:
         return way
-    # Two writers have merged two ids into each other at the same moment. Every reader takes the least for the account.
+    # Two writers have merged two ids into each other at the same moment. The least id in the loop is the account.
     account = min(way[way.index(target) :])
     return way[: way.index(account) + 1]

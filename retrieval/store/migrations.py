@@ -19,10 +19,11 @@ class OldEvent(NamedTuple):
     time: int
     type: str
     dated: bool
+    """Whether it was sent with a time."""
 
 
 def upgraded_events(old: Iterable[OldEvent], forgotten: Mapping[str, int]) -> tuple[list[Event], dict[str, str]]:
-    """The events with their keys, and the values of those keys.
+    """The `old` events in format 3, and the values of their keys.
 
     `old` has all the events of its users, under every spelling of their ids: format 1 kept 53.0 apart from 53.
     `forgotten` says when users were forgotten, by their plain ids.
@@ -32,13 +33,14 @@ def upgraded_events(old: Iterable[OldEvent], forgotten: Mapping[str, int]) -> tu
     events: dict[tuple[str, str], Event] = {}
     for number, user, item, time, kind, dated in sorted(old):
         sent = Sent(plain_id(user), plain_id(item), time if dated else None, kind)
-        life = forgotten.get(sent.user, NEVER)
-        if dated and time < life:  # The user was forgotten under another spelling.
+        forgotten_at = forgotten.get(sent.user, NEVER)
+        if dated and time < forgotten_at:  # The user was forgotten under another spelling.
             continue
         key = key_of(sent)
-        # When it arrived was not kept. One that is dated ahead counts as having come long before its time.
-        arrived = max(time if time <= now else 0, life + 1)
-        event = judge.take(sent, key, pair_key(sent))._replace(number=number, time=time, arrived=arrived)
+        # Old formats kept no time of arrival, so the event's own time stands in. If that is in the future, 0 does.
+        arrived = max(time if time <= now else 0, forgotten_at + 1)
+        event = judge.take(sent, key, pair_key(sent))
+        event = event._replace(number=number, time=time, arrived=arrived)
         events.setdefault((key, kind), event)
     return list(events.values()), judge.keys()
 
@@ -53,6 +55,6 @@ def plain_marks(withdrawn: Iterable[str], forgotten: Iterable[tuple[str, int]]) 
 
 
 def upgraded_update(old: Change) -> Change:
-    """Format 2 had one time for a whole item, which each of its fields now gets."""
+    """An item's update in format 3. Format 2 had one time for a whole item, which each of its fields now gets."""
     fields = [Field(name, text, old.time) for name, text, *_ in msgspec.json.decode(old.value)]
     return item_update(old.key, fields, old.time)._replace(first=old.first)

@@ -32,11 +32,14 @@ class _Note(Struct):
     """A file's whole path, or a URL without its password."""
     host: str
     binding: bool
-    """False for a store that was named for the occasion and hides nothing, such as one for an experiment."""
+    """Whether the bundle insists on this store. It does if the store hides something, or lies beside the bundle."""
 
 
 class Pairing:
-    """Of a store and a bundle with these event `types`, whose `folder` may be unknown. No note is ever needed."""
+    """Writes the notes that a store, and a bundle with these event `types`, keep of one another.
+
+    The bundle's `folder` may be unknown. A note that cannot be written is no error.
+    """
 
     def __init__(self, folder: Path | None, store: Backend, types: "EventTypes | None") -> None:
         self._folder = folder
@@ -60,14 +63,17 @@ class Pairing:
 
 
 def note_store(folder: Path, store: Backend, *, hides: bool) -> None:
-    """Note that the bundle at `folder` goes with this store, and whether that `hides` any user or item."""
+    """Note that the bundle at `folder` goes with this store, and whether the store `hides` any user or item."""
     name = store.name if "://" in store.name else str(Path(store.name).resolve())
     stores_beside = [str(path.resolve()) for path in _stores_beside(folder)]
     note = _Note(name, socket.gethostname(), binding=hides or name in stores_beside)
     inside, beside = _note_files(folder)
-    for file in [inside] if name == stores_beside[0] else [inside, beside]:
+    is_found_by_path = name == stores_beside[0]
+    files = [inside] if is_found_by_path else [inside, beside]
+    for file in files:
         earlier = _read(file)
-        if earlier != note and (note.binding or earlier is None or not earlier.binding):
+        would_unbind = earlier is not None and earlier.binding and not note.binding
+        if earlier != note and not would_unbind:
             with suppress(OSError):
                 file.write_bytes(msgspec.json.encode(note))
 
@@ -103,13 +109,14 @@ def bundle_beside(location: str) -> Path | None:
 
 
 def _stores_beside(folder: Path) -> list[Path]:
-    """Beside the path as it was given, and then, if that is a link, beside the folder that it leads to."""
+    """Where a bundle's store may be: beside the `folder` as it was given, and beside its target if it is a link."""
     as_written = Path(os.path.normpath(folder / os.pardir / STORE_FILE))
     real = folder.resolve().parent / STORE_FILE
     return [as_written] if as_written.resolve() == real.resolve() else [as_written, real]
 
 
 def _note_files(folder: Path) -> tuple[Path, Path]:
+    """The two files that name a bundle's store: the one within its `folder`, and the one beside that."""
     as_written = Path(os.path.abspath(folder))  # noqa: PTH100  A link must not be followed.
     return folder / STORE_NOTE, as_written.parent / f".{as_written.name}{STORE_NOTE}"
 
@@ -122,10 +129,10 @@ def _read(file: Path) -> _Note | None:
 
 
 def _is_in_use(store: Path) -> bool:
-    """A store whose file is missing still has its journal."""
+    """Whether there is a store at this path. One whose file is missing counts as long as its journal is there."""
     return store.exists() or Path(f"{store.resolve()}-known").exists()
 
 
 def _was_removed(note: _Note) -> bool:
-    """Removing a store with its journal is the way to start afresh."""
+    """Whether the noted store was a file on this machine that is gone with its journal, to start afresh."""
     return "://" not in note.store and note.host == socket.gethostname() and not _is_in_use(Path(note.store))

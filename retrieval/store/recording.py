@@ -39,17 +39,17 @@ class Sent(NamedTuple):
 
     @property
     def is_undated(self) -> bool:
-        """Whether it has nothing to tell it from another like it."""
+        """Whether the event has neither a time nor an id to tell it from another like it."""
         return self.time is None and self.id is None
 
     @property
     def action(self) -> str:
-        """Its type, where any negative quantity is a return."""
+        """The event's type, or `return` if its quantity is negative."""
         return "return" if (self.quantity or 0) < 0 else self.type
 
     @property
     def units(self) -> float:
-        """Its quantity, which is 1 if it has none."""
+        """The event's quantity, which is 1 if it has none."""
         return 1.0 if self.quantity is None else self.quantity
 
 
@@ -73,13 +73,13 @@ class _Undated(Struct, array_like=True):
     """What is known of the undated events of one user on one item."""
 
     time: int = 0
-    """Of the last one. The next is given a later time, so that their order holds wherever they are copied."""
+    """The time of the last undated event. The next gets a later one, so that their order holds in every copy."""
     action: str | None = None
-    """Of the last one, unless an event of another type has come since."""
+    """The action of the last undated event. None if an event with another action has come since."""
     units: list[float] = []
     """The quantities with which that action was sent."""
     call: str = ""
-    """A digest of those that the last call had, so that a view and a purchase can be sent again together."""
+    """A digest of the last call's undated events, if it had several, so that a retry of them all is recognised."""
     lives: dict[str, int] = {}
     """For each action, when its user had last been forgotten at the time that it was recorded."""
 
@@ -88,7 +88,7 @@ _UNDATED = msgspec.json.Decoder(_Undated)
 
 
 class Judgement(NamedTuple):
-    """What a call's events come to, and the write that follows from it."""
+    """The outcome of each event of a call, and the new events and keys that are to be written."""
 
     outcomes: list[Outcome]
     events: list[Event]
@@ -117,10 +117,11 @@ def record(store: Backend, events: Sequence[Sent]) -> tuple[list[Outcome], Versi
 
 
 class Judge:
-    """Decides on the events of one call.
+    """Decides which events of one call are new, which are retries, and which are from before a user was forgotten.
 
-    `values` holds what the store has under their keys, `forgotten` when their users were last forgotten, and `now`
-    the time of their arrival.
+    `values` holds what the store has under their keys, `forgotten` when their users were last forgotten, and `now` the
+    time of their arrival. A *pair* is the key of a user and an item. The value of any other key is the time at which
+    the event's user had last been forgotten when the event was recorded.
     """
 
     def __init__(self, values: Mapping[str, str], forgotten: Mapping[str, int], now: int) -> None:
@@ -131,16 +132,16 @@ class Judge:
         self._changed_pairs: dict[str, _Undated] = {}
 
     def judge(self, events: Sequence[Sent], keys: Sequence[str], pairs: Sequence[str]) -> Judgement:
-        """`keys` and `pairs` have the `key_of` and the `pair_key` of each event."""
+        """Decide on each of the `events`. `keys` and `pairs` have the `key_of` and the `pair_key` of each."""
         calls = _digests_by_pair(events, pairs)
         resent = {pair for pair, call in calls.items() if self._undated(pair).call == call}
         outcomes: list[Outcome] = []
         new_events = []
         for event, key, pair in zip(events, keys, pairs, strict=True):
             if event.is_undated:
-                outcome = self._of_undated(event, pair, pair in resent)
+                outcome = self._outcome_of_undated(event, pair, pair in resent)
             else:
-                outcome = self._of_identified(event, key)
+                outcome = self._outcome_of_identified(event, key)
             outcomes.append(outcome)
             if outcome == "recorded":
                 new_events.append(self.take(event, key, pair, calls.get(pair, "")))
@@ -149,20 +150,23 @@ class Judge:
         return Judgement(outcomes, new_events, self.keys())
 
     def take(self, event: Sent, key: str, pair: str, call: str = "") -> Event:
-        """Note a new event under its keys, and give it its times. `call` is the digest of its pair's in this call."""
-        life = self._forgotten.get(event.user, NEVER)
-        arrived = max(self._now, life + 1)
+        """Note a new event under its keys, and return it with its times, as it is to be stored.
+
+        `call` is the digest of this call's undated events with the same `pair`, if there are several.
+        """
+        forgotten_at = self._forgotten.get(event.user, NEVER)
+        arrived = max(self._now, forgotten_at + 1)
         time = arrived if event.time is None else event.time
         if event.is_undated:
             undated = self._undated(pair)
             time = max(time, undated.time + 1)
             units = undated.units if undated.action == event.action else []
-            lives = undated.lives | {event.action: life}
+            lives = undated.lives | {event.action: forgotten_at}
             self._changed_pairs[pair] = _Undated(time, event.action, [*units, event.units], call, lives)
         else:
-            self._new_keys[key] = str(life)
+            self._new_keys[key] = str(forgotten_at)
             if pair in self._values or pair in self._changed_pairs:
-                self._come_between(event, pair)
+                self._end_repeats(event, pair)
         return Event(0, event.user, event.item, time, event.type, event.quantity, key, arrived)
 
     def keys(self) -> dict[str, str]:
@@ -170,26 +174,28 @@ class Judge:
         pairs = {pair: msgspec.json.encode(undated).decode() for pair, undated in self._changed_pairs.items()}
         return self._new_keys | pairs
 
-    def _of_identified(self, event: Sent, key: str) -> Outcome:
-        life = self._forgotten.get(event.user, NEVER)
-        if life != NEVER and event.time is not None and event.time < life:
+    def _outcome_of_identified(self, event: Sent, key: str) -> Outcome:
+        """What becomes of an event that has an id or a time."""
+        forgotten_at = self._forgotten.get(event.user, NEVER)
+        if forgotten_at != NEVER and event.time is not None and event.time < forgotten_at:
             return "forgotten"
-        life_then = self._new_keys.get(key) or self._values.get(key)
-        if life_then is None:
+        forgotten_at_then = self._new_keys.get(key) or self._values.get(key)
+        if forgotten_at_then is None:
             return "recorded"
-        return "forgotten" if int(life_then) < life else "repeated"
+        return "forgotten" if int(forgotten_at_then) < forgotten_at else "repeated"
 
-    def _of_undated(self, event: Sent, pair: str, resent: bool) -> Outcome:
-        life = self._forgotten.get(event.user, NEVER)
+    def _outcome_of_undated(self, event: Sent, pair: str, resent: bool) -> Outcome:
+        """What becomes of an undated event. `resent` says that this call repeats the last one for its `pair`."""
+        forgotten_at = self._forgotten.get(event.user, NEVER)
         undated = self._undated(pair)
-        if undated.lives.get(event.action, life) < life:
+        if undated.lives.get(event.action, forgotten_at) < forgotten_at:
             return "forgotten"
         if resent or (undated.action == event.action and event.units in undated.units):
             return "repeated"
         return "recorded"
 
-    def _come_between(self, event: Sent, pair: str) -> None:
-        """After an event of another type, an undated event on the item is new again."""
+    def _end_repeats(self, event: Sent, pair: str) -> None:
+        """If this event's action is not that of the pair's last undated event, let the next undated one be new."""
         undated = self._undated(pair)
         if undated.action not in (None, event.action):
             self._changed_pairs[pair] = _Undated(undated.time, lives=undated.lives)
@@ -215,7 +221,7 @@ def pair_key(event: Sent) -> str:
 
 
 def identity(event: Event) -> str:
-    """What two copies of a stored event share, in whichever store or backup they are."""
+    """A text that two copies of a stored event share, in whichever store or backup they are."""
     return f"{event.key}{event.time}" if event.key.startswith(UNDATED) else event.key
 
 

@@ -79,6 +79,6 @@ def explaining(name: str, verb: str, way_out: str = "") -> Iterator[None]:
 
 
 def _is_denied(error: Exception) -> bool:
-    """Within a script, a denial is an ordinary error."""
+    """Whether Redis's ACL refused a command. Within a script, only the message of the error shows that."""
     in_script = re.search(r"user executing the script|ACL failure in script", str(error))
     return isinstance(error, redis.exceptions.NoPermissionError) or in_script is not None

@@ -16,13 +16,14 @@ _USERS_AT_ONCE = 200
 
 
 def migrate(client: Any) -> None:
-    """The changes come first, in one step, and then the events of a few users at a time."""
+    """Bring the store to format 3: its changes in one step, and then the events of a few users at a time."""
     _migrate_changes(client)
     forgotten = {mark.key: mark.time for mark in _changes(client, "forgotten")}
     spellings = defaultdict(list)
     for user in set(client.sscan_iter("polyrec:unmigrated", count=10_000)):
         spellings[plain_id(user)].append(user)
     users = sorted(spellings)
+    # Even without users there is one step, since the last step is what ends the migration.
     for start in range(0, max(len(users), 1), _USERS_AT_ONCE):
         some = [spelling for user in users[start : start + _USERS_AT_ONCE] for spelling in spellings[user]]
         _migrate_users(client, some, forgotten)

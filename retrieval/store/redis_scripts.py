@@ -40,17 +40,18 @@ _HELPERS = f"""
         if redis.call('HSETNX', 'polyrec:versions', 'id', ARGV[1]) == 1 then stamp(0) end
     end
 
-    -- A full Redis refuses a script only if its first write is one that can take memory.
+    -- Lets the script run on a full Redis, which refuses one only if its first write can take memory.
     local function even_when_full() redis.call('DEL', 'polyrec:nothing') end
 
-    local function held(kind, key)
+    -- The stored change of this kind and key, decoded and as JSON.
+    local function stored(kind, key)
         local text = redis.call('HGET', 'polyrec:change:' .. kind, key)
         return text and cjson.decode(text), text
     end
 
     local function put(change, number)
         local kind, key = change[1], change[2]
-        local _, old_text = held(kind, key)
+        local _, old_text = stored(kind, key)
         if old_text then redis.call('ZREM', 'polyrec:changes:' .. kind, old_text) end
         local text = cjson.encode(change)
         redis.call('HSET', 'polyrec:change:' .. kind, key, text)
@@ -68,7 +69,8 @@ _HELPERS = f"""
         redis.call('ZREMRANGEBYSCORE', 'polyrec:events', number, number)
         redis.call('ZREMRANGEBYSCORE', 'polyrec:history:' .. user, number, number)
         if redis.call('EXISTS', 'polyrec:history:' .. user) == 0 then redis.call('SREM', 'polyrec:users', user) end
-        if string.sub(key, 1, 1) == '{DATED}' and event[4] < event[8] then  -- Its time will tell that it is old.
+        -- An event dated in the past needs no key: its time shows that a retry is forgotten, or is in the bundle.
+        if string.sub(key, 1, 1) == '{DATED}' and event[4] < event[8] then
             redis.call('HDEL', 'polyrec:keys', key)
         else
             redis.call('ZADD', 'polyrec:erased', whole(time), key)
@@ -82,7 +84,7 @@ APPEND = f"""{_HELPERS}
         if (redis.call('HGET', 'polyrec:keys', key) or '') ~= value then return false end
     end
     for user, time in pairs(sent.assumed_forgotten) do
-        local mark = held('forgotten', user)
+        local mark = stored('forgotten', user)
         if (mark and mark[3] or {NEVER}) ~= time then return false end
     end
     begin()
@@ -98,8 +100,8 @@ APPEND = f"""{_HELPERS}
 """
 CHANGE = f"""{_HELPERS}
     -- As `backend.merged`. A field is 1 name, 2 text and 3 time.
-    local function merged(held_value, sent_value)
-        local fields, places = cjson.decode(held_value), {{}}
+    local function merged(stored_value, sent_value)
+        local fields, places = cjson.decode(stored_value), {{}}
         for place, field in ipairs(fields) do places[field[1]] = place end
         for _, field in ipairs(cjson.decode(sent_value)) do
             local place = places[field[1]]
@@ -117,7 +119,7 @@ CHANGE = f"""{_HELPERS}
     local number, erased = stamp(1), 0
     for _, change in ipairs(sent.changes) do
         local kind, key, time, value = unpack(change)
-        local before = held(kind, key)
+        local before = stored(kind, key)
         if kind == 'item' and before then
             put({{kind, key, math.max(before[3], time), merged(before[4], value), before[5]}}, number)
         elseif not before or time >= before[3] then
@@ -141,7 +143,7 @@ ERASE = f"""{_HELPERS}
 """
 DROP_ITEMS = f"""{_HELPERS}
     for item, time in pairs(sent.times) do
-        local update, text = held('item', item)
+        local update, text = stored('item', item)
         if update and update[3] == time then
             redis.call('HDEL', 'polyrec:change:item', item)
             redis.call('ZREM', 'polyrec:changes:item', text)

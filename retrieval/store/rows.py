@@ -36,7 +36,7 @@ def limited(name: str, values: Any) -> list[Any]:
 
 
 def checked_id(role: str, value: object) -> str:
-    """An id in its plain form. `role` says of what, for an error."""
+    """An id in its plain form. `role` says what it is the id of, such as `user`, for an error."""
     text = plain_id(value)
     if isinstance(text, str) and text.strip() and _is_text(text, MAX_ID_BYTES):
         return text
@@ -91,14 +91,15 @@ def checked_items(rows: Iterable[Any]) -> dict[str, dict[str, str]]:
             if len(row) > MAX_FIELDS:
                 raise DataError(f"It has {len(row):,} fields, and the most is {MAX_FIELDS}.")
             fields = {checked_id("name", name): _cell(name, value) for name, value in row.items() if name != "item"}
-            items.setdefault(checked_id("item", row["item"]), {}).update(fields)
+            item = checked_id("item", row["item"])
+            items.setdefault(item, {}).update(fields)
         except DataError as error:
             raise DataError(f"Row {number:,}: {error} Nothing was changed.", field=error.field, row=number) from None
     return items
 
 
 def numbers_in(text: str | None) -> list[float]:
-    """Of a `VECTOR`, which in a file may be a list with or without brackets. Empty if it is not that."""
+    """The numbers in the text of a `VECTOR`, a list with or without brackets. Empty if it is no such list."""
     try:
         numbers = [float(part) for part in re.split(r"[\s,;|]+", (text or "").strip("[] \n"))]
     except ValueError:
@@ -124,7 +125,8 @@ def _checked_quantity(quantity: Any) -> float:
 
 def _cell(name: str, value: Any) -> str:
     """The text that a field's value is kept as."""
-    if hasattr(value, "tolist") and getattr(value, "shape", ()) != ():
+    is_array = hasattr(value, "tolist") and getattr(value, "shape", ()) != ()
+    if is_array:
         value = value.tolist()
     is_list = isinstance(value, list | tuple)
     if is_list and name == VECTOR:
@@ -153,7 +155,7 @@ def _text(name: str, value: Any) -> str:
 
 
 def _is_number(value: Any, limit: float) -> bool:
-    """Whether it is a number, and smaller in size than the limit."""
+    """Whether the `value` is a number other than NaN, and smaller in size than the `limit`."""
     if not isinstance(value, Real | Decimal) or value != value:
         return False
     size: Any = abs(value)

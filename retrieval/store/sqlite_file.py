@@ -23,10 +23,15 @@ _WRITER_WAITS = 60
 _TRY_LOCK_EVERY = 0.002
 # The files that SQLite keeps a database in.
 _ENDINGS = ("-wal", "-shm", "")
+# The bytes of SQLite's header that hold the application id.
+_APPLICATION_ID = slice(68, 72)
 
 
 class SqliteFile:
-    """Reading makes no file: until the first write, the store is empty. Only its owner may read what is made."""
+    """The SQLite file of a store, with its connections.
+
+    Reading makes no file: until the first write, the store is empty. Only its owner may read what is made.
+    """
 
     def __init__(self, path: Path) -> None:
         self.name = str(path)
@@ -86,7 +91,8 @@ class SqliteFile:
         if not self.path.is_file():
             return False
         with self.path.open("rb") as file:
-            return int.from_bytes(file.read(72)[68:]) == sqlite_schema.APPLICATION
+            header = file.read(_APPLICATION_ID.stop)
+        return int.from_bytes(header[_APPLICATION_ID]) == sqlite_schema.APPLICATION
 
     def is_damaged(self) -> bool:
         """Whether SQLite's own check finds fault with the file."""
@@ -120,7 +126,7 @@ class SqliteFile:
             yield db
 
     def _turn(self) -> FileLock:
-        """Writers hold this lock until their checkpoint has ended, which is longer than they hold SQLite's own.
+        """The lock that a writer holds until its checkpoint has ended, which is longer than it holds SQLite's own.
 
         Up to 3.51.2, SQLite can lose a transaction that resets the log just as another connection starts a checkpoint
         (sqlite.org/wal.html#walresetbug). Only a writer does either, so under this lock the two never meet.
@@ -136,7 +142,7 @@ class SqliteFile:
             raise StoreError(f"Cannot write to the store at {self.name}: {_cause(error)}. Nothing changed.") from None
 
     def _inode(self) -> int | None:
-        """What tells the store's file from another in its place. None if it has yet to be made."""
+        """The file's inode, which tells it from another in its place. None if the file has yet to be made."""
         try:
             return self.path.stat().st_ino
         except FileNotFoundError:  # Every query comes by here until the first write, so these are the cheap calls.
@@ -172,7 +178,10 @@ class SqliteFile:
         return db
 
     def _migrate(self) -> None:
-        """In one transaction, by whichever process comes first. Earlier releases left the files open to all."""
+        """Bring the file to this release's format in one transaction, unless another process has done so first.
+
+        The store's files also become private, since earlier releases left them open to all.
+        """
         for ending in (*_ENDINGS, "-known"):
             with suppress(OSError):
                 self.beside(ending).chmod(0o600)
@@ -181,7 +190,7 @@ class SqliteFile:
             sqlite_schema.migrate(db)
 
     def _create(self) -> None:
-        """Whole or not at all, and only once, however many writers try."""
+        """Make an empty store. It appears whole or not at all, and only once, however many writers try."""
         draft = self.path.with_name(f".{self.path.name}-{secrets.token_hex(4)}")
         try:
             open_private(draft, "xb").close()  # SQLite gives its other files the same rights.

@@ -12,6 +12,7 @@ from retrieval.support.plain import plain_id
 APPLICATION = int.from_bytes(b"PREC")
 """What SQLite's header calls the application id, by which a store is told from any other database."""
 
+# The one row of `state` is the store's `Versions`, whose `changes` is called `marks` here.
 _CHANGES = [
     "CREATE TABLE state (id TEXT, marks INTEGER, events INTEGER, stamp TEXT, era INTEGER)",
     "CREATE TABLE stamps (number INTEGER PRIMARY KEY, stamp TEXT)",
@@ -90,7 +91,7 @@ def _from_format_2(db: sqlite3.Connection) -> None:
 
 
 def _old_events_by_user(db: sqlite3.Connection) -> Iterator[list[OldEvent]]:
-    """An old event's `given` is its time as it was sent, or empty."""
+    """The events of format 2, one user's at a time. Their `given` is the time as it was sent, or empty."""
     db.create_function("plain", 1, plain_id, deterministic=True)
     rows = db.execute("SELECT number, user, item, time, type, given != '' FROM old_events ORDER BY plain(user)")
     for _, events in groupby(map(OldEvent._make, rows), key=lambda event: plain_id(event.user)):

@@ -191,6 +191,7 @@ class Store:
         return None if self._bundle_folder is None else load_event_types(self._bundle_folder)
 
     def _checked(self, rows: list[Any]) -> dict[str, dict[str, str]]:
+        """The fields of each item in these rows, once they have been checked. A subclass may check more."""
         return checked_items(rows)
 
     def _record(self, events: Sequence[Sent]) -> list[Outcome]:
@@ -202,7 +203,10 @@ class Store:
         return outcomes
 
     def _wrote(self, versions: Versions) -> None:
-        """After a write of events or of items, which has left the store at these versions."""
+        """After a write of events or items, note the store's `versions` in the journal, and the store in the bundle.
+
+        That is done once in `_NOTE_EVERY` seconds at most.
+        """
         if monotonic() >= self._next_note:
             self._next_note = monotonic() + _NOTE_EVERY
             journal.append(self._backend.journal, [], versions)
@@ -227,12 +231,12 @@ class FolderStore(Store):
 
 
 def record_each(store: Store, events: Any) -> list[Outcome]:
-    """As `Store.record_many` of tuples or dictionaries, for a caller who must know what became of each event."""
+    """Record tuples or dictionaries as `Store.record_many` does, and return what became of each event."""
     return store._record(checked_events(events))
 
 
 def event_types_of(store: Store) -> "EventTypes | None":
-    """Those of the bundle that goes with a store. None if that was fitted without types, or if none is known of."""
+    """The event types of the bundle that goes with a store. None if it has none, or if no bundle is known."""
     return store._event_types()
 
 

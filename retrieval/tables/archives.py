@@ -37,8 +37,9 @@ def _tables_in(archive: TableFile, folder: Path) -> Iterator[TableFile]:
 
 
 def _is_workbook(archive: Path) -> bool:
-    """Newer workbooks are zip files themselves."""
-    return not starts_with(archive, ZIP) or _has_member(archive, "xl/workbook.") or _is_open_document(archive)
+    """Whether an archive is a workbook. Newer ones are zip files themselves, and are told by their members."""
+    is_old_workbook = not starts_with(archive, ZIP)  # That is the only other kind of archive that gets here.
+    return is_old_workbook or _has_member(archive, "xl/workbook.") or _is_open_document(archive)
 
 
 def _is_open_document(archive: Path) -> bool:
@@ -74,7 +75,7 @@ def _sheets(workbook: TableFile, folder: Path) -> Iterator[TableFile]:
             visible = [sheet.name for sheet in book.sheets_metadata if sheet.visible == SheetVisibleEnum.Visible]
             sheets = [book.get_sheet_by_name(name, load_merged_cells=can_read_merges) for name in visible]
             sheets = [sheet for sheet in sheets if sheet.height]
-            # Beside a table, one row or column is a page of notes.
+            # A sheet of one row or one column is taken for notes, unless there is no other.
             tables = [sheet for sheet in sheets if min(sheet.width, sheet.height) > 1]
             for number, sheet in enumerate(tables or sheets):
                 copy = folder / f"{number}{SHEET}"
@@ -94,5 +95,5 @@ def _rows(sheet: "CalamineSheet", can_read_merges: bool) -> Iterator[list[object
             row[column : column + 1] = rows[top][column : column + 1]
     first_column = sheet.start[1] if sheet.start else 0
     for row in rows:
-        # A workbook holds every number as a float, of 15 digits.
+        # A workbook holds every number as a float of 15 digits, so the id 53 must not be written as 53.0.
         yield [f"{value:.15G}" if isinstance(value, float) else value for value in row[first_column:]]

@@ -47,8 +47,11 @@ def _as_lists(column: str, cells: Sequence[str], style: str) -> dict[str, str]:
 
 
 def _as_numbers(table: Table, column: str, counts: Counter[str]) -> dict[str, str] | None:
-    """The plain number for each cell that needs another text, or None if these are not numbers."""
-    points_may_group = table.separator == ";"
+    """The plain number for each cell that needs another text, or None if these are not numbers.
+
+    `counts` says how often each cell occurs. Numbers that cannot be read safely stay as they are, with a note.
+    """
+    points_may_group = table.separator == ";"  # Semicolons suggest a locale in which 1.299 may be 1299.
     if not points_may_group and all(map(PLAIN_NUMBER.fullmatch, counts)):
         return {}
     numbers = {}
@@ -64,10 +67,10 @@ def _as_numbers(table: Table, column: str, counts: Counter[str]) -> dict[str, st
 
     where = f"Column {column} of {table.name}"
     units = sorted({number.unit for number in numbers.values()} - {""})
-    is_written = not all(map(PLAIN_NUMBER.fullmatch, numbers))
+    has_formatting = not all(map(PLAIN_NUMBER.fullmatch, numbers))
     zeros = {word: "0" for word in words if _FREE.fullmatch(word)}
     others = [word for word in words if word not in zeros]
-    if words and (not is_written or sum(counts[word] for word in others) > _MOST_WORDS * counts.total()):
+    if words and (not has_formatting or sum(counts[word] for word in others) > _MOST_WORDS * counts.total()):
         return None
     if not units and any(re.search(r"\w", word) for word in words):  # They may be sizes, such as 10,5 and XL.
         return None
@@ -77,7 +80,7 @@ def _as_numbers(table: Table, column: str, counts: Counter[str]) -> dict[str, st
     try:
         plain_cells = plain_numbers(numbers, points_may_group=points_may_group)
     except AmbiguousNumbers as error:
-        if not is_written:  # As text, `1.299` would still pass for a number.
+        if not has_formatting:  # As text, `1.299` would still pass for a number.
             raise DataError(f"{where} holds {error}") from None
         table.notes.append(f"{where} is read as text, since it holds {error}")
         return {}

@@ -57,11 +57,11 @@ def _row_pattern(field: str, layout: Layout) -> re.Pattern[str]:
 
 
 def _rows(lines: Iterator[str], name: str, layout: Layout) -> Iterator[list[str]]:
-    """A line that cannot be read becomes a row of one field, which is then counted as malformed."""
+    """The rows of these `lines`. One that cannot be read becomes a row of one field, to be counted as malformed."""
     protected = "\"'\\\n" + layout.separator
 
     def keep_if_text(backslash: re.Match[str]) -> str:
-        """Python's reader drops every single backslash, even that of `\\N` or `C:\\temp`."""
+        """Double a backslash that protects nothing, since Python's reader would drop that of `\\N` or `C:\\temp`."""
         return backslash[0] if backslash[1] in protected else f"\\{backslash[0]}"
 
     lines = (re.sub(r"\\(.)", keep_if_text, line) for line in lines)

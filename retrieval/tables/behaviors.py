@@ -17,7 +17,9 @@ from retrieval.tables.files import File, empty
 from retrieval.tables.mind import check_id, malformed, tab_lines
 
 _FIELDS = 5
+# What follows a candidate's id: not clicked, or clicked.
 _LABELS = ("-0", "-1")
+_LABEL_LENGTH = 2
 _TIMES = ("%m/%d/%Y %I:%M:%S %p", "%m/%d/%Y %H:%M:%S", "%m/%d/%Y %H:%M")
 
 
@@ -84,7 +86,7 @@ def read_behaviors(file: File, items: Ids, encoding: str = "utf-8") -> Impressio
         raise empty(file)
 
     clicks = _clicks(candidates, file, line_numbers)
-    candidate_ids = [text if clicks is None else text[:-2] for text in candidates.codes]
+    candidate_ids = [text if clicks is None else text[:-_LABEL_LENGTH] for text in candidates.codes]
     return Impressions(
         ids=np.array(ids, object),
         users=np.array(users, object),
@@ -112,7 +114,7 @@ def _clicks(candidates: "_Tokens", file: File, line_numbers: Sequence[int]) -> L
 
 
 class _Tokens:
-    """Lists of texts, held as numbers."""
+    """Lists of texts, kept as numbers. `codes` gives each text the next number when it is first looked up."""
 
     def __init__(self) -> None:
         self.codes: dict[str, int] = defaultdict(count().__next__)

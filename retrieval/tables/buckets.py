@@ -46,7 +46,7 @@ def upload(file: Path, url: Url) -> None:
 
 
 def _send(bucket: Any, file: Path, key: str) -> None:
-    """`pyarrow.fs.copy_files` would do, but that it does not report an upload that has failed."""
+    """Upload a `file` in one write. `pyarrow.fs.copy_files` is not used, as it does not report a failed upload."""
     import pyarrow
 
     with pyarrow.memory_map(str(file)) as mapped:
@@ -88,14 +88,15 @@ def _find(bucket: Any, url: Url) -> list[str]:
     matches = bucket.glob(url.address, detail=True)
     files = sorted(key for key, details in matches.items() if details["type"] == "file")
     # In `book.xlsx/Orders`, the file is the workbook.
-    files = files or [str(parent) for parent in path.parents[:-2] if bucket.isfile(str(parent))]
+    parents_within_bucket = path.parents[:-2]  # The last two are the bucket itself and `.`.
+    files = files or [str(parent) for parent in parents_within_bucket if bucket.isfile(str(parent))]
     if not files:
         raise DataError(f"There is no file at {url}. Check the path.")
     return files
 
 
 def _download_whole(bucket: Any, key: str, copy: Path) -> None:
-    """A file comes in pieces, so one that is replaced meanwhile would be a mixture."""
+    """Download a file, and raise if it changed meanwhile. It comes in pieces, so the copy could be a mixture."""
     import pyarrow.fs
 
     before = bucket.fs.get_file_info(key)

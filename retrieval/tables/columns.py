@@ -69,6 +69,7 @@ def _flagged(table: Table, value: str | None, flag: str) -> str | None:
 
 
 def _by_name(table: Table, role: Role, free: Sequence[str]) -> str:
+    """The one of the `free` columns whose name suits a `role`, or else one of lists of items. Raises if none does."""
     for columns in table.by_standing(free):
         column = choose(role, columns)
         if column is not None:
@@ -81,7 +82,10 @@ def _by_name(table: Table, role: Role, free: Sequence[str]) -> str:
 
 
 def _by_place(table: Table, user: str | None, item: str | None, free: Sequence[str]) -> tuple[str, str]:
-    """In a table without a header, the user comes first and then the item, unless their ids show otherwise."""
+    """Choose the user and item columns of a table without a header, where no flag has named them.
+
+    The user comes first and then the item, unless their ids show otherwise.
+    """
     wanted = [role for role, column in {USER: user, ITEM: item}.items() if column is None]
     if len(free) < len(wanted):
         raise _cannot_tell(table, wanted[-1])
@@ -116,10 +120,15 @@ def _title_column(table: Table, free: Sequence[str]) -> str | None:
 
 
 def _id_column(table: Table, free: Sequence[str]) -> str | None:
-    """A column that only numbers the rows is none, since the next file would have the same numbers."""
+    """The column of the events' own ids, if there is one. It is named `event_id`, or else `id`.
+
+    An `id` that only numbers the rows is passed over, since the next file would have the same numbers.
+    """
     by_plain_name = {plain(name): name for name in free}
     if "eventid" in by_plain_name or "id" not in by_plain_name:
         return by_plain_name.get("eventid")
     values = table.sample[by_plain_name["id"]]
     numbers = [str(number) for number in range(len(values) + 1)]
-    return None if values in (numbers[:-1], numbers[1:]) else by_plain_name["id"]
+    from_zero = numbers[:-1]
+    from_one = numbers[1:]
+    return None if values in (from_zero, from_one) else by_plain_name["id"]

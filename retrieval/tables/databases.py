@@ -60,7 +60,7 @@ def _query_of(url: Url) -> str:
 
 
 def _connect(url: Url) -> Any:
-    """A connection of Python's database API."""
+    """Open the database at this `url`, as a connection of Python's database API."""
     with needing_extra("sql", "A database"):
         import adbc_driver_postgresql.dbapi
         import adbc_driver_sqlite.dbapi
@@ -82,7 +82,7 @@ def _for_libpq(url: Url) -> str:
 
 
 def _write_as_text(cursor: Any, query: str, as_text: str, target: Path) -> None:
-    """`as_text` is SQL for the text of the column `{0}`."""
+    """Write the rows of a `query` to the Parquet file `target`. `as_text` is SQL for the text of a column `{0}`."""
     import pyarrow.parquet
 
     # The line ends keep a comment at the query's end from hiding the bracket.

@@ -20,7 +20,8 @@ _LONGEST_LINE = 16_000_000
 _LAST_BYTES = 20_000
 # A field this wide is likelier a time or an id than a word.
 _FIXED_WIDTH = 10
-# Where quotes hide no separator, a field may still be wrapped in them, with those inside it escaped in either way.
+# SQL that takes the quotes off a field `{0}`, in a file whose separator is not one of `QUOTED`. Quotes within the field
+# may be doubled, or escaped with a backslash.
 _UNWRAPPED = r"""CASE WHEN {0} NOT LIKE '"%"' THEN {0}
                       WHEN contains({0}, '\"') AND regexp_full_match({0}, '"([^"\\]|\\.)*"')
                           THEN regexp_replace({0}[2:-2], '\\(["\\])', '\1', 'g')
@@ -35,7 +36,7 @@ def first_lines(copy: Path) -> list[str]:
 
 
 def largest(files: Sequence[TableFile]) -> TableFile:
-    """The one of these `files` that best shows what they are all like."""
+    """The largest of these `files`, which best shows what they are all like."""
     return max(files, key=lambda file: file.path.stat().st_size)
 
 
@@ -103,7 +104,10 @@ def _query(paths: Sequence[str], layout: Layout, columns: Sequence[str]) -> str:
 
 
 def _drop_cut_line(copy: Path, separator: str) -> bool:
-    """Remove a last line that stops inside a field of fixed width, where half a timestamp would pass for 1970."""
+    """Remove a last line that stops inside a field of fixed width, and return whether there was one.
+
+    Half a timestamp would otherwise pass for a time in 1970.
+    """
     size = copy.stat().st_size
     with copy.open("rb") as file:
         file.seek(max(size - _LAST_BYTES, 0))
@@ -112,7 +116,8 @@ def _drop_cut_line(copy: Path, separator: str) -> bool:
     def last_field_width(line: bytes) -> int:
         return len(line.rpartition(separator.encode())[2])
 
-    widths = [width for width in map(last_field_width, earlier_lines[1:]) if width]
+    whole_lines = earlier_lines[1:]  # The first may be a header, or have been read from its middle.
+    widths = [width for width in map(last_field_width, whole_lines) if width]
     is_fixed = len(widths) > 2 and len(set(widths)) == 1 and widths[0] >= _FIXED_WIDTH
     is_cut = is_fixed and bool(last_line.strip()) and last_field_width(last_line) < widths[0]
     if is_cut:

@@ -69,11 +69,11 @@ def read_history(frame: Frame, known: EventTypes | None) -> list[tuple]:
     if len(users) > 1:
         problem = f"A history is one user's events, and the frame has {len(users):,} users. Select one's rows."
         raise QueryError(problem, field="history")
-    return [row[1:] for row in rows]
+    return [row[1:] for row in rows]  # Each event without its first field, the user.
 
 
 def _read(table: Table, limit: int, flags: RecordFlags, known: EventTypes | None, consequence: str) -> Events:
-    """`consequence` ends the message for a bad row."""
+    """The events of an open table. Any bad row is an error, whose message ends with the `consequence`."""
     if known is not None:
         flags = _as_fitted(table, flags, known)
     columns = choose_columns(table, flags)
@@ -96,7 +96,7 @@ def _read(table: Table, limit: int, flags: RecordFlags, known: EventTypes | None
 
 
 def _as_fitted(table: Table, flags: RecordFlags, known: EventTypes) -> RecordFlags:
-    """The model's own --neutral, --dislike and --quantity hold for any table that has their columns."""
+    """The `flags`, with the fit's own --neutral, --dislike and --quantity where the table has their columns."""
     if flags.neutral is None and known.neutral and mentioned(table, [known.neutral]):
         flags = replace(flags, neutral=known.neutral)
     if flags.dislike is None and known.dislike and mentioned(table, [known.dislike]):
@@ -107,13 +107,13 @@ def _as_fitted(table: Table, flags: RecordFlags, known: EventTypes) -> RecordFla
 
 
 def _with_quantity(table: Table, columns: Columns) -> Columns:
-    """A column of quantities is taken unasked, or returns would be recorded as purchases."""
+    """The `columns`, with one of quantities found by its name. Otherwise returns would be recorded as purchases."""
     named = [name for name in _free(table, columns) if plain(name) in _QUANTITY_NAMES]
     return replace(columns, quantity=named[0]) if named and columns.quantity is None else columns
 
 
 def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Columns:
-    """A column of types is taken unasked, or views would be recorded as purchases."""
+    """The `columns`, with the likeliest one of event types. Otherwise views would be recorded as purchases."""
     if columns.event is not None:
         return columns
     free = _free(table, columns)
@@ -128,11 +128,14 @@ def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Colu
 
 
 def _free(table: Table, columns: Columns) -> list[str]:
+    """The table's plain columns that have no role yet."""
     taken = columns.user, columns.item, *columns.time, columns.event, columns.quantity, columns.id
-    return [name for name in table.by_standing(table.columns)[0] if name not in taken]
+    plain_columns, _, _ = table.by_standing(table.columns)
+    return [name for name in plain_columns if name not in taken]
 
 
 def _refuse_faults(table: Table, columns: Columns, allowed: Sequence[str], consequence: str) -> None:
+    """Raise for the first row that has a fault other than the `allowed` ones, or has a list for its item."""
     cells = ", ".join(table.key(name) for name in (columns.user, columns.item, *columns.time, columns.event) if name)
     first_bad = table.db.execute(
         rf"""SELECT place + 1, count(*) OVER (), why, {cells} FROM (
@@ -147,7 +150,8 @@ def _refuse_faults(table: Table, columns: Columns, allowed: Sequence[str], conse
         return
     number, count, fault, *values = first_bad
     row = f"Row {number:,}"
-    if table.header and table.form.startswith("fields"):
+    is_delimited_text = table.form.startswith("fields")
+    if table.header and is_delimited_text:
         row += " after the header"
     shown = ", ".join(f"{value or '':.40}" for value in values)
     others = f", and {count - 1:,} more rows are bad" if count > 1 else ""

@@ -35,7 +35,8 @@ def fetch_tables(location: Path | Pipe | Url, scratch: Path) -> list[TableFile]:
     tables = unpacked(files, scratch)
     name = str(location)
     chosen = tables
-    if Path(files[0].name) in Path(name).parents:
+    is_within_archive = Path(files[0].name) in Path(name).parents
+    if is_within_archive:
         chosen = [table for table in tables if Path(table.name).is_relative_to(name)]
     if not chosen:
         others = f" It has {listed([table.name for table in tables])}." if tables else ""

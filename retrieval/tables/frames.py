@@ -35,7 +35,7 @@ def _from_pandas(frame: Any) -> Any:
 
 
 def _with_index_as_columns(frame: Any) -> Any:
-    """DuckDB passes over pandas' index. It holds data if it has names, or is of times."""
+    """Return the `frame` with its index as columns, if that has names or is of times. DuckDB ignores an index."""
     index = frame.index
     named_levels = [level for level, name in enumerate(index.names) if name and name not in frame.columns]
     if named_levels:
@@ -48,7 +48,7 @@ def _with_index_as_columns(frame: Any) -> Any:
 
 @dataclass(frozen=True)
 class _ArrowStream:
-    """Shows only a frame's Arrow C stream. DuckDB would convert what it knows for a Polars frame through pyarrow."""
+    """A Polars frame that shows only its Arrow C stream. DuckDB would need pyarrow to read the frame itself."""
 
     frame: Any
 

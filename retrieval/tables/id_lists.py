@@ -43,14 +43,16 @@ def _from_column(file: TableFile, role: Role) -> list[str]:
 
 
 def _from_lines(file: TableFile, role: Role) -> list[str]:
-    """They may be under a header such as `user`."""
+    """The ids in a text file with one on each line, which may be under a header such as `user`."""
     with open_text(file.path, "utf-8", file.name) as text:
         rows = [[cell.strip() for cell in row if cell.strip()] for row in csv.reader(text)]
     ids = [row[0] for row in rows if row]
     if not ids:
         return []
     names = re.split("[;\t]", ids[0])
-    if any(len(row) > 1 for row in rows) or (len(names) > 1 and any(map(is_known, names))):
+    has_commas = any(len(row) > 1 for row in rows)
+    has_several_names = len(names) > 1 and any(map(is_known, names))
+    if has_commas or has_several_names:
         raise DataError(f"{file.name} has several columns. Give one {role.name} id on each line.")
 
     later_headers = role.matches(ids[:TITLE_ROWS])

@@ -1,4 +1,4 @@
-"""Ids stay text. This is what is done about the marks that exporting tools leave on them."""
+"""Reading a column of ids as text, and dealing with what exporting tools do to ids, such as writing 53 as 53.0."""
 
 from retrieval.errors import DataError
 from retrieval.model import catalogue
@@ -7,7 +7,7 @@ from retrieval.tables.sql import literals
 from retrieval.tables.table import Table
 
 ROUNDED = r"\d([.,]\d+)?[eE]\+\d+|(\d{17,}|9\d{15})\.0"
-"""An id that has been through a float, and lost digits."""
+"""A pattern for an id that has been through a float, and lost digits."""
 NEVER_A_VALUE = f"({literals(catalogue.NEVER_A_VALUE)})"
 MISSING_WORDS = f"({literals(catalogue.MISSING_WORDS)})"
 
@@ -42,6 +42,6 @@ def id_expression(table: Table, column: str) -> str:
     if has_nul:
         raise DataError(f"{where} holds a NUL character, so the file is damaged. Export it again.")
     is_id = is_value(key) if are_numbers or are_hashes else f"{key} NOT IN {NEVER_A_VALUE}"
-    # pandas writes whole numbers as 17850.0 once a column has a gap. Beside an id such as 1.5, 1.0 is meant.
+    # pandas writes whole numbers as 17850.0 once a column has a gap. Beside an id such as 1.5, 1.0 stays 1.0.
     text = rf"regexp_replace({key}, '^(-?\d+)\.0+$', '\1')" if are_floats else key
     return f"CASE WHEN {is_id} THEN {text} END"

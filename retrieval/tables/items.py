@@ -96,7 +96,7 @@ def id_column(table: Table, hint: str | None) -> str:
     if not table.header:
         return table.columns[0]
     as_in_log = [name for name in table.columns if hint and plain(name) == plain(hint)]
-    plain_columns = table.by_standing(table.columns)[0]
+    plain_columns, _, _ = table.by_standing(table.columns)
     named_id = [name for name in table.columns if plain(name) == "id"]
     for matches in (as_in_log, ITEM.matches(plain_columns), named_id, ITEM.matches(table.columns)):
         if len(matches) == 1:
@@ -153,7 +153,10 @@ def _first_of_each_id(
 
 
 def _branches(topics: Sequence[str | None], subtopics: Sequence[str | None]) -> list[Branch]:
-    """A list such as `Comedy|Romance` gives its first as the topic, and is the subtopic where there is none."""
+    """Each item's topic and subtopic.
+
+    Of a list such as `Comedy|Romance`, the first value is the topic. If no item has a subtopic, the whole list is that.
+    """
     has_lists = any("|" in topic for topic in topics if topic)
     if has_lists and not any(subtopics):
         subtopics = topics

@@ -65,7 +65,7 @@ def json_table(name: str, db: duckdb.DuckDBPyConnection, copies: Sequence[TableF
 
 
 def _fields(db: duckdb.DuckDBPyConnection, reader: str) -> list[_Keys]:
-    """Those that the first objects have, in the order in which they appear."""
+    """The fields that the first objects have, at any depth, in the order in which they appear."""
     fields: dict[_Keys, None] = {}
     for (text,) in db.execute(f"SELECT json FROM {reader} WHERE json NOTNULL LIMIT {_SAMPLED_OBJECTS}").fetchall():
         with suppress(ValueError, RecursionError):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from retrieval.tables.names import is_known, plain
 
 SEPARATORS = {"\t": "tabs", "::": "::", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
-# Files with other separators often hold stray quotes, so there a quote never hides a separator.
+# The separators that are plain text within quotes. Files with other separators often hold stray quotes.
 QUOTED = (",", ";", "|")
 TITLE_ROWS = 20
 """How many rows may stand above a header."""
@@ -54,7 +54,7 @@ def find_layout(lines: Sequence[str], expected: Collection[str] = ()) -> Layout 
     def names_in(row: _Row) -> int:
         return sum(is_known(cell) or plain(cell) in expected_names for cell in row.cells)
 
-    # A spreadsheet pads a title to the table's width.
+    # Skip any title above a header. A spreadsheet pads a title to the table's width, so it is a row with one value.
     untitled = list(dropwhile(lambda row: sum(map(bool, row.cells)) == 1, rows))
     if untitled and names_in(untitled[0]) and len(untitled[0].cells) == width and _is_header(untitled[0], below=[]):
         rows = untitled
@@ -76,7 +76,7 @@ def distinct_names(cells: Sequence[str]) -> tuple[str, ...]:
         if not cell:
             names.append(f"column{number}")
         elif cell.casefold() in map(str.casefold, names):
-            # A repeat keeps its plain name, so that choosing between the two is left to the user.
+            # `plain` ignores underscores, so a repeated name suits the same role, and the user is asked to choose.
             names.append(cell + "_" * number)
         else:
             names.append(cell)

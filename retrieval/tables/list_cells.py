@@ -25,9 +25,10 @@ _SEPARATORS = {
     "signs": r" [-+&] ",
     "spaces": r"\s+",
 }
+# These separators are often part of one value, such as `AC/DC` or `Home & Garden`.
 _COMMON_IN_NAMES = ("slashes", "signs")
 
-# JSON, Python, NumPy, PostgreSQL and R.
+# A list as JSON, Python, NumPy, PostgreSQL or R writes it.
 _BRACKETED = re.compile(r"""(?:array\()?\[.*\](?:, dtype=.*\))?|\{.*\}|c?\(\s*(?:["']|\d+,(?!\d{3})).*\)""", re.DOTALL)
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.|'(?=\w))*'"""
 _ELEMENT = re.compile(rf"""{_QUOTED}|[^,\[\]{{}}\s][^,\[\]{{}}]*""")
@@ -36,10 +37,12 @@ _NAME_FIELD = re.compile(rf"""["'](?:name|label|title)["']:\s*({_QUOTED}|[^,}}]+
 # How Python prints one of NumPy's or pandas' values within a list: `np.int64(5)` or `Timestamp('…', tz='UTC')`.
 _WRAPPED = re.compile(r"\b(?:np\.\w+|numpy\.\w+|Timestamp)\(('[^']*'|[^,)]*)[^)]*\)")
 
+# The next four are patterns for the plain name of a column.
 _ALWAYS_LISTS = re.compile(r".*(genres?|tags|keywords|labels|list)|tag")
 _PLURAL = re.compile(r"(?!.*(note|comment|detail|remark|instruction|serie|dimension)s$).*[^sui]s|cast|crew|starring")
 _PEOPLE = re.compile(r"author|artist|actor|cast$|crew|star(s|ring)|director|writer|creator|editor|narrator|composer")
 _NUMBERED = re.compile(r".*(ids|codes|sizes|skus|tags|genres|categories|list)")
+# A person's name with the surname first, such as `Smith, John`.
 _INVERTED_NAME = re.compile(r"(?:(?:[a-z]+ )*[^\s,]+, [^,]+|[^,]+, [^\s,]+(?: ?\w\.)*)")
 _SAMPLED_CELLS = 5000
 # Parts with more words than this, on average, are prose.
@@ -90,7 +93,9 @@ def find_style(column: str, cells: Sequence[str]) -> str | None:
     """How a `column` with these distinct `cells` writes its lists, if it has any: `BRACKETS` or a separator's name."""
     cells = cells[:_SAMPLED_CELLS]
     bracketed = [cell for cell in cells if is_bracketed(cell)]
-    if 2 * len(bracketed) > len(cells) or any(re.match(r"""\w*[\[{(]["'].*["'],""", cell) for cell in bracketed):
+    are_most_bracketed = 2 * len(bracketed) > len(cells)
+    has_quoted_list = any(re.match(r"""\w*[\[{(]["'].*["'],""", cell) for cell in bracketed)
+    if are_most_bracketed or has_quoted_list:
         return BRACKETS
     for style, separator in _SEPARATORS.items():
         if style == "tight commas" or not any(re.search(separator, cell) for cell in cells):
@@ -132,7 +137,7 @@ def share_alone(lists: Sequence[Sequence[str]]) -> float:
 
 
 def _bracketed_values(cell: str) -> list[str]:
-    """Lists within the list are flattened, and objects stand for their names."""
+    """The values of a list in brackets. Lists within it are flattened, and objects stand for their names."""
     if holds_objects(cell):
         return [_unquoted(name) for name in _NAME_FIELD.findall(cell)] or [cell]
     text = _WRAPPED.sub(r"\1", cell)
@@ -168,7 +173,8 @@ def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
         return names_a_list(column) and style not in _COMMON_IN_NAMES
     if style == "spaces":
         return _words_are_values(plain(column), lists)
-    # In `Paris, France` beside `France`, half of the values are free. Such things in parts all have one length.
+    # `Paris, France` is no list, yet beside `France` half of its parts are `free_values`. Such cells all have the same
+    # number of parts, so a higher share is asked of a column in which that number never varies.
     lengths_vary = len(set(map(len, joined))) > 1
     if free_share(lists) > (0.5 if lengths_vary else 0.6):
         return True
@@ -176,7 +182,10 @@ def _joins_values(column: str, cells: Sequence[str], style: str) -> bool:
 
 
 def _words_are_values(name: str, lists: Sequence[Sequence[str]]) -> bool:
-    """Spaces are in most names, such as `Science Fiction`, so it takes much to show that they part a list."""
+    """Whether spaces part the values of lists in the column `name`. `lists` has the words of each cell.
+
+    Spaces are in most names, such as `Science Fiction`, so this takes strong evidence.
+    """
     joined = [values for values in lists if len(values) > 1]
     if all(value.startswith("#") for values in joined for value in values):
         return True
@@ -187,7 +196,10 @@ def _words_are_values(name: str, lists: Sequence[Sequence[str]]) -> bool:
 
 
 def _name_shows_lists(name: str, lists: Sequence[Sequence[str]], style: str) -> bool:
-    """For a column whose values hardly recur, so that they show little."""
+    """Whether a column's `name`, with the shape of its cells, suggests that they are lists in this `style`.
+
+    It decides for a column whose values hardly recur, and so show little.
+    """
     joined = [values for values in lists if len(values) > 1]
     if _PEOPLE.search(name):
         whole_names = [values for values in joined if all(re.search(r"\S \S*\w\w", value) for value in values)]
@@ -205,7 +217,7 @@ def _is_plural(name: str) -> bool:
 
 
 def _spaced_commas_are_text(cells: Sequence[str]) -> bool:
-    """Whether the lists are like `Clothing, Shoes & Jewelry,Women,Tops`."""
+    """Whether only the commas without a space part values, as in `Clothing, Shoes & Jewelry,Women,Tops`."""
     tight = [cell for cell in cells if re.search(r",\S", cell)]
     after_spaces = [value.strip() for cell in cells for value in re.findall(r", ([^,]+)", cell)]
     if not after_spaces or 2 * len(tight) <= sum("," in cell for cell in cells):

@@ -12,7 +12,7 @@ from retrieval.tables.table import Table
 from retrieval.tables.times import looks_like_times
 
 _BARE_STYLES = {"bars": "|", "semicolons": ";", "commas": ",", "spaces": " "}
-# No id holds this control character. DuckDB takes text from Python much more quickly than it takes a list.
+# A list's values go to DuckDB joined by this character, which no id holds. It takes text much faster than a list.
 _BETWEEN = "\x1f"
 
 
@@ -58,14 +58,17 @@ def _list_style(table: Table, column: str) -> str | None:
 
 
 def _is_mostly_bracketed(cells: Sequence[str]) -> bool:
-    """Ids such as `{6F96-19FF}` are in brackets too, and have only ever one value."""
+    """Whether most of these cells are lists in brackets. Ids such as `{6F96-19FF}`, with no comma, are not."""
     bracketed = [cell for cell in cells if is_bracketed(cell)]
     are_lists = any(cell.startswith("[") or "," in cell for cell in bracketed)
     return are_lists and 2 * len(bracketed) > len(cells)
 
 
 def _are_bare_lists(table: Table, column: str, style: str) -> bool:
-    """Unlike the parts of ids such as `12 345` or `shirt|red`, a list's values turn up in any place, and any number."""
+    """Whether a `column` of ids holds lists without brackets, parted by the separator of this `style`.
+
+    Unlike the parts of ids such as `12 345` or `shirt|red`, a list's values turn up in any place, and in any number.
+    """
     cells = list(dict.fromkeys(table.sample[column]))
     if not any(_BARE_STYLES[style] in cell for cell in cells):
         return False
@@ -91,7 +94,10 @@ def _are_bare_lists(table: Table, column: str, style: str) -> bool:
 
 
 def _are_ids_in_parts(cells: Sequence[str], style: str) -> bool:
-    """Such an id has a row for each of its events. Lists seldom come twice, or else they come in many lengths."""
+    """Whether these cells are single ids with several parts, such as `shirt|red`, and no lists.
+
+    Such an id recurs, with a row for each of its events. Lists seldom come twice, or else they come in many lengths.
+    """
     distinct = set(cells)
     lengths = {len(values_in(cell, style)) for cell in distinct}
     return 2 * len(distinct) <= len(cells) and len(lengths) < 3
@@ -119,7 +125,7 @@ def _columns_in_step(table: Table, leader: str, leaders_style: str) -> dict[str,
 
 
 def _is_one_value(cells: Sequence[str], style: str) -> bool:
-    """The spaces in `2024-03-14 09:00` or in a name make no list."""
+    """Whether the `style` is spaces, and those lie within single values, such as `2024-03-14 09:00` or a name."""
     return style == "spaces" and not all(re.fullmatch(r"[\d.\s]*|[a-z_\s]*|(\S+T\S+\s*)*", cell) for cell in cells)
 
 

@@ -23,7 +23,7 @@ _EXAMPLE = "postgresql://USER@HOST:PORT/DATABASE?table=NAME"
 
 @dataclass(frozen=True)
 class Pipe:
-    """What can be read only once: standard input, or else the named pipe at `path`."""
+    """A source that can be read only once: standard input, or else the named pipe at `path`."""
 
     path: Path | None = None
 
@@ -41,7 +41,7 @@ class Url:
     """`host:port/database`, a slash and a file's path, or `bucket/key`."""
     user: str = ""
     options: dict[str, str] = field(default_factory=dict)
-    """As they were written after the `?`."""
+    """The options that are no secrets, as they were written after the `?`."""
     secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """The password and its like, decoded, by the names that they have as options."""
 
@@ -77,7 +77,7 @@ def parse_location(place: object) -> Path | Pipe | Url:
 
 
 def _parse_url(scheme: str, rest: str) -> Url:
-    """`rest` is what follows the `://`."""
+    """The `Url` with this `scheme`. `rest` is what follows the `://`."""
     if scheme not in _SCHEMES:
         raise DataError(f"{scheme}:// is not supported. Give a path, or a postgresql://, sqlite:// or s3:// URL.")
     if _SCHEMES[scheme] == S3:
@@ -86,7 +86,7 @@ def _parse_url(scheme: str, rest: str) -> Url:
 
 
 def _bucket_url(address: str) -> Url:
-    """A `?` is part of a glob here, so there are no options."""
+    """The `Url` of files in S3. It has no options, since a `?` is part of a glob there."""
     bucket = address.partition("/")[0]
     if not re.fullmatch(r"[\w.-]+", bucket) or _HOLDS_PASSWORD.search(address):
         raise DataError("Write s3://BUCKET/KEY, and put the keys in $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY.")
@@ -94,7 +94,11 @@ def _bucket_url(address: str) -> Url:
 
 
 def _database_url(scheme: str, rest: str) -> Url:
-    """People paste passwords and SQL into URLs without escapes, which `urlsplit` would cut at a `/`, `#` or `?`."""
+    """The `Url` of a database, from the `rest` that follows its `://`, with its secrets set apart.
+
+    It is parsed by hand. People paste passwords and SQL into URLs without escapes, which `urlsplit` would cut at a `/`,
+    `#` or `?`.
+    """
     address, *after = re.split(r"\?(?=\w+=)", rest, maxsplit=1)
     user = ""
     secrets = {}

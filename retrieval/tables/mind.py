@@ -100,7 +100,7 @@ def _starts_as_news(path: Path, encoding: str) -> bool:
     with tab_lines(path, encoding) as lines:
         _, cells = next(lines, (0, [""]))
     ends_in_entities = len(cells) == _NEWS_FIELDS and all(cell[:1] in ("", "[") for cell in cells[-2:])
-    id_and_title = cells[:1] + cells[3:4]
+    id_and_title = cells[:1] + cells[3:4]  # Slices, since the line may be shorter.
     has_header = any(map(is_known, id_and_title))
     return ends_in_entities or (path.name == NEWS and not has_header)
 

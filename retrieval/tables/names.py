@@ -81,6 +81,7 @@ EVENT = Role(
     ),
 )
 
+# A pattern for the plain name of a column of quantities.
 QUANTITY = re.compile(
     r"(order|ordered|item|lineitem|sales|line)?(quantity|qty|units|amount|count|menge)(ordered|sold)?"
 )
@@ -119,5 +120,5 @@ def choose(role: Role, columns: Sequence[str]) -> str | None:
 
 
 def listed(columns: Sequence[str]) -> str:
-    """The first of these `columns`, for a message."""
+    """The names of the first 20 of these `columns`, between commas, for a message."""
     return ", ".join(f"{column:.40}" for column in columns[:20]) + (", …" if len(columns) > 20 else "")

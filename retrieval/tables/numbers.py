@@ -19,11 +19,11 @@ def number_expression(table: Table, column: str, *, insist: bool = True) -> str:
     key = table.key(column)
     # NaN is above every number in SQL, and would pass `rating >= 4`.
     as_plain = f"nullif(try_cast({key} AS DOUBLE), 'nan'::DOUBLE)"
-    points_may_group = table.separator == ";"
+    points_may_group = table.separator == ";"  # Semicolons suggest a locale in which 1.299 may be 1299.
     texts = f"SELECT DISTINCT {key} FROM cells WHERE {is_value(key)}"
     is_doubtful = rf"{as_plain} ISNULL OR ({points_may_group} AND regexp_matches({key}, '\.\d{{3}}$'))"
     examples = table.db.execute(f"{texts} AND ({is_doubtful}) LIMIT {_SAMPLED_TEXTS}").fetchall()
-    if not any(parse_number(text) for (text,) in examples):
+    if not any(parse_number(text) for (text,) in examples):  # A shortcut: by this sample, no cell needs parsing.
         return as_plain
 
     parsed = {text: parse_number(text) for (text,) in table.db.execute(texts).fetchall()}

@@ -34,10 +34,10 @@ def judge_rows(table: Table, columns: Columns, flags: LogFlags) -> TimeReading |
     item = id_expression(table, columns.item)
     times = _add_moments(table, columns, flags)
     time = times.expression if times else "NULL::BIGINT"
-    settled = {columns.user: user, columns.item: item}
+    known_types = {columns.user: user, columns.item: item}
     if times and not times.numeric:
-        settled[columns.time[0]] = f"epoch_ms({time})"
-    event_type = _type_expression(table, columns, flags, settled)
+        known_types[columns.time[0]] = f"epoch_ms({time})"
+    event_type = _type_expression(table, columns, flags, known_types)
     title = table.key(columns.title) if columns.title else "NULL"
 
     # The first of these that holds is the row's fault.
@@ -46,7 +46,7 @@ def judge_rows(table: Table, columns: Columns, flags: LogFlags) -> TimeReading |
         "repeated header": f'"user" = {literal(columns.user)} AND item = {literal(columns.item)}',
     }
     if flags.where:
-        faults[FILTERED] = f"place NOT IN ({passing_rows(table, 'where', flags.where, settled)})"
+        faults[FILTERED] = f"place NOT IN ({passing_rows(table, 'where', flags.where, known_types)})"
     faults |= {"no user": '"user" ISNULL', "no item": "item ISNULL"}
     if columns.event:
         faults["no event type"] = "type ISNULL"
@@ -71,12 +71,12 @@ def add_quantities(table: Table, column: str) -> None:
     key = table.key(column)
     units = number_expression(table, column)
     amounts = f"(SELECT rowid AS place, {key} AS text, {units} AS units FROM cells WHERE {is_value(key)}) AS amounts"
-    word = table.value(
+    cell = table.value(
         f"""SELECT min(text) FROM {amounts} SEMI JOIN {EVENTS} USING (place)
             WHERE (abs(units) < {MAX_QUANTITY}) IS NOT TRUE"""
     )
-    if word is not None:
-        raise DataError(f"Column {column} of {table.name} holds {word!r:.40}, which is no quantity. Write it as -1234.")
+    if cell is not None:
+        raise DataError(f"Column {column} of {table.name} holds {cell!r:.40}, which is no quantity. Write it as -1234.")
     table.db.execute(f"UPDATE judged SET quantity = units FROM {amounts} WHERE amounts.place = judged.place")
 
 
@@ -89,12 +89,12 @@ def left_out(table: Table) -> dict[str, int]:
     return counts
 
 
-def _type_expression(table: Table, columns: Columns, flags: LogFlags, settled: dict[str, str]) -> str:
+def _type_expression(table: Table, columns: Columns, flags: LogFlags, known_types: dict[str, str]) -> str:
     """SQL for a row's type. --dislike goes over --neutral, and both over the column of types."""
     expression = f"lower({id_expression(table, columns.event)})" if columns.event else "NULL::TEXT"
     for name, condition in {NEUTRAL: flags.neutral, DISLIKE: flags.dislike}.items():
         if condition is not None:
-            rows = passing_rows(table, name, [condition], settled)
+            rows = passing_rows(table, name, [condition], known_types)
             expression = f"CASE WHEN rowid IN ({rows}) THEN '{name}' ELSE {expression} END"
     return expression
 

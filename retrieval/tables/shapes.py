@@ -1,4 +1,4 @@
-"""Tables that would pass for a list of events and are none, or whose columns are not where they seem to be."""
+"""Recognising tables that only look like a list of events, or whose columns are not where they seem to be."""
 
 import re
 from collections.abc import Sequence
@@ -98,6 +98,7 @@ def is_item_first(table: Table, first: str, second: str) -> bool:
     """Whether the ids in these two columns of a `table` show that the `first` holds items, and the `second` users."""
 
     def likeness_to_users(column: str) -> int:
+        """1 if the column's ids look like users', -1 if they look like items', and 0 if they show neither."""
         cells = table.sample[column]
         if _share(_USER_ID, cells) > _NEARLY_ALL:
             return 1

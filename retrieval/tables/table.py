@@ -22,7 +22,10 @@ _REJECTED_LINES = r"""
 
 @dataclass
 class Table:
-    """A reader looks at the `sample` to choose its columns, has `load` read those, and goes on in SQL on `cells`."""
+    """A user's table, open in the DuckDB database `db` as columns of text.
+
+    A reader looks at the `sample` to choose its columns, has `load` read those, and goes on in SQL on `cells`.
+    """
 
     name: str
     """What messages call the table."""
@@ -39,11 +42,11 @@ class Table:
     malformed: int = 0
     """How many lines are no row."""
     first_malformed: str = ""
-    """Where the first of those is, in words."""
+    """Where the first malformed line is, in words."""
     extras: Sequence[str] = ()
     """The last of `columns`: nested fields by their dotted names, and partitions."""
     separator: str = ""
-    """Between the fields of a text file."""
+    """What parts the fields of a delimited text file. It is empty for any other table."""
     notes: list[str] = field(default_factory=list)
     """What the user should hear about how the table was understood."""
     _first_rows: dict[str, list[str]] | None = None
@@ -74,7 +77,7 @@ class Table:
         return [column for column in self.extras if "." in column]
 
     def by_standing(self, columns: Sequence[str]) -> list[list[str]]:
-        """These `columns` in the order in which to look among them: plain ones, extras, and objects with fields."""
+        """These `columns` in three groups, in the order in which to search them: plain ones, `extras`, and objects."""
         objects = [column for column in columns if any(extra.startswith(f"{column}.") for extra in self.extras)]
         extras = [column for column in columns if column in self.extras and column not in objects]
         plain = [column for column in columns if column not in objects and column not in extras]
@@ -100,13 +103,14 @@ class Table:
 
         Returns how many rows there are, of which at most `limit` are read.
         """
-        _ = self.first_rows  # Later, the files are shut.
+        _ = self.first_rows  # Cache them now, since DuckDB's access to files is switched off below.
         keys = sorted({self.key(column) for column in columns})
         cells = ", ".join(f"nullif(trim({key}, E' \\t\\n\u00a0\ufeff'), '') AS {key}" for key in keys)
         self.db.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({self.source}) LIMIT {limit or 'ALL'}")
         self.db.execute("SET enable_external_access = false")  # From here on, SQL may come from the user's flags.
         count = self.value("SELECT count(*) FROM cells")
-        if "store_rejects" in self.source:
+        is_delimited_text = "store_rejects" in self.source
+        if is_delimited_text:
             self._count_rejects()
         if self.malformed > max(2, _MOST_MALFORMED * count) or (self.malformed and not count):
             lists = "" if self.header else " If each line lists a user's items, give each item a line of its own."
@@ -128,6 +132,7 @@ class Table:
         return self.row(query, *parameters)[0]
 
     def _count_rejects(self) -> None:
+        """Add the lines that DuckDB could not read to `malformed`. Raises if an open quote has swallowed others."""
         rejected = self.value(f"SELECT count(*) {_REJECTED_LINES}")
         if not rejected:
             return

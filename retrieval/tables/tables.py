@@ -75,7 +75,7 @@ def _stored_table(
 
 
 def _add_partitions(table: Table, files: Sequence[TableFile]) -> None:
-    """A folder such as `event=buy` is a column, unless the files have their own of that name."""
+    """Add a column for each kind of folder such as `event=buy`, unless the files have their own of that name."""
     folders = [folder for file in files for folder in partitions_of(file.name)]
     for column in dict.fromkeys(folder.partition("=")[0] for folder in folders):
         if plain(column) in map(plain, table.columns):

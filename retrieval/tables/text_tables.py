@@ -40,7 +40,7 @@ def text_table(
 
 
 def _plain_copy(file: TableFile, copy: Path, encoding: str) -> TableFile:
-    """In UTF-8 with one kind of line end, which is all that DuckDB reads strictly."""
+    """Copy a text `file` to `copy` in UTF-8 with one kind of line end, which is all that DuckDB reads strictly."""
     if file.path.suffix == SHEET:
         encoding = "utf-8"
     with open_text(file.path, encoding, file.name) as text, copy.open("w", encoding="utf-8", newline="\n") as out:

@@ -9,9 +9,9 @@ from retrieval.tables.table import Table
 from retrieval.tables.times import looks_like_times
 
 MIDNIGHT = r"[ T](0?0:00(:00(\.0+)?)?(Z|\+00(:00)?)?|12:00(:00)? AM)$"
-"""What a frame or a workbook writes after a date that has no time of day."""
+"""A pattern for what a frame or a workbook writes after a date that has no time of day."""
 NOT_OF_EVENTS = re.compile(r"sign|regist|join|birth|dob|since|release|launch|publish|expir")
-"""In the plain name of a column whose dates are a user's or an item's."""
+"""A pattern found in the plain name of a column whose dates are a user's or an item's, and not the events'."""
 
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( [AP]M)?", re.IGNORECASE)
 _HINT_OF_TIME = re.compile(r"time|date|stamp|when|ed(at|on)$")
@@ -55,7 +55,7 @@ def find_time_columns(table: Table, free: Sequence[str]) -> tuple[str, ...]:
 
 
 def _whole_date(table: Table, columns: Sequence[str]) -> str | None:
-    """By name where the name is plain, and otherwise by the values."""
+    """The column that holds whole dates or times, if any does. It is chosen by its name, or else by its values."""
     for standing in table.by_standing(columns):
         columns_of_times = TIME.matches(standing) or _by_values(table, standing)
         if len(columns_of_times) > 1:
@@ -66,6 +66,7 @@ def _whole_date(table: Table, columns: Sequence[str]) -> str | None:
 
 
 def _by_values(table: Table, columns: Sequence[str]) -> list[str]:
+    """The `columns` that are likeliest to hold the events' times, by their values and by hints in their names."""
     likely = [name for name in columns if looks_like_times(table.sample[name])]
     if not table.header:
         return likely
@@ -79,7 +80,7 @@ def _by_values(table: Table, columns: Sequence[str]) -> list[str]:
 
 
 def _has_time_of_day(cells: Sequence[str]) -> bool:
-    """Numbers are taken to have one."""
+    """Whether a column of times has a time of day as well as a date. Numbers are taken to have one."""
     days = [re.sub(MIDNIGHT, "", cell) for cell in cells]
     return not looks_like_times(days) or any(re.search(r":|^\d+$", day) for day in days)
 
@@ -101,7 +102,7 @@ def _group_parts(table: Table, columns: Sequence[str]) -> dict[str, dict[str, st
 
 
 def _spread_date(table: Table, groups: Sequence[dict[str, str]], columns: Sequence[str]) -> str | None:
-    """The name of a new column that joins a year, a month and any day, if the table has those."""
+    """Add a column that joins a year, a month and any day, if the table has those, and return its name."""
     if not table.header:
         _refuse_unnamed_parts(table, columns)
         return None
@@ -116,7 +117,10 @@ def _spread_date(table: Table, groups: Sequence[dict[str, str]], columns: Sequen
 
 
 def _refuse_unnamed_parts(table: Table, columns: Sequence[str]) -> None:
-    """Without names, nothing says which of two small numbers beside a year is the month."""
+    """Raise if a table without a header seems to have a date spread over three columns.
+
+    Without names, nothing says which of the two small numbers beside a year is the month.
+    """
     for start in range(len(columns) - 2):
         three = columns[start : start + 3]
         first, middle, last = (table.sample[name] for name in three)
@@ -129,7 +133,9 @@ def _refuse_unnamed_parts(table: Table, columns: Sequence[str]) -> None:
 
 
 def _add_date(table: Table, parts: dict[str, str]) -> str:
+    """Add a column of dates made from the columns in `parts`, and return its name."""
     year = _whole_number(table, parts["year"])
+    # Two-digit years turn at 1969, as strptime's do.
     year = f"if({year} < 100, {year} + if({year} < 69, 2000, 1900), {year})"
     month_by_name = f"month(try_strptime(left(trim({table.key(parts['month'])}), 3), '%b'))"
     month = f"coalesce({_whole_number(table, parts['month'])}, {month_by_name})"
@@ -143,6 +149,7 @@ def _add_date(table: Table, parts: dict[str, str]) -> str:
 
 
 def _add_clock(table: Table, parts: dict[str, str]) -> str:
+    """Add a column of times of day made from the columns in `parts`, and return its name."""
     numbers = [f"coalesce({_whole_number(table, parts[part])}, 0)" if part in parts else "0" for part in _CLOCK_PARTS]
     name = " + ".join(parts[part] for part in _CLOCK_PARTS if part in parts)
     if name in table.columns:
@@ -156,7 +163,7 @@ def _whole_number(table: Table, column: str) -> str:
 
 
 def _are_days(cells: Sequence[str]) -> bool:
-    """Whether most are the numbers of days in a month, and not whole dates or the names of weekdays."""
+    """Whether most cells are the numbers of days in a month, and not whole dates or the names of weekdays."""
     return 2 * sum(_are_between([cell], 1, 31) for cell in cells) > len(cells)
 
 

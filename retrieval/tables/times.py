@@ -25,11 +25,11 @@ _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 _FROM_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d"
 _MONTH_NAME = rf"(?i)\b{_FROM_MONTH}"
 _STARTS_AS_DATE = re.compile(rf"{_YEAR_FIRST}|{_YEAR_LAST}|(\d\d?[ -])?{_FROM_MONTH}", re.IGNORECASE)
-# A weekday, and the colon that a web server puts after the year.
+# What is dropped from a date in words: a weekday, and the colon that a web server puts after the year.
 _NOISE = r"^(?:Mon|Tue|Wed|Thu|Fri|Sat|Sun)\w* |(/\d{4}):"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p")
 _NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%d/%b/%Y")
-# The date's digits run together, down to the day, the hour, the minute, the second or the millisecond.
+# A date whose digits run together, down to the day, the hour, the minute, the second or the millisecond.
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d([0-5]\d(\d{3})?)?)?)?(\.0)?"
 _EPOCH = re.compile(r"([3-9]\d{8}|[1-3]\d{9})(\d{3}){0,3}(\.\d+)?")
 
@@ -73,13 +73,14 @@ def read_times(table: Table, text: str, column: str, time_format: str | None) ->
         return TimeReading(_bounded(f"{number} * {_UNITS[time_format]}"), time_format, numeric=True)
     if time_format is not None and time_format not in _ORDERS:
         return TimeReading(_by_pattern(table, text, time_format), time_format, numeric=False)
-    if table.value(f"SELECT 2 * count(*) FILTER (isfinite({number})) < count({text}) FROM cells"):
+    are_mostly_text = table.value(f"SELECT 2 * count(*) FILTER (isfinite({number})) < count({text}) FROM cells")
+    if are_mostly_text:
         return _dates(table, text, column, time_format, zones)
     return _numbers(table, text)
 
 
 def _numbers(table: Table, text: str) -> TimeReading:
-    """A column of numbers holds dates without their separators, a spreadsheet's days, or epoch times."""
+    """How to read times that are numbers: dates without their separators, a spreadsheet's days, or epoch times."""
     number = f"try_cast({text} AS DOUBLE)"
     low, middle, high, are_compact = table.row(
         f"""SELECT min({number}), approx_quantile({number}, 0.5), max({number}),
@@ -94,6 +95,7 @@ def _numbers(table: Table, text: str) -> TimeReading:
         return TimeReading(_bounded(f"{seconds} * 1000"), "spreadsheet days", numeric=True)
     # Each value's size gives its unit, so a log that changed units on the way is read too.
     limits = {"seconds": FIRST_MILLISECOND, "milliseconds": 1e14, "microseconds": 1e17, "nanoseconds": 1e20}
+    # Each limit is the same moment, 1e14 milliseconds, so `limit / 1e14` is how many of its unit make a millisecond.
     cases = " ".join(f"WHEN abs({number}) < {limit} THEN {number} / {limit / 1e14}" for limit in limits.values())
     unit = next((name for name, limit in limits.items() if abs(middle) < limit), "nanoseconds")
     return TimeReading(_bounded(f"CASE {cases} END"), f"epoch {unit}", numeric=True)
@@ -116,7 +118,11 @@ def _by_pattern(table: Table, text: str, pattern: str) -> str:
 
 
 def _dates(table: Table, text: str, column: str, order: str | None, zones: dict[str, float]) -> TimeReading:
-    """`order` is one of `_ORDERS` if the user has given it, and `zones` has the hours of any that they have."""
+    """How to read times that are written as dates.
+
+    `order` is one of `_ORDERS` if the user has given it. `zones` has the hours from UTC of any zone that they have
+    explained.
+    """
     text = rf"regexp_replace({text}, '\[.*\]$', '')"  # Java names the zone again, in brackets.
     zoned = split_zones(table, text, column, zones)
     local = zoned.local_time
@@ -147,7 +153,10 @@ def _year_first(text: str, order: str | None) -> str:
 
 
 def _day_or_month(table: Table, text: str, column: str) -> str | None:
-    """The order that the column's own dates prove. Dates with dots are day-first wherever they are written."""
+    """Whether a column's dates are `day-first` or `month-first`, or None if none of them has its year last.
+
+    Raises if the dates do not prove one order. Dates with dots that prove none are taken as day-first.
+    """
     day_first, month_first, either, short = table.row(
         rf"""SELECT min(text) FILTER (first > 12 AND second <= 12), min(text) FILTER (second > 12 AND first <= 12),
                     min(text) FILTER (first != second AND NOT regexp_matches(text, '^\d+\.')),

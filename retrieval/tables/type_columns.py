@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from retrieval.tables.names import EVENT, plain
 from retrieval.tables.table import Table
 
-# These may as well describe the item.
+# A column with one of these names may hold the event's type, or may describe the item.
 _VAGUE_NAMES = ("type", "kind", "subtype")
 _ACTION = re.compile(
     r"click|view|purchas|buy|bought|cart|basket|order|like|rat(e|ing)|play|watch|listen|read|wish|fav|share|impression"
@@ -38,6 +38,8 @@ def likeliest_type_columns(table: Table, columns: Sequence[str], known: Collecti
         is_plain = column not in table.extras
         if has_actions or EVENT.fits(column) or (is_plain and plain(column) == "type"):
             varies = len({cell.lower() for cell in table.sample[column]}) > 1
-            likelihoods[column] = (has_actions, varies, is_plain, EVENT.fits(column), plain(column) in EVENT.tiers[0])
+            has_likeliest_name = plain(column) in EVENT.tiers[0]
+            # Tuples compare from the left, so each piece of evidence outweighs all those after it.
+            likelihoods[column] = (has_actions, varies, is_plain, EVENT.fits(column), has_likeliest_name)
     best = max(likelihoods.values(), default=None)
     return [column for column, likelihood in likelihoods.items() if likelihood == best]

@@ -38,6 +38,7 @@ def frame_table(name: str, db: duckdb.DuckDBPyConnection, frame: Any) -> Table:
         raise DataError(f"Cannot read the frame: {first_line(error)}.") from None
     table = _as_text(name, db, "a frame", "frame", originals={})
     numbers = [str(number) for number in range(len(table.columns))]
+    # pandas numbers the columns of a frame that was given no names.
     table.header = list(table.columns) != numbers
     return table
 
@@ -50,7 +51,10 @@ def parquet_table(name: str, db: duckdb.DuckDBPyConnection, files: Sequence[Tabl
 
 
 def _as_text(name: str, db: duckdb.DuckDBPyConnection, form: str, relation: str, originals: dict[str, str]) -> Table:
-    """`relation` is SQL for the rows with their own names and types."""
+    """A `Table` with the columns of a `relation` as text, and a further column for each field of an object.
+
+    `relation` is SQL for the rows with their own names and types.
+    """
     typed = db.sql(f"FROM {relation}")
     types = dict(zip(typed.columns, typed.types, strict=True))
     fields = [_Field(column, identifier(column), types[column]) for column in types if column != "_file"]
@@ -64,7 +68,8 @@ def _as_text(name: str, db: duckdb.DuckDBPyConnection, form: str, relation: str,
     for number, field in enumerate(fields):
         text = _AS_TEXT.get(field.type.id, "{0}::VARCHAR").format(field.expression)
         cells.append(f"{text} AS c{number}")
-    if originals:
+    is_from_files = bool(originals)
+    if is_from_files:
         cells.append("_file")
     columns = distinct_names([field.name for field in fields])
     source = f"SELECT {', '.join(cells)} FROM {relation}"

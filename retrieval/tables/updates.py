@@ -80,7 +80,10 @@ def _table_columns(table: Table, limit: int, column: str | None, hint: str | Non
 
 
 def _one_row_for_each_item(rows: Sequence[_Row], other_columns: list[str], name: str) -> list[_Row]:
-    """Each row is an id and the cells of the `other_columns`. `name` is the table's."""
+    """The `rows` without blank ones, repeated headers and exact repeats. Raises if two rows of an item differ.
+
+    Each row is an id and the cells of the `other_columns`. `name` is what messages call the table.
+    """
     by_item: dict[str, _Row] = {}
     for number, row in enumerate(rows, 1):
         item, *cells = row

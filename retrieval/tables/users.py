@@ -18,7 +18,7 @@ from retrieval.tables.tables import open_table
 
 # A value that fewer users share teaches nothing, and may well be a name or an address, which a model should not hold.
 _FEWEST_USERS = 5
-# A column in which more than this share of the users' rows differ is about their events, and not about them.
+# If more than this share of the users have several values in a column, it is about their events, and not about them.
 _MOST_CHANGING = 0.2
 
 
@@ -90,6 +90,7 @@ def _shared_values(texts: Sequence[str | None]) -> list[str]:
 
 
 def _codes(values: dict[str, list[str]], cells: dict[str, list[str | None]]) -> np.ndarray:
+    """`[users, attributes]`: the code of each user's value, or `UNKNOWN`. Codes count on through all of `values`."""
     columns = []
     first_code = 0
     for attribute, texts in values.items():

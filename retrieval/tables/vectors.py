@@ -140,7 +140,7 @@ def _number(table: Table, column: str) -> str:
     number = f"try_cast({key} AS FLOAT)"
     if table.value(f"SELECT count({key}) > count({number}) FROM cells"):
         number = f"try_cast({number_expression(table, column)} AS FLOAT)"
-        word = table.value(f"SELECT min({key}) FROM cells WHERE {number} ISNULL")
-        if word is not None:
-            raise DataError(f"Column {column} of {table.name} holds {word!r:.40}, which is no number. {_SHAPES}")
+        bad_cell = table.value(f"SELECT min({key}) FROM cells WHERE {number} ISNULL")
+        if bad_cell is not None:
+            raise DataError(f"Column {column} of {table.name} holds {bad_cell!r:.40}, which is no number. {_SHAPES}")
     return number

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from retrieval.errors import DataError
 from retrieval.tables.table import Table
 
-# Hours from UTC. DuckDB knows few of these, and takes BST for Bangladesh's.
+# Each zone's hours from UTC. DuckDB knows few of these, and takes BST for Bangladesh's.
 _EUROPE = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3}
 _PACIFIC = {"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10}
 _AMERICA = {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
@@ -21,7 +21,7 @@ class Zoned(NamedTuple):
     local_time: str
     """SQL for the time without its zone."""
     ahead: str
-    """SQL for the milliseconds that it is ahead of UTC."""
+    """SQL for the milliseconds by which the local time is ahead of UTC."""
     guessed: str
     """A zone of several meanings, and the one that was taken: `BST=+1`."""
 
@@ -61,4 +61,5 @@ def _offset_milliseconds(text: str) -> str:
     hours = f"regexp_extract({text}, '{_OFFSET}', 2)"
     minutes = f"regexp_extract({text}, '{_OFFSET}', 3)"
     signed = f"try_cast({hours} || rpad({minutes}, 2, '0') AS INT)"  # -330 for -03:30.
-    return f"({signed} // 100 * 60 + {signed} % 100) * 60000"
+    total_minutes = f"({signed} // 100 * 60 + {signed} % 100)"
+    return f"{total_minutes} * 60000"
