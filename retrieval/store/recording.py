@@ -6,7 +6,9 @@ Each event has a key, which is a digest of what identifies it:
 - one with a time, by its user, item, time, type and quantity;
 - one with neither has the key of its user and item, under which the store keeps that pair's `_Undated`.
 
-Keys outlast the events that are pruned or forgotten, so that a retry brings none of them back.
+A key outlasts an event that is pruned or forgotten, so that a retry does not bring it back. The key of an event that
+was dated before it arrived goes with it, though. That event's time shows that it is from before a `forget`, or that the
+bundle has it.
 """
 
 import hashlib

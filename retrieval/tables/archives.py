@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from retrieval.errors import DataError
-from retrieval.tables.files import OLD_WORKBOOK, WORKBOOKS, ZIP, TableFile, named_as_table, starts_with
+from retrieval.tables.files import OLD_WORKBOOK, WORKBOOKS, ZIP, TableFile, named_as, named_as_table, starts_with
 
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
@@ -56,7 +56,7 @@ def _members(archive: TableFile, folder: Path) -> Iterator[TableFile]:
     with zipfile.ZipFile(archive.path) as zipped:
         members = sorted(member.filename for member in zipped.infolist() if member.file_size)
         tables = [member for member in members if named_as_table(Path(member))]
-        workbooks = [member for member in members if member.endswith(WORKBOOKS) and not member.startswith("_")]
+        workbooks = [member for member in members if named_as(Path(member), WORKBOOKS)]
         for number, member in enumerate(tables or workbooks):
             copy = TableFile(Path(zipped.extract(member, folder / str(number))), f"{archive.name}/{member}")
             if tables:

@@ -1,5 +1,6 @@
 """A table of events to record. Unlike a log, it may have no bad row at all."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -19,7 +20,8 @@ from retrieval.tables.type_columns import likeliest_type_columns
 from retrieval.tables.where import mentioned
 
 _PASSED_OVER = ("blank", "repeated header", FILTERED)
-_QUANTITY_NAMES = ("quantity", "qty")
+# Names such as `amount` and `units` may mean something else, so they count only if the fit or the caller names them.
+_QUANTITY_NAME = re.compile(r"(order|ordered|item|lineitem|sales|line)?(quantity|qty)(ordered|sold)?")
 
 
 class EventRow(NamedTuple):
@@ -108,7 +110,7 @@ def _as_fitted(table: Table, flags: RecordFlags, known: EventTypes) -> RecordFla
 
 def _with_quantity(table: Table, columns: Columns) -> Columns:
     """The `columns`, with one of quantities found by its name. Otherwise returns would be recorded as purchases."""
-    named = [name for name in _free(table, columns) if plain(name) in _QUANTITY_NAMES]
+    named = [name for name in _free(table, columns) if _QUANTITY_NAME.fullmatch(plain(name))]
     return replace(columns, quantity=named[0]) if named and columns.quantity is None else columns
 
 

@@ -58,10 +58,15 @@ def find_files(path: Path) -> list[Path]:
 def tables_among(names: Sequence[PurePath], folder: str) -> list[PurePath]:
     """Which files to read in a `folder`, given their `names` within it: its tables, or else its zips and workbooks."""
     tables = [name for name in names if named_as_table(name)]
-    archives = [name for name in names if name.suffix.lower() in (".zip", *WORKBOOKS) and name.name[0] not in ".~_"]
+    archives = [name for name in names if named_as(name, (".zip", *WORKBOOKS))]
     if not tables and not archives:
         raise DataError(f"{folder} holds no CSV, TSV, Parquet or JSON Lines file. Name the file itself.")
     return sorted(tables or archives)
+
+
+def named_as(name: PurePath, suffixes: Sequence[str]) -> bool:
+    """Whether a file's `name` has one of these `suffixes`, and is not that of a hidden file or of Excel's lock."""
+    return name.suffix.lower() in suffixes and name.name[0] not in ".~_"
 
 
 def named_as_table(name: PurePath) -> bool:

@@ -1,5 +1,6 @@
 import zipfile
 
+import pandas as pd
 import pytest
 
 import polyrec
@@ -22,3 +23,11 @@ def test_an_open_document_workbook_is_read(tmp_path):
         book.writestr("content.xml", f"<office:document-content {SPACES}>{sheet}{ending}")
     reading = polyrec.inspect(tmp_path / "book.ods")
     assert (reading.users, reading.items, reading.events) == (2, 2, 3)
+
+
+def test_a_zip_of_a_workbook_is_read_whatever_its_capitals_and_beside_excels_lock(tmp_path):
+    pd.DataFrame({"user": ["ada", "ada"], "item": ["tea", "jam"]}).to_excel(tmp_path / "book.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "orders.zip", "w") as archive:
+        archive.write(tmp_path / "book.xlsx", "ORDERS.XLSX")
+        archive.writestr("~$ORDERS.xlsx", "a lock")
+    assert polyrec.inspect(tmp_path / "orders.zip").events == 2

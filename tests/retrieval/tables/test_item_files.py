@@ -123,3 +123,15 @@ def test_ids_that_numpy_has_saved_as_bytes_are_text(tmp_path):
     log = planted.write_csv(tmp_path / "log.csv", ["user", "item"], [("ada", "café"), ("ada", "tea")])
     np.savez(tmp_path / "vectors.npz", ids=np.array(["café".encode(), b"tea"]), vectors=np.eye(2))
     assert polyrec.inspect(log, item_vectors=tmp_path / "vectors.npz").vector_width == 2
+
+
+def test_a_last_row_with_an_empty_date_and_no_line_break_is_whole(tmp_path):
+    rows = [f"{number},Jam,2024-03-0{number}" for number in range(1, 7)]
+    updates = saved(tmp_path, "\n".join(["item,title,released", *rows, "9,Tea,"]))
+    assert polyrec.Store(tmp_path / "store").update_items(updates) == 7
+
+
+def test_a_recorded_files_returns_are_known_by_any_usual_name_for_quantities(tmp_path):
+    store = polyrec.Store(tmp_path / "store")
+    store.record_many(saved(tmp_path, "user,item,time,order_qty\nada,tea,2024-03-01,-1\n"))
+    assert store.record("ada", "tea", "2024-03-01", quantity=-1).repeated == 1
