@@ -1,4 +1,8 @@
-"""What a bundle needs in order to take in items that training never met."""
+"""What a bundle needs in order to take in items that training never met.
+
+Such an item has no events, so it would score below the popular ones and never be listed. Its *lift* is the number that
+is added to its bias so that it is listed as often as the average item.
+"""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -58,6 +62,7 @@ def write_intake(run: Run, engine: Engine, histories: Sequence[History], folder:
     has_bias = vectors.shape[1] > engine.bundle.spec.dim
     lift = 0.0
     if has_bias:
+        # One lift, for items with these vectors, at which they are listed 1 times as often as the average item.
         (lift,) = engine.fair_lifts(rows, tables=[vectors], rates=[1], histories=histories)
     return Intake(features=kind, width=width, trained=item_count, lift=lift)
 

@@ -180,9 +180,17 @@ class Engine:
         have_traits: bool = True,
         histories: Sequence[History] | None = None,
     ) -> list[float]:
-        """Find the lifts of new items, as `new_item_lift.fair_lifts` does with the same arguments.
+        """Find how much must be added to new items' biases for them to be listed at a given rate.
 
-        They are measured on these `histories`, or by default on a fixed sample of the bundle's users.
+        Args:
+            rows: Items of the catalogue that stand in for new ones.
+            tables: For each lift to find, the vectors `[rows, width]` that those items would have had as new ones.
+            rates: For each lift to find, how many times as often as the average item such an item is to be listed.
+            have_traits: Whether the items are scored with their attributes.
+            histories: The users to measure on. By default they are a fixed sample of the bundle's.
+
+        Returns:
+            A lift for each of the `tables`.
         """
         log = self.bundle.histories
         query = Query(k=int(np.clip(len(self.bundle.catalogue) // 10, 1, 50)), order="score")

@@ -77,7 +77,8 @@ class BundleStore(FolderStore):
         if doubtful:
             notes.append(
                 f"{len(doubtful):,} of those, such as {doubtful[0]!r:.40}, may be mistyped ids. "
-                "They are not recommended until they have a title, a category, a vector or an event."
+                "Unless an earlier update has described them, they are not recommended until they have a title, a "
+                "category, a vector or an event."
             )
         return notes
 
@@ -108,7 +109,9 @@ def _refuse_vectors(bundle: Bundle, new: Mapping[str, Row], rows: Sequence[Mappi
 
 
 def _refusal(rows: Sequence[Mapping[str, Any]], item: str, name: str, problem: str) -> DataError:
-    """The error for the field `name` of an `item`. It points at the last of the `rows` that has this item."""
-    number = max(number for number, row in enumerate(rows, 1) if checked_id("item", row["item"]) == item)
+    """The error for the field `name` of an `item`. It points at the last of the `rows` that gives it that field."""
+    numbers = [number for number, row in enumerate(rows, 1) if checked_id("item", row["item"]) == item]
+    with_field = [number for number in numbers if name in rows[number - 1]]
+    number = max(with_field or numbers)  # A row may spell the field's name otherwise.
     message = f"Row {number:,}: `{name}` of item {item!r:.40} {problem}. Nothing was changed."
     return DataError(message, field=name, row=number)

@@ -3,6 +3,10 @@
 A query catches up first, so that it sees every write that was acknowledged. In a server it does only so much: a
 large write is left to another thread, and until that has finished, queries go on with the items and the trends
 that they had. Withdrawals, forgotten users and a user's own events never come this way, and are never late.
+
+The `Follower` holds what a process has read of the store so far. It reads only what has been added since. A prune or a
+restore changes what it has read already, and raises the store's *edition*. The follower is then stale, and a new one
+has to read the store from its start.
 """
 
 import logging
@@ -11,7 +15,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from retrieval.errors import PolyrecError, StoreError
 from retrieval.live.follower import Follower
@@ -33,13 +37,18 @@ _IDLE_WAIT = 0.5
 _RETRY_AFTER = 5.0
 _LOCK_POLL = 0.002
 
+_Task = Literal["advance", "replace"]
+
 
 class Need(NamedTuple):
     """What a caller has seen of the store, and must be brought up to."""
 
     versions: Versions
+    """How many writes of each kind the store has taken."""
     hidden: Hidden
+    """The withdrawals, forgotten users and merges, and the store's edition."""
     survey: Survey
+    """A function that finds how much new items must be lifted to be listed. It is `Engine.fair_lifts`."""
     timely: bool
     """Whether the caller needs the clock or the trends."""
 
@@ -50,21 +59,27 @@ class KeepingUp:
     def __init__(self, base: Bundle, store: Backend) -> None:
         self._placer = Placer(base)
         self.follower = Follower(base, store, self._placer, Hidden())
-        self.fault: str | None = None
-        """Why the follower is behind, if it has failed."""
         self.serving = False
         self._base = base
         self._store = store
+        # Whoever advances or replaces the follower holds this lock.
         self._turn = threading.Lock()
+        # The first job advances the follower by a write that is too large for a query. The second replaces a stale one.
         self._job = _Job()
         self._rebuild = _Job()
+        self._faults: dict[_Task, str] = {}
         self._last_queries = deque([-math.inf] * _BUSY_QUERIES, _BUSY_QUERIES)
         self._retry_at = -math.inf
+
+    @property
+    def fault(self) -> str | None:
+        """Why the follower is behind, if advancing or replacing it has failed."""
+        return self._faults.get("advance") or self._faults.get("replace")
 
     def start_serving(self, need: Need) -> None:
         """Catch up with everything, and do now whatever else a query would have to wait for."""
         with self._turn:
-            self._guarded(lambda: self._advance(need._replace(timely=True), Pace()))
+            self._guarded("advance", lambda: self._advance(need._replace(timely=True), Pace()))
         try:
             self._placer.warm(need.survey)
         except Exception as error:  # It fails again, and degrades the answers, only if an item needs it.
@@ -92,8 +107,8 @@ class KeepingUp:
         # A server replaces a stale follower in the background, and goes on with the old one meanwhile.
         must_replace_now = is_stale and not self.serving
         if self.serving:
-            if is_stale:
-                self._rebuild.start(lambda: self._guarded(lambda: self._start_again(need)))
+            if is_stale and time.monotonic() >= self._retry_at:
+                self._rebuild.start(lambda: self._guarded("replace", lambda: self._start_again(need)))
             # A query that needs no trends lets the events gather, but never so many that the first new item must wait.
             if follower.events_behind(need.versions) > _QUERY_BUDGET / 2:
                 need = need._replace(timely=True)
@@ -102,7 +117,7 @@ class KeepingUp:
         if time.monotonic() < self._retry_at or not self._take_turn():
             return
         try:
-            self._guarded(lambda: self._advance(need, Pace(budget)))
+            self._guarded("advance", lambda: self._advance(need, Pace(budget)))
         except TooMuch:
             self._job.start(lambda: self._advance_gently(need))
         finally:
@@ -124,7 +139,7 @@ class KeepingUp:
 
     def _advance_gently(self, need: Need) -> None:
         with self._turn:
-            self._guarded(lambda: self._advance(need, self._gentle_pace()))
+            self._guarded("advance", lambda: self._advance(need, self._gentle_pace()))
 
     def _start_again(self, need: Need) -> None:
         """Replace the follower, after a prune or a restore. The old one goes on until the new one has caught up."""
@@ -134,9 +149,10 @@ class KeepingUp:
             follower.advance(versions, need.hidden, need.survey, self._gentle_pace(), timely=True)
         with self._turn:
             self.follower = follower
+            self._faults.pop("advance", None)  # That was the old follower's.
 
-    def _guarded(self, work: Callable[[], None]) -> None:
-        """Do this `work`, and keep any failure but `TooMuch` in `fault`, so that queries are still answered."""
+    def _guarded(self, task: _Task, work: Callable[[], None]) -> None:
+        """Do the `work` of a `task`. Any failure but `TooMuch` becomes its fault, and queries are still answered."""
         try:
             work()
         except TooMuch:
@@ -144,13 +160,13 @@ class KeepingUp:
         except Exception as error:
             cause = str(error) if isinstance(error, PolyrecError) else f"{type(error).__name__}: {error!s:.200}."
             fault = f"The latest changes in the store at {self._store.name} could not be applied. {cause}"
-            if fault != self.fault:
+            if fault != self._faults.get(task):
                 _LOG.warning(fault, exc_info=not isinstance(error, PolyrecError))
-            self.fault = fault
+            self._faults[task] = fault
             if not isinstance(error, StoreError):
                 self._retry_at = time.monotonic() + _RETRY_AFTER
         else:
-            self.fault = None
+            self._faults.pop(task, None)
 
     def _gentle_pace(self) -> Pace:
         return Pace(queries_are_coming=self._queries_are_coming)

@@ -1,7 +1,10 @@
 """What says that a user will come back to an item of their own.
 
-An *occasion* is a time at which the user had a target event. Unless the gains were learned on a hold-out in time,
-only the order counts, and each event is one step later than the one before it.
+An *occasion* is a time at which the user had a target event, which this file calls a purchase.
+
+The *horizon* is how far ahead the gains have learned to look, and spans of time are measured in horizons. After a
+hold-out in time, it is the length of the held-out stretch. Otherwise only the order counts: each event is one step later
+than the one before it, and the horizon is a number of steps.
 """
 
 from __future__ import annotations
@@ -21,10 +24,21 @@ if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
     from retrieval.pipeline.batch import Batch
 
+# The signal's first columns. All but those that are 1 or 0 are logs.
 HABITS = (
-    "own", "own_items", "occasions", "loyalty", "last_seen", "bought", "buys", "early", "overdue", "rate", "own_rate",
-    "newest",
-)  # fmt: skip
+    "own",  # 1 for any item of the history.
+    "own_items",  # How many different items the history has.
+    "occasions",  # How many occasions it has.
+    "loyalty",  # The share of the user's purchases that were of an item that they had bought before.
+    "last_seen",  # How long ago the user's last event with the item was.
+    "bought",  # 1 if they have bought the item. If they have only viewed it, this and the next five are 0.
+    "buys",  # On how many occasions they have bought it.
+    "early",  # The time since they last did, over their usual interval for it, where that is less than 1.
+    "overdue",  # The same ratio, where it is more than 1.
+    "rate",  # The share of their later occasions on which all its buyers have bought the item again.
+    "own_rate",  # That share for this user.
+    "newest",  # 1 if the item is among the history's very last events.
+)
 _OWN, _OWN_ITEMS, _OCCASIONS, _LOYALTY, _LAST_SEEN, _BOUGHT, _BUYS, _EARLY, _OVERDUE, _RATE, _OWN_RATE = range(11)
 _NEWEST = HABITS.index("newest")
 # The columns from this one on are decayed counts of the user's events with the item, by type and speed.
@@ -35,6 +49,12 @@ _SPEEDS = (1 / 16, 1.0, 4.0)
 # An item's rate and interval start from the log's, as if from this many occasions and rebuys.
 _PRIOR_OCCASIONS = 30
 _PRIOR_REBUYS = 3
+# A user's loyalty starts as if one of this many purchases had been a repeat.
+_PRIOR_PURCHASES = 5
+# A user's rate for an item starts from everyone's, as if from this many occasions.
+_PRIOR_OWN_OCCASIONS = 2
+# A decayed count is multiplied by this before its log is taken, so that counts well below 1 still differ.
+_COUNT_SCALE = 10
 
 
 class _Rhythms(NamedTuple):
@@ -66,7 +86,8 @@ class Repeats(Signal):
         horizon = bundle.plan.counting.repeat_horizon
         if horizon is None:
             return None
-        timed = bundle.histories.timed and bundle.plan.horizon is not None
+        was_held_out_in_time = bundle.plan.horizon is not None
+        timed = bundle.histories.timed and was_held_out_in_time
         return cls.of(bundle.histories, len(bundle.popularity), horizon, timed)
 
     @classmethod
@@ -79,6 +100,7 @@ class Repeats(Signal):
         bought = events.select(is_target)
         times = bought.times if timed else np.flatnonzero(is_target)
         rebuys, chances, log_gaps = _count_rebuys(bought.offsets, bought.items, times, item_count)
+        # The small numbers keep a log without any rebuy from giving 0, or a division by 0.
         usual_rate = (rebuys.sum() + 1) / (chances.sum() + 2)
         usual_log_gap = (log_gaps.sum() + np.log(horizon)) / (rebuys.sum() + 1)
         rhythms = _Rhythms(
@@ -112,6 +134,7 @@ class Repeats(Signal):
             return None
         if self.timed:
             last_times = histories.times[events.offsets[1:] - 1]
+            # All the queries of a batch have the same option `now`, so the first stands for them.
             nows = batch.snapshot.now_for_repeats(histories.queries[0], last_times)
             times = np.where(histories.times == NO_TIME, nows[events.owners()], histories.times)
         else:
@@ -224,11 +247,12 @@ def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, ty
             habits[place, _FIRST_COUNT + types[event] * len(_SPEEDS) + number] += np.exp2(-age / (speed * horizon))
 
     moment = horizon / 100  # It is added to spans of time, so that none is 0 in a log or a division.
-    loyalty = np.log((np.maximum(buys - 1, 0).sum() + 1) / (buys.sum() + 5))
+    rebuys = np.maximum(buys - 1, 0).sum()
+    loyalty = np.log((rebuys + 1) / (buys.sum() + _PRIOR_PURCHASES))
     for place, item in enumerate(own_items):
         line = habits[place]
         for column in range(_FIRST_COUNT, len(line)):
-            line[column] = np.log1p(10 * line[column])
+            line[column] = np.log1p(_COUNT_SCALE * line[column])
         line[_OWN] = 1
         line[_OWN_ITEMS] = np.log(len(own_items))
         line[_OCCASIONS] = np.log1p(occasions)
@@ -237,13 +261,16 @@ def _habits(rhythms: _Rhythms, own_items: Array, places: Array, times: Array, ty
         since_last_event = since_seen[places[-1]]
         line[_NEWEST] = since_seen[place] == since_last_event
         if buys[place]:
+            # The mean of the gaps between this user's purchases, and of one gap that is everyone's.
             interval = (since_first_buy[place] - since_last_buy[place] + rhythms.intervals[item]) / buys[place]
-            lateness = np.log((since_last_buy[place] + horizon / 2) / (interval + moment))
+            wait = since_last_buy[place] + horizon / 2  # Until the middle of the time that the list is for.
+            lateness = np.log(wait / (interval + moment))
             later_occasions = occasions - first_occasions[place]
             line[_BOUGHT] = 1
             line[_BUYS] = np.log(buys[place])
             line[_EARLY] = min(lateness, 0)
             line[_OVERDUE] = max(lateness, 0)
             line[_RATE] = np.log(rhythms.rates[item])
-            line[_OWN_RATE] = np.log((buys[place] - 1 + 2 * rhythms.rates[item]) / (later_occasions + 2))
+            rebuys_with_prior = buys[place] - 1 + _PRIOR_OWN_OCCASIONS * rhythms.rates[item]
+            line[_OWN_RATE] = np.log(rebuys_with_prior / (later_occasions + _PRIOR_OWN_OCCASIONS))
     return habits

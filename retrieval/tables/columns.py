@@ -70,7 +70,7 @@ def _flagged(table: Table, value: str | None, flag: str) -> str | None:
 
 def _by_name(table: Table, role: Role, free: Sequence[str]) -> str:
     """The one of the `free` columns whose name suits a `role`, or else one of lists of items. Raises if none does."""
-    for columns in table.by_standing(free):
+    for columns in table.in_search_order(free):
         column = choose(role, columns)
         if column is not None:
             return column
@@ -114,7 +114,7 @@ def _cannot_tell(table: Table, role: Role) -> DataError:
 
 
 def _title_column(table: Table, free: Sequence[str]) -> str | None:
-    plain_columns, _, _ = table.by_standing(free)
+    plain_columns, _, _ = table.in_search_order(free)
     titles = TITLE.matches(plain_columns)
     return titles[0] if titles else None
 

@@ -132,7 +132,7 @@ def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Colu
 def _free(table: Table, columns: Columns) -> list[str]:
     """The table's plain columns that have no role yet."""
     taken = columns.user, columns.item, *columns.time, columns.event, columns.quantity, columns.id
-    plain_columns, _, _ = table.by_standing(table.columns)
+    plain_columns, _, _ = table.in_search_order(table.columns)
     return [name for name in plain_columns if name not in taken]
 
 

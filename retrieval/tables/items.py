@@ -96,7 +96,7 @@ def id_column(table: Table, hint: str | None) -> str:
     if not table.header:
         return table.columns[0]
     as_in_log = [name for name in table.columns if hint and plain(name) == plain(hint)]
-    plain_columns, _, _ = table.by_standing(table.columns)
+    plain_columns, _, _ = table.in_search_order(table.columns)
     named_id = [name for name in table.columns if plain(name) == "id"]
     for matches in (as_in_log, ITEM.matches(plain_columns), named_id, ITEM.matches(table.columns)):
         if len(matches) == 1:

@@ -76,7 +76,7 @@ class Table:
         """The columns that are fields of an object."""
         return [column for column in self.extras if "." in column]
 
-    def by_standing(self, columns: Sequence[str]) -> list[list[str]]:
+    def in_search_order(self, columns: Sequence[str]) -> list[list[str]]:
         """These `columns` in three groups, in the order in which to search them: plain ones, `extras`, and objects."""
         objects = [column for column in columns if any(extra.startswith(f"{column}.") for extra in self.extras)]
         extras = [column for column in columns if column in self.extras and column not in objects]

@@ -152,6 +152,8 @@ def test_a_recommenders_store_refuses_what_its_bundle_cannot_use(made, tmp_path)
     store = polyrec.load(made("shop").bundle, store=tmp_path / "store").store
     with pytest.raises(polyrec.PolyrecError, match="Row 2: `price` of item 'jazz-2' is 'cheap'"):
         store.update_items(iter([{"item": "jazz-1", "price": 1}, {"item": "jazz-2", "price": "cheap"}]))
+    with pytest.raises(polyrec.PolyrecError, match="Row 1: `price`"):
+        store.update_items([{"item": "jazz-2", "price": "cheap"}, {"item": "jazz-2", "title": "Tea"}])
     assert not (tmp_path / "store").exists()
 
 

@@ -13,8 +13,8 @@ from training.models.speed import Dropout
 from training.models.towers import Forgetting, Standardiser, Tower
 from training.settings import HieRec, PaperHieRec
 
-# The gains and priors are multiplied by this, so that they learn faster. Adam moves every number at one pace, and they
-# have much further to go than a weight has.
+# HieRec has a few single parameters, such as the slope of popularity here and the scales of the levels in `hierec.py`.
+# They are multiplied by this, since Adam moves every number at one pace and they have much further to go than a weight.
 BRISK = 10.0
 _HIDDEN = 256
 _HEAD_WIDTH = 20
@@ -46,6 +46,7 @@ class FeatureTower(Tower):
             self.ids = nn.Embedding(len(popularity), settings.dim + 1, sparse=True)
             nn.init.zeros_(self.ids.weight)
             self.register_buffer("fame", torch.tensor(np.log1p(popularity)))
+            # The slope and the intercept by which an item's bias follows the log of its popularity.
             self.prior = nn.Parameter(torch.zeros(2))
             self.forget = Forgetting(settings.id_dropout)
 
@@ -63,7 +64,8 @@ class FeatureTower(Tower):
             return vectors
         log_popularity = self.fame[rows, None]
         by_id = self.ids(rows)
-        popularity_bias = BRISK * (self.prior[0] * log_popularity + self.prior[1])
+        slope, intercept = self.prior[0], self.prior[1]
+        popularity_bias = BRISK * (slope * log_popularity + intercept)
         by_id = by_id + functional.pad(popularity_bias, (by_id.shape[1] - 1, 0))
         # An item that training never met has a popularity of 0, and is known by its features alone, as a new one is.
         by_id = self.forget(by_id * (log_popularity > 0))
@@ -71,7 +73,7 @@ class FeatureTower(Tower):
 
 
 class TokenTower(Tower):
-    """The published news encoder: `n = Wt·nt + We·ne`, from a title's words and its entities (the slides' figure 4)."""
+    """The published news encoder: `n = Wt·nt + We·ne`, from a title's words and its entities."""
 
     def __init__(self, settings: PaperHieRec, features: np.ndarray, vocabulary: Vocabulary) -> None:
         super().__init__(features)

@@ -100,3 +100,26 @@ def test_a_long_filter_leaves_little_behind(folder):
         recommender.recommend(filter={"category": [f"{turn}-{number}" * 20 for number in range(5000)]})
     assert SETS.bytes - before < 10_000
     assert sales.offered(recommender, filter={"category": "jazz"}) == set(sales.ITEMS[:30])
+
+
+def test_a_failed_reading_of_a_pruned_store_stays_a_fault_and_is_not_tried_at_once(server, monkeypatch):
+    attempts = []
+
+    def fail(keeping_up, need):
+        attempts.append(keeping_up)
+        raise ValueError("damaged")
+
+    store = Store("store")
+    store.record("ada", "baking-0", END)
+    server.answer(make_query())
+    run("retrieval-client", "store", "prune", "--older-than=1d", "--store=store")
+    monkeypatch.setattr("retrieval.live.keeping_up.KeepingUp._start_again", fail)
+    monkeypatch.setattr("retrieval.live.keeping_up._RETRY_AFTER", 3600)
+    for price in range(3):
+        store.update_items([{"item": "jazz-1", "price": price}])
+        server.answer(make_query())
+        for thread in threading.enumerate():
+            if thread.daemon and "lambda" in thread.name:
+                thread.join()
+    assert server.answer(make_query()).degraded
+    assert len(attempts) == 1
