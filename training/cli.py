@@ -21,6 +21,7 @@ app = make_app("Learn each user's interests from an interaction log.")
 _RUN = Path("artifacts/run")
 # The exit status of `evaluate --fail-if`. Status 1 is for an error, and 2 for a mistyped flag.
 _FAILED = 3
+# For each value of --fail-if, the verdicts that fail. `level` means neither clearly better nor clearly worse.
 _FAILING_VERDICTS = {"worse": ("worse",), "not-better": ("worse", "level")}
 
 

@@ -51,6 +51,7 @@ class Listener:
     def fitted(self, outcome: Outcome, plan: ScoringPlan) -> None:
         """Report a fit's `outcome` and the scoring `plan` that it learned, and warn if a simple rule does as well."""
         is_refit = outcome.new_events is not None
+        # Only a hold-out in time gives a plan a horizon.
         if plan.horizon is not None and not is_refit:
             self.tell("Validated", f"on the last {in_words(plan.horizon)} of the log", result=True)
         if plan.trending and plan.counting.forecast is not None:
@@ -60,6 +61,7 @@ class Listener:
         else:
             self._tell_signals(outcome, plan)
             self._tell_fit(outcome)
+        # A refit with too few new events has measured nothing, and its `earlier` figure is then None.
         has_figure = not is_refit or outcome.earlier is not None
         if has_figure:
             self._warn_if_weak(outcome, plan)

@@ -21,10 +21,11 @@ from training.settings import Settings
 
 def _of_format_1(folder: Path, content: dict[str, Any]) -> dict[str, Any]:
     """Bring the manifest of a run of format 1, which had no scoring plan, to format 2."""
+    # By the kind of model: how its interests' scores are combined, and how a list is ordered. The default is HieRec's.
     plans = {"mip": ("mixture", "budget"), "mip-paper": ("max", "score")}
     combine, order = plans.get(content["settings"]["model"]["type"], ("hierarchy", "budget"))
     if combine == "mixture":
-        content["settings"]["model"] |= {"merge_cost": 0, "older": 0}
+        content["settings"]["model"] |= {"merge_cost": 0, "older": 0}  # Format 1 had neither, and 0 turns each off.
     return content | {"plan": formats.plan_of_format_1(folder, combine, order)}
 
 
@@ -35,12 +36,17 @@ _WEIGHTS = "model.safetensors"
 
 
 class _Contents(Struct, frozen=True):
+    """What a run's manifest holds."""
+
     settings: Settings
     outcome: Outcome
     plan: ScoringPlan
     features: FeatureKind | None
+    """Where the items' features came from, or None if they have none."""
     reading: Reading | None
+    """The account of what was read from the log."""
     origin: dict[str, Any] | None = None
+    """The tables and flags that the log was read with, so that a refresh can read it again."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,8 @@
-"""Every setting of a fit, the presets, and `--set name=value`."""
+"""Every setting of a fit, the presets, and `--set name=value`.
+
+A *check* measures the model on the validation events. A *stage* is a part of training with its own choice of what is
+learned. A history's *window* is the events that the model reads.
+"""
 
 import math
 from collections.abc import Sequence
@@ -228,7 +232,9 @@ _ITEMS_PER_100_STEPS = 40_000
 _LONG_LAST_PASS = 1250
 # Up to this many events the weights decay at the full rate. Beyond, they halve once in the same share of an epoch.
 _FULL_DECAY_EVENTS = 200_000
+# Up to this many events, a log of long histories gets a higher learning rate and more frequent checks.
 _SMALL_LOG_EVENTS = 150_000
+# What changes in MIP's settings where the typical history has fewer than 12 different items.
 _SHORT_HISTORIES = {
     "window": 12,
     "interests": 6,
@@ -276,8 +282,10 @@ def _mip(preset: Preset, log: Profile, seed: int, aims: Aims) -> Settings:
 
     # A step on long histories has more targets, and takes longer.
     most_steps = 8000 if is_short else 5000
+    # One step for each 125 events, and 2,000 at least.
     steps = min(max(log.examples // 125, 2000), most_steps)
-    # A check scores every item, and saves them all, so a large catalogue is checked less often.
+    # A check scores every item, and saves them all, so a large catalogue is checked less often: every 1,000 steps at
+    # the rarest. Otherwise the steps are divided among 20 checks.
     least_check_every = 100 * min(log.items // _ITEMS_PER_100_STEPS, 10)
     schedule = Schedule(
         steps=steps,
@@ -302,7 +310,8 @@ def _scarcity(events: int) -> float:
 
 def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:
     if preset == "default":
-        # A short log is overfitted within a hundred steps, so it is checked more often.
+        # A short log is overfitted within a hundred steps, so it is checked more often: after one step for each 500
+        # examples, from 10 to 100 steps. Its patience is then more checks, to make about a hundred steps at least.
         every = min(max(log.examples // 500, 10), 100)
         schedule = Schedule(steps=1500, check_every=every, patience=max(4, 100 // every))
         return Settings(HieRec(negatives=16 if log.impressions else 48), schedule, seed)
@@ -316,7 +325,7 @@ def _hierec(preset: Preset, log: Profile, seed: int) -> Settings:
         weight_decay=0,
         average=0,
         check_every=math.ceil(epoch_steps / 4),
-        patience=4 * epochs,
+        patience=4 * epochs,  # With four checks in an epoch, it never stops early.
         last_pass=0.05,
     )
     hierec = PaperHieRec(word_dim=log.token_widths.get("words", 300), entity_dim=log.token_widths.get("entities", 100))

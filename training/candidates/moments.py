@@ -1,4 +1,8 @@
-"""When a table's lists are made, and how far its labels look."""
+"""When a table's lists are made, and how far its labels look.
+
+A *moment* is a past time at which users' lists are made. A candidate gets the label 1 if its user chose it within the
+*horizon* after that moment.
+"""
 
 from typing import NamedTuple
 
@@ -10,6 +14,7 @@ from training.candidates.flags import Sampling
 from training.data.source import in_words, iso_time
 from training.data.splits import last_stretch
 
+# Without --active, a user gets a list if they had an event within this many horizons before the moment.
 _HORIZONS_ACTIVE = 4
 # A log seldom ends on the stroke of a horizon, so this share of the last one may be missing.
 _MISSING_SHARE = 0.1
@@ -22,6 +27,7 @@ class Moments(NamedTuple):
     """In ascending order. An event at one of these times is part of its past."""
     horizon: int
     active: int
+    """A user gets a list if they had an event within this long before the moment."""
 
 
 def moments_of(histories: Histories, sampling: Sampling) -> Moments:
@@ -29,6 +35,7 @@ def moments_of(histories: Histories, sampling: Sampling) -> Moments:
 
     Raises a `DataError` if the log does not cover a moment and its horizon.
     """
+    # This is when the last tenth of the events begins.
     stretch_start = last_stretch(histories.times) if histories.timed else None
     if stretch_start is None:
         raise DataError("Candidates are made at a moment in time, and the log's events have no times that differ.")
@@ -36,6 +43,7 @@ def moments_of(histories: Histories, sampling: Sampling) -> Moments:
     times = sorted(set(map(_time, sampling.at or [])))
     horizon = _duration("--horizon", sampling.horizon)
     if not times:
+        # An event at a moment is part of its past, so the moment lies a millisecond before the stretch.
         times = [stretch_start - 1 if horizon is None else end - horizon]
     if horizon is None:
         horizon = end - times[-1]

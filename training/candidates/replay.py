@@ -1,4 +1,8 @@
-"""Making the lists of each moment as a site would have: from a model, and a store that has the events since."""
+"""Making the lists of each moment as a site would have: from a model, and a store that has the events since.
+
+A *moment* is a past time at which users' lists are made. A candidate's *label* is 1 if its user chose it within the
+horizon after that moment.
+"""
 
 import tempfile
 from collections.abc import Iterator
@@ -71,6 +75,7 @@ def _fitted_until(data: Dataset, moment: int, source: Source, recipe: Recipe, li
 
 
 def _opened(folder: Path, moment: int) -> Engine:
+    """Open the bundle in a `folder`, and refuse it if it may have seen any event after the first `moment`."""
     engine = open_engine(folder)
     if not engine.bundle.histories.timed:
         raise DataError(f"{folder} was fitted without times, so it may have seen the events that give the labels.")
@@ -101,6 +106,7 @@ def _record(store: Store, engine: Engine, data: Dataset, after: int, until: int)
         users = histories.users.take(owners[chunk])
         items = catalogue.ids.take(histories.items[chunk])
         times = histories.times[chunk].astype("datetime64[ms]").astype(str).tolist()
+        # In a log without types, the one type has an empty name, which the store takes as None.
         types = [histories.meanings.names[code] or None for code in histories.types[chunk].tolist()]
         store.record_many(zip(users, items, times, types, strict=True))
 
@@ -140,4 +146,5 @@ def _pairs_of(lists: Recommendations, data: Dataset) -> np.ndarray:
     """Return each row's user and item as one number, as `Histories.pairs` does. It is -1 if the log lacks the item."""
     users = data.histories.users.find(lists.columns["user"].tolist())
     items = data.catalogue.ids.find(lists.columns["item"].tolist())
+    # An unknown item's row is -1, which has every bit set, so the whole pair is then -1.
     return users.astype(np.int64) << 32 | items

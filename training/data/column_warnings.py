@@ -1,4 +1,11 @@
-"""Warnings that a column is not what it was taken for. Each rests on a fact that a real log would hardly show."""
+"""Warnings that a column is not what it was taken for. Each rests on a fact that a real log would hardly show.
+
+A column's *role* is what it is taken for: the user or the item. A *rival* is an unused column whose name suits that
+role too. `table.sample` has each column's first cells that are not empty.
+
+The SQL reads `judged`, which has a row for each of the log's, with its `user`, `item` and `time`. Its `fault` says why
+a row is no event, and is NULL for an event.
+"""
 
 import re
 import time
@@ -19,15 +26,19 @@ from training.data.source import Advice, iso_time
 # A smaller log can show any of these by chance.
 _FEWEST_EVENTS = 20
 _NEARLY_ALL = 0.95
+# A column of users, or of items, is expected to have at least this many different values.
 _FEWEST = {USER: 10, ITEM: 6}
+# Parts of a column's name that suggest each role.
 _RELATED = {
     USER: re.compile(r"user|cust|client|visitor|anonym|pseudo|cookie|device|session|e?mail$|member|account"),
     ITEM: re.compile(r"item|product|sku|article|variant|asin|ean$|upc|gtin"),
 }
+# A cell in brackets, or several ids with digits and a separator between them.
 _LIST = re.compile(r"\[.*\]|\{.*\}|\(.*,.*\)|\w*\d\w*([,;| ] ?\w*\d\w*)+", re.DOTALL)
+# A number in scientific notation with few digits, such as `1.7E+12`.
 _ROUNDED = re.compile(r"\d([.,]\d{1,6})?[eE]\+\d+")
-_YEAR = 31_557_600_000
-_EARLIEST = 25 * _YEAR
+_YEAR = 31_557_600_000  # In milliseconds.
+_EARLIEST = 25 * _YEAR  # 1995, in epoch time. Numeric times whose median is earlier may be in another unit.
 
 
 def column_warnings(table: Table, columns: Columns, times: TimeReading | None, flags: LogFlags) -> list[Advice]:
@@ -92,7 +103,7 @@ def _share_their_parts(cells: Sequence[str]) -> bool:
 
 
 def _gaps(table: Table, role: Role, column: str, unused: Sequence[str]) -> Advice | None:
-    """Warn of a column that is often empty, beside another that suits its role and is full."""
+    """Warn of a column that is empty on a third of the rows or more, beside a rival that is at least 90% full."""
     empty_share = table.value(
         f"""SELECT avg(("{role.name}" ISNULL)::INT) FROM judged WHERE fault ISNULL OR fault LIKE 'no %'"""
     )
@@ -115,6 +126,7 @@ def _odd_ids(table: Table, role: Role, columns: Columns, unused: Sequence[str]) 
     rivals = [name for name in _rivals(table, role, unused) if _plausible(table.sample[name], role)]
     if distinct >= _NEARLY_ALL * events:
         sign = f"a different value on nearly every row, as a row number does, so each {role.name} has one event"
+    # The values are few although each has more than four events on average, so the log is not merely small.
     elif distinct < _FEWEST[role] and events > 4 * distinct:
         sign = f"only {counted(distinct, 'different value')}, as a type or a rating does"
     else:
@@ -188,6 +200,7 @@ def _has_one_time_each(table: Table, role: Role) -> bool:
         f"""SELECT count(*), avg(fixed::INT) FROM (
                 SELECT min(time) = max(time) AS fixed FROM {EVENTS} GROUP BY "{role.name}" HAVING count(*) > 1)"""
     )
+    # Fewer than five such users or items are too few to go by.
     return count >= 5 and share_with_one_time >= _NEARLY_ALL
 
 
@@ -233,4 +246,5 @@ def _unrelated(table: Table, column: str, rival: str) -> bool:
     pairs = {(value, rival_value) for value, rival_value in rows if value and rival_value}
     value_count = len({value for value, _ in pairs})
     rival_count = len({rival_value for _, rival_value in pairs})
+    # If each rival value had one value of the column, the pairs would number `rival_count`. A fifth more is let pass.
     return value_count < rival_count and len(pairs) > 1.2 * rival_count

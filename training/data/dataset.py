@@ -26,14 +26,17 @@ class Dataset:
     features: np.ndarray | None = None
     """`[items, width]`: given vectors, or what `text` made of the items."""
     text: TextEncoder | None = None
+    """The encoder that made the `features` from the items' titles or traits. It is None for given vectors."""
     impressions: Impressions | None = None
+    """What users were shown and clicked, if the log is in MIND's format."""
     token_vectors: dict[str, TokenVectors] = field(default_factory=dict)
     """Where the embeddings of `words` and `entities` start."""
     reading: Reading | None = None
+    """The account of what was read, which `inspect` prints."""
     traits: Traits | None = None
     """The item attributes that the model learns from, once a fit has chosen them."""
     kept: Kept | None = None
-    """What the run is to keep of the store."""
+    """The store's events that the log lacks, and its item updates. The run keeps them, so the store can be pruned."""
     origin: dict[str, Any] | None = None
     """Where the log and the items were read from, and how. See `Source.origin`."""
 
@@ -59,7 +62,7 @@ class Dataset:
         """
         histories = self.histories
         owners = histories.owners()
-        is_counted = histories.firsts()
+        is_counted = histories.firsts()  # Each user's first event with each item.
         start = last_stretch(histories.times) if by_time else None
         if start is not None:
             is_returning = np.bincount(owners[histories.times >= start], minlength=len(histories)) > 0

@@ -1,6 +1,10 @@
 """Which events validate a fit: the last stretch of the log, or the latest events of some users.
 
 A model serves what comes after one moment, and only the first shows that. The second needs nobody to come back.
+
+The *last stretch* is the last tenth of the events, by time. A user *comes back* if they have events before it, and in
+it choose an item that existed before it. The `Aims` say whether repeats count as targets, whether to follow trends, and
+which hold-out is asked for. A *check* is one measurement of the model on the validation users.
 """
 
 from typing import NamedTuple
@@ -35,7 +39,7 @@ _MANY_USERS = 10_000
 # The usual number of validation users. More are taken while they have few targets, as visits do.
 _USUAL_USERS = 2000
 _ENOUGH_TARGETS = 8000
-_MOST_TARGETS_OF_A_USER = 4
+_MOST_TARGETS_OF_A_USER = 4  # No user counts for more of those targets than this.
 # Each check scores every item for every user, so a very large catalogue takes fewer.
 _MOST_SCORES = 1_200_000_000
 _LEAST_AFFORDABLE_USERS = 500
@@ -67,6 +71,7 @@ def decide(histories: Histories, item_count: int, aims: Aims, is_free: bool = Tr
         return structs.replace(aims, holdout=aims.holdout or "time")
     if aims.holdout is None and not _do_users_come_back(histories, aims, is_free):
         return aims
+    # `turnover` gives popularity's half-life, or None if trends foresee little that popularity does not.
     trending = is_free and turnover(histories, item_count) is not None
     return structs.replace(aims, holdout="time", trending=trending)
 
@@ -87,6 +92,7 @@ def by_time(histories: Histories, item_count: int, aims: Aims) -> Stretch:
         start = max(end - length, earliest)
         return Stretch(start, reachable(split_at(histories, histories.times >= start, aims)))
 
+    # With trends, the stretch starts at half the median age of the items that were chosen in the last tenth.
     length = horizon_of(histories, item_count, earliest) if aims.trending else max(end - earliest, 1)
     stretch = last(length)
     while len(stretch.split.users) < _FEW_USERS and stretch.start > earliest:
@@ -119,6 +125,7 @@ def by_user(histories: Histories, item_count: int, aims: Aims, seed: int) -> Spl
         # Without times, users are numbered in the order in which they came.
         users = users[np.lexsort((users, last_times))[::-1]]
 
+    # `[users]`: how many events are held out if the users up to each one are taken.
     held_so_far = np.bincount(owners[is_latest], minlength=len(histories))[users].cumsum()
     event_count = histories.lengths()[users].sum()
     spare_users = max(held_so_far.searchsorted(_SPARE_EVENTS * event_count), _USUAL_USERS)

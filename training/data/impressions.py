@@ -1,4 +1,8 @@
-"""From MIND's files to a dataset."""
+"""From MIND's files to a dataset.
+
+MIND is Microsoft's dataset of news. Its file `behaviors.tsv` has a line for each impression: the user, the time, their
+history, and the *candidates* that they were shown, each labelled as clicked or not.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +19,7 @@ from retrieval.tables.mind import NEWS, beside, find_behaviors
 from training.data.dataset import Dataset
 from training.data.source import Reading, Source, iso_time
 
+# The flags that apply only to a log of events.
 _FOR_LOGS = (
     "user_column",
     "item_column",
@@ -142,6 +147,7 @@ def histories_of(shown: Impressions) -> Histories:
     items = np.append(past.values, clicked.values[by_time])
     pairs = owners << 32 | items  # One number for each user and item.
     _, first_of_each_pair = np.unique(pairs, return_index=True)
+    # The histories come first in `items`, and are kept whole. A click is kept only if it is the first of its pair.
     is_kept = np.arange(len(items)) < len(past.values)
     is_kept[first_of_each_pair] = True
     order = np.flatnonzero(is_kept)[np.argsort(owners[is_kept], kind="stable")]

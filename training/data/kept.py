@@ -24,8 +24,9 @@ class Kept(Struct, frozen=True):
     read_at: int
     """When the fit had read the store, in epoch milliseconds."""
     pages: list[bytes]
-    """Each is a list of events, packed."""
+    """The store's events that the log lacked. Each page is a list of them, packed as MessagePack."""
     updates: list[Change]
+    """One update for each item that was changed or added through the store."""
 
     def events(self) -> Iterator[list[Event]]:
         """Yield the events a page at a time, in the order of their arrival."""
@@ -46,6 +47,7 @@ class Earlier:
     """The runs that came before a fit: that of --from, and the one that it replaces."""
 
     folders: Sequence[Path] = ()
+    """Their folders, the preferred one first. A folder need not exist."""
     must_be_whole: bool = False
     """Whether to refuse to go on without what was pruned from the store. A fit does, as it would lose that for good."""
 

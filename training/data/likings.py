@@ -1,6 +1,10 @@
 """Warnings about rows that count as likings and are none, each with the flag that deals with them.
 
 They are low ratings, videos that were hardly watched, items that were only shown, returns, and mere views.
+
+A *liking* is an event that the model takes as a sign of interest, which is any whose type is not negative. The SQL
+reads `cells`, the log's rows as text, in which `table.key` names a column. `EVENTS` has those that are events, each
+with its `place` in `cells`.
 """
 
 import re
@@ -22,7 +26,7 @@ from retrieval.tables.where import mentioned
 from training.data.conditions import column_in_sql, condition_flag
 from training.data.source import Advice, Source
 
-# Each of these matches a column's plain name.
+# Each of these matches a column's plain name, which is in lower case and has only letters and digits.
 _RATING = re.compile(r"\w*(rating|stars?)(value)?|overall|(review|user)?score|bewertung")
 _LABEL = re.compile(
     r"(is|has|was)?(label|click(ed)?|liked?|purchased?|bought|converted|target|thumbs?(up)?|recommended|y)"
@@ -40,12 +44,15 @@ _CONSUMES = re.compile(r"watch|play|view|read|listen|progress|stream|scroll|comp
 _VOTES = re.compile(r"like|thumb|vote|recommend")
 _PAYS = re.compile(r"purchas|buy|order|cart|basket|checkout|transaction|pay")
 
+# How a column of labels may write no and yes.
 _NO = ("0", "0.0", "-1", "-1.0", "false", "f", "no", "n", "down")
 _YES = ("1", "1.0", "true", "t", "yes", "y", "up")
+# A column's scale is the first of these that its highest value does not pass.
 _RATING_SCALES = (1, 5, 10, 20, 100)
 # A rating is low under four fifths of its scale: below 4 of 5, or 8 of 10. A share is low under a tenth.
 _LOW_RATING = 0.8
 _LOW_SHARE = 0.1
+# No more event types than this are looked at, or named in a warning.
 _MOST_TYPES = 10
 
 
@@ -81,6 +88,7 @@ def false_likings(table: Table, columns: Columns, source: Source) -> Iterator[Ad
         source: The flags. What they have dealt with gets no warning.
     """
     negatives = literals(name.lower() for name in [*REJECTIONS, *split_list(source.negative)])
+    # SQL for the rows of `cells` that count as likings so far.
     liked = f"(FROM cells WHERE rowid IN (SELECT place FROM {EVENTS} WHERE (type IN ({negatives})) IS NOT TRUE))"
     unread_types = _unread_types(table, columns)
     if columns.quantity is None:
@@ -143,6 +151,7 @@ def _is_rating(table: Table, column: str) -> bool:
 
 
 def _is_label(table: Table, column: str) -> bool:
+    """Whether a column is named as labels or ratings are, and its sampled cells all say yes or no."""
     values = {cell.lower() for cell in table.sample[column]}
     is_named = _LABEL.fullmatch(_own_name(column)) or _is_rating(table, column)
     return bool(is_named) and values <= {*_NO, *_YES}
@@ -186,6 +195,7 @@ def _lowest_liking(table: Table, column: str, values: _Values) -> float | None:
     is_rating = _is_rating(table, column) or _RATES.search(type_name)
     if not is_rating and _PAYS.search(type_name):
         return None
+    # Values from -1 to 1 are votes, of which only 1 is a liking.
     if not is_rating and values.are_stars and values.lowest >= -1 and values.highest == 1:
         return 1 if _VOTES.search(type_name) or values.type is None else None
     is_fraction = values.lowest >= 0 and values.highest <= 1
@@ -196,6 +206,7 @@ def _lowest_liking(table: Table, column: str, values: _Values) -> float | None:
     could_be_stars = values.are_stars and values.distinct > 2 and values.highest in (5, 10)
     if is_rating or could_be_stars:
         return next((_LOW_RATING * scale for scale in _RATING_SCALES if values.highest <= scale), None)
+    # A type such as `watch`, whose highest value is from 50 to 100, is taken to hold percentages.
     is_percent_consumed = _CONSUMES.search(type_name) and 50 <= values.highest <= 100
     return _LOW_SHARE * 100 if is_percent_consumed else None
 
@@ -225,6 +236,7 @@ def _noes(table: Table, column: str, liked: str) -> Iterator[Advice]:
 
 
 def _listing(values: Sequence[str]) -> str:
+    """Return the `values` as a list in SQL, with quotes around those that are not numbers."""
     return ", ".join(value if re.search(r"\d", value) else literal(value) for value in values)
 
 

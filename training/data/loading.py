@@ -1,4 +1,7 @@
-"""Joining a log with its items file and its item vectors."""
+"""Joining a log with its items file and its item vectors.
+
+A `Reading` is the account of what was read, which `inspect` prints. The functions here add to it as they go.
+"""
 
 from dataclasses import replace
 
@@ -45,6 +48,7 @@ def load_dataset(
     stored = None if source.store is None or source.store == NO_STORE else Stored(source.store, earlier)
     updates = [] if stored is None else stored.updates
 
+    # A log in MIND's format, a dataset of news, has a file of impressions called `behaviors.tsv`.
     behaviors = find_behaviors(source.log)
     if behaviors is not None:
         data, reading = read_mind(source, behaviors, topics)
@@ -146,6 +150,8 @@ def _check_ids_match(data: Dataset, described: Catalogue, source: Source, readin
     items = data.catalogue.ids.take()
     is_described = described.ids.find(items) >= 0
     were_taken_in_order = reading.columns["user"] == "column1" and not source.user_column and not source.item_column
+    # The columns are swapped if few of the log's items are in the items file, while nearly all of its users are, and
+    # they make up most of that file.
     if were_taken_in_order and is_described.mean() < 0.5:
         are_users_described = described.ids.find(data.histories.users.take()) >= 0
         if are_users_described.mean() > 0.95 and 2 * are_users_described.sum() > len(described):

@@ -1,4 +1,12 @@
-"""From a log's rows to histories. Events pass from DuckDB to arrays, never through Python objects."""
+"""From a log's rows to histories. Events pass from DuckDB to arrays, never through Python objects.
+
+The work is done on these tables in DuckDB:
+
+`cells` has the log's rows as text, and in `moment` each one's time as it was written. `judged` has a row for each of
+those, with its `place` in the file, its `user`, `item`, `time` and `type`, and a `fault` that says why it is no event.
+To *rule out* a row is to give it a fault, and `EVENTS` is SQL for the rows without one. `users` and `items` give each
+`id` its `number`.
+"""
 
 from dataclasses import replace
 
@@ -88,6 +96,7 @@ def read_log(source: Source, stored: Stored | None = None) -> tuple[Catalogue, H
 
 
 def _undo_sorting(table: Table, sorted_by: str) -> None:
+    """Shuffle a log whose rows were `sorted_by` some column, so that their order is not taken for that of time."""
     shuffle_rows(table)
     table.notes.append(
         f"The rows are sorted by {sorted_by}, so their order is not that of time. "
@@ -162,6 +171,7 @@ def _check_times(table: Table, columns: Columns) -> None:
 
 
 def _check_some_events(table: Table, warnings: list[Advice]) -> None:
+    """Refuse a log in which no row is an event. The message offers the flags of the first of the `warnings`."""
     if not table.value(f"SELECT count(*) FROM {EVENTS}"):
         reasons = ", ".join(f"{fault}: {count:,}" for fault, count in left_out(table).items()) or "all are blank"
         way_out = f"Try {warnings[0].flags}" if warnings and warnings[0].flags else "Check the columns and any --where."
@@ -169,6 +179,7 @@ def _check_some_events(table: Table, warnings: list[Advice]) -> None:
 
 
 def _rule_out_repeated_ids(table: Table) -> None:
+    """Of the events that share an event id, keep only the first."""
     table.db.execute(
         """UPDATE judged SET fault = 'repeated id' WHERE place IN (
                SELECT place FROM judged WHERE fault ISNULL AND event_id NOTNULL
@@ -239,6 +250,7 @@ def _titles(table: Table) -> Texts | None:
            SELECT item, first(title ORDER BY uses DESC, title) AS title, max(uses) AS agreeing, sum(uses) AS uses
            FROM (SELECT item, title, count(*) AS uses FROM judged WHERE title NOTNULL GROUP BY ALL) GROUP BY item"""
     )
+    # Leaving aside one row of each item, at least half of the rows must have their item's commonest title.
     if not table.value("SELECT 2 * sum(agreeing - 1) >= sum(uses - 1) FROM titles"):
         return None
     rows = table.db.execute("SELECT title FROM items LEFT JOIN titles ON item = id ORDER BY number").fetchall()

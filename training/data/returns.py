@@ -1,4 +1,8 @@
-"""Applying a log's returns. One that leaves its user some of the item is left out, and any other is a rejection."""
+"""Applying a log's returns. One that leaves its user some of the item is left out, and any other is a rejection.
+
+The SQL changes `judged`, which has a row for each of the log's, with its `place` in the file, its `user`, `item`,
+`time`, `type` and `quantity`. A row is left out, or *ruled out*, by giving it a `fault`.
+"""
 
 from collections.abc import Iterable
 
@@ -19,7 +23,7 @@ def is_among(names: Iterable[str]) -> str:
 
 
 def is_negative(types: EventTypes) -> str:
-    """Return SQL for whether a row's type is negative, as `EventTypes.code_of` has it."""
+    """Return SQL for whether a row's type is negative: one of the log's negatives, or a usual name that it lacks."""
     unknown = [name for name in REJECTIONS if name not in types.names]
     return is_among([*types.names[types.first_negative :], *unknown])
 
@@ -32,7 +36,8 @@ def type_returns(table: Table, negatives: Iterable[str]) -> None:
 def settle_returns(table: Table, types: EventTypes) -> None:
     """Rule the partial returns out of `judged`, and make the table `moves` of the units bought and returned.
 
-    A row's units are those that `EventTypes.units_of` would give it, where `-inf` returns everything.
+    A target buys its quantity, or else 1. A negative quantity returns that many. A negative type that names a return
+    takes back its quantity, or without one everything, which is written `-inf`. `EventTypes.units_of` does the same.
     """
     table.db.execute(
         f"""CREATE TABLE moves AS

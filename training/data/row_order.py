@@ -2,6 +2,9 @@
 
 Where times are missing or equal, the order of the rows stands for time. If it is only the items' order, a model learns
 that each item is followed by the next id, and is then validated on that very rule.
+
+The SQL reads `judged`, which has the `user`, `item` and `time` of each row and its `place` in the file, and `cells`,
+which has the rows as text. `EVENTS` is the rows of `judged` that are events.
 """
 
 import re
@@ -74,6 +77,7 @@ def _follows(table: Table, key: str) -> bool:
             WHERE key_before NOTNULL OR key ISNULL"""
     )
     changes = rises + falls
+    # Most rows must have a key at all. An id that is no number has none when it is read as one.
     return changes >= _FEWEST_STEPS and has_key > 0.5 and max(rises, falls) >= _SORTED_SHARE * changes
 
 
@@ -83,4 +87,6 @@ def _is_grouped_by_item(table: Table) -> bool:
         f"""SELECT count(*), count(DISTINCT item), count(*) FILTER (item IS DISTINCT FROM item_before)
             FROM (SELECT item, lag(item) OVER (ORDER BY place) AS item_before FROM {EVENTS})"""
     )
+    # A run is a stretch of rows with one item. Items of one event each would be grouped in any order, so they must have
+    # two on average.
     return items > 2 and events >= 2 * items and items >= _SORTED_SHARE * runs

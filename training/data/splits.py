@@ -1,4 +1,8 @@
-"""Holding events out of a log."""
+"""Holding events out of a log.
+
+A user's *wanted* items are those of their held-out target events. Unless `Aims.repeats` is set, an item that was a
+target of theirs before is not wanted again.
+"""
 
 from dataclasses import dataclass
 
@@ -7,6 +11,7 @@ import numpy as np
 from retrieval.model.catalogue import Histories
 from training.settings import Aims
 
+# A fit's hold-out must have at least this many users.
 FEWEST_USERS = 10
 _MOST_HELD_ITEMS = 10
 _LAST_STRETCH_SHARE = 0.1
@@ -99,6 +104,7 @@ def half_lives(times: np.ndarray, end: int, step: int = 2) -> np.ndarray:
         end: When the log ends.
         step: How many times longer each is than the one before.
     """
+    # The log is taken to begin at its first percentile, so that a few very early times do not lengthen it.
     span = max(end - float(np.quantile(times, 0.01)), _MINUTE)
     powers = np.arange(np.log(span / _MINUTE) / np.log(step) + 1)
     return _MINUTE * float(step) ** powers
@@ -126,6 +132,7 @@ def latest_events(histories: Histories, repeats: bool = False) -> np.ndarray:
 
     basket_cuts = _basket_starts(histories, cuts)
     has_past = basket_cuts > histories.offsets[users]
+    # Cut at baskets if enough users, and a tenth at least, then still have a past. Of the others, nothing is held out.
     if has_past.sum() >= max(FEWEST_USERS, 0.1 * len(users)):
         users = users[has_past]
         cuts = basket_cuts[has_past]

@@ -1,4 +1,12 @@
-"""Reading a store beside a log."""
+"""Reading a store beside a log.
+
+A store is *pruned* of the events that the bundles have. The run then holds the only copy of those that its log lacks,
+and the next fit *inherits* them from it.
+
+The SQL works on two tables. `judged` has a row for each of the log's, with its `place` in the file, its `user`, `item`,
+`time` and `type`, and a `fault` that says why it is no event. To *rule out* a row is to give it a fault. `stored` has
+the store's events until they are added to `judged`.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import chain, compress
@@ -33,11 +41,12 @@ class Stored:
 
     def __init__(self, location: str, earlier: Earlier) -> None:
         self._store = open_backend(location)
-        self._hidden = read_hidden(self._store)
+        self._hidden = read_hidden(self._store)  # The store's marks, of which this reads forgotten users and merges.
         self._read_at = wall_clock()
         self.notes: list[str] = []
         self._inherited = self._inheritance(earlier)
-        self._pages: list[bytes] = []
+        self._pages: list[bytes] = []  # The stored events that the log lacks, packed for the run to keep.
+        # Empty `Versions` ask for every item update since the store's start.
         self.updates = _merged_updates(self._inherited.updates, self._store.changes(Versions(), ["item"]).changes)
 
     @property
@@ -64,7 +73,7 @@ class Stored:
             types: The log's event types, as one of which each stored event counts.
         """
         table.db.execute("ALTER TABLE judged ADD COLUMN guest TEXT")
-        if not self._hidden.versions.id:
+        if not self._hidden.versions.id:  # A store gets its id with its first write.
             self.notes.append(f"Nothing has been written to the store at {self._store.name} yet.")
             return
         self._load(table, types)
@@ -83,6 +92,8 @@ class Stored:
     def _inheritance(self, earlier: Earlier) -> Kept:
         """Return the events and updates that an earlier run keeps for the store. None are needed until it is pruned."""
         nothing = Kept(0, [], [])
+        # None if the store was never pruned, and 0 if no run has the only copy of what was. Otherwise it is the time at
+        # which the fit of that run read the store.
         handed_over = handed_over_at(self._store)
         if handed_over is None:
             return nothing
@@ -113,7 +124,8 @@ class Stored:
             events = [event for event in page if event.arrived > self._hidden.forgotten_at(event.user)]
             if events:
                 db.register("part", _columns(events, types)).execute("INSERT INTO sent BY NAME FROM part")
-        # The earlier run and the store have the same event until it is pruned.
+        # The earlier run and the store have the same event until it is pruned, so only the first of each `key` is kept.
+        # Events that were sent without a time, whose keys start with `UNDATED`, must also have the same time.
         db.execute(
             f"""CREATE TABLE stored AS
                 SELECT rowid AS place, * REPLACE (nullif(meaning, '') AS meaning), "user" AS log_user, item AS log_item,
@@ -208,10 +220,12 @@ def with_stored_vectors(ids: Ids, vectors: np.ndarray, updates: Sequence[Change]
 def _merged_updates(inherited: Sequence[Change], in_store: Sequence[Change]) -> list[Change]:
     """Return one update for each item. The store's new items come after those that the earlier run had."""
     updates = {update.key: update for update in inherited}
+    # `first` is the number of the write that first updated an item, by which new items are put in order.
     offset = max((update.first for update in updates.values()), default=0)
     for update in in_store:
         older = updates.get(update.key)
         if older is None:
+            # Merging an update with itself leaves each of its fields once, with its newest text.
             updates[update.key] = merged(update, update)._replace(first=update.first + offset)
         else:
             updates[update.key] = merged(older, update)._replace(first=older.first)
@@ -254,7 +268,7 @@ def _drop_those_in_log(table: Table, timed: bool, types: EventTypes) -> None:
     and deleting it would leave the item rejected. So if one of a user's stored events on an item is negative, all stay.
     """
     if timed:
-        is_same_event = "abs(judged.time - stored.time) < 1000"
+        is_same_event = "abs(judged.time - stored.time) < 1000"  # Within a second.
     else:
         typed = "SELECT log_user, log_item, meaning AS type FROM stored"
         rejected_pairs = f"SELECT (log_user, log_item) FROM ({typed}) WHERE {is_negative(types)}"
@@ -268,7 +282,7 @@ def _drop_those_in_log(table: Table, timed: bool, types: EventTypes) -> None:
 
 def _columns(events: Sequence[Event], types: EventTypes) -> dict[str, np.ndarray]:
     """Return the `events` as the columns of the table `sent`."""
-    dtypes = (int, object, object, int, object, float, object, int)
+    dtypes = (int, object, object, int, object, float, object, int)  # In the order of the fields in `_EVENT`.
     values_by_field = zip(*events, strict=True)
     columns: dict[str, np.ndarray] = {}
     for name, dtype, values in zip(Event._fields, dtypes, values_by_field, strict=True):
@@ -283,5 +297,5 @@ def _meanings(events: Sequence[Event], types: EventTypes) -> Iterator[str]:
         code = types.code_of(event.type, event.quantity)
         if code < len(types.names):
             yield types.names[code]
-        else:
+        else:  # A rejection whose type the log lacks. `take_back_rejected` applies it.
             yield RETURN if (event.quantity or 0) < 0 else event.type

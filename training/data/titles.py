@@ -28,6 +28,7 @@ def encode_titles(
         return text.encode(catalogue, advance), 0
     row_of_title = {title: row for row, title in enumerate(earlier.catalogue.titles.take())}
     earlier_rows = np.array([row_of_title.get(title, -1) for title in catalogue.titles.take()])
+    # A new title's -1 reads the last row here, which is overwritten below.
     features = earlier.features[earlier_rows]
     new_rows = np.flatnonzero(earlier_rows < 0)
     if len(new_rows):

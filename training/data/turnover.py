@@ -1,4 +1,9 @@
-"""How fast popularity turns over, going by what would have been listed at several cuts in the last stretch of a log."""
+"""How fast popularity turns over, going by what would have been listed at several cuts in the last stretch of a log.
+
+The *last stretch* is the last tenth of the events. At each cut, items are ranked by a count of their earlier events, in
+which an event's weight halves with each *half-life*. The list *catches* the share of the next targets that are on its
+items.
+"""
 
 from typing import NamedTuple
 
@@ -35,7 +40,9 @@ class Backtest(NamedTuple):
     """Some cuts, at which to try a way of foreseeing popularity."""
 
     events: Histories
+    """The log without its rejected events."""
     clock: Clock
+    """When the log ends, and when each item was first seen."""
     cuts: list[Cut]
     sample_size: float
     """How many independent targets would be as informative as all the cuts together."""
@@ -61,6 +68,7 @@ class Backtest(NamedTuple):
             quantiles = np.quantile(events.times[in_stretch], np.arange(count) / count, method="lower")
             cut_times = np.unique(quantiles).tolist()
         cuts = []
+        # A target's weight is 1 over its user's number of targets at that cut.
         weights = np.zeros(len(events.times), np.float32)
         for time in cut_times:
             existing = clock.first_seen < time
@@ -71,6 +79,7 @@ class Backtest(NamedTuple):
             weights[targets] = 1 / np.bincount(users)[users]
             future = np.bincount(events.items[targets], weights[targets], item_count)
             cuts.append(Cut(time, existing, future / max(future.sum(), 1)))
+        # Kish's effective sample size. The tiny number only prevents a division by 0.
         sample_size = float(weights.sum()) ** 2 / max(float(weights @ weights), 1e-30)
         return cls(events, clock, cuts, max(sample_size, 1))
 
@@ -127,7 +136,7 @@ def turnover(histories: Histories, item_count: int) -> float | None:
     by_half_life = caught[:-1]
     by_all_time_count = caught[-1]
     best = by_half_life.max()
-    # The best of several lists wins a little by chance alone.
+    # The best of several lists wins a little by chance alone, so it must lead by three standard errors more.
     if best > _WORTHWHILE * by_all_time_count + 3 * backtest.error_of(best):
         return float(options[by_half_life.argmax()])
     return None

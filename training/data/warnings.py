@@ -1,4 +1,8 @@
-"""Users, items and times that are probably not what they seem, each with the flag that leaves their rows out."""
+"""Users, items and times that are probably not what they seem, each with the flag that leaves their rows out.
+
+`EVENTS` is SQL for the log's events, with their `user`, `item`, `title` and `time`. Each has its `place` in the table
+`cells`, whose column `moment` has the time as it was written.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +15,7 @@ from retrieval.tables.times import TimeReading
 from training.data.conditions import column_in_sql, condition_flag
 from training.data.source import Advice, iso_time
 
+# An id that stands for nobody or nothing, such as `-1`, `guest` or `unknown`.
 _PLACEHOLDER = (
     r"(?i)-1|[-0]+|9{4,}|\W*(guest|gast|anon|anonym|anonymous|unknown|undefined|null|none|nil|nan|n/?a|not.?set|default"
     r"|other|walk.?in)([\W_].*|user|customer)?"
@@ -20,12 +25,15 @@ _CHARGE = (
     r"(?i)(\w+ ){0,2}(postage|fees?|charges|commission|surcharge)|(next day |express |standard )?"
     r"(shipping|delivery|carriage|freight|handling)( costs?| charge)?|discount|manual|samples|adjust(ment| bad debt)"
 )
+# The name of the warning about very large users. It lists their ids, so the report may have to hide those.
 CROWDS = "users too large"
+# A suggested flag leaves out at most this many ids.
 _MOST_LISTED = 50
 # A user is too large with this many events, and this many times those of the 99th percentile.
 _LARGE = 1000
 _TIMES_LARGER = 20
 _DAY = 86_400_000
+# A warning's text names this many of them.
 _SHOWN = 4
 
 
@@ -66,7 +74,8 @@ def _crowds(table: Table, column: str) -> Iterator[Advice]:
     """Warn of users with far more events than the 99th percentile.
 
     The percentile leaves out the ten largest, or a few robots in a small log would set it.
-    An id that reads as a placeholder, or has a fifth of the events, need only be well above the others.
+    A user with ten events or more is also too large in two other cases: with over a fifth of all events and five times
+    the 90th percentile, or with an id like a placeholder, over a hundredth of all events and twice that percentile.
     """
     crowds = table.db.execute(
         f"""WITH sizes AS (SELECT "user", count(*) AS events FROM {EVENTS} GROUP BY 1),
@@ -92,6 +101,7 @@ def _blank_items(table: Table, column: str) -> Iterator[Advice]:
     if len(largest) < 2:
         return
     (item, events), (_, events_of_next) = largest
+    # It must also stand out, with ten events at least and three times those of the next item.
     if events >= max(10, 3 * events_of_next) and re.fullmatch(_PLACEHOLDER, item):
         text = f"{events:,} events have {item!r:.40} in {column}, which is more likely no item than the best seller."
         yield Advice("placeholder item", text, _without(column, [item]))
@@ -122,6 +132,7 @@ def _outlying(table: Table, column: str, times: TimeReading) -> Iterator[Advice]
 
 
 def _without(column: str, ids: Sequence[str]) -> str:
+    """Return the --where flag that leaves out the rows with these `ids` in a `column`."""
     return condition_flag("--where", f"{column_in_sql(column)} NOT IN ({literals(ids)})")
 
 

@@ -35,9 +35,10 @@ def item_knn(past: Histories, item_count: int) -> Scorer:
     items = past.items[firsts]
     users = past.owners()[firsts]
     counts = np.bincount(items, minlength=item_count).astype(np.float32)
+    # `[items, users]`: each item's users as a vector of length 1, so that a product of two is their cosine.
     units = sparse.csr_array((counts[items] ** -0.5, (items, users)), shape=(item_count, len(past)))
     nearest = sparse.vstack(list(_nearest(units)), format="csr")
-    tie_break = counts * np.float32(1e-6 / counts.max())
+    tie_break = counts * np.float32(1e-6 / counts.max())  # A millionth at most.
 
     def score(history: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         cosines = nearest[np.unique(history)].sum(axis=0)
@@ -94,7 +95,7 @@ def baseline_lists(scorer: Scorer, past: Histories, users: np.ndarray, k: int, r
 
 
 def popular_lists(past: Histories, item_count: int, users: np.ndarray, k: int, repeats: bool = False) -> np.ndarray:
-    """Return the `baseline_lists` of popularity."""
+    """Return each user's `k` most popular eligible items, as rows `[users, k]` that are padded with -1."""
     return baseline_lists(popularity(past, item_count), past, users, k, repeats)
 
 

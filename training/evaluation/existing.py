@@ -2,6 +2,8 @@
 
 The log and each bundle number their users and items in their own way. So all are first renumbered by the union of
 their ids, and every history and list here is in those shared numbers.
+
+A `Split` has the users' `past`, the `users` who are scored, and the held-out items that each of them `wanted`.
 """
 
 from collections.abc import Sequence
@@ -53,7 +55,7 @@ def compare(data: Dataset, trial: Trial, repeats: bool, encoding: str, listener:
     users = _union([data.histories.users, *(bundle.histories.users for bundle in bundles)])
     items = _union([catalogue.ids for catalogue in catalogues])
     log = _renumbered(data.histories, data.catalogue, users, items)
-    learned = {}
+    learned = {}  # By each bundle's name, the events that it has learned from.
     for name, engine in engines.items():
         learned[name] = _renumbered(engine.bundle.histories, engine.bundle.catalogue, users, items)
 
@@ -76,7 +78,7 @@ def compare(data: Dataset, trial: Trial, repeats: bool, encoding: str, listener:
             listener.warn(
                 f"{without_list:,} of the {len(split.users):,} users have no list in {name}, and find nothing."
             )
-    rivals = list(lists)[1:]
+    rivals = list(lists)[1:]  # The first is the one that is judged. If it is alone, its rivals are the baselines.
 
     catalogue = _with_attributes(items, catalogues)
     lists |= _baseline_lists(split, catalogue, trial.k, aims)
@@ -151,7 +153,7 @@ def _split(log: Histories, learned: list[Histories], is_future: np.ndarray, aims
     past_count = sum(len(part.items) for part in past_parts)
     all_events, places = _joined([*past_parts, log.select(is_future)], log.event_types)
     split = split_at(all_events, places >= past_count, aims)
-    if len(split.users) < 2:
+    if len(split.users) < 2:  # A confidence interval takes two users.
         raise DataError(
             "The log has too few events that are later than the bundles and new to their user. Give a later log."
         )

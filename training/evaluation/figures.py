@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from retrieval.support.notebook import html_table
 
-# The simple rules.
+# The names of the simple rules, which are baselines that a site could run without a model. They list what is popular
+# now, or what others chose near the user's latest items. Those with "again" first list the user's own items.
 TRENDING = "trending"
 BUY_AGAIN = "buy again, then trending"
 NEARBY = "chosen nearby"
@@ -136,11 +137,15 @@ class Quality(Struct, frozen=True, kw_only=True):
     on_test_events: bool = False
     """False in a run of release 0.1 or 0.2, where the same events also decided when training stopped."""
     users: int
+    """How many users were scored."""
     events: int
+    """How many events they were to find."""
     figures: Figures
     by_history: dict[str, Part] = {}
+    """Recall on groups of users, by the length of their history."""
     by_popularity: dict[str, Part] = {}
+    """Recall on groups of items, by their popularity."""
     by_budget: dict[str, dict[int, Estimate]] = {}
-    """Recall, by weighting and then by k."""
+    """The model's recall, by the query's option `weights` and then by the length of the list."""
     leads: dict[str, Estimate] = {}
     """The model's recall less each baseline's, user by user."""

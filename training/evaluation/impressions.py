@@ -1,4 +1,7 @@
-"""Ranking impressions, measured as MIND's official script does: each impression by itself, and then the mean."""
+"""Ranking impressions, measured as MIND's official script does: each impression by itself, and then the mean.
+
+MIND is Microsoft's dataset of news. An impression's *candidates* are the items that it showed.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -58,6 +61,7 @@ def _figures(scores: np.ndarray, clicked: np.ndarray, random: np.random.Generato
     best_first = np.lexsort((random.random(len(scores)), -scores))
     ranks = np.flatnonzero(clicked[best_first]) + 1
     ideal_ranks = np.arange(len(ranks)) + 1
+    # The two ranks differ by how many unclicked items stand above a click. AUC is the share that stand below.
     auc = 1 - (ranks - ideal_ranks).mean() / (len(scores) - len(ranks))
     mrr = (1 / ranks).mean()
     ndcg_5 = _gain(ranks, depth=5) / _gain(ideal_ranks, depth=5)
@@ -66,4 +70,5 @@ def _figures(scores: np.ndarray, clicked: np.ndarray, random: np.random.Generato
 
 
 def _gain(ranks: np.ndarray, depth: int) -> float:
+    """Return the discounted cumulative gain of clicks at these `ranks`, from 1, within the first `depth` places."""
     return (1 / np.log2(ranks[ranks <= depth] + 1)).sum()

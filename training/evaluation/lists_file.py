@@ -32,6 +32,7 @@ def read_lists(rows: Rows, encoding: str, users: list[str], items: Ids, k: int) 
     """
     with open_table(rows, encoding) as table:
         entries = _ranked_entries(table, k)
+    # Each entry's place in `users`, or -1 for a user who is not wanted.
     owners = Ids.of(users).find(list(entries["user"]))
     item_ids = list(entries["item"])
     is_wanted = owners >= 0
@@ -53,6 +54,7 @@ def _ranked_entries(table: Table, k: int) -> dict[str, np.ndarray]:
     needed = [columns.user, columns.item]
     if order_column is not None:
         needed.append(order_column)
+    # This makes the table `cells`, which has those columns as text.
     table.load(needed)
     if table.malformed:
         raise DataError(f"The fields of {table.first_malformed} do not match the rest. Export the file again.")

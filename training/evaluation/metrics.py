@@ -14,6 +14,7 @@ from retrieval.pipeline.select import select
 from retrieval.query import Query
 from training.evaluation.figures import Estimate, Part
 
+# A 95% interval reaches this many standard errors to either side.
 _Z95 = 1.96
 
 
@@ -22,8 +23,11 @@ class Hits:
     """The measures of some users' lists. Each array is `[users]`."""
 
     recall: np.ndarray
+    """The share of the user's wanted items that their list holds."""
     ndcg: np.ndarray
+    """The normalised discounted cumulative gain, in which a wanted item counts for more near the top."""
     hit_rate: np.ndarray
+    """1 if the list holds any wanted item, and otherwise 0."""
 
 
 def stack_lists(lists: Iterable[np.ndarray], count: int, k: int) -> np.ndarray:
@@ -47,8 +51,10 @@ def hits_of(lists: np.ndarray, wanted: Sequence[np.ndarray]) -> Hits:
     sizes = wanted_lists.lengths()
     # A user and an item are packed into one number, with the item in the low 32 bits.
     wanted_pairs = (wanted_lists.owners() << 32) + wanted_lists.values
+    # Padding gives a number whose low 32 bits are all set, which is no item's.
     listed_pairs = (np.arange(len(lists))[:, None] << 32) + lists
     hit = np.isin(listed_pairs, wanted_pairs)
+    # nDCG's discount, 1 / log2(rank + 1), with ranks from 1. These are not the gains of signals.
     gains = 1 / np.log2(np.arange(lists.shape[1]) + 2)
     ideal = gains.cumsum()[sizes.clip(max=len(gains)) - 1]
     return Hits(recall=hit.sum(axis=1) / sizes, ndcg=hit @ gains / ideal, hit_rate=hit.any(axis=1).astype(float))
@@ -100,6 +106,7 @@ def paired(differences: np.ndarray) -> Estimate:
     mean = float(differences.mean())
     if count <= 1:
         return Estimate(mean, -1, 1)
+    # `stdtrit` gives a quantile of Student's t. This one leaves 2.5% on each side.
     margin = float(stdtrit(count - 1, 0.975) * differences.std(ddof=1) / np.sqrt(count))
     return Estimate(mean, max(mean - margin, -1), min(mean + margin, 1))
 
@@ -108,6 +115,7 @@ def coverage_of(lists: np.ndarray, item_count: int) -> Estimate:
     """Return the share of `item_count` items in anyone's list. The interval is a jackknife's over the users."""
     listed = lists >= 0
     shown = np.bincount(lists[listed], minlength=item_count)
+    # `[users]`: how many items the coverage would lose without each user.
     only_theirs = (listed & (shown[lists] == 1)).sum(axis=1)
     error = np.sqrt((len(lists) - 1) * only_theirs.var())
     return _estimate(np.count_nonzero(shown) / item_count, error / item_count)

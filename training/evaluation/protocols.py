@@ -1,4 +1,10 @@
-"""The ways to hold out a future, and the comparison on each."""
+"""The ways to hold out a future, and the comparison on each.
+
+The *protocol* `time` holds out every event from one instant on, which is the *cut*. `user` holds out each user's last
+events. `paper` follows the MIP paper, and ranks the second half of a sequence of 100 events against sampled items.
+
+A `Split` has the users' `past`, the `users` who are scored, and the held-out items that each of them `wanted`.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
@@ -38,11 +44,13 @@ class Plan:
     cut: str | None = None
     """The time from which the protocol `time` holds events out. None holds out the last tenth."""
     k: int = 50
+    """The length of a list."""
     seed: int = 0
     """For the sequences and the negatives that the protocol `paper` draws."""
     test: Impressions | None = None
     """Impressions to score, in place of a part of the log."""
     aims: Aims = field(default_factory=Aims)
+    """Whether a user's own items count as targets, and whether the model follows trends."""
 
 
 def evaluate(data: Dataset, plan: Plan, train: Train) -> Evaluation:
@@ -181,6 +189,8 @@ def _evaluate_lists(data: Dataset, plan: Plan, train: Train) -> Evaluation:
     if not len(split.users):
         raise DataError("No held-out event is a target new to its user. Give a longer log, or an earlier --cut.")
 
+    # The model gets only the items of the past, in a catalogue of its own. `known_items` has their rows in the whole
+    # one.
     past_data, known_items = only_items(data, split.past)
     engine = train(past_data)
     catalogue_rows = np.append(known_items, -1)  # The padding, -1, stays as it is.
@@ -209,7 +219,7 @@ def _evaluate_impressions(data: Dataset, plan: Plan, train: Train) -> Evaluation
         is_future = data.impressions.times >= cut
         shown = data.impressions.only(is_future)
         data = with_impressions(data, data.impressions.only(~is_future))
-    shown = shown.only(contested(shown))
+    shown = shown.only(contested(shown))  # Only those with both a click and an item that was passed over.
     if not len(shown):
         raise DataError("No held-out impression has both a click and an item that was passed over. Give more.")
     return Evaluation(

@@ -1,4 +1,8 @@
-"""A model beside the baselines on a fit's test events, whole and in parts."""
+"""A model beside the baselines on a fit's test events, whole and in parts.
+
+A `Split` has the users' `past`, the `users` who are scored, and the held-out items that each of them `wanted`. Here a
+*budget* is the length of a whole list, and a *weighting* is a value of the query's option `weights`.
+"""
 
 from itertools import pairwise
 from typing import Literal, get_args
@@ -26,6 +30,7 @@ _BUDGETS = (0.1, 0.2, 0.4, 0.7, 1, 1.5, 2, 3, 4)
 # Recall by budget takes six searches for each user, so a large catalogue measures it on fewer users.
 _MOST_SCORES = 200_000_000
 _FEWEST_USERS = 200
+# The groups of items by popularity, each with the share of the ranking at which it ends.
 _POPULARITY = {"the top 1%": 0.01, "the next 9%": 0.1, "the next 40%": 0.5, "the rarer half": 1}
 
 Masks = list[np.ndarray]
@@ -45,7 +50,7 @@ def measure_quality(
         held: How the split was made.
     """
     item_count = len(data.catalogue)
-    k = usual_k(item_count)
+    k = usual_k(item_count)  # 50, or less in a small catalogue.
     lists_by_name = {"model": served_lists(engine, split.users, Query(k=k))}
     for name, scorer in baselines.scorers(split.past, data, quick=True):
         lists_by_name[name] = baselines.baseline_lists(scorer, split.past, split.users, k, aims.repeats)

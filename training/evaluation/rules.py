@@ -1,4 +1,9 @@
-"""The simple rules that sites run without a model. A model is worth having only if it beats the best that applies."""
+"""The simple rules that sites run without a model. A model is worth having only if it beats the best that applies.
+
+A `Split` has the users' `past`, the `users` who are scored, and the held-out items that each of them `wanted`. An
+item's *heat* is its count of events, in which each event's weight halves with every half-life. The rows that are
+*barred* to a user are those that they have rejected, and without `repeats` those that they have chosen already.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -16,7 +21,9 @@ from training.evaluation.figures import BUY_AGAIN, NEARBY, SEE_AGAIN, TRENDING
 from training.evaluation.metrics import hits_of, stack_lists
 from training.settings import Aims
 
+# A rule's settings are tuned on a sample of at most this many users.
 _TUNING_USERS = 2000
+# The values of `Rule.own_share` that are tried.
 _OWN_SHARES = (1.0, 0.9, 0.8, 0.6, 0.4, 0.2)
 # Two items are "chosen nearby" if at most this many events apart. A list goes by the last `_LAST_EVENTS` of a history.
 _NEARBY_EVENTS = 5
@@ -74,6 +81,7 @@ def tuned_rules(split: Split, k: int, aims: Aims) -> dict[str, Rule]:
             return 0.0
         return hits_of(rule.lists_for(split.past, histories, k), split.wanted).recall.mean()
 
+    # The longest half-life comes first, so that it wins a tie.
     spans = half_lives(split.past.times, end_of(split.past.times))[::-1].tolist()
     trending = max((Rule(span) for span in spans), key=recall)
     if not has_revisits(split.past, aims):
@@ -94,6 +102,7 @@ def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
     events = split.past.accepted()
     event_counts = np.bincount(events.items)
     most_popular = np.argsort(-event_counts, kind="stable")[: np.count_nonzero(event_counts)]
+    # Neighbours are counted only for the items that some list goes by.
     is_asked = np.zeros(len(event_counts), bool)
     for history, _ in histories:
         is_asked[history.items[-_LAST_EVENTS:]] = True
@@ -103,6 +112,7 @@ def nearby_lists(split: Split, k: int, repeats: bool) -> np.ndarray:
         newest_first = history.items[::-1]
         spans = [slice(nearby.indptr[item], nearby.indptr[item + 1]) for item in newest_first[:_LAST_EVENTS]]
         votes = [nearby.data[span] / (1 + places_back) for places_back, span in enumerate(spans)]
+        # The empty arrays here and below let an empty history be concatenated too.
         voted = np.concatenate([most_popular[:0], *(nearby.indices[span] for span in spans)])
         items, places = np.unique(voted, return_inverse=True)
         totals = np.bincount(places, np.concatenate([np.empty(0), *votes]))
@@ -152,7 +162,10 @@ def _first_eligible(parts: list[np.ndarray], barred: np.ndarray, count: int) -> 
 
 
 def _nearby_shares(events: Histories, is_asked: np.ndarray) -> sparse.csr_array:
-    """`[items, items]`: for each item that `is_asked`, every other's share of what is chosen near it."""
+    """`[items, items]`: for each item that `is_asked`, every other's share of what is chosen near it.
+
+    Two events count by 1 over their distance. An item's total gets 1 more, so that none is 0.
+    """
     owners = events.owners()
     shape = (len(is_asked), len(is_asked))
     counts = sparse.csr_array(shape, dtype=np.float32)

@@ -17,7 +17,9 @@ Case: TypeAlias = tuple[History, np.ndarray]
 
 HALF = 50
 _LENGTH = 2 * HALF
+# An item needs this many events to be kept, which makes the log a "10-core".
 _CORE = 10
+# At most this many sequences are held out.
 _MOST_HELD = 5000
 
 
@@ -68,6 +70,7 @@ def sampled_figures(scores: Iterable[np.ndarray]) -> dict[str, Estimate]:
     # A stable sort of the reversed columns puts a negative ahead of a positive with the same score.
     best_from_end = np.argsort(-table[:, ::-1], kind="stable")[:, :HALF]
     lists = _LENGTH - 1 - best_from_end
+    # A list holds columns of the table, of which the first 50 are the positives.
     hits = hits_of(lists, [np.arange(HALF)] * len(lists))
     return {
         "auc": mean_of(np.array([auc(row[:HALF], row[HALF:]) for row in table])),

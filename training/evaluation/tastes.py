@@ -1,4 +1,9 @@
-"""Whether lists serve all of a user's tastes. The kinds of items come from the data, so no model is its own judge."""
+"""Whether lists serve all of a user's tastes. The kinds of items come from the data, so no model is its own judge.
+
+A *kind* is a category of items, or where they have none, a cluster of items with like users. A *mix* is each kind's
+share of a history or a list. A `Split` has the users' `past`, the `users` who are scored, and the held-out items that
+each of them `wanted`.
+"""
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +17,9 @@ from training.data.splits import Split
 from training.evaluation.figures import Figures
 from training.evaluation.metrics import mean_of, part_of
 
+# Items without categories are clustered into at most this many kinds.
 _CLUSTERS = 20
+# An attribute reads as categories if its number of values lies between these two.
 _FEWEST_KINDS = 4
 _MOST_KINDS = 200
 # The long tail is all but this share of the items, the most popular.

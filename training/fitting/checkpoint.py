@@ -1,4 +1,7 @@
-"""An unfinished fit, kept beside its output so that it can resume."""
+"""An unfinished fit, kept beside its output so that it can resume.
+
+The `Learner` is the model with its optimisers and its moving average. The `Progress` is how far the fit has come.
+"""
 
 import hashlib
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Hard negatives: items that an example's targets should beat, beyond a sample of the catalogue."""
+"""Hard negatives: items that an example's targets should beat, beyond a sample of the catalogue.
+
+Those items are the example's *contrasts*. An *example* is one history that is cut in two, and its *targets* are the
+events after the cut. A target's *contemporaries* are the items that anyone chose at about its time.
+"""
 
 import numpy as np
 
@@ -65,6 +69,7 @@ class _Contemporaries:
 
     def fill(self, contrasts: np.ndarray, times: np.ndarray, targets: np.ndarray, random: np.random.Generator) -> None:
         """Fill each place of `contrasts` `[batch, n]` with a contemporary of one of its example's targets."""
+        # Targets are padded on the right, so an example's real ones are its first.
         target_counts = (targets >= 0).sum(axis=1, keepdims=True)
         target_slots = (random.random(contrasts.shape) * target_counts).astype(int)
         target_events = np.take_along_axis(targets, target_slots, axis=1)
@@ -93,5 +98,6 @@ class _Rejections:
         # A user without rejections may point past the end, but never meets what is read there.
         rejected_items = self._rejected.items.take(places, mode="clip")
         liking_counts = self._liking_counts[users, None]
+        # This holds with the chance `rejections / likings`, written without a division.
         meets_rejections = random.random(rejection_counts.shape) * liking_counts < rejection_counts
         np.copyto(contrasts, rejected_items, where=meets_rejections)

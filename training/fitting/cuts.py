@@ -2,6 +2,9 @@
 
 A cut is a count: that of the distinct items before it. Cut 2 of the history `a b a c d` has the past `a b a`, and the
 targets `c d`. So this file looks only at each user's first event with each item.
+
+An event is *wanted* if it may be a target. A user's wanted events end at some point, and they can be cut anywhere
+before it, so their cuts are the numbers from 1 to their count of cuts.
 """
 
 import math
@@ -83,6 +86,7 @@ def _recent_events(firsts: Histories, can_cut_after: np.ndarray, new_share: floa
     next_times = firsts.times[events + 1]
     newest_first = events[np.argsort(-next_times, kind="stable")]
     if new_share:
+        # These are about the new events, and as many again of the old ones just before them.
         return newest_first[: math.ceil(2 * new_share * len(events))]
     return newest_first
 

@@ -63,6 +63,7 @@ class Team:
         if self.size == 1:
             return
         trained = [parameter for parameter in parameters if parameter.requires_grad]
+        # Each worker gathers every worker's gradients, and sums them in the same order.
         own = [None if parameter.grad is None else _for_sending(parameter.grad) for parameter in trained]
         by_worker: list[Any] = [None] * self.size
         distributed.all_gather_object(by_worker, own)

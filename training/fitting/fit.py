@@ -11,6 +11,13 @@ A fit from scratch goes through these steps:
 A refit starts from an earlier run's weights, and takes a fixed number of steps in place of 2 to 4. See `refit.py`.
 
 An interrupted fit runs the same code again. Each step looks at the saved `Progress`, and skips what is done.
+
+A *stage* is a part of training with its own choice of what is learned. Most models have one. A *check* measures the
+model on the validation events, and a stage runs *out of patience* after several without a better figure.
+
+The `Learner` has the model that trains, and its moving `average`, which is what is measured and saved. A `TestedPlan`
+is the rest of the score with its test figure. A refit's *trial* is the newest events, which it holds back to measure
+itself on. Where several workers share a fit, `team.agreed` runs a function in the first, and all get its result.
 """
 
 import math
@@ -175,6 +182,7 @@ class _Fit:
         tested = progress.tested
         sampler = self.validation.sampler(everything=True)
         last_pass_steps = math.ceil(self.settings.schedule.last_pass * progress.kept_step)
+        # The last pass counts as one more stage, so `stage_began` is the step at which it starts.
         self._train_until(sampler, last_step=progress.stage_began + last_pass_steps)
         outcome = Outcome(
             metric=self.validation.metric,
@@ -226,7 +234,7 @@ class _Fit:
         progress = self.progress
         model = self.learner.average
         steps = self.settings.schedule.steps
-        new_share = refit.new.mean()
+        new_share = refit.new.mean()  # The share of the events that the earlier run lacks.
         tested = refit.earlier_plan()
         trial = refit.trial(self.settings)
         if trial is not None and progress.quality is None:

@@ -14,6 +14,7 @@ from training.models.base import Batch, Model
 from training.settings import HieRec, PaperHieRec
 
 _FEWEST_IMPRESSIONS = 10
+# No more impressions than this are held out, however many there are.
 _MOST_HELD_OUT = 5000
 
 
@@ -81,6 +82,7 @@ class ImpressionValidation:
                 f"There is too little to learn from: {len(self._all)} impressions hold both a click and an item "
                 f"that was passed over, and {_FEWEST_IMPRESSIONS} must. Give more impressions."
             )
+        # Two at least, so that validation and the test each get one.
         held_out_count = min(max(len(self._all) // 6, 2), _MOST_HELD_OUT)
         is_held_out = latest(self._all, held_out_count)
         held_out = self._all.only(is_held_out)

@@ -14,6 +14,7 @@ from training.models.base import Batch, Model
 from training.models.speed import quick_products
 from training.settings import Schedule
 
+# The learning rate rises from 0 to its full value over this many steps.
 _WARM_UP_STEPS = 50
 # Averaging touches every parameter, so a large table is averaged less often and in larger strides.
 _PARAMETERS_AVERAGED_PER_STEP = 2_000_000
@@ -43,6 +44,7 @@ class Learner:
         self._team = team
         parameter_count = sum(parameter.numel() for parameter in model.parameters())
         self._sparse_tables = _sparse_tables(model)
+        # A stride is the number of steps between two updates of the average, or two decays of the sparse tables.
         self._stride = 1 + parameter_count // _PARAMETERS_AVERAGED_PER_STEP
         self._optimisers = _optimisers(model, self._sparse_tables, schedule.weight_decay)
 
@@ -128,7 +130,8 @@ class Learner:
 
     @torch.no_grad()
     def _update_average(self, step_number: int) -> None:
-        # The average spans few steps at first, so that it soon forgets the untrained model.
+        # The average spans few steps at first, so that it soon forgets the untrained model. With the 5 here, it spans
+        # about a fifth of the steps so far, until it reaches the schedule's length.
         decay_per_step = min(self._schedule.average, step_number / (step_number + 5))
         decay = decay_per_step**self._stride
         for averaged, current in zip(self.average.parameters(), self.model.parameters(), strict=True):

@@ -1,4 +1,8 @@
-"""How a fit is going, and how it went."""
+"""How a fit is going, and how it went.
+
+A *check* measures the model on the validation events, and a *figure* is the value of the fit's metric, such as
+recall@50. A *stage* is a part of training with its own choice of what is learned. Most models have one.
+"""
 
 from msgspec import Struct
 
@@ -13,6 +17,7 @@ class Check(Struct, frozen=True):
     stage: int
     loss: float
     validation: float
+    """The figure on the validation events."""
 
 
 class TestedPlan(Struct, frozen=True):
@@ -36,11 +41,14 @@ class Progress(Struct):
     best: float = -1.0
     """The best validation figure so far, or -1 before the first."""
     best_step: int = 0
+    """The step of the best figure, from which patience is counted."""
     kept_step: int = 0
     """The step of the model to go back to, which is the last one that was close to the best."""
     checks: list[Check] = []
     tested: TestedPlan | None = None
+    """The learned rest of the score. It is None until the model's own stages are over."""
     quality: Quality | None = None
+    """The report's figures, once they are measured."""
     earlier: float = -1.0
     """In a refit, the figure of the weights that it started from. It is -1 until that is measured."""
 
@@ -53,14 +61,19 @@ class Outcome(Struct, frozen=True):
     """
 
     metric: str
+    """The name of the figures, such as `recall@50`."""
     model: float
     popularity: float
+    """The figure of listing the most popular items."""
     checks: list[Check]
     full_steps: int
+    """How many steps the last fit from scratch took. A refit takes a share of those."""
     steps: int
+    """How many steps this fit took."""
     quality: Quality | None = None
+    """The report's figures, if they were measured."""
     new_events: int | None = None
-    """None for a fit from scratch."""
+    """How many events the earlier run lacked. None for a fit from scratch."""
     earlier: float | None = None
     """The figure of the model that a refit started from, on the same events."""
     additions: dict[str, float] = {}

@@ -3,6 +3,9 @@
 Its network has learned from the events that a fit would hold back, so they cannot say when to stop. A refit takes
 a number of steps that follows the share of new events, and keeps the gains that the earlier run has learned. It
 holds back the newest of the new events until its last pass, for a figure of its own.
+
+That measurement is the refit's *trial*. The `Aims` say whether repeats count as targets, whether to follow trends, and
+which kind of hold-out validates a fit.
 """
 
 import math
@@ -32,7 +35,8 @@ from training.settings import Aims, Features, Holdout, Settings
 _LEAST_STEP_SHARE = 0.05
 # A refit starts from a moving average, which full-sized steps would shake out of its place.
 _LEARNING_RATE_FACTOR = 0.3
-# These tensors follow from the log or the settings and are not learned, so a refit does not copy them.
+# These tensors follow from the log or the settings and are not learned, so a refit does not copy them. They are
+# HieRec's log of each item's popularity, and its levels' shares of a score and of a list.
 _MADE_ANEW = ("items.fame", "weigher.lambdas", "weigher.budgets")
 # A trial holds back the new events from the first of these quantiles of their times that leaves enough users.
 _TRIAL_QUANTILES = (0.8, 0.5)
@@ -61,6 +65,7 @@ class Refit:
     def aims(self, asked: Aims) -> Aims:
         """Return the earlier run's aims, with its hold-out named. Raises a `DataError` if those `asked` differ."""
         earlier = self.earlier.settings.aims
+        # Only a hold-out in time gives a plan a horizon.
         holdout: Holdout = "user" if self.earlier.plan.horizon is None else "time"
         _check_same("--repeats", earlier.repeats, asked.repeats)
         if asked.trending and not earlier.trending:  # A run that has taken up trends by itself needs no flag.
@@ -80,6 +85,7 @@ class Refit:
             events, a refit takes 10% of a full fit's steps.
         """
         self._check_same_flags(usual)
+        # The share of the steps is twice that of the new events.
         step_share = np.clip(2 * self.new.mean(), _LEAST_STEP_SHARE, 1)
         steps = max(math.ceil(step_share * self.earlier.outcome.full_steps), 1)
         learning_rate = _LEARNING_RATE_FACTOR * usual.schedule.learning_rate
@@ -130,6 +136,7 @@ class Refit:
                 copy_shared_rows(source, earlier_rows[name], target, rows[name])
             else:
                 _check_same("sizes", source.shape, target.shape)
+                # A state dict shares its memory with the model, so this changes the model.
                 target.copy_(source)
         return model
 
@@ -175,6 +182,7 @@ class Refit:
             moments = moments + histories.times
         for start in np.quantile(moments[self.new], _TRIAL_QUANTILES, method="lower"):
             is_held_back = self.new & (moments >= start)
+            # Only the users who have a past are kept, with the items that existed in it.
             split = reachable(split_at(histories, is_held_back, settings.aims))
             if len(split.users) >= FEWEST_USERS:
                 return Newest(self.data, settings, enough_of(split, len(self.data.catalogue)))

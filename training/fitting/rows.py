@@ -21,6 +21,7 @@ class RowOptimiser(torch.optim.Optimizer):
     """
 
     def __init__(self, tables: Iterable[Tensor]) -> None:
+        # The learner sets the learning rate before each step.
         super().__init__(tables, {"lr": 0.0})
 
     @torch.no_grad()

@@ -1,6 +1,10 @@
 """Training examples: histories cut at a random event, into a window for the encoder and the targets that follow.
 
 Here an *event* is a place in the arrays of `Histories`, and an *item* is a row of the catalogue.
+
+A *cut* is the count of distinct items before it. The *window* is the events before the cut that the encoder reads,
+which are mostly the latest. An example's *contrasts* are its hard negatives: items that its user rejected, or that
+others chose at the same time.
 """
 
 from typing import NamedTuple
@@ -22,14 +26,17 @@ _ANY_EVENT_SHARE = 0.5
 
 
 class _Log(NamedTuple):
-    """The fields of `Histories`, and then three masks of its events."""
+    """The log as the kernels take it. User `u` has the events `offsets[u]:offsets[u + 1]`, and the rest go by event."""
 
     offsets: np.ndarray
     items: np.ndarray
     times: np.ndarray
     is_liked: np.ndarray
+    """Whether the event's type is not negative."""
     is_accepted: np.ndarray
+    """Whether its user has not rejected its item, which goes by their last event with it."""
     leads_to_target: np.ndarray
+    """Whether its item is, sooner or later, a target of its user. If all likings are, it is `is_accepted`."""
 
 
 class Sampler:
@@ -68,6 +75,7 @@ class Sampler:
 
         # Each mask is `[events]`. An event is liked unless its type is negative.
         event_types = histories.event_types
+        # Negative types have the highest codes. In a log without types, every event has the code 0.
         self._is_liked = histories.types < (event_types.first_negative if event_types else 1)
         # Only the choice of targets uses this mask. An item that is rejected after a cut stays in that cut's past.
         self._is_accepted = ~histories.rejected()
@@ -77,7 +85,7 @@ class Sampler:
         self._cuts_for_any_event = Cuts(self._firsts, self._is_accepted[is_first], aims, newest)
         self._cuts_for_targets = self._cuts_for_any_event
         self._leads_to_target = self._is_accepted
-        if event_types is not None and event_types.has_context:
+        if event_types is not None and event_types.has_context:  # Some type is neither a target nor negative.
             self._leads_to_target = _leads_to_target(histories)
             self._cuts_for_targets = Cuts(self._firsts, self._leads_to_target[is_first], aims, newest)
         self._contrasts = Contrasts(histories, timeline=self._firsts if aims.trending else None)
@@ -150,6 +158,7 @@ class Sampler:
         )
         window_events = np.full((len(users), self._window_length), -1)
         target_events = np.full((len(users), self._target_count), -1)
+        # For each place of the window that goes to an older event, where in its stretch of the past that is taken.
         phases = random.random((len(users), self._older_count))
         event_count = int((histories.offsets[users + 1] - histories.offsets[users]).sum())
         # The order of events that share a time means nothing, so each draw sees another.
@@ -242,6 +251,7 @@ def _shuffle_ties(events: np.ndarray, times: np.ndarray, is_liked: np.ndarray, n
         both_liked = is_liked[events[place]] and is_liked[events[run_start]]
         if not (same_time and both_liked):
             run_start = place
+        # A Fisher-Yates shuffle: each event swaps with a random one of its run so far, itself included.
         other = run_start + int(noise[place] * (place - run_start + 1))
         events[place], events[other] = events[other], events[place]
 
@@ -292,6 +302,7 @@ def _without_rejected(
         The events that are left, and their distinct items.
     """
     for place, item in enumerate(items):
+        # An item's last event sets its mark last, so the marks end up on the items that are not rejected.
         item_marks[item] = is_liked[place]
     kept_events = events[is_liked & item_marks[items]]
 

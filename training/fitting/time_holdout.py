@@ -1,4 +1,8 @@
-"""Validation on the last stretch of a log, where repeats and trends are weighed against the network."""
+"""Validation on the last stretch of a log, where repeats and trends are weighed against the network.
+
+A *check* measures the model on the validation users during training. A *kind* is the class of a signal. The *forecast*
+is how the signal `trends` foresees each item's share of the next events, from counts that fade with a half-life.
+"""
 
 from functools import cached_property
 
@@ -38,7 +42,7 @@ class TimeHoldout(Validation):
         item_count = len(data.catalogue)
         stretch = by_time(data.histories, item_count, settings.aims)
         super().__init__(data, settings, enough_of(stretch.split, item_count, settings.seed))
-        self._start = stretch.start
+        self._start = stretch.start  # In epoch milliseconds. Every event from then on is held out.
         self._horizon = float(max(end_of(data.histories.times) - stretch.start, 1))
 
     def measure(self, model: Model) -> float:
@@ -51,6 +55,7 @@ class TimeHoldout(Validation):
         return evidence.recall(likeliest_gains(evidence, engine.bundle.plan.gains), self.k)
 
     def _first_plan(self, model: Model) -> ScoringPlan:
+        """The plan to learn the gains from, with the stretch's length as its horizon, and any forecast of trends."""
         plan = structs.replace(super()._first_plan(model), horizon=self._horizon)
         counting = plan.counting
         if counting.repeat_horizon is not None:
@@ -61,11 +66,16 @@ class TimeHoldout(Validation):
         return structs.replace(plan, counting=counting, trending=True, gains=TRENDS_ALONE)
 
     def _newcomers(self) -> Split:
+        """The users whose events all lie in the held-out stretch."""
         histories = self._data.histories
         split = split_at(histories, histories.times >= self._start, self._settings.aims)
         return split.only(np.flatnonzero(split.past.lengths()[split.users] == 0))
 
     def _kinds_to_try(self, model: Model) -> list[type[Signal]]:
+        """Return the signals whose gains are to be learned.
+
+        A preset `paper` gets those of a check, if it is to follow trends or offer users their own items.
+        """
         aims = self._settings.aims
         kinds = super()._kinds_to_try(model)
         if model.spec.preset == "paper" and (aims.trending or has_revisits(self._data.histories, aims)):
@@ -76,6 +86,7 @@ class TimeHoldout(Validation):
 
     @cached_property
     def _checked_kinds(self) -> list[type[Signal]]:
+        """The signals that a check goes by, with `Repeats` if users are to be offered their own items."""
         return [*_CHECKED, Repeats] if has_revisits(self._data.histories, self._settings.aims) else _CHECKED
 
     @cached_property
@@ -87,6 +98,7 @@ class TimeHoldout(Validation):
 
     @cached_property
     def _forecast(self) -> Forecast:
+        """The forecast of popularity, learned on the last tenth of the log without the test users' held-out events."""
         start = last_stretch(self._data.histories.times) or self._start
         item_count = len(self._data.catalogue)
         return learn_forecast(self._without_test_events, item_count, start, self._settings.aims, self._horizon)

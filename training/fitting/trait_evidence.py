@@ -3,6 +3,8 @@
 Each validation user's next items are mixed with decoys, which are other users' next items. A field helps if a match
 with the user's history picks out the right ones. Decoys are as popular as the right items, so popularity earns a
 field nothing.
+
+A *field* is one way to read an attribute or the title, and its values are traits.
 """
 
 from dataclasses import dataclass
@@ -13,8 +15,10 @@ from scipy import sparse
 from training.data.splits import Split
 from training.signals.choice import Choices, learn_choice
 
+# A candidate is matched with this many of its user's latest events.
 _HISTORY_LENGTH = 50
 _DECOYS_PER_USER = 40
+# A field's weight costs this much times half its square, which draws it towards 0.
 _SHRINKAGE = 0.1
 # A field must add this much log-likelihood for each user, and this much in all.
 _LEAST_GAIN_PER_USER = 0.02
@@ -91,6 +95,7 @@ def _log_likelihood(matches: list[np.ndarray], cases: list[_Case]) -> float:
     chosen = np.concatenate([case.chosen for case in cases])
     sizes = np.array([len(case.candidates) for case in cases])
     choices = Choices.of(np.column_stack(matches), chosen, sizes)
+    # A softmax regression, with a prior of 0 for each weight. The `surprise` is minus the log-likelihood.
     weights = learn_choice(choices, np.zeros(len(matches)), _SHRINKAGE).clip(0)
     surprise, _ = choices.surprise(choices.values @ weights)
     return -surprise

@@ -28,6 +28,7 @@ UNHELPFUL = "no gain on validation events"
 CHANGING = "may change, or leak the future"
 UNSHARED = "too few items share a value"
 
+# The names of attributes whose values change over time, so that today's may tell of the held-out events.
 _CHANGING_NAMES = re.compile(
     r"\b(stock|instock|inventory|availab\w+|sales ?rank|rank(ing)?|popular\w*|trending|bestseller|updated|modified)\b"
 )

@@ -3,6 +3,10 @@
 The held-out users are parted at random. Two thirds are *validation* users, whose events decide when training stops,
 which attributes count, and what each signal gains. The others are *test* users, whose events decide nothing and give
 the figures that the fit reports. Once those are measured, gains and calibration are learned again from both.
+
+A `Split` has everyone's `past`, the `users` who are scored, and the held-out items that each of them `wanted`. A
+*check* measures the model during training. A *kind* is the class of a signal. `Evidence` is the held-out users'
+candidates, with each signal's values and what the users chose.
 """
 
 from dataclasses import replace
@@ -38,12 +42,14 @@ from training.signals.evidence import Evidence
 from training.signals.gains import Learned, learn_gains, learn_untaught
 from training.signals.guests import learn_guest_gains
 
+# The strengths of calibration that are tried.
 _CALIBRATIONS = (0.0, 0.25, 0.5, 1.0)
 # HieRec has no setting for how many followers an item keeps.
 _USUAL_FOLLOWERS = 50
 # `ScoringPlan.fetch` for a model that has other signals beside its network. MIP fetches fewer candidates then, since
 # those signals propose what lies at the edge of its interests. HieRec fetches more, since they may lift an item from
-# below the best of a branch.
+# below the best of a branch. For a list of n items, an interest fetches `n × (weight × first + second)` candidates, and
+# the heaviest `n × third` at least. The keys are the values of `ScoringPlan.combine` for MIP and for HieRec.
 _FETCH = {"mixture": (4.0, 0.1, 1.5), "hierarchy": (0.0, 2.0, 2.0)}
 # In a hold-out by user, repeats are learned on about this many events of each user.
 _HORIZON_IN_EVENTS = 10.0
@@ -54,16 +60,18 @@ class Validation:
     """Held-out events, scored by recall through the serving code."""
 
     held: Literal["user", "time", "newest"] = "user"
+    """Which events are held out: users' latest, the log's last stretch, or a refit's newest. Subclasses change it."""
 
     def __init__(self, data: Dataset, settings: Settings, held_out: Split) -> None:
         """Divide the users of `held_out`, a split of `data`, into validation and test users by the `settings`' seed."""
         self.held_out = held_out
+        # `split` has the validation users. All three splits have the same past.
         self.split, self.test_split = self._part_users(settings.seed)
         self.k = usual_k(len(data.catalogue))
         self.metric = f"recall@{self.k}"
         self._data = data
         self._settings = settings
-        self._stored: dict[str, Signal] = {}
+        self._stored: dict[str, Signal] = {}  # By name, the signals that a run stores, once they have been counted.
 
     def _part_users(self, seed: int) -> tuple[Split, Split]:
         """The validation users, and the test users."""
@@ -75,6 +83,7 @@ class Validation:
     def _learned(self) -> Histories:
         """What the network and the stored signals learn from, until the last pass."""
         past = self.split.past
+        # Where the held-out users stand for new visitors, even their pasts are left out of training.
         if self.held != "user" or not are_strangers(self.held_out, self._settings.aims):
             return past
         return past.select(~np.isin(past.owners(), self.held_out.users))
@@ -159,6 +168,7 @@ class Validation:
         if self._has_repeats_to_learn:
             split_with_repeats = self._split_with_repeats.of_users(split.users)
             with_repeats = Evidence.gather(engine, kinds, split_with_repeats, Query(include_seen=True))
+            # Only the columns that were always 0 in the first evidence, such as those of repeats, get gains from this.
             gains = learn_untaught(gains, evidence, with_repeats)
         return learned._replace(gains=gains)
 
@@ -202,6 +212,8 @@ class Validation:
         histories = self._data.histories
         settings = self._settings.model
         counting = Counting(followers=settings.neighbours if isinstance(settings, Mip) else _USUAL_FOLLOWERS)
+        # The first forecast of trends is not learned. It says how much of an item's popularity lies at the log's end.
+        # In a log without times, the order of the users stands for time.
         times = on_a_timeline(histories).times
         counting = structs.replace(counting, forecast=momentum_forecast(times, end_of(times)))
         if has_revisits(histories, self._settings.aims) or self._has_repeats_to_learn:
@@ -231,6 +243,7 @@ class Validation:
         because recall would miss what a strength costs at the top of the list.
         """
         bundle = engine.bundle
+        # Only MIP's preset `default` is calibrated, and only if its network has a gain.
         if bundle.plan.combine != "mixture" or not bundle.plan.gains.of_network:
             return 0
         queries = [Query(k=self.k, calibration=strength) for strength in _CALIBRATIONS]
@@ -238,6 +251,7 @@ class Validation:
         chosen = ndcgs.mean(axis=1).argmax()
         if bundle.spec.traits:
             losses = ndcgs[chosen] - ndcgs
+            # A strength is harmless if its mean loss is within two standard errors of 0.
             is_harmless = losses.mean(axis=1) <= 2 * losses.std(axis=1) / np.sqrt(losses.shape[1])
             strongest_harmless = np.flatnonzero(is_harmless)[-1]
             # Skip the first strength, 0, at which a light interest would list a heavy one's items under its own name.

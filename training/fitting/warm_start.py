@@ -27,6 +27,7 @@ def named_rows(data: Dataset) -> dict[str, RowsByName]:
     tables = {"items.ids.weight": _rows_by_name(data.catalogue.ids.take())}
     taxonomy = data.catalogue.taxonomy
     if taxonomy is not None:
+        # A subtopic is named by the pair of its topic's name and its own.
         subtopics = zip(taxonomy.take(), taxonomy.subtopics.tolist(), strict=True)
         tables["encoder.level.nodes.weight"] = dict(subtopics) if taxonomy.has_subtopics else {}
         tables["weigher.topic.nodes.weight"] = _rows_by_name(taxonomy.topic_names.take())

@@ -1,4 +1,8 @@
-"""The models. Each is an item tower and two networks, with a loss."""
+"""The models. Each is an item tower and two networks, with a loss.
+
+The *item tower* turns an item into a vector. The *encoder* gives each of a history's events a vector in the light of
+the others, and the *weigher* makes interests of those.
+"""
 
 import numpy as np
 import torch
@@ -24,11 +28,13 @@ def build_model(settings: ModelSettings, data: Dataset, popularity: np.ndarray) 
     model = _untyped(settings, data, popularity)
     event_types = data.histories.event_types
     if event_types is not None:
+        # Negative types have the highest codes, so the first negative code is the number of the other types.
         model.take_types(event_types.first_negative)
     return model
 
 
 def _untyped(settings: ModelSettings, data: Dataset, popularity: np.ndarray) -> Model:
+    """Make the model that the `settings` name, as yet without the embedding of event types."""
     features = data.features
     if isinstance(settings, Mip):
         return MipModel(settings, popularity, features, data.traits)

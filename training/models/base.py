@@ -1,4 +1,9 @@
-"""What fitting and export need of a model."""
+"""What fitting and export need of a model.
+
+A history's *window* is the events that the encoder reads. An event's *context* is the vector that the encoder gives it,
+in the light of the others. `membership` is `[batch, interests, window]`, with 1 where an event belongs to an interest.
+A *stage* is a part of training with its own choice of what is learned.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -22,7 +27,7 @@ from retrieval.signals.protocol import Signal
 from training.models.event_types import TypedEncoder, TypeEmbedding
 from training.models.towers import Tower
 
-# Finite, so that a softmax over nothing but padding is uniform and not NaN.
+# The logit of padding. It is finite, so that a softmax over nothing but padding is uniform and not NaN.
 MASKED = -1e4
 _ROWS_AT_ONCE = 1024
 
@@ -70,6 +75,7 @@ class Batch:
         if self.against is not None:
             width = min(count // 2, self.against.shape[1])
             against = self.against[:, :width]
+            # This is a view, so the copy below changes `drawn`.
             every_other = drawn[:, 1 : 2 * width : 2]
             np.copyto(every_other, against, where=against >= 0)
         return np.where(self.owns(drawn), -1, drawn)
@@ -95,6 +101,7 @@ class Model(nn.Module):
     """
 
     spec: Spec
+    """The model's sizes and its networks' inputs, which export and serving follow."""
     plan: ScoringPlan
     """How items are scored before any signal's gain is learned."""
     traits: Traits | None = None
@@ -106,6 +113,7 @@ class Model(nn.Module):
     useful_untrained = False
     """Whether validation should also measure the untrained model, and keep it if training brings nothing."""
     typing: TypeEmbedding | None
+    """Marks each event's vector with its type. It is None for a log without types."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -180,6 +188,7 @@ class Model(nn.Module):
         Returns:
             `[batch, window]`: each event's cluster, and -1 for padding.
         """
+        # A query may ask for a number of interests. 0 leaves that to the clustering.
         no_counts_asked = np.zeros(len(valid), np.int64)
         return ward_labels(self.spec, self.plan, self.traits, points, valid, codes, no_counts_asked)
 

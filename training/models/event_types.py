@@ -19,6 +19,7 @@ class TypeEmbedding(nn.Module):
     def forward(self, vectors: Tensor, types: Tensor) -> Tensor:
         """Return `vectors` `[batch, window, dim or more]`, scaled and shifted by their `types` `[batch, window]`."""
         shifts = functional.pad(self.shifts, (0, vectors.shape[-1] - self.shifts.shape[-1]))
+        # The parameter is a quarter of the scale's log, so that the log moves four times as fast. Scales start at 1.
         scales = (4 * functional.embedding(types, self.scales)).exp()
         return vectors * scales + functional.embedding(types, shifts)
 

@@ -2,6 +2,10 @@
 
 Eq. 1 to 3 are computed for each event, which then stands for its subtopic and its topic. That keeps every
 shape fixed, however many of them a history has.
+
+A user has a vector at three *levels*: for each clicked subtopic, for each clicked topic, and for the whole user. A
+*node* is one subtopic or topic. An item's score (Eq. 4) sums its products with the vectors of its own subtopic, its own
+topic and the user, each times a factor. The *window* is the clicks that the model reads.
 """
 
 from typing import TypeAlias
@@ -23,15 +27,19 @@ from training.settings import HieRec, PaperHieRec
 
 HieRecSettings: TypeAlias = HieRec | PaperHieRec
 
-# What the mean cosine is multiplied by when training starts.
+# The preset `default` first scores an item by its mean cosine to the user's clicks, times this.
 _FIRST_SCALE = 10.0
-# The preset `default` first trains these parameters alone, for this many steps at most.
+# The preset `default` first trains these parameters alone, for this many steps at most. They are the levels' weights,
+# how an item's bias follows its popularity, and the part of a vector that all items share.
 _FIRST_STAGE_PARAMETERS = ("weigher.gains", "items.prior", "items.common")
 _FIRST_STAGE_STEPS = 150
 
 
 class _Level(nn.Module):
-    """What one level of the hierarchy learns: φ, which weighs its parts, and an embedding of each node."""
+    """What one level of the hierarchy learns: φ, which weighs its parts, and an embedding of each node.
+
+    With `counted`, φ also reads an embedding of each part's number of clicks.
+    """
 
     def __init__(self, settings: HieRecSettings, dim: int, nodes: int, counted: bool) -> None:
         super().__init__()
@@ -62,6 +70,7 @@ def _together(codes: Tensor) -> Tensor:
 
 
 def _attend(logits: Tensor, mask: Tensor, values: Tensor) -> Tensor:
+    """Return a mean of the `values` for each row of the `mask`, by a softmax of the `logits` where that row has 1."""
     return (logits + (1 - mask) * MASKED).softmax(-1) @ values
 
 
@@ -99,13 +108,16 @@ class Weigher(nn.Module):
     """The topic and user levels, and the interests that the three levels make together."""
 
     lambdas: Tensor
+    """`[3]`: how much the subtopic, topic and user levels count in a score."""
     budgets: Tensor
+    """`[3]`: the same levels' shares of a list."""
 
     def __init__(self, settings: HieRecSettings, dim: int, taxonomy: Taxonomy) -> None:
         super().__init__()
         self.topic = _Level(settings, dim, nodes=len(taxonomy.topic_names), counted=True)
         self.user = _Level(settings, dim, nodes=0, counted=True)
         self.paper = isinstance(settings, PaperHieRec)
+        # What is learned of each level's weight. These are not the gains of signals.
         self.gains = None if self.paper else nn.Parameter(torch.zeros(3))
         lambdas = _level_shares("lambda", settings.subtopic_lambda, settings.topic_lambda, taxonomy.has_subtopics)
         budgets = _level_shares("budget", settings.subtopic_budget, settings.topic_budget, taxonomy.has_subtopics)
@@ -165,6 +177,7 @@ class Weigher(nn.Module):
         sizes = membership.sum(-1, keepdim=True)
         level = levels[..., None]
         mean = membership / sizes.clamp(min=1)
+        # The levels are numbered subtopic, topic, user, so `level <= TOPIC` holds for the first two.
         interests = user_term + (mean * (level <= TOPIC)) @ topic_terms + (mean * (level == SUBTOPIC)) @ subtopic_terms
         relative_sizes = (sizes / sizes.amax(1, keepdim=True).clamp(min=1)).squeeze(-1)
         weights = self.budgets[levels.long()] * relative_sizes
@@ -187,6 +200,7 @@ class Weigher(nn.Module):
         """
         if self.gains is None:
             return self.lambdas
+        # `[0, 0, _FIRST_SCALE]`, unless the user's level has no share. `BRISK` makes the `gains` learn faster.
         start = functional.pad(_FIRST_SCALE * (self.lambdas[USER:] > 0), (USER, 0))
         return start + self.lambdas.sqrt() * self.gains * _FIRST_SCALE * BRISK
 

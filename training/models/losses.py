@@ -2,6 +2,9 @@
 
 `joint` is `[batch, interests, targets]`: the log of `weight · p(target | interest)`. `liked` holds the targets'
 vectors, `[batch, targets, dim + 1]`. An item vector's last column is its bias, so `[..., :-1]` leaves the bias out.
+
+An interest's *normaliser* is the sum under its softmax over the items. Its *offset* is the network's estimate of minus
+the log of that. `MASKED` is a very low logit, which hides padding.
 """
 
 import torch
@@ -47,6 +50,7 @@ def contrast(joint: Tensor, liked: Tensor, interests: Tensor, priors: Tensor, ri
     suits = (interests[..., :-1] @ rivals[..., :-1].mT + priors).logsumexp(1)
     beaten = suits.masked_fill(~real, MASKED).logsumexp(-1, keepdim=True)
     target_biases = liked[..., -1]
+    # `joint` includes each target's bias, so adding the bias here takes it out again.
     return functional.softplus(beaten - joint.logsumexp(1) + target_biases)
 
 
@@ -55,7 +59,7 @@ def over_targets(losses: Tensor, wanted: Tensor) -> Tensor:
 
     The next few items count most, since they say more of the user now than the thirtieth does.
     """
-    nearness = wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device) ** -0.5
+    nearness = wanted * torch.arange(1, wanted.shape[1] + 1, device=wanted.device) ** -0.5  # The n-th counts 1/√n.
     return (losses * nearness).sum(-1) / nearness.sum(-1)
 
 

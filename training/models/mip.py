@@ -4,6 +4,11 @@
 expected share of the user's next items, which is what a budget needs.
 
 An item's vector has its bias as a last column, so `[..., :-1]` leaves the bias out. An interest has a 1 there.
+
+The steps are to encode the events, to cluster them, and to weigh each cluster as an interest. The *window* is the
+events that the encoder reads, and an event's *context* is the vector that the encoder gives it. The *summary* is the
+sum of the vectors of all of a history's items, over the square root of their number. An interest's *normaliser* is the
+sum under its softmax. `MASKED` is a very low logit, which hides padding.
 """
 
 import math
@@ -32,7 +37,7 @@ from training.models.times import AgeBuckets
 from training.models.towers import Forgetting, Standardiser, Tower, TraitBag
 from training.settings import Mip
 
-_MINUTE = 1 / 1440
+_MINUTE = 1 / 1440  # In days, as ages are.
 _AGE_BUCKETS = 24
 # Item vectors start small, and the layer norms put out large ones. These bring the two to one scale.
 _INTO_BLOCK = 4.0
@@ -40,6 +45,7 @@ _OUT_OF_BLOCK = 0.5
 # This share of the loss scores each target under the one interest whose events are most like it. The mixture alone
 # lets any interest explain any target, and an interest's weight then says nothing of the events shown with it.
 _OWN_CLUSTER = 0.3
+# The share of the numbers in an interest's vector that each step hides.
 _INTEREST_DROPOUT = 0.2
 # A long history's summary is estimated from about this many of its items, as a step's time goes by the rows it touches.
 _SUMMARISED_ITEMS = 48
@@ -64,7 +70,8 @@ class ItemTower(Tower):
         super().__init__(features)
         self._length = settings.item_length
         self.ids = None
-        by_traits = features is not None and features.dtype.kind == "i"
+        by_traits = features is not None and features.dtype.kind == "i"  # Integer features are the codes of traits.
+        # `project` makes a vector of an item's features. `forget` hides the id's part of some items in each step.
         self.project: nn.Module
         if traits is not None and by_traits:
             self.project = TraitBag(traits.encoder, settings.dim)
@@ -115,17 +122,18 @@ class Encoder(nn.Module):
         dim = settings.dim
         self.heads = settings.heads
         self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
+        # These three are added to an event's vector: for its age, its place, and a cut that falls inside a basket.
         self.ages = nn.Parameter(torch.zeros(_AGE_BUCKETS, dim))
         self.positions = nn.Parameter(torch.zeros(settings.window, dim))
         self.in_basket = nn.Parameter(torch.zeros(dim))
         self.norm_in = nn.LayerNorm(dim)
         self.norm_out = nn.LayerNorm(dim)
-        self.project = nn.Linear(dim, 3 * dim)
-        self.merge = nn.Linear(dim, dim)
+        self.project = nn.Linear(dim, 3 * dim)  # The queries, keys and values.
+        self.merge = nn.Linear(dim, dim)  # It joins the heads.
         self.feed = None
         if settings.feed_forward:
             self.feed = nn.Sequential(nn.LayerNorm(dim), nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
-        self.taste = nn.Linear(dim, dim, bias=False)
+        self.taste = nn.Linear(dim, dim, bias=False)  # It maps the summary, which is added to every context.
         nn.init.eye_(self.taste.weight)
         self.drop = Dropout(settings.dropout)
 
@@ -183,17 +191,22 @@ class Weigher(nn.Module):
     """An interest is its events' attention pool, with a learned share of the newest context."""
 
     places: Tensor
+    """`[window]`: each place's distance from the end of the window, which is 1 for the newest event."""
 
     def __init__(self, settings: Mip, item_count: int) -> None:
         super().__init__()
         dim = settings.dim
         self.buckets = AgeBuckets(_MINUTE, _AGE_BUCKETS)
-        self.attend = nn.Linear(dim, 1)
+        self.attend = nn.Linear(dim, 1)  # Each event's logit in its interest's pool.
+        # An interest's logit, from its vector, its events' counts by age, and two more numbers: its size and its
+        # recency.
         self.weigh = nn.Sequential(nn.Linear(dim + _AGE_BUCKETS + 2, 64), nn.ReLU(), nn.Linear(64, 1))
+        # The offset starts near minus the log of the normaliser of a softmax whose logits are all 0.
         offset = nn.Linear(128, 1)
         nn.init.constant_(offset.bias, -math.log(item_count))
         self.normalise = nn.Sequential(nn.Linear(dim, 128), nn.ReLU(), offset)
         self.register_buffer("places", torch.arange(settings.window, 0, -1.0), persistent=False)
+        # The newest context's share. The two after it correct that share, and the logits, for a cut inside a basket.
         self.newest = nn.Parameter(torch.zeros(1))
         self.newest_in_basket = nn.Parameter(torch.zeros(1))
         self.weigh_in_basket = nn.Linear(dim + _AGE_BUCKETS + 2, 1)
@@ -214,7 +227,9 @@ class Weigher(nn.Module):
             estimates minus the log of the softmax's normaliser, so that interests' scores can be compared.
         """
         pool = (self.attend(contexts).mT + (1 - membership) * MASKED).softmax(-1)
+        # The 5 makes the correction move five times as fast as the share that it corrects.
         newest = self.newest if split is None else self.newest + 5 * split * self.newest_in_basket
+        # The two shares always sum to 2, and at first the pool has all of that.
         interests = (pool @ contexts) * (2 - newest) + contexts[:, -1:] * newest
         sizes = membership.sum(-1, keepdim=True)
         log_sizes = sizes.clamp(min=1).log()
@@ -267,7 +282,7 @@ class MipModel(Model):
         self.drop = Dropout(_INTEREST_DROPOUT)
         sample_size = settings.negatives if len(popularity) > settings.negatives else None
         self._candidates = Candidates(popularity, sample_size)
-        self._kept = 1 - settings.event_dropout
+        self._kept = 1 - settings.event_dropout  # The chance that a step leaves an event visible.
 
     @property
     def large_table(self) -> Tensor | None:
@@ -298,11 +313,14 @@ class MipModel(Model):
 
     def loss(self, batch: Batch, random: np.random.Generator) -> Tensor:
         assert batch.labels is not None, "The batch must be `prepared`."
+        # The candidates stand for the catalogue in the softmax. `against` has the hard negatives, but for the user's
+        # own.
         candidates, log_chances = self._candidates.draw(random)
         against = np.empty(0, candidates.dtype)
         if batch.against is not None:
             against = np.where(batch.owns(batch.against), -1, batch.against)
         summarised, shares = self._summarised(batch, random)
+        # `table` has the vector of every item that occurs, and the five arrays are the five given, as places in it.
         table, (window, seen, targets, columns, rivals) = self.gather(
             batch.window, summarised.values, batch.targets, candidates, against
         )
@@ -317,6 +335,8 @@ class MipModel(Model):
         # A history's own targets enter its softmax exactly, whether or not they were sampled.
         wanted = self.tensor(batch.targets >= 0)
         logits = (interests @ liked.mT).masked_fill(~wanted[:, None], MASKED)
+        # Each candidate's bias loses the log of its chance of being drawn, so that the sample's sum estimates the
+        # whole.
         corrections = functional.pad(self.tensor(log_chances)[:, None], (self.spec.dim, 0))
         keys = functional.embedding(columns, table) - corrections
         interest_counts = batch.labels.max(axis=1) + 1
@@ -390,6 +410,7 @@ def _own_places(batch: Batch, interest_counts: np.ndarray, candidates: np.ndarra
     is_candidate = np.isin(items, candidates, kind="table")
     columns = candidates.searchsorted(items[is_candidate])
     owners = owners[is_candidate]
+    # Each used interest is one line, and a history's lines follow one another. An item is left out of all of them.
     first_lines = interest_counts.cumsum() - interest_counts
     first_places = first_lines[owners] * len(candidates) + columns
     interest_numbers = np.arange(interest_counts.max())

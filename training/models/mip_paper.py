@@ -1,4 +1,8 @@
-"""MIP's preset `paper`: section 3 of Shi et al., "Everyone's Preference Changes Differently" (ICML 2023)."""
+"""MIP's preset `paper`: section 3 of Shi et al., "Everyone's Preference Changes Differently" (ICML 2023).
+
+The *window* is the events that the encoder reads, and an event's *context* is the vector that the encoder gives it.
+`MASKED` is a very low logit, which hides padding.
+"""
 
 import math
 
@@ -15,7 +19,9 @@ from training.models.times import AgeBuckets, sinusoid, two_hot
 from training.models.towers import Tower
 from training.settings import PaperMip
 
+# How many numbers encode an age or a place as sines and cosines.
 _SINUSOIDS = 8
+# How many buckets ages fall into. They double in width, from one day.
 _AGE_BUCKETS = 14
 
 
@@ -111,6 +117,7 @@ class Weigher(nn.Module):
     """Takes each cluster's last context as an interest, and weighs it by its events' ages (Eq. 7 and 8)."""
 
     learned: Tensor
+    """1 if the interests' weights come from the network, and 0 in a first stage of training, where they are all 1."""
 
     def __init__(self, settings: PaperMip, dim: int) -> None:
         super().__init__()
@@ -121,7 +128,7 @@ class Weigher(nn.Module):
         )
         # The second stage starts from the first one's weights of 1.
         nn.init.zeros_(output.weight)
-        nn.init.constant_(output.bias, math.log(math.e - 1))
+        nn.init.constant_(output.bias, math.log(math.e - 1))  # The softplus of this is 1.
         self.register_buffer("learned", torch.ones(()))
 
     def forward(self, contexts: Tensor, membership: Tensor, ages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -135,6 +142,7 @@ class Weigher(nn.Module):
         Returns:
             Unit interests `[batch, interests, dim]`, their weights `[batch, interests]`, and offsets of 0.
         """
+        # How many of an interest's events come after each place. Its last event is the member with none.
         later = membership.sum(-1, keepdim=True) - membership.cumsum(-1)
         interests = (membership * (later == 0)) @ contexts  # Eq. 7
         times = (membership[..., None] * self.buckets(ages)[:, None]).flatten(2)
@@ -165,6 +173,7 @@ class PaperMipModel(Model):
         self.items = ItemTower(item_count, dim, features, settings.with_ids)
         self.encoder = MaskedEncoder(settings, dim) if masked else Encoder(settings, dim)
         self.weigher = Weigher(settings, dim)
+        # The loss scales the scores, and `nll` shifts them too. Neither changes a ranking.
         self.scale = nn.Parameter(torch.tensor(5.0 if settings.loss == "nll" else 1.0))
         self.shift = nn.Parameter(torch.tensor(0.0))
         self.stage_limits = (None, None) if settings.training == "two-stage" else (None,)
@@ -187,6 +196,7 @@ class PaperMipModel(Model):
             contexts = self.encoder(self.typed(vectors, batch.types), ages, self.tensor(valid))
             _, membership = self.cluster(contexts, valid)
         interests, weights, _ = self.weigher(contexts, membership, ages)
+        # `MASKED` for an interest without events, and 0 for the others.
         unused = (membership.amax(-1, keepdim=True) - 1) * -MASKED
 
         def score(items: Tensor) -> Tensor:

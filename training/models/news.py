@@ -16,7 +16,9 @@ from training.settings import HieRec, PaperHieRec
 # HieRec has a few single parameters, such as the slope of popularity here and the scales of the levels in `hierec.py`.
 # They are multiplied by this, since Adam moves every number at one pace and they have much further to go than a weight.
 BRISK = 10.0
+# The width of the hidden layer in `FeatureTower`.
 _HIDDEN = 256
+# The width of each attention head in `TokenTower`, and how many heads read a title's entities.
 _HEAD_WIDTH = 20
 _ENTITY_HEADS = 5
 
@@ -38,6 +40,7 @@ class FeatureTower(Tower):
         nn.init.normal_(self.project.weight, std=0.002)
         output = nn.Linear(_HIDDEN, settings.dim + 1, bias=False)
         nn.init.zeros_(output.weight)
+        # A small network that adds what the linear `project` cannot. Its output starts at 0.
         self.bend = nn.Sequential(nn.Linear(features.shape[1], _HIDDEN), nn.ReLU(), Dropout(0.3), output)
         # What all items have in common, so that a share of the history counts even where the features differ.
         self.common = nn.Parameter(torch.full((1,), 0.02 / BRISK))
@@ -82,6 +85,7 @@ class TokenTower(Tower):
         self.merge = nn.Linear((settings.heads + _ENTITY_HEADS) * _HEAD_WIDTH, settings.dim, bias=False)
 
     def describe(self, features: Tensor) -> Tensor:
+        # An item's features are the codes of its title's words in the first `WORDS` places, and then of its entities.
         return self._vectors(features[:, :WORDS], features[:, WORDS:])
 
     def forward(self, rows: Tensor) -> Tensor:
@@ -109,7 +113,7 @@ class _Reader(nn.Module):
         self.drop = Dropout(settings.dropout)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        is_token = (tokens > 0).float()
+        is_token = (tokens > 0).float()  # The code 0 is padding.
         padding = (1 - is_token) * MASKED
         embedded = self.drop(self.table(tokens.long()))  # [items, tokens, dim]
         by_head = self.project(embedded).unflatten(-1, (3 * self.heads, -1)).transpose(1, 2)

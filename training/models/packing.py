@@ -2,6 +2,8 @@
 
 Histories differ in length, and training hides some of their events, so about half of a batch's places are empty.
 Attention takes no notice of where an event lies among the others, as long as it is told each one's position.
+
+A history's *window* is the fixed number of places that the encoder reads.
 """
 
 from typing import NamedTuple
@@ -38,6 +40,7 @@ def pack(valid: np.ndarray, group_count: int) -> Packing:
     groups = []
     for rows in np.array_split(lengths.argsort(kind="stable"), min(group_count, batch)):
         longest = int(lengths[rows].max())
+        # `-longest % _STRIDE` is what is missing to the next multiple.
         width = min(longest + -longest % _STRIDE, window)
         empty_first = valid[rows].argsort(axis=1, kind="stable")
         groups.append(Group(rows, empty_first[:, -width:]))

@@ -53,6 +53,7 @@ class LogNormaliser(torch.autograd.Function):
         logits = queries @ keys.T
         logits.view(-1).index_fill_(0, left_out, MASKED)
         top = logits.amax(dim=-1, keepdim=True)
+        # Each row's largest logit is taken off so that nothing overflows, and is put back in the result.
         odds = logits.sub_(top).exp2_()
         total = odds.sum(dim=-1, keepdim=True).float()
         ctx.save_for_backward(queries, keys, odds, total)
@@ -62,6 +63,7 @@ class LogNormaliser(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, Tensor, None]:
         queries, keys, odds, total = ctx.saved_tensors
         scale = gradients[0][..., None] / total
+        # The saved queries were divided by ln 2, which this undoes.
         scaled = (queries * scale * _LN2).to(odds.dtype)
         query_gradients = odds @ keys * scale
         key_gradients = (scaled.T @ odds).T.float()

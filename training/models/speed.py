@@ -33,6 +33,7 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
+        # Each value gets one random byte, and is dropped if that is below this. So the rate is rounded down to 256ths.
         self._dropped = int(rate * 256)
 
     def forward(self, x: Tensor) -> Tensor:

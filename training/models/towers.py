@@ -52,12 +52,14 @@ class TraitBag(nn.Module):
     """
 
     same_field: Tensor
+    """`[slots, slots]`: 1 where two of an item's places for traits belong to one field, such as one attribute."""
 
     def __init__(self, encoder: TraitEncoder, dim: int) -> None:
         super().__init__()
         learned = [field for field in encoder.fields if field.learned]
         fields = torch.arange(len(learned)).repeat_interleave(torch.tensor([field.slots for field in learned]))
         self.register_buffer("same_field", (fields[:, None] == fields).float(), persistent=False)
+        # One row for each trait, after one for the code 0, which is padding.
         self.table = nn.Parameter(0.02 * torch.randn(1 + sum(len(field.labels) for field in learned), dim))
 
     def forward(self, codes: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ from training.display import Printer
 from training.nightly.outcome import BusyError, Refresh, Status
 from training.triton_name import check_triton_name
 
+# 130 is what a shell gives for Ctrl-C, and 2 is taken by a mistyped flag.
 _EXIT_STATUS: dict[Status, int] = {
     "refreshed": 0,
     "unchanged": 0,
@@ -133,6 +134,7 @@ def rollback(
 
 
 def _check_packages() -> None:
+    """Refuse to go on if a file of the user's would be imported in place of a package that is needed."""
     raise_if_shadowed("export", "triton_repo")
     check_triton_name()
 

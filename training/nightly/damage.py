@@ -24,13 +24,16 @@ from training.settings import Aims
 
 # A sound log loses a few events, to deleted accounts and rejections. This is the most, as the mean share of a user's.
 _MOST_LOST = 0.02
+# A loss is let pass if it touches fewer users than this.
 _FEWEST_USERS_WITH_LOSS = 3
 # A log is taken to end early if, of this many users who were active last, most have lost their last event.
 _LAST_USERS = 20
+# The largest share of the described items that may lose all their titles and attributes.
 _MOST_UNDESCRIBED = 0.2
 # By how much the old events may have multiplied. Without times, a true repeat looks like a copy.
 _MOST_GROWTH = 1.02
 _MOST_GROWTH_WITHOUT_TIMES = 1.5
+# By how much the share of exact copies among the new events may exceed that among the run's.
 _MOST_EXTRA_COPIES = 0.25
 # The new events are checked only if they have this many users, and the check for shuffling samples at most so many.
 _FEWEST_USERS = 20
@@ -57,6 +60,7 @@ def item_damage(tonight: Dataset, earlier: Dataset) -> str | None:
     updates = [] if earlier.kept is None else earlier.kept.updates
     if tonight.kept is not None:
         updates = [*updates, *tonight.kept.updates]
+    # A column that came from the store's updates of items may go without any damage to the items file.
     from_store = {name for update in updates for name in texts_of(update)}
     for name in earlier.catalogue.attributes:
         if name not in tonight.catalogue.attributes and name not in from_store:
@@ -76,6 +80,7 @@ class EventChecks:
     tonight: Histories
     earlier: Histories
     overlap: Overlap
+    """Which of tonight's events are new, and which of the earlier ones are still there or are of forgotten users."""
     item_count: int
 
     def damage(self) -> str | None:
@@ -93,7 +98,7 @@ class EventChecks:
 
     def _lost(self) -> str | None:
         """Check that the log still has the run's events. One that is cut short, shuffled or redated does not."""
-        is_due = ~self.overlap.is_forgotten & ~self._has_aged_out()
+        is_due = ~self.overlap.is_forgotten & ~self._has_aged_out()  # The events that the log should still have.
         is_lost = is_due & ~self.overlap.is_kept
         owners = self.earlier.owners()
         due_counts = np.bincount(owners[is_due], minlength=len(self.earlier))
@@ -114,8 +119,10 @@ class EventChecks:
         is_gone = ~self.overlap.is_kept & ~self.overlap.is_forgotten
         if not self.earlier.timed or not is_gone.any():
             return np.zeros(len(times), bool)
+        # How far the log's end has moved on. Its start may have moved as far, and a day more.
         advance = max(end_of(self.tonight.times) - end_of(times), 0)
-        # The log's start is found among what has gone, since a run may keep older events from the store.
+        # The log's start is found among what has gone, since a run may keep older events from the store. It is taken at
+        # the fifth percentile of those, and not at the very first.
         old_start = np.quantile(times[is_gone], 0.05)
         # An end that leaps ahead must not excuse the loss of most events.
         return is_gone & (times < min(old_start + advance + DAY, np.median(times)))
@@ -130,6 +137,7 @@ class EventChecks:
         return f"The log lacks the run's newest events, up to {iso_time(end_of(self.earlier.times))}. It is cut short."
 
     def _doubled(self) -> str | None:
+        """Check that the run's events are not in the log more often than they were."""
         old_count = np.count_nonzero(~self.overlap.is_new)
         kept_count = np.count_nonzero(self.overlap.is_kept)
         most_growth = _MOST_GROWTH if self.earlier.timed else _MOST_GROWTH_WITHOUT_TIMES
@@ -138,6 +146,7 @@ class EventChecks:
         return f"The run's {kept_count:,} events are in the log {old_count:,} times. Its rows are doubled."
 
     def _new_doubled(self) -> str | None:
+        """Check that the new events do not have many more exact copies than the run's had."""
         share = _share_of_copies(self.tonight.select(self.overlap.is_new))
         usual_share = _share_of_copies(self.earlier)
         if share <= usual_share + _MOST_EXTRA_COPIES:
@@ -145,6 +154,7 @@ class EventChecks:
         return f"{share:.0%} of the new events are copies of others, against {usual_share:.0%} before."
 
     def _new_misdated(self) -> str | None:
+        """Check that the new events end by tomorrow, and that most do not predate their user's last by over a day."""
         times = self.tonight.times
         is_new = self.overlap.is_new
         tomorrow = wall_clock() + DAY
@@ -159,6 +169,7 @@ class EventChecks:
         return None
 
     def _new_shuffled(self) -> str | None:
+        """Check that users' pasts still say something of their new events."""
         # Check with and without repeats, whatever the model's aims. Repeats may be all that ties users to their pasts.
         if not self._has_lost_link(Aims(repeats=True)) and not self._has_lost_link(Aims()):
             return None
@@ -171,9 +182,11 @@ class EventChecks:
         earliest = last_stretch(self.earlier.times)
         if link is None or link.low > 0 or earliest is None:
             return False
+        # Measure the usual link on as many events just before the new ones, within the last tenth of the run's log.
         old = self.tonight.select(~is_future)
         start = np.quantile(old.times, max(1 - is_future.sum() / len(old.times), 0))
         usual_link = self._link_to_past(old, old.times >= max(start, earliest), aims)
+        # The link is lost if, even at the ends of their 95% intervals, it is less than half of the usual one.
         return usual_link is not None and link.high < usual_link.low / 2
 
     def _link_to_past(self, histories: Histories, is_future: np.ndarray, aims: Aims) -> Estimate | None:

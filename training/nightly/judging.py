@@ -1,4 +1,9 @@
-"""Comparing tonight's model with the live one and with the simple rules, on events that neither model has seen."""
+"""Comparing tonight's model with the live one and with the simple rules, on events that neither model has seen.
+
+The *simple rules* are baselines without a model, such as listing what is trending. A `Split` has the users' `past`, the
+`users` who are scored, and the held-out items that each of them `wanted`. A *lead* is tonight's recall less a rival's,
+with the `low` and `high` ends of its 95% interval.
+"""
 
 from dataclasses import replace
 
@@ -37,6 +42,7 @@ def hold_back(data: Dataset, is_new: np.ndarray, aims: Aims) -> Split | None:
     is_unseen = after_all_seen(histories, is_new)
     if not is_unseen.any():
         return None
+    # The ways to hold events back, the preferred one first, each with the fewest users that it must give.
     choices = []
     if histories.timed:
         fifth, half = np.quantile(histories.times[is_unseen], (0.8, 0.5), method="lower")
@@ -44,6 +50,7 @@ def hold_back(data: Dataset, is_new: np.ndarray, aims: Aims) -> Split | None:
     # Visitors who never come back have no past at any one moment, so each one's last events are held back.
     choices.append((latest_events(histories, aims.repeats), FEWEST_USERS))
     for is_late, fewest_users in choices:
+        # Only the users who have a past count, with the items that existed in it.
         split = reachable(split_at(histories, is_unseen & is_late, aims))
         if len(split.users) >= fewest_users:
             return enough_of(split, len(data.catalogue))

@@ -16,8 +16,11 @@ class Comparison(Struct, frozen=True):
     """Tonight's model beside the live one and the simple rules, on events that none of them has seen."""
 
     metric: str
+    """The name of the figure, such as `recall@50`."""
     users: int
+    """How many users were scored."""
     events: int
+    """How many events their lists were to find."""
     recall: dict[str, float]
     """The recall of `tonight`, of `live`, and of each rule, by name."""
     leads: dict[str, Estimate]

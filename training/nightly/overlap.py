@@ -40,6 +40,7 @@ class Overlap:
         items = tonight.catalogue.ids.find(catalogue.ids.take())[earlier.items]
         is_kept = histories.holds(users, items, earlier.times, earlier.types)
 
+        # To look tonight's events up among the shared ones, those are made into histories, by user and then by time.
         order = np.flatnonzero(is_kept)
         order = order[np.lexsort((earlier.times[order], users[order]))]
         shared = Histories.of(histories.users, users[order], items[order], earlier.times[order], earlier.types[order])
@@ -48,7 +49,10 @@ class Overlap:
 
 
 def _senders(histories: Histories) -> tuple[list[str], np.ndarray]:
-    """Return the plain ids of the users and their guests, and `[events]`: which of those ids each event came with."""
+    """Return the plain ids of the users and their guests, and `[events]`: which of those ids each event came with.
+
+    A plain id is as the store spells it, such as `12` for a log's `12.0`.
+    """
     ids = [plain_id(user) for user in histories.users.take()]
     guests = histories.guests
     if guests is None:

@@ -63,6 +63,7 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
     checks = EventChecks(data.histories, earlier.data.histories, overlap, len(data.catalogue))
     _reject_for(column_damage(data, earlier.data) or checks.damage() or item_damage(data, earlier.data))
 
+    # The live bundle may be of another run, and an event that either has seen cannot judge them.
     is_new = overlap.is_new & Overlap.of(data, live.bundle.catalogue, live.bundle.histories, hidden).is_new
     new_events = int(is_new.sum())
     split = hold_back(data, is_new, earlier.settings.aims)
@@ -71,6 +72,7 @@ def refit_tonight(home: Path, store: str, tables: Mapping[str, Rows], device: De
 
     comparisons = []
 
+    # The fit calls this once, before it learns from the held-back events. An error from it stops the fit.
     def review(tonight: Engine, quality: Quality) -> None:
         comparisons.append(compare(tonight, quality, live, split))
         _reject_if_beaten(comparisons[0])
@@ -95,6 +97,7 @@ def _check_one_model(home: Path, earlier: Run, live: Engine) -> None:
 
 
 def _source_of(earlier: Run, store: str, tables: Mapping[str, Rows]) -> Source:
+    """Return the tables and flags that the `earlier` run was read with, but with this `store` and these `tables`."""
     origin = earlier.data.origin
     reading = earlier.data.reading
     if origin is None or reading is None:
@@ -117,6 +120,7 @@ def _read_marks(store: str, earlier: Run) -> Hidden:
     Raises a `StoreError` if the run has events from a store and none is found, as in a job with another environment.
     """
     hidden = Hidden() if store == NO_STORE else read_hidden(open_backend(store))
+    # A store has no id until its first write, so one without an id is empty or missing.
     read = earlier.data.histories.store_read
     if read is not None and read.run_keeps_some and not hidden.versions.id:
         raise StoreError(f"The run has events from a store, and none is found. Name it with --store or ${VARIABLE}.")
@@ -152,6 +156,7 @@ def _with_text(data: Dataset, earlier: Run, listener: Listener) -> Dataset:
 def _settings_of(refit: Refit) -> Settings:
     """Return the earlier run's settings with a refit's steps. The learning rate is lowered once, not every night."""
     earlier = refit.earlier.settings
+    # With no hold-out asked for, the refit takes the kind that the earlier run had.
     aims = refit.aims(structs.replace(earlier.aims, holdout=None))
     settings = refit.settings(structs.replace(earlier, aims=aims))
     was_refit = refit.earlier.outcome.new_events is not None

@@ -1,4 +1,9 @@
-"""The course of a fit from scratch, read from its checks: which model it kept, and why it stopped."""
+"""The course of a fit from scratch, read from its checks: which model it kept, and why it stopped.
+
+A *check* measures the model on the validation events. A *stage* of training ends at its limit of steps, or when it runs
+out of *patience*, after several checks without a better figure. Checks *tie* if they are within the share
+`Schedule.tie` of the best.
+"""
 
 from msgspec import Struct
 

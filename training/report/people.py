@@ -1,4 +1,8 @@
-"""A sample of users: what each did, how their interests rose and fell, and what they are recommended."""
+"""A sample of users: what each did, how their interests rose and fell, and what they are recommended.
+
+A *strand* is what has one colour on the page. A *moment* is an event after which the model is asked for the user's
+interests. The *window* is the events of a history that the network reads.
+"""
 
 from collections.abc import Sequence
 
@@ -18,7 +22,7 @@ from retrieval.pipeline.history import History
 from retrieval.pipeline.weigh import InterestBatch
 from retrieval.query import Query
 
-_USERS = 100
+_USERS = 100  # The size of the sample.
 # Of each user, the page shows this many of the newest events, and the interests' weights at this many moments.
 _EVENTS = 150
 _MOMENTS = 24
@@ -41,6 +45,7 @@ class Event(Struct, array_like=True):
     item: int
     time: int | None
     strand: int
+    """The place of its strand in `Person.strands`."""
     in_window: bool
     type: str
     """It is empty in a log without types."""
@@ -59,6 +64,7 @@ class Person(Struct):
 
     user: str
     length: int
+    """How many events their history has."""
     had: list[int]
     """Every item of the history, for the search."""
     events: list[Event]
@@ -66,9 +72,10 @@ class Person(Struct):
     asides: list[Aside]
     """The asides since the first of the `events`, oldest first."""
     moments: list[int]
-    """The events after which the model was asked. The last is the newest."""
+    """The places in `events` after which the model was asked. The last is the newest."""
     strands: list[Strand]
     answer: Answer
+    """What they are recommended now."""
 
 
 class Sample(Struct):
@@ -118,6 +125,7 @@ def _person(engine: Engine, user: str) -> Person:
     if bundle.spec.hierarchical:
         strands, strand_of_event = _topic_strands(bundle, items, answer)
     else:
+        # `[interests, events of the window]` at the last moment. Windows are padded on the left, which is cut off.
         latest_members = interests.clusters.membership[interests.span(len(moments) - 1), -len(window) :]
         strands = _interest_strands(answer)
         strand_of_event = _interest_of_events(bundle, items, window, latest_members)
@@ -149,6 +157,7 @@ def _asides(histories: Histories, user: str, had: np.ndarray) -> list[Aside]:
     purchases = histories.purchases
     if purchases is not None:
         known = {(item, time) for item, time, _ in events}
+        # A partial return is no event, so it is found only among the purchases, as negative units.
         is_return = (purchases.users == row) & (purchases.units < 0)
         returns = zip(purchases.items[is_return].tolist(), purchases.times[is_return].tolist(), strict=True)
         events += [(item, time, f"partial {RETURN}") for item, time in returns if (item, time) not in known]
@@ -166,6 +175,7 @@ def _moments(times: np.ndarray, timed: bool) -> np.ndarray:
 
 def _window_places(spec: Spec, count: int) -> np.ndarray:
     """The places of the events that the network reads, in a history of `count` events."""
+    # The offsets are those of a batch of one history. The slice drops a short one's padding, which is on the left.
     return window_events(np.array([0, count]), spec.window, spec.older)[0, -count:]
 
 

@@ -1,4 +1,8 @@
-"""The model against the best baseline: how large and how sure its lead is, and where it loses."""
+"""The model against the best baseline: how large and how sure its lead is, and where it loses.
+
+The model's *lead* is its figure less the baseline's. A `Quality` has a fit's figures on its test events, by recommender
+and then by metric.
+"""
 
 import math
 from typing import NamedTuple

@@ -41,6 +41,7 @@ def write_report(run: Run, out: Path, *, with_users: bool = True, users: Sequenc
     """
     outcome = run.outcome
     is_refit = outcome.new_events is not None
+    # The course says which model a fit kept, and why it stopped. A refit takes a fixed number of steps, and has none.
     course = None if is_refit else course_of(outcome, run.settings.schedule)
     sample = sample_people(run.engine(), users) if with_users else None
     styles = [file.read_text(encoding="utf-8") for file in _STYLES]

@@ -1,4 +1,8 @@
-"""The one routine that learns gains: a softmax regression, under which the items that were chosen are likeliest."""
+"""The one routine that learns gains: a softmax regression, under which the items that were chosen are likeliest.
+
+A candidate's score is its values times the gains, and its chance is the softmax of the scores within its *case*, which
+is mostly one user's candidates. The *surprise* is minus the log-likelihood of what was chosen.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -54,10 +58,12 @@ class Choices:
 
     @cached_property
     def _starts(self) -> np.ndarray:
+        """`[cases]`: the place of each one's first candidate."""
         return self.sizes.cumsum() - self.sizes
 
     @cached_property
     def _totals(self) -> np.ndarray:
+        """`[cases]`: the sum of each one's weights."""
         return np.add.reduceat(self.weights, self._starts)
 
 
@@ -90,6 +96,7 @@ def learn_choice(
     for place, gain in (fixed or {}).items():
         gains[place] = gain
         is_free[place] = False
+    # A gain that falls below its floor is fixed there, and the others are learned again.
     while True:
         gains = _likeliest(choices, prior, pulls, is_free, gains)
         too_low = {place: floor for place, floor in (floors or {}).items() if gains[place] < floor}

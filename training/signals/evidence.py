@@ -80,6 +80,7 @@ class Evidence:
         counted = [engine.bundle.signal(kind) for kind in kinds]
         signals = [signal for signal in counted if signal is not None]
         columns = _columns_of(signals)
+        # Only a signal with a gain is asked, so every column gets one. The scores that come of those are not used.
         everything = Gains(
             usual={column.name: 1 for column in columns},
             no_history={},
@@ -95,6 +96,8 @@ class Evidence:
         for batch_histories in batched(histories):
             batch = engine.weigh(snapshot, batch_histories)
             depths = np.where(batch.histories.options.has_history | serves_guests, bundle.plan.depth, 0)
+            # A depth is the length of list to fetch for, and 0 fetches nothing. No query has paging rules, hence the
+            # `{}`.
             pool = find_candidates(batch, Filter.of(snapshot, batch.histories), depths, {})
             scored = score(batch, pool, {})
             rows += list(pool.rows)

@@ -1,4 +1,10 @@
-"""Learning how fast popularity fades, from several cuts in the last stretch of a log."""
+"""Learning how fast popularity fades, from several cuts in the last stretch of a log.
+
+A *forecast* ranks items by counts of their events, in which an event's weight halves with each *half-life*. At each
+*cut*, it is made from the earlier events, and *catches* the share of the next targets that are on its list. Its
+*ingredients* are the values that its gains weigh: such counts at a `fast`, the `usual` and a `slow` half-life, and the
+item's popularity and age.
+"""
 
 import numpy as np
 from msgspec import structs
@@ -12,13 +18,16 @@ from training.settings import Aims
 from training.signals.choice import Choices, learn_choice
 
 _CUTS = 12
+# The gains are learned on this many items of each cut, those with the highest counts.
 _ITEMS = 5000
 # Each cut counts as this many choices, against a pull towards the half-life alone.
 _CHOICES = 100
 _PULL = 1.0
+# An event counts for less by this power of how many recent events its user has.
 _BUSY_POWER = 0.7
 # However many users there are, a few hit items decide a list, so figures within this share of each other are level.
 _LEAST_TOLERANCE = 0.04
+# A single decayed count. Its half-life is filled in later.
 _PLAIN = Forecast(half_life=0, gains={"usual": 1.0})
 
 
@@ -39,6 +48,7 @@ def learn_forecast(histories: Histories, item_count: int, start: int, aims: Aims
     backtest = Backtest.of(histories, item_count, start, horizon, aims, _CUTS)
     options = half_lives(backtest.events.times, backtest.clock.end)
     caught, likelihoods = backtest.try_counts(options, _PLAIN.pseudo_count)
+    # Two standard errors of the best share, or else the least tolerance.
     tolerance = max(2 * backtest.error_of(caught.max()), _LEAST_TOLERANCE * caught.max())
 
     # Of the half-lives that chance could have put behind the best, take the one with the highest likelihood.
@@ -48,7 +58,7 @@ def learn_forecast(histories: Histories, item_count: int, start: int, aims: Aims
     forecast, caught_by_forecast = _with_gains(backtest, without_gains)
     if caught_by_forecast >= caught.max() - tolerance:
         return forecast
-    best_option = np.lexsort((likelihoods, caught))[-1]
+    best_option = np.lexsort((likelihoods, caught))[-1]  # The most caught, with ties going to the likeliest.
     return structs.replace(_PLAIN, half_life=float(options[best_option]))
 
 

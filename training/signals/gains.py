@@ -1,4 +1,10 @@
-"""Learning the gains of all the signals together, and shrinking each signal by how well its gains hold up."""
+"""Learning the gains of all the signals together, and shrinking each signal by how well its gains hold up.
+
+The `Evidence` is held-out users' candidates, with each column's value and what the users chose. As `Choices`, each user
+is one softmax over their candidates, and the *surprise* is minus the log-likelihood of what they chose. The *baseline*
+is the gains that stand without evidence. A signal's *departure* is what its learned gains add to a score beyond the
+baseline's, and its *strength* is the share of that which it keeps.
+"""
 
 from typing import NamedTuple
 
@@ -10,6 +16,7 @@ from retrieval.model.plan import NETWORK, Gains
 from training.signals.choice import Choices, learn_choice
 from training.signals.evidence import Evidence
 
+# The users are parted into this many folds. Each fold's departures come from gains that the others have taught.
 _FOLDS = 3
 # A signal at its full strength must raise the held-out log-likelihood by this much.
 _PRICE = 1.0
@@ -129,11 +136,13 @@ def _floors(evidence: Evidence, baseline: Gains) -> dict[int, float]:
 
 
 def _as_array(evidence: Evidence, gains: Gains) -> np.ndarray:
+    """Return the `gains` as an array `[columns]`, in the order of the `evidence`'s columns."""
     tables = [gains.own if column.for_own else gains.usual for column in evidence.columns]
     return np.array([table.get(column.name, 0) for table, column in zip(tables, evidence.columns, strict=True)], float)
 
 
 def _as_gains(evidence: Evidence, gains: np.ndarray, baseline: Gains) -> Gains:
+    """Return the array `gains` by name, without those of 0. Those for users without a history stay the baseline's."""
     usual: dict[str, float] = {}
     own: dict[str, float] = {}
     for column, gain in zip(evidence.columns, gains.tolist(), strict=True):
