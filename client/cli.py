@@ -1,4 +1,8 @@
-"""`retrieval-client`. Heavy imports wait inside the commands, so that `--help` is quick."""
+"""`retrieval-client`. Heavy imports wait inside the commands, so that `--help` is quick.
+
+`@grouped` spreads an argument that is a dataclass of flags, such as `ListFlags` or `Place`, into the command's own
+flags. A `Place` says where a query runs: in this process, or in Triton.
+"""
 
 import atexit
 import gc

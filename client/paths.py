@@ -1,6 +1,8 @@
 """The two paths that a query can take through Triton: its whole ensemble, or only its networks.
 
 Both answer as an `Engine` does in process, so a command can use any of the three.
+
+The *ensemble* is the Triton model that passes a query through all of its steps.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -165,6 +167,7 @@ class Steps:
             with self._ensemble.endpoint.translating_errors():
                 result = self._ensemble.triton.infer(model, inputs, client_timeout=time_left(deadline))
         except ServerError:
+            # A model's name has its bundle's id, so a server with another bundle fails here. That gets a clearer error.
             self._check_same_bundle(deadline)
             raise
         return {name: result.as_numpy(name).copy() for name in OUTPUTS[network]}

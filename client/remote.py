@@ -46,6 +46,7 @@ class Client:
     ) -> None:
         _check_store(bundle, store)
         self._ensemble = Ensemble(Endpoint(address, timeout, tls))
+        # What answers the queries: the server alone, or with a bundle, this process with the server's networks.
         self._path: Ensemble | Steps = self._ensemble
         if bundle is not None:
             folder = Path(bundle)

@@ -28,11 +28,13 @@ def export_bundle(run: Run, out: Path, search: Method = "auto", advance: Advance
     torch_engine = run.engine()
     histories = real_histories(run.data.histories)
     with BUNDLE.writing(out) as folder:
+        # The exporter traces the networks on real tensors. It needs several queries, or it would fix the batch's size.
         example = all_tensors(torch_engine, histories[:3])
         write_networks(run.model, example, folder)
         onnx_engine = Engine(torch_engine.bundle, load_networks(folder, "cpu"))
         onnx_difference = check_networks(torch_engine, onnx_engine.networks, histories)
         bundle, index_checks = with_index(onnx_engine, search, advance)
+        # The intake is how the bundle takes in items that are added after training.
         intake = write_intake(run, onnx_engine, histories, folder)
         checks = {"onnx_difference": onnx_difference, **index_checks}
         return save_bundle(folder, replace(bundle, intake=intake), checks)

@@ -27,6 +27,7 @@ def check_networks(reference: Engine, exported: Networks, histories: Sequence[Hi
     """
     items = histories[0].items
     times = histories[0].times
+    # A single event, a history without times, and a query for more interests than the model gives by default.
     unusual = [
         History.of(items[:1], times[:1]),
         History.of(items),
@@ -36,6 +37,7 @@ def check_networks(reference: Engine, exported: Networks, histories: Sequence[Hi
     for batch in [histories[:1], unusual, *batched(histories)]:
         expected = all_tensors(reference, batch)
         outputs_by_graph: dict[str, Tensors] = {network: exported.run(network, expected) for network in OUTPUTS}
+        # This runs the one graph that holds both networks, or else the two in turn.
         outputs_by_graph[JOINED] = exported.run_both(expected)
         for graph, outputs in outputs_by_graph.items():
             for name, actual in outputs.items():
@@ -47,6 +49,7 @@ def check_networks(reference: Engine, exported: Networks, histories: Sequence[Hi
 def all_tensors(engine: Engine, histories: Sequence[History]) -> Tensors:
     """Return every input and output of the `engine`'s networks for these `histories`, by name."""
     tensors = engine.tensors(HistoryBatch.of(histories))
+    # The engine may have run the two networks as one, and then the encoder's output is not among its tensors.
     return tensors | engine.networks.run("encoder", tensors)
 
 
@@ -62,6 +65,7 @@ def check_output(graph: str, output: str, actual: np.ndarray, expected: np.ndarr
     Returns:
         The largest difference, relative to the size of the output.
     """
+    # An output that stays below 1 is compared by its absolute difference.
     relative = float(np.abs(actual - expected).max() / max(np.abs(expected).max(), 1))
     if not relative <= TOLERANCE:  # NaN fails this too.
         raise ArtifactError(

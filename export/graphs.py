@@ -1,4 +1,8 @@
-"""The networks as ONNX graphs."""
+"""The networks as ONNX graphs.
+
+A model has two: the `encoder`, which gives each event of a history a vector in its context, and the network `weights`,
+which gives each interest its vector and its weight.
+"""
 
 import logging
 import warnings
@@ -23,6 +27,7 @@ def write_networks(model: Model, example: Tensors, folder: Path) -> None:
     for name, outputs in OUTPUTS.items():
         inputs = {key: example[key] for key in model.spec.inputs(name)}
         write_graph(model.network(name), inputs, outputs, network_file(folder, name), by_interest=BY_INTEREST)
+    # The networks can be joined only if no clustering has to run between them.
     if model.spec.clusters_first:
         _write_joined(folder)
 
@@ -31,6 +36,7 @@ def _write_joined(folder: Path) -> None:
     """Write the two networks in `folder` as one graph, which spares a query one of its calls to ONNX Runtime."""
     encoder = onnx.load(network_file(folder, "encoder"))
     weigher = onnx.load(network_file(folder, "weights"))
+    # The prefix keeps the two graphs' inner names apart.
     weigher = onnx.compose.add_prefix(weigher, "weights.", rename_inputs=False, rename_outputs=False)
     inputs = {port.name: port for port in [*encoder.graph.input, *weigher.graph.input]}
     for port in encoder.graph.output:  # These now pass between the two networks inside the graph.

@@ -2,6 +2,10 @@
 
 Such an item has no events, so it would score below the popular ones and never be listed. Its *lift* is the number that
 is added to its bias so that it is listed as often as the average item.
+
+The *item tower* is the part of the model that gives an item its vector. Its *features* are what it can read of a new
+item: its traits, its text, or a vector that the user gave. The *bias* is the last column of an item's vector, which
+adds to the item's score for every user.
 """
 
 from collections.abc import Sequence
@@ -57,7 +61,8 @@ def write_intake(run: Run, engine: Engine, histories: Sequence[History], folder:
     vectors = _write_item_network(run.model.items, features[rows], kind, folder)
     save_text_encoder(folder, run.data.text)
 
-    # These items stand in for new ones, whose vectors come from their features alone.
+    # These items stand in for new ones, whose vectors come from their features alone. Under HieRec, a new item also
+    # borrows the learned part of its vector from similar items, so these do too.
     vectors = with_borrowed(engine.bundle, rows, vectors, trained=item_count, width=width)
     has_bias = vectors.shape[1] > engine.bundle.spec.dim
     lift = 0.0

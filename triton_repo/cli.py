@@ -15,6 +15,7 @@ app = make_app()
 
 
 def _port(summary: str, show_default: str | bool = True) -> Any:
+    """A flag for a port. Its range leaves room for the ports on either side of gRPC's, which are the defaults."""
     return Option(min=2, max=65_534, metavar="PORT", help=summary, show_default=show_default)
 
 
@@ -87,6 +88,7 @@ def serve(
 ) -> None:
     """Serve a bundle on NVIDIA Triton, without Docker. Ctrl-C stops it."""
     if context.invoked_subcommand:
+        # Typer calls this function before `deploy` too, and then no server is to start.
         if sys.argv[1] != context.invoked_subcommand:
             raise ServerError("Flags before `deploy` have no effect. Write: deploy BUNDLE --grpc-port PORT.")
         return
@@ -118,6 +120,7 @@ def serve(
     on_gpu = device != "cpu" and gpu_present()
     fused = layout == "fused" or (layout == "auto" and not on_gpu)
     location = absolute(locate(store, bundle))
+    # The server works from a copy of the bundle, so the store is noted in the user's own folder here.
     note_store_of(bundle, location)
     run_server(
         bundle,

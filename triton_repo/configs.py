@@ -1,4 +1,8 @@
-"""Triton's model configs. They use only fields that both the wheel's release and the container's know."""
+"""Triton's model configs. They use only fields that both the wheel's release and the container's know.
+
+Each step of a query is a Triton model, and the *ensemble* is the model that passes a query through them. A *port* is
+one input or output tensor of a model, as its config describes it.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -65,6 +69,7 @@ def ensemble_config(steps: Sequence[ModelConfig], bundle: Bundle) -> ModelConfig
         }
         for step in steps
     ]
+    # An example of the ensemble's input and output, which are one string for each query.
     text = np.empty((1, 1), object)
     return ModelConfig(
         name=ENSEMBLE,
@@ -83,7 +88,7 @@ def ensemble_config(steps: Sequence[ModelConfig], bundle: Bundle) -> ModelConfig
 def write_model(repository: Path, config: ModelConfig, warm_ups: Mapping[str, Tensors]) -> Path:
     """Write a model's `config` and its `warm_ups`, which are requests by name. Returns its version folder."""
     folder = repository / config.name
-    (folder / "1").mkdir(parents=True, exist_ok=True)
+    (folder / "1").mkdir(parents=True, exist_ok=True)  # Each model has only its version 1.
     for sample, tensors in warm_ups.items():
         (folder / "warmup").mkdir(exist_ok=True)
         inputs = {}

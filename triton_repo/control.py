@@ -1,4 +1,8 @@
-"""How `deploy` finds a server on this machine, and speaks to its model control."""
+"""How `deploy` finds a server on this machine, and speaks to its model control.
+
+*Model control* is Triton's HTTP API for loading and unloading models. Each running server has a private folder, its
+*home*, which is named after its gRPC port. The *ensemble* is the model that clients call.
+"""
 
 import http.client
 import json
@@ -19,9 +23,12 @@ from retrieval.support.wire import ENSEMBLE
 from triton_repo.repository import Layout
 from triton_repo.server import LOOPBACK
 
+# The files in a home: the server's `Control`, the lock that it holds for as long as it runs, and the lock that lets one
+# deployment through at a time.
 _FILE = "control.json"
 _SERVER_LOCK = "lock"
 _DEPLOY_LOCK = "deploy.lock"
+# How long a request to Triton may take. One that loads a model returns only when that is warm.
 _LOAD_SECONDS = 3600
 
 
@@ -32,6 +39,7 @@ class Control(msgspec.Struct, frozen=True):
     port: int
     key: str
     layout: Layout = Layout()
+    """How the server divides a query among its models, which a deployed bundle must follow."""
     flagged_bundle: str = ""
     """The server's `--bundle`, as an absolute path."""
 
@@ -92,6 +100,7 @@ def ports_serving(bundle: Path) -> list[int]:
     ports = []
     for file in cache_folder().glob(f"server-*/{_FILE}"):
         port = file.parent.name.rpartition("-")[2]
+        # The folder may be that of another machine which shares this cache.
         if not port.isdecimal() or file.parent != home_of(int(port)):
             continue
         with suppress(FileNotFoundError):  # The server has just stopped.

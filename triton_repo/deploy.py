@@ -2,6 +2,9 @@
 
 Triton reloads one model at a time. So the new steps load beside the old ones, under names of their own, and then
 the ensemble alone is reloaded: each request passes through the old steps or the new ones.
+
+A *step* is the Triton model for one part of a query, and the *ensemble* is the model that clients call, which passes a
+query through the steps. `old` and `new` are bundles' ids.
 """
 
 import shutil
@@ -15,6 +18,7 @@ from triton_repo.control import Control, controlling
 from triton_repo.last_deployed import remembering
 from triton_repo.repository import link_repository
 
+# The server's model repository, within its folder.
 MODELS = "models"
 _CONFIG = Path(ENSEMBLE, "config.pbtxt")
 # The old steps stay loaded this long, for requests that the old ensemble has taken and not yet started.
@@ -31,9 +35,11 @@ def deploy(bundle: Path, home: Path) -> tuple[str, str]:
     with controlling(home) as control, tempfile.TemporaryDirectory(dir=home) as scratch:
         draft = Path(scratch)
         old = control.serving()
+        # This writes the new bundle's models into `draft`, with a copy of the bundle among them.
         new = link_repository(bundle, draft, control.layout)
         _retire_all_but(old, control, repository)  # What an interrupted deployment has left.
         copy = control.layout.home(draft, new) / "bundle"
+        # If the swap succeeds, the copy is kept, so that a restart serves it and not the server's `--bundle`.
         with remembering(copy, Path(control.flagged_bundle), home):
             if new != old:
                 _swap(old, new, draft, repository, control, bundle)
@@ -53,6 +59,7 @@ def _swap(old: str, new: str, draft: Path, repository: Path, control: Control, b
         (draft / _CONFIG).replace(repository / _CONFIG)
         control.ask(f"repository/models/{ENSEMBLE}/load", {})
     except ServerError as error:
+        # If the new bundle serves despite the error, the swap has happened all the same.
         if control.serving() == old:
             (repository / _CONFIG).write_bytes(old_config)
             _retire_all_but(old, control, repository)

@@ -1,4 +1,7 @@
-"""NVIDIA's Triton from its wheel, in a Python environment of its own that holds exactly the image's packages."""
+"""NVIDIA's Triton from its wheel, in a Python environment of its own that holds exactly the image's packages.
+
+The *image* is the container that Polyrec would otherwise be served from, whose files are in `container/`.
+"""
 
 import hashlib
 import os
@@ -61,6 +64,7 @@ def prepare(setting_up: Callable[[Path], None] = lambda folder: None) -> Environ
     """The environment in the user's cache. If it has to be made first, `setting_up` is called with its folder."""
     check_platform()
     packages = _packages()
+    # The folder is named after all that goes into it, so a change to any of that makes a new environment.
     recipe = [sys.version, sys.base_prefix, _WHEEL, packages, _ONNX_BACKEND.read_text(encoding="utf-8")]
     digest = hashlib.sha256(str(recipe).encode()).hexdigest()
     environment = Environment(cache_folder() / f"triton-{digest[:12]}")
@@ -93,8 +97,10 @@ def _install(environment: Environment, packages: list[str]) -> None:
     _run(*pip, *packages)
     _run(*pip, "--no-deps", "--target", folder / "wheel", _WHEEL)
     backends = environment.triton / "backends"
+    # Triton runs each Python model through a stub program. The wheel has one for each release of Python.
     stub = environment.triton / "python_backend_stubs" / _PYTHON / "triton_python_backend_stub"
     shutil.copy(stub, backends / "python")
+    # The wheel has no backend for ONNX Runtime, so one that is written in Python takes its name.
     (backends / "onnxruntime").mkdir()
     shutil.copyfile(_ONNX_BACKEND, backends / "onnxruntime/model.py")
 

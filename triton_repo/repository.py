@@ -1,4 +1,10 @@
-"""From a bundle to a model repository."""
+"""From a bundle to a model repository.
+
+That is the folder that Triton serves. It has a model for each *step* of a query, and the *ensemble*, which is the model
+that clients call and which passes a query through the steps. The steps are `lookup`, `encoder`, `clustering`, `weights`
+and `retrieve`, or in the *fused* layout only `engine`. `encoder` and `weights` are the two ONNX networks, which are the
+keys of `OUTPUTS`, and the others run in Python.
+"""
 
 import shutil
 from pathlib import Path
@@ -46,6 +52,7 @@ class Layout(msgspec.Struct, frozen=True):
 
     def home(self, repository: Path, identity: str) -> Path:
         """Return the folder of a `repository` in which the Python steps find the code, and the bundle with this id."""
+        # It is the folder of the first step's only version.
         return repository / step_model(self.steps[0], identity) / "1"
 
 
@@ -78,6 +85,7 @@ def _write_models(folder: Path, repository: Path, layout: Layout) -> str:
     """
     bundle = load_bundle(folder, searchable=False)
     engine = Engine(bundle, load_networks(folder, "cpu"))
+    # Triton runs these requests as it loads each model. The one named `usual` is a plain query with a history.
     warm_ups = {name: _tensors(engine, query) for name, query in engine.warm_ups().items()}
     configs = _step_configs(bundle.spec, bundle.id, layout, example=warm_ups["usual"])
     for step, config in configs.items():
@@ -120,6 +128,7 @@ def _tensor_names(spec: Spec) -> tuple[dict[str, list[str]], dict[str, list[str]
         "engine": [QUERY],
         "lookup": [QUERY],
         "encoder": list(spec.inputs("encoder")),
+        # The subject is the query with its history, as lookup has packed them.
         "clustering": [SUBJECT, *spec.inputs("clustering")],
         "weights": list(spec.inputs("weights")),
         "retrieve": [SUBJECT, *spec.inputs("retrieve")],

@@ -1,4 +1,8 @@
-"""The life of a `retrieval-server`, from choosing its bundle to its last signal."""
+"""The life of a `retrieval-server`, from choosing its bundle to its last signal.
+
+*Model control* is Triton's API for loading and unloading models, through which `deploy` swaps a bundle in. The server's
+*home* is its private folder, which holds its model repository and tells `deploy` how to reach it.
+"""
 
 import signal
 import sys
@@ -41,6 +45,8 @@ def run_server(
             served = bundle if deployed is None else f"bundle {identity}, which was deployed over {bundle},"
             say(f"Ready: {served} on {_addresses(listening)}, with {store_in_words}")
             sys.stdout.flush()
+            # This waits for as long as the server runs. A signal ends the wait with a `KeyboardInterrupt`, and no
+            # error.
             raise ServerError(f"Triton stopped by itself, with status {process.wait()}. See its messages above.")
 
 

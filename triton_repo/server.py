@@ -25,7 +25,9 @@ from retrieval.store.opening import NO_STORE, VARIABLE
 from triton_repo.environment import Environment
 
 LOOPBACK = "127.0.0.1"
+# How long Triton has to stop before it is killed. It gives its requests half of that to finish.
 _GRACE_SECONDS = 10
+# Linux's option of `prctl` that sends a process a signal when its parent ends.
 _PR_SET_PDEATHSIG = 1
 # Triton's endpoints that change the server. They are locked with a key that no one is told.
 _LOCKED = "shared-memory,trace,logging"
@@ -134,7 +136,7 @@ def serving(
 
 
 def _command(environment: Environment, repository: Path, listening: Listening, key: str | None) -> list[str]:
-    """Return the command line of `tritonserver`, for the arguments of `serving`."""
+    """Return the command line of `tritonserver`. With a `key`, whoever has that can load and unload its models."""
     unknown_key = secrets.token_hex(16)
     model_control = []
     if key:

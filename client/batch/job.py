@@ -62,6 +62,7 @@ class Job:
                 self.ray, self.place, self.template, titles=self.titles, groups=groups, workers=workers
             )
         parts = _with_progress(parts, groups, advance)
+        # The parts are scored only as they are written. Each worker is to use one core, so BLAS gets one thread.
         with threadpool_limits(1):
             tally = write_parts(parts, out, text_columns(self.titles, self.template))
         where = f"on Ray, with {counted(workers, 'worker')}" if self.ray else scorer.engine.where

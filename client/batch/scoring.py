@@ -8,6 +8,7 @@ from client.commands.flags import Place
 from retrieval.answer import Recommendations
 from retrieval.query import Query
 
+# The most users in a group, and the most rows in its table. `k` is 10,000 at most, so a group is never empty.
 _USERS_AT_ONCE = 256
 _ROWS_AT_ONCE = 200_000
 

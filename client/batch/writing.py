@@ -15,6 +15,7 @@ from retrieval.tables.sql import first_line, identifier, literal
 # A spreadsheet runs a cell that opens with one of these signs, even after blanks, or with a tab or a carriage return.
 _FORMULA = r"^([\pZ\p{Cc}\p{Cf}]*[-=+@\x{FF0B}\x{FF0D}\x{FF1D}\x{FF20}]|[\t\r])"
 _NEGATIVE_NUMBER = r"-([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?"
+# `as_text` puts an apostrophe, `chr(39)`, before such a cell, unless it is only a negative number.
 _AS_TEXT = f"""
     CREATE MACRO as_text(cell) AS CASE
         WHEN NOT regexp_matches(cell, '{_FORMULA}') THEN cell

@@ -1,4 +1,8 @@
-"""Latency at batch size 1, as in the MIP paper's appendix A.3, and throughput under load."""
+"""Latency at batch size 1, as in the MIP paper's appendix A.3, and throughput under load.
+
+A *path* is a way for a query to run: in process, wholly in Triton (the *ensemble*), or with only the networks in
+Triton. A `Place` holds the flags that say which paths are open.
+"""
 
 import random
 from collections import defaultdict
@@ -17,6 +21,7 @@ from retrieval.query import Query
 from retrieval.support.console import print_table, say
 
 _WARM_UP_QUERIES = 50
+# The timed queries are split into this many turns for each path.
 _ROUNDS = 10
 _DISTINCT_QUERIES = 1000
 # A piece of work that is timed beside the queries, so that figures from different machines can be compared.
@@ -80,6 +85,7 @@ def sample_queries(engine: Responder, template: Query) -> list[Query]:
     if users is not None:
         sampled_users = generator.sample(users, min(len(users), _DISTINCT_QUERIES))
         return [structs.replace(template, user=user) for user in sampled_users]
+    # A query without a user or a history lists the popular items.
     popular_items = [item.item for item in engine.answer(Query(k=1000)).items]
     histories = [generator.choices(popular_items, k=50) for _ in range(_DISTINCT_QUERIES)]
     return [structs.replace(template, history=history) for history in histories]

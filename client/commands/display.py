@@ -10,6 +10,7 @@ from retrieval.answer import Answer, Audience, HomePage, Interest, Recommendatio
 from retrieval.support.console import console, counted, print_table, printable, say
 
 _COLOURS = ("cyan", "magenta", "green", "yellow", "blue", "red")
+# How many items of the history are named under an interest.
 _HISTORY_SHOWN = 4
 # Interests of these kinds stand side by side. HieRec's other kinds make a tree.
 _FLAT_KINDS = ("interest", "popular", "trending", "repeat")
@@ -121,7 +122,10 @@ def _terms_by_signal(item: Recommendation) -> dict[str, float]:
 
 
 def _show_tree(answer: Answer) -> None:
-    """Print HieRec's topics, heaviest first, and then the items from outside them."""
+    """Print HieRec's topics, heaviest first, and then the items from outside them.
+
+    A topic's *branches* are its interests: one for each of its subtopics in the history, and one for the rest of it.
+    """
     branches_by_topic: dict[str | None, dict[int, Interest]] = defaultdict(dict)
     for number, interest in enumerate(answer.interests):
         if interest.kind in ("topic", "subtopic"):
@@ -130,6 +134,7 @@ def _show_tree(answer: Answer) -> None:
     for position, topic in enumerate(topics):
         _show_topic(answer, topic or "No topic", branches_by_topic[topic], _colour(position))
     for number, interest in enumerate(answer.interests):
+        # The root of the tree supplies the items of topics that the history lacks.
         if interest.kind == "user" and interest.budget:
             say()
             _show_interest(answer, number, "Other topics", "default")

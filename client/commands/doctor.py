@@ -1,4 +1,8 @@
-"""Checking an installation, a bundle, a store and a server."""
+"""Checking an installation, a bundle, a store and a server.
+
+A `Place` holds the flags that name them. Its *paths* are the ways in which those let a query run: in process, wholly in
+Triton, or with only the networks in Triton.
+"""
 
 import platform
 from collections.abc import Callable, Iterable, Iterator
@@ -94,10 +98,11 @@ def _check_store(location: str) -> str:
     if location == NO_STORE:
         return describe(location)
     backend = open_backend(location)
+    # This reads the store's withdrawn items and forgotten users, and its counters in `versions`.
     hidden = read_hidden(backend)
     if not hidden.versions.id:  # Nothing has been written to it yet.
         return describe(location)
-    item_updates = backend.changes(Versions(), ["item"]).changes
+    item_updates = backend.changes(Versions(), ["item"]).changes  # All of them, from the store's start.
     counts = [
         counted(hidden.versions.events, "event"),
         counted(len(hidden.all_of("withdrawn")), "withdrawn item"),
@@ -133,7 +138,7 @@ def _check_query(place: Place, path: str, answers: list[Answer]) -> str:
     answers.append(answer)
     first = answers[0]
     if answer.degraded:
-        raise StoreError(answer.notes[-1])
+        raise StoreError(answer.notes[-1])  # The last note of a degraded answer says why it is.
     if answer.bundle != first.bundle:
         raise ServerError(f"The server holds bundle {answer.bundle}, not {first.bundle}. Serve this one.")
     if {item.item for item in answer.items} != {item.item for item in first.items}:

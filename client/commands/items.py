@@ -51,6 +51,7 @@ def update_items(
         fitted_item_column = None
     else:
         bundle = load_bundle(store_flags.folder, searchable=False)
+        # This store checks the updates against the bundle, and adds its notes on likely mistakes to `warnings`.
         store = BundleStore(store_flags.location(), bundle, store_flags.folder, warnings.extend)
         fitted_item_column = bundle.catalogue.columns.item
     rows = read_updates(file, MAX_AT_ONCE, encoding, column=item_column, hint=fitted_item_column, clear=clear_empty)

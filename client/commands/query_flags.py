@@ -17,6 +17,7 @@ FILTER_HELP = (
 EXCLUDE_HELP = "Never list the items with these ids."
 SHOW_HELP = "Give these attributes with each item, such as price,brand."
 
+# These match `price<=20`, `2:brand=acme` and `brand=2`.
 _CONDITION = re.compile(r"\s*(?P<name>.+?)\s*(?P<sign><=|>=|!=|==?|<|>)\s*(?P<value>\S.*)", re.DOTALL)
 _BOOST = re.compile(r"\s*(?P<factor>\d+\.?\d*|\.\d+)\s*:(?P<condition>.+)", re.DOTALL)
 _NAMED_NUMBER = re.compile(r"(?P<name>.+?)\s*=\s*(?P<number>[0-9]{1,9})", re.DOTALL)

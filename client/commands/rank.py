@@ -1,4 +1,8 @@
-"""Ordering each impression's candidates, in MIND's submission format."""
+"""Ordering each impression's candidates, in MIND's submission format.
+
+MIND is a public data set of news. Its `behaviors.tsv` has the impressions, and its `news.tsv` the articles. An id that
+the bundle does not know has the row -1.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -71,6 +75,7 @@ def open_ranking(folder: Path, behaviors: Path, *, device: Device, encoding: str
     engine = open_engine(folder, device)
     original = engine.bundle
     news_file = beside(file, NEWS)
+    # `intake` is how a bundle takes in new items. One that needs a `given` vector for each cannot use the news file.
     reads_text = original.intake is not None and original.intake.features != "given"
     if news_file is not None and reads_text:
         articles = news_items(news_file, encoding, original.spec.hierarchical).catalogue

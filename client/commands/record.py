@@ -103,6 +103,7 @@ def _read_file(
     """Read the events in a `file`. If there is an `event_type`, they all get it, and the file must give none."""
     from retrieval.tables.events import read_events
 
+    # The model's `known_types` make the file's rows get their types as the log's did, which --type overrides.
     events = read_events(file, MAX_AT_ONCE, reading, None if event_type else known_types)
     if event_type and any(event.type for event in events.rows):
         raise DataError(f"{name_of(file)} gives each event's type. Leave --type out.")

@@ -63,6 +63,7 @@ def restore(
     if replace and file is None:
         raise DataError("--replace needs a backup to put in the store's place. Name its FILE.")
     store = open_backend(store_flags.location())
+    # The journal is this machine's own record of the store's withdrawn items and forgotten users.
     is_unknown_here = False
     if not store.journal.exists():
         versions, _ = store.look()
@@ -109,6 +110,7 @@ def prune(
     if in_bundle and folder is None:
         raise DataError("--in-bundle needs the bundle being served. Name it with --bundle.")
     bundle = None if folder is None else load_bundle(folder, searchable=False)
+    # A rollback may return to a bundle that `refresh` has kept, so --in-bundle spares what any of those lacks.
     kept = [] if folder is None else kept_bundles(folder.parent)
     removed = live.prune(store, bundle, in_bundle=in_bundle, older_than=max_age, kept=kept)
 

@@ -68,6 +68,7 @@ class StoreFlags:
         if not not_in_bundle:
             return
         backend = open_backend(self.location())
+        # An item that was added through the store has an update there, under the plain form of its id: 53 for 53.0.
         in_store = backend.changes_to("item", [plain_id(item) for item in not_in_bundle])
         unknown = [item for item in not_in_bundle if plain_id(item) not in in_store]
         if unknown:

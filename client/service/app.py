@@ -1,4 +1,8 @@
-"""A request's way through a worker: its host, its key, its body, its route, and the reply or the refusal."""
+"""A request's way through a worker: its host, its key, its body, its route, and the reply or the refusal.
+
+A *worker* is one process that serves the port. The *probes* are /healthz, /readyz and /metrics. A *placement* is the
+caller's name for where an answer will be shown, by which the metrics count it.
+"""
 
 import asyncio
 import logging
@@ -78,11 +82,12 @@ class _Outermost:
         self._settings = settings
         self._metrics = metrics
         self._known_paths = known_paths
-        self._turn_to_send = asyncio.Lock()
+        self._turn_to_send = asyncio.Lock()  # A large reply holds it while it waits to send its next slice.
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         start = time.perf_counter()
         headers = dict(scope["headers"])
+        # This is what is counted if no reply is ever started.
         status = 500
 
         async def send_reply(message: Message) -> None:
@@ -139,7 +144,7 @@ class _Api:
             reply = await self._dispatcher.respond(request)
         except Exception as error:
             reply = refusal(error, scope["path"])
-        scope["state"].update(reply.log_fields)
+        scope["state"].update(reply.log_fields)  # `_Outermost` logs them.
         await _response(reply)(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive) -> Request:

@@ -25,11 +25,14 @@ from retrieval.query import (
 )
 from retrieval.support.plain import MAX_ID_BYTES
 
+# The most bytes in a body, and the most rows in a batch.
 MAX_BODY = 4 << 20
 MAX_ROWS = 10_000
+# A placement is the caller's name for where an answer will be shown, such as `home`.
 PLACEMENT = r"[A-Za-z0-9_-]{0,40}"
 
 Id: TypeAlias = str | int
+# An answer's id is its bundle's id, its placement and a random number, with points between them.
 _AnswerId = Annotated[str, Meta(pattern=rf"^[0-9a-f]{{16}}\.{PLACEMENT}\.[0-9a-f]{{16}}$")]
 _Field: TypeAlias = Value | list[Value] | None
 _ROWS = Meta(max_length=MAX_ROWS)
@@ -37,6 +40,7 @@ _ROWS = Meta(max_length=MAX_ROWS)
 _MOST_MEMBERS = 10_000
 _K = Annotated[int, Meta(ge=1, le=MAX_K)]
 _Body = TypeVar("_Body")
+# The path of a field within a batch, such as `events[2].time`.
 _PATH_IN_A_ROW = re.compile(r"(?P<list>events|items)\[(?P<index>[0-9]+)\](?:\.(?P<field>[^\[]+))?.*", re.DOTALL)
 
 

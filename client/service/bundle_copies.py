@@ -31,6 +31,7 @@ class BundleCopy:
     def __init__(self, scratch: Path, bundle_id: str) -> None:
         self.id = bundle_id
         self.folder = scratch / _COPIES / bundle_id
+        # When the bundle was written, in epoch seconds. Copying keeps a file's time.
         self.written = (self.folder / MANIFEST).stat().st_mtime
         self._scratch = scratch
         closing = ExitStack()

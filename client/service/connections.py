@@ -1,4 +1,10 @@
-"""One HTTP connection: uvicorn's, with limits on what its caller can cost, and a way to decline an upgrade."""
+"""One HTTP connection: uvicorn's, with limits on what its caller can cost, and a way to decline an upgrade.
+
+The worker's `Limiter` watches all its connections. It closes those whose callers are late, and has large requests wait
+in a *line*, from which each gets a *turn* to read a part. A request's *head* is its first line and its headers, and a
+*cycle* is uvicorn's object for one request and its reply. Requests are *pipelined* if they are sent without waiting for
+the replies before them. An *upgrade* is a request's offer to go on in another protocol, such as HTTP/2.
+"""
 
 import asyncio
 import socket
@@ -45,6 +51,7 @@ class _Flow(FlowControl):
     """uvicorn's flow control, with a second reason not to read: that the connection is in the limiter's line."""
 
     in_line_since: float | None = None
+    """When the connection entered the line, on the monotonic clock. None while it is not in it."""
 
     def resume_reading(self) -> None:
         if self.in_line_since is None:
@@ -69,7 +76,7 @@ class _HeadWithBody:
         self.close = transport.close
         self.is_closing = transport.is_closing
         self._transport = transport
-        self._head: bytes | None = None
+        self._head: bytes | None = None  # It is None until the head is written, and empty once that has been sent.
 
     def write(self, data: bytes) -> None:
         """Send `data`, but keep the first write, the head, for the second. `100 Continue` goes out at once."""
@@ -90,9 +97,10 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
     def __init__(self, limiter: Limiter, **arguments: Any) -> None:
         super().__init__(**arguments)
         self._limiter = limiter
+        # What the connection waits for, and since when on the monotonic clock.
         self._awaited = _Awaited.NOTHING
         self._awaited_since = 0.0
-        # Requests that have come whole and are yet to be answered.
+        # How many requests have come whole and are yet to be answered, and how many in a row were pipelined.
         self._unanswered = 0
         self._pipelined = 0
         # The request that is being answered, and the largest unsent part of its reply that has been seen.
@@ -100,14 +108,16 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
         self._longest_rest = 0
         # The bytes that have come since the connection last had no request in hand.
         self._held_bytes = 0
-        # The state of the request that is coming in.
+        # The state of the request that is coming in. `_bytes_outside_body` counts what has come since its start or its
+        # last piece of body, and so measures a head or a trailer. `_expected_bytes` is the length of its body.
         self._is_receiving = False
         self._in_body = False
-        self._began = 0.0
+        self._began = 0.0  # On the monotonic clock.
         self._received_bytes = 0
         self._bytes_outside_body = 0
         self._expected_bytes = 0
         self._bytes_left_in_turn = READ_BYTES
+        # What the caller is told if parsing fails.
         self._problem = HTTPException(400, "This is not a valid HTTP/1.1 request.")
 
     # What asyncio calls.
@@ -173,6 +183,7 @@ class Connection(HttpToolsProtocol, asyncio.BufferedProtocol):
             return
         super().on_headers_complete()
         self._in_body = True
+        # A body that does not state its length is taken to be as large as any may be.
         self._expected_bytes = int(dict(self.headers).get(b"content-length", MAX_BODY))
 
     def on_body(self, body: bytes) -> None:

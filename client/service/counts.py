@@ -20,7 +20,9 @@ Series: TypeAlias = tuple[str, ...]
 MAX_SERIES = 4096
 """The most series of one metric in one table. Any more are counted together, under labels that all read `other`."""
 OTHER = "other"
-_ROWS = 5 * MAX_SERIES + 16  # Five metrics have labels.
+# Five metrics have labels. The further rows are for their series of `other`, and for the metrics without labels.
+_ROWS = 5 * MAX_SERIES + 16
+# The room for a series' name, which is the series as JSON.
 _NAME_BYTES = 184
 
 
@@ -53,9 +55,10 @@ class Counts:
     def __init__(self, tables: Tables, number: int) -> None:
         self._table = tables[number]
         self._values = self._table.values
+        # The table's rows that this process knows of, which are always its first ones.
         self._rows: dict[Series, int] = {}
         self._series_per_metric = Counter[str]()
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # It keeps this process's threads apart. No other process writes to the table.
 
     def add(self, series: Series, amount: float = 1) -> None:
         """Add `amount` to a series, which starts at zero."""

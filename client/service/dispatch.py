@@ -1,4 +1,10 @@
-"""Where a worker has each request run, and from which bundle."""
+"""Where a worker has each request run, and from which bundle.
+
+A *worker* is one process that serves the port, and its *helper* is a second one, of low priority. A request's *weight*
+is an estimate of its work, and one of `HEAVY` or more goes to the helper. A *lane* is some threads with a queue for
+them. `Sources` are a process's open bundle, store and Triton. The bundle is opened from a *copy* in the service's
+`scratch` folder, and the `tables` are shared memory in which each process counts for /metrics.
+"""
 
 import asyncio
 import threading
@@ -23,6 +29,7 @@ from retrieval.errors import ArtifactError
 _Result = TypeVar("_Result")
 TABLES_PER_WORKER = 2
 """A worker has one table for its own counts, and one for its helper's."""
+# While the bodies that wait for the helper take this much memory, no more large ones are read.
 _MAX_BYTES_FOR_HELPER = 16 << 20
 
 
@@ -30,6 +37,7 @@ class _Served(NamedTuple):
     """One bundle, open in the worker and in its helper."""
 
     copy: BundleCopy | None
+    """None in front of Triton alone."""
     sources: Sources
     helper: Helper
 
@@ -51,8 +59,12 @@ class Dispatcher:
         self._reads = Lane(_threads_for_reads(settings), settings.max_pending)
         # Writes have threads of their own, so that those which wait for a disk or a lock hold up no query.
         self._writes = Lane(Threads(4), settings.max_pending)
+        # This lane's one thread hands work to the helper, and waits for the result.
         self._heavy = Lane(Threads(1), settings.max_pending)
+        # The size of the bodies that the helper has yet to answer.
         self._bytes_for_helper = 0
+        # It is held while the helper works, and while `_served` is replaced, so that no helper is closed in
+        # mid-request.
         self._using_helper = threading.Lock()
         self._served = self._open(copy)
 
@@ -73,6 +85,7 @@ class Dispatcher:
         if weight >= HEAVY:
             reply = await self._respond_in_helper(request, weight)
             if is_write:
+                # The helper wrote it, so the worker takes it in now, and the caller's next query sees it.
                 await asyncio.to_thread(self.sources.catch_up)
             return reply
         if is_write:
@@ -84,7 +97,7 @@ class Dispatcher:
     async def report_metrics(self, bundle: BundleInfo) -> bytes:
         """The text of /metrics, with this `bundle`. It can be long, so the helper writes it."""
         work = partial(_report_metrics, bundle=bundle)
-        return await self._heavy.run(0, partial(self._in_helper, work))
+        return await self._heavy.run(0, partial(self._in_helper, work))  # At weight 0, it queues apart from requests.
 
     def wants_large_bodies(self) -> bool:
         """False while the helper has so much to do that more bodies would only take up memory."""

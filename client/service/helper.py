@@ -2,6 +2,9 @@
 
 A thread would not do. It shares the interpreter's lock with the worker's event loop, and parsing or encoding a large
 body holds that lock from start to end.
+
+A *worker* is one process that serves the port. `Sources` are a process's open bundle, store and Triton, and the
+`tables` are shared memory in which each process counts for /metrics.
 """
 
 import multiprocessing
@@ -94,6 +97,7 @@ def _run_helper(
     try:
         _answer_worker(channel.makefile("rwb"), settings, folder, Metrics(tables, table_number))
     except (EOFError, ConnectionError, pickle.UnpicklingError):
+        # The worker has gone, so that thread is about to clean up and end the process.
         ending.join()
 
 

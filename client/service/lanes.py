@@ -1,4 +1,8 @@
-"""Threads that run requests away from the event loop, and the order in which requests get one."""
+"""Threads that run requests away from the event loop, and the order in which requests get one.
+
+A request's *weight* is an estimate of its work beyond that of the smallest query, in such queries. Its *turn* is its
+use of a thread, and its *companions* are the waiting requests that it takes along in one batch.
+"""
 
 import asyncio
 import threading
@@ -16,7 +20,9 @@ _Result = TypeVar("_Result")
 _Request = TypeVar("_Request")
 MOST_TOGETHER = 16
 """How many requests one turn answers. More would save little, and hold up the others."""
+# The event loop stands still for a `QuickThread` this long at most.
 _BRIEF_SECONDS = 0.02
+# All weights from 128 up are in this class.
 _HEAVIEST_CLASS = 8
 # A request takes this many rounds of the event loop to get from a new connection to its lane.
 _ROUNDS_TO_ARRIVE = 5
@@ -93,6 +99,8 @@ class Lane:
         self._threads = threads
         self._free_threads = threads.count
         self._max_pending = max_pending
+        # By class: how many requests are waiting or running, the line of those that wait, and when one last had a turn.
+        # A class without a waiting request has no line. Only the event loop touches these, so they need no lock.
         self._pending = Counter[int]()
         self._waiting: dict[int, deque[_Waiter]] = {}
         self._last_turn: dict[int, float] = {}

@@ -41,6 +41,7 @@ class Limiter:
     """
 
     def __init__(self, wants_large_bodies: Callable[[], bool]) -> None:
+        # All connections read into this one buffer. Each copies its bytes out before the event loop reads for another.
         self.read_buffer = memoryview(bytearray(READ_BYTES))
         self._wants_large_bodies = wants_large_bodies
         self._max_connections = _max_connections()
@@ -49,6 +50,7 @@ class Limiter:
         self._held_bytes = 0
         # The connections that wait to read on, each with its place in the line.
         self._readers: dict[LimitedConnection, float] = {}
+        # Whether a timer is set for the next sweep, which closes the late connections, and for the next turn to read.
         self._is_sweeping = False
         self._is_reading = False
 

@@ -1,4 +1,9 @@
-"""What the service counts, and the ids that tie an event to an answer."""
+"""What the service counts, and the ids that tie an event to an answer.
+
+A *placement* is the caller's name for where an answer will be shown, such as `home`. Each of the service's processes
+counts in a *table* of its own in shared memory, and a report adds the tables up. A *series* is a metric's name with the
+values of its labels.
+"""
 
 import random
 import time
@@ -57,12 +62,15 @@ class Metrics:
         self._counts = Counts(tables, number)
         self._placements = _Labels()
         self._types = _Labels()
+        # An event may quote any bundle's id, so those that this process has not answered from are limited as labels
+        # are.
         self._bundles_served: set[str] = set()
         self._other_bundles = _Labels()
 
     def replied(self, route: str, status: int, seconds: float) -> None:
         """Count a request on this `route`, which got this `status` after so many `seconds`."""
         bucket = _BUCKETS[bisect_left(_BUCKET_SECONDS, seconds)]
+        # A request counts in one bucket alone. `_latency` makes the buckets cumulative, as Prometheus wants them.
         self._counts.add(("request_seconds", route, str(status), bucket))
         self._counts.add(("request_seconds", route, str(status), "sum"), seconds)
 
@@ -85,7 +93,7 @@ class Metrics:
         for event in new_events:
             if event.answer is None:
                 continue
-            bundle, placement, _ = event.answer.split(".")
+            bundle, placement, _ = event.answer.split(".")  # Parsing the body has checked the id's form.
             if bundle not in self._bundles_served:
                 bundle = self._other_bundles.bounded(bundle)
             event_type = self._types.bounded(str(event.type or "").lower())

@@ -91,6 +91,7 @@ def _schemas() -> tuple[dict[type, Any], dict[str, Any]]:
         _describe(components[kind.__name__], kind)
     for kind in _structs_in(bodies):
         _move_defaults_to_descriptions(components[kind.__name__])
+    # A query for a home page inherits these fields from that for a list, and refuses them.
     for name in LISTS_ONLY:
         del components["RowsQuery"]["properties"][name]
     return dict(zip(bodies + replies, references, strict=True)), components

@@ -1,4 +1,9 @@
-"""The routes under /v1. Each is a plain function, which runs alike in a worker and in its helper."""
+"""The routes under /v1. Each is a plain function, which runs alike in a worker and in its helper.
+
+A *worker* is one process that serves the port, and its *helper* is the process that runs its heavy requests. `Sources`
+are a process's open bundle, store, Triton and metrics. A *placement* is the caller's name for where an answer will be
+shown, by which the metrics count it. The docstring of a route's function is its summary in the OpenAPI document.
+"""
 
 from collections.abc import Callable
 from itertools import islice

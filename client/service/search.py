@@ -18,6 +18,7 @@ from client.service.bodies import Match
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import Catalogue, EditedTexts
 
+# Apostrophes, and accents once they have been parted from their letters.
 _MARKS = re.compile("['\u2019\u0300-\u036f]")
 _WORD = re.compile(r"[^\W_]+")
 # A title without its year or its other names, and with an article that stands before it or after a comma.

@@ -1,4 +1,8 @@
-"""Starting the service: its port, its scratch folder and its workers."""
+"""Starting the service: its port, its scratch folder and its workers.
+
+A *worker* is one process that serves the port. The workers share the *scratch folder*, which holds the copies of the
+bundle that they serve, and the *tables*, which are shared memory for the counts of /metrics.
+"""
 
 import ipaddress
 import os

@@ -24,9 +24,12 @@ class Settings:
     connect_to_triton: "Callable[[], Ensemble] | None"
     """Each process calls it to make its own connection. None without Triton."""
     keys: Keys
+    """The callers' keys for reading and for writing."""
     host: str
     port: int
     workers: int
     max_pending: int
+    """How many requests of about the same cost a worker holds before it answers 503."""
     cors_origins: list[str]
+    """The sites whose pages may call the service from a browser."""
     log_requests: bool

@@ -84,6 +84,7 @@ class Sources:
             elif for_heavy_requests:
                 engine.answer(query)
             else:
+                # Any other clustering would load scikit-learn, and makes a request heavy.
                 engine.answer(replace(query, clustering="ward"))
         engine.warm()
         items = engine.bundle.catalogue.ids.take(slice(2))
@@ -92,6 +93,7 @@ class Sources:
 
 
 def _open_bundle(folder: Path, settings: Settings) -> OpenBundle:
+    # `folder` is the service's own copy of the bundle. The store is noted in the user's folder, `settings.bundle`.
     engine = open_engine(folder, settings.device, settings.store, original=settings.bundle)
     recommender = Recommender(engine, settings.store, settings.bundle)
     return OpenBundle(engine, recommender, TitleSearch(engine.bundle.catalogue))

@@ -2,6 +2,9 @@
 
 Each worker has a pipe to the parent, and stops when that closes. The parent closes it to stop the service, and the
 system closes it if the parent is killed. No signal is needed for either.
+
+The workers share the `port`, the `scratch` folder with the copies of the bundle, and the `tables` of shared memory in
+which they count for /metrics. A worker is *warm* once it has loaded all that a first request would wait for.
 """
 
 import logging
@@ -110,6 +113,7 @@ def _run_worker(
             pipe.send(None)
         worker.serve(port)
     parent = multiprocessing.parent_process()
+    # A parent that was killed could not clean up.
     if parent is not None and not parent.is_alive():
         remove_scratch(scratch)
 

@@ -1,4 +1,8 @@
-"""The thread that keeps an eye on a worker's bundle, on Triton and on the store."""
+"""The thread that keeps an eye on a worker's bundle, on Triton and on the store.
+
+A worker serves from a verified *copy* of the bundle, so that the user's folder can be replaced at any time. To *mend* a
+copy is to write again any of its files that a cleaner of temporary folders has removed.
+"""
 
 import ctypes
 import gc
@@ -35,6 +39,7 @@ class Watcher:
         self._bundle_state = bundle_state
         self._bundle_in_triton: str | None = None
         self._backend = None if settings.store == NO_STORE else open_backend(settings.store)
+        # The number of the store's last event at the last look. It is None before the first.
         self._events_in_store: int | None = None
 
     def bundle(self) -> BundleInfo:
@@ -110,6 +115,8 @@ class Watcher:
             return
         versions, _ = self._backend.look()
         if self._events_in_store is None:
+            # At the first look, the last event is read for its time. Later, one that is new has come within the last
+            # second.
             before_last = max(versions.events - 1, 0)
             for last_event in self._backend.events_after(before_last, 1):
                 arrived_seconds = last_event.arrived / 1000

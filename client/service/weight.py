@@ -15,14 +15,14 @@ HEAVY = 2.0
 """From this weight on, a request would hold up a worker's other callers, and so its helper runs it."""
 
 # How many of each thing add 1 to a request's weight.
-_BYTES = 2500
-_RANKS = 130
-_RANKS_OF_INTERESTS = 3000
-_CELLS_SHOWN = 4000
-_ITEMS_ABOUT = 35
-_CONDITIONS = 10
+_BYTES = 2500  # Bytes of the body.
+_RANKS = 130  # Places in the list, with those that an offset skips.
+_RANKS_OF_INTERESTS = 3000  # Those places and 100 more, times the interests that are asked for.
+_CELLS_SHOWN = 4000  # Those places, times the attributes in `show`.
+_ITEMS_ABOUT = 35  # Items in `about`.
+_CONDITIONS = 10  # Attributes in `filter`.
 _BOOSTS = 3
-_CAPS = 2
+_CAPS = 2  # Attributes in `max_per`.
 # A `now` further back than this makes a request heavy, since that time's trends must be counted from the whole log.
 _PRESENT_SECONDS = 60
 
@@ -61,12 +61,14 @@ def weigh(path: str, body: bytes | bytearray) -> float:
         weight += _weight_of_options(sizes)
     except (msgspec.DecodeError, OverflowError, RecursionError, UnicodeError):
         return HEAVY
+    # Only Ward's clustering is compiled, and the other methods are far slower.
     if sizes.clustering != "ward" or _is_past(sizes.now):
         weight += HEAVY
     return weight
 
 
 def _weight_of_options(sizes: _Sizes) -> float:
+    # The body has not been checked yet, and a negative number must not make it light.
     ranks = abs(sizes.k) + abs(sizes.offset or 0)
     return (
         ranks / _RANKS

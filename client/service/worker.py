@@ -1,4 +1,8 @@
-"""One worker: it opens the bundle, and then serves the port until it is told to stop."""
+"""One worker: it opens the bundle, and then serves the port until it is told to stop.
+
+It serves from a verified *copy* of the bundle. Its `Dispatcher` runs the requests, the heavy ones in a *helper*
+process. Its `Watcher` looks for new bundles in a thread, and its `Limiter` closes the connections of callers who stall.
+"""
 
 import logging
 import multiprocessing
@@ -92,6 +96,8 @@ def _make_server(app: ASGIApp, limiter: Limiter, workers: int) -> uvicorn.Server
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=IDLE_SECONDS,
+        # Once told to stop, it goes on serving for a second while it retires its connections. The requests under way
+        # then have 25 seconds to finish.
         timeout_lame_duck=1,
         timeout_graceful_shutdown=25,
     )

@@ -1,4 +1,9 @@
-"""`refresh` and `rollback`, as the commands and `polyrec` call them."""
+"""`refresh` and `rollback`, as the commands and `polyrec` call them.
+
+Both work on a folder that holds the live `run` and `bundle`, which is called its *home*. A *generation* is a numbered
+copy of a run and its bundle that is kept there, so that a rollback can return to it. To *prune* the store is to remove
+the events that the bundles hold already.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -33,7 +38,10 @@ def refresh(
 ) -> Refresh:
     """Refit the model in `folder`, and make it live unless it is worse. Then prune the store.
 
-    `polyrec.refresh` explains the arguments. `tables` holds its tables by name, and `listener` hears of the progress.
+    `tables` has the log and the other tables to refit on, by name, and None for one that was not given. `store` is
+    where the store is, if not in the usual place. `keep` is how many generations stay, the live one included.
+    `triton_ports` are the gRPC ports of further servers to switch. The refit runs on `device`, and `listener` hears of
+    the progress.
     """
     if keep < 1:
         raise DataError("--keep counts the live bundle too, so it is at least 1.", field="keep")
@@ -74,7 +82,11 @@ def refresh(
 
 
 def rollback(folder: Path, *, to: str | None, store: Location | None, triton_ports: Sequence[int]) -> Rollback:
-    """Make a kept bundle and its run live again. `polyrec.rollback` explains the arguments."""
+    """Make a kept bundle and its run live again.
+
+    `to` is that bundle's id, or None for the one before the live one. `store` is where the store is, if not in the
+    usual place, and `triton_ports` are the gRPC ports of further servers to switch.
+    """
     with take_home(folder, triton_ports) as home:
         location = locate(store, folder / "bundle")
         previous = identity_of(folder)
@@ -94,6 +106,7 @@ def _tidy(home: Home, previous: Identity, location: str, keep: int) -> int:
     home.drop_generations(previous, keep)
     if location == NO_STORE:
         return 0
+    # The newest generation is a copy of the live one, since a refresh has just made it.
     *earlier, live = kept_bundles(home.folder)
     return prune(open_backend(location), live, in_bundle=True, older_than=None, kept=earlier).events
 
@@ -128,6 +141,7 @@ def _check_not_pruned(generation: Path, location: str) -> None:
     if location == NO_STORE:
         return
     store_read = bundle.histories.store_read
+    # The bundle has the store's events up to the first of these times. Those up to the second may have been pruned.
     read_until = 0 if store_read is None else store_read.time
     pruned_until = handed_over_at(open_backend(location)) or 0
     if pruned_until > read_until:

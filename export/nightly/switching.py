@@ -3,6 +3,10 @@
 The bundle is replaced last, and the service takes it from there. So a switch has happened if the live bundle is the
 new one. A note lies among the generations while a switch is under way. If the process is killed, the next refresh or
 rollback finds the note, and puts back whatever had been changed.
+
+A *generation* is a numbered folder under `generations/`, with a copy of a run and its bundle. The `Home` is the folder
+that holds those, beside the live `run` and `bundle`. `home_of(port)` is another thing: the folder through which the
+Triton server on that port is controlled.
 """
 
 import shutil
@@ -69,6 +73,7 @@ class Home:
         """Refuse the servers and folders that a switch would fail on, before any time is spent."""
         for port in self.more_ports:
             with controlling(home_of(port)) as control:
+                # It raises an error if the server does not answer.
                 control.serving()
         RUN.check_target(self.folder / "run")
         BUNDLE.check_target(self.folder / "bundle")
@@ -96,6 +101,7 @@ class Home:
         """
         *earlier, newest = generations_in(self.folder)
         identities = [identity_of(folder) for folder in earlier]
+        # `previous` is among them, since a switch first keeps what is live as a generation.
         up_to_previous = earlier[: identities.index(previous) + 1]
         wanted = [*up_to_previous, newest][-keep:]
         for folder in earlier:
@@ -115,6 +121,8 @@ class Home:
             runs_of_switch = (identity_of(old).run, identity_of(new).run)
             # If what is live is neither of the two, someone has fitted or exported since, and their work stands.
             if live.bundle == identity_of(old).bundle and live.run in runs_of_switch:
+                # The servers that this job was given may not be those of the job that was cut off, so they need not be
+                # running.
                 self._install(old, ports_serving(self.folder / "bundle"), self.more_ports)
             if switch.is_fresh:
                 self._drop(new)

@@ -1,4 +1,11 @@
-"""Building hnswlib's graph, and measuring how widely to search it and whether it pays."""
+"""Building hnswlib's graph, and measuring how widely to search it and whether it pays.
+
+The graph is an approximate index of the items' vectors (HNSW). `ef` is the width of a search in it: a wider one is
+slower, and finds more of the items that an exact scan would. A `Breadth` holds the `ef` that a bundle is served with.
+
+The last column of an item's vector may be its *bias*, which adds to its score for every user. The graph holds that
+column divided by a *unit*, which `_bias_unit` chooses.
+"""
 
 import tempfile
 import time
@@ -34,7 +41,9 @@ _WIDTHS = (100, 150, 200, 300, 400, 600, 800, 1200, 1600, 2400, 3200)
 # graph is kept if a search with an `ef` of `_NARROW` at most finds enough.
 _BUILDS = ((16, 80), (24, 200))
 _NARROW = 200
+# How many items are linked between two reports of progress.
 _AT_ONCE = 5000
+# How many users' histories the checks and measurements take.
 _HISTORIES = 256
 # With fewer numbers than this in the item vectors, no graph is as quick as a scan.
 _SMALL = 2_000_000
@@ -88,7 +97,10 @@ def build_graph(
 
 
 def _longest_first(vectors: np.ndarray, first_row: int, unit: float | None) -> np.ndarray:
-    """Return the rows from `first_row` on, by falling length of their `vectors`. `build_graph` explains `unit`."""
+    """Return the rows from `first_row` on, by falling length of their `vectors`.
+
+    `unit` is what the last column is divided by if it is a bias, or None if it is not.
+    """
     other_columns = vectors[first_row:, :-1]
     last_column = vectors[first_row:, -1]
     if unit:
@@ -108,7 +120,7 @@ def with_index(
         method: Under `exact` the bundle stays as it is. Under `auto` it does so unless the graph is quicker.
         advance: It is called as the items are linked.
         graph: A graph of the bundle's first items, to extend in place of building a new one.
-        unit: That graph's `bias_unit`.
+        unit: What that graph's column of biases was divided by.
 
     Returns:
         The bundle, and the checks for its manifest. With a graph, `index_recall` is the share of the answers found.
@@ -120,6 +132,7 @@ def with_index(
     # Recall is measured with the network's signal alone. The other signals' candidates do not come from the index, and
     # would hide its misses.
     network_alone = bundle.with_gains(NETWORK_ALONE, repeats=False)
+    # Each history is a batch of one, whose interests are found once. Only the steps after that are timed.
     batches = [next(exact.batches([history])) for history in real_histories(bundle.histories)]
     exact_lists, exact_seconds = _timed_lists(network_alone, batches)
     has_bias = vectors.shape[1] > bundle.spec.dim
@@ -183,6 +196,7 @@ def _bias_unit(batches: list[Batch]) -> float:
     taste_length = np.linalg.norm(aims[:, :-1], axis=1).mean()
     bias_weight = np.abs(aims[:, -1]).mean()
     ratio = taste_length / max(bias_weight, 1e-6)
+    # The unit is a third of that ratio. It never stretches the bias, and shrinks it a hundredfold at most.
     return float(np.clip(ratio / 3, 1, 100))
 
 

@@ -1,4 +1,9 @@
-"""Taking in new items, from their text or given vectors, without retraining."""
+"""Taking in new items, from their text or given vectors, without retraining.
+
+A bundle's `Intake` says how it takes them in, and its `features` what the model reads of an item: its `traits`, its
+title as `words` or through a model of `sentences`, or a vector that the user has `given`. The bundle's *item network*
+turns those features into the item's vector.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -77,7 +82,7 @@ def fold_in(folder: Path, store: str, advance: Advance = unwatched) -> int:
     fault = engine.snapshot().fault  # Taking a snapshot reads the store.
     if fault:
         raise StoreError(f"{fault} {folder} is whole, and lacks the store's items.")
-    grown = live.folded()
+    grown = live.folded()  # The bundle with the store's items in it, or the same object if there are none.
     if grown is not bundle:
         _write(grown, folder, folder, advance)
     return len(grown.catalogue) - len(bundle.catalogue)
@@ -88,6 +93,7 @@ def _write(grown: Bundle, folder: Path, out: Path, advance: Advance) -> None:
 
     If that bundle has a graph, the new items are added to the graph.
     """
+    # A graph is extended by distance (`l2`), though it is searched by inner product.
     graph = formats.load_graph(folder, "l2", dim=grown.index.vectors.shape[1], room=len(grown.catalogue))
     method: Method = "exact" if graph is None else "hnsw"
     exact = Engine(grown, formats.load_networks(folder, "cpu"))
@@ -117,8 +123,10 @@ def extended(
     intake = _intake(bundle, folder)
     if not len(new):
         return replace(bundle, index=ExactIndex(bundle.index.vectors))
+    # The items are added as the store's would be: first their rows and texts, then their topics and traits, and last
+    # their vectors.
     items, fields = Items.of(bundle).with_room(len(new)).with_fields(_fields_of(new))
-    described = items.edits.naming.described(fields)
+    described = items.edits.naming.described(fields)  # A catalogue of the new items alone.
     trait_codes = None if bundle.traits is None else bundle.traits.encoder.encode(described)
     items = items.described(fields, trait_codes)
     describer = Describer(folder, intake.features, threads=0)
@@ -126,6 +134,7 @@ def extended(
         features = describer.features(described, advance)
     assert features is not None
     ids = list(fields)
+    # These are the vectors to index, with the lift of new items in their bias.
     vectors = describer.placed(items.bundle, items.rows_of(ids), features)
     items = items.with_vectors(ids, vectors, listed=np.ones(len(ids), bool))
     return items.settled(ids)  # As a bundle with arrays of its own.
@@ -161,7 +170,9 @@ def _read(bundle: Bundle, file: Rows, vectors: Rows | None, encoding: str) -> tu
     takes_vectors = bundle.intake is not None and bundle.intake.features == "given"
     if takes_vectors and vectors is None:
         return _read_vectors_as_items(bundle, file, encoding)
+    # The columns are looked for under the names that the fit's file had, and may be missing.
     items = read_items(file, encoding, known.columns, topics=bundle.spec.hierarchical, insist=False)
+    # A column whose name differs only in its spelling from an attribute of the bundle becomes that attribute.
     naming = Naming(known)
     attributes = {naming.attribute(name) or name: texts for name, texts in items.catalogue.attributes.items()}
     items = replace(items, catalogue=replace(items.catalogue, attributes=attributes))

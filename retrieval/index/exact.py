@@ -1,4 +1,9 @@
-"""What an index is asked, and the one that answers exactly."""
+"""What an index is asked, and the one that answers exactly.
+
+A *probe* is one search: one interest of one query. Its *aim* is the vector that it searches with, and its *heap* keeps
+the best items that it has been offered so far. A *scan* reads a copy of all the vectors in single bytes, and scores
+exactly only the items that could enter a heap.
+"""
 
 from functools import cached_property
 from math import ceil
@@ -16,7 +21,7 @@ _AT_ONCE = 1024 * LANES
 
 
 class Scopes(NamedTuple):
-    """Where each probe may look, in a hierarchy."""
+    """Where each probe may look under HieRec, which gives each subtopic's items to one interest of a query."""
 
     owners: np.ndarray
     """`[queries, subtopics]`: the probe that looks in each subtopic."""
@@ -40,6 +45,7 @@ class Search(NamedTuple):
     depths: np.ndarray
     """`[queries]`: the length of each query's list."""
     scopes: Scopes | None = None
+    """The subtopics that each probe is kept to. None if every probe may look anywhere."""
 
 
 class Index(Protocol):
@@ -94,12 +100,20 @@ def search_within(search: Search, probes: np.ndarray, vectors: np.ndarray, owner
 
 
 class Packed(NamedTuple):
-    """The vectors of the rows in `order` as bytes, laid out for the kernel `scan`, which explains the fields."""
+    """Vectors rounded to bytes for the kernel `scan`, in blocks of `LANES` items that the CPU multiplies at once.
+
+    The vector of the row `order[block * LANES + lane]` is about `codes[block, :, lane].ravel() * steps[block, lane] *
+    scales`.
+    """
 
     order: np.ndarray
+    """`[items]`: the rows, as they lie in the blocks."""
     codes: np.ndarray
+    """`[blocks, pairs of columns, LANES, 2]`: the vectors as signed bytes."""
     steps: np.ndarray
+    """`[blocks, LANES]`: what 1 in each item's codes is worth."""
     scales: np.ndarray
+    """`[dim]`: the size of each column."""
 
     @classmethod
     def empty(cls, order: np.ndarray, typical: np.ndarray) -> "Packed":
@@ -108,6 +122,7 @@ class Packed(NamedTuple):
         pairs = ceil(typical.shape[1] / 2)
         codes = np.zeros((blocks, pairs, LANES, 2), np.int8)
         steps = np.zeros((blocks, LANES), np.float32)
+        # Here and in `put`, the floor of 1e-20 keeps numbers that are all 0 from causing a division by 0.
         scales = np.maximum(typical.max(axis=0), -typical.min(axis=0)).clip(1e-20)
         return cls(order, codes, steps, scales)
 

@@ -1,4 +1,9 @@
-"""Searching hnswlib's graph, for as long as that is quicker than an exact search."""
+"""Searching hnswlib's graph, for as long as that is quicker than an exact search.
+
+A *probe* is one search: one interest of one query. Its *aim* is the vector that it searches with, and its *heap* takes
+the items that it finds. Under HieRec a probe has a *scope*, which is the subtopics that it may take items from. A
+search's *width* is how many results it asks the graph for.
+"""
 
 from math import ceil
 from typing import Any
@@ -50,6 +55,7 @@ class GraphIndex:
         depths = search.depths[search.heaps.queries].tolist()
         eligible_counts = self._eligible_counts(search).tolist()
         aims = search.aims.copy()
+        # The graph holds the last column divided by this unit, so the inner products come out unchanged.
         aims[:, -1] *= self.breadth.bias_unit
         unfilled = []
         for probe in probes.tolist():
@@ -77,15 +83,17 @@ class GraphIndex:
         """
         item_count = len(self.vectors)
         unfiltered_width = (heap_size + _DEPTH_SHARE * depth) * (self.breadth.ef / 100)
+        # If only a tenth of the items are eligible, the graph is asked for ten times as many.
         width = ceil(unfiltered_width * item_count / max(eligible_count, 1))
         # This many of the results must be eligible.
         need = float(max(min(heap_size, depth), self.breadth.enough * unfiltered_width))
         can_scan = search.scopes is None
+        # An exact search either scores the eligible items one by one, or scans them all. The unit is one item scored.
         exact_cost = min(eligible_count, _SCAN_COST * item_count if can_scan else item_count)
         scopes = search.scopes
         while width * self.breadth.items_per_result < exact_cost:
             try:
-                labels, _ = self.graph.knn_query(aim, width, 1)
+                labels, _ = self.graph.knn_query(aim, width, 1)  # The 1 is the number of threads.
             except RuntimeError:  # The graph reaches fewer nodes than that.
                 return False
             rows = labels[0].view(np.int64)
@@ -93,6 +101,8 @@ class GraphIndex:
                 query = search.heaps.queries[probe]
                 owners = scopes.owners[query, scopes.subtopics[rows]]
                 rows[owners != probe] = -1  # Outside the probe's scope, so `keep_admitted` passes over them.
+            # This counts the rows that the query may be given, and puts them in the heap only if there are `need` of
+            # them.
             admitted = keep_admitted(search.heaps, search.gate, probe, rows, need)
             if admitted >= need:
                 return True

@@ -1,4 +1,8 @@
-"""An index with room for more items, which are searched exactly beside it."""
+"""An index with room for more items, which are searched exactly beside it.
+
+The *base* is the bundle's own index. The *spare rows* follow its rows, and are given to the items that come through the
+store. A *probe* is one interest of one query, and its *heap* keeps the best items that it has been offered.
+"""
 
 import tempfile
 from dataclasses import dataclass, replace
@@ -34,6 +38,7 @@ class SpareRows:
 
     def table(self, added: np.ndarray) -> np.ndarray:
         """A read-only table in which these rows follow the base's, and the rest are zero."""
+        # The mode `c` is copy on write.
         table = np.asarray(np.memmap(self._file, self._dtype, "c", shape=self._shape))
         table[self._first : self._first + len(added)] = added
         return read_only(table)
@@ -47,7 +52,9 @@ class GrownIndex:
     """The items of `base`, and those that were added after them. It never changes: `with_vectors` gives another."""
 
     base: Index
+    """The index of the bundle's own items."""
     spare: SpareRows
+    """It makes each version of `vectors`, without a copy of the base's."""
     vectors: np.ndarray
     """`[base's items + spare rows, dim]`"""
     count: int
@@ -122,6 +129,7 @@ class GrownIndex:
         return []
 
 
+# The results of `by_direction`, by index. Under a `SpareRows` is the result for its index with no item added yet.
 _BY_DIRECTION: WeakKeyDictionary[object, Index] = WeakKeyDictionary()
 
 
@@ -152,6 +160,7 @@ def _before(items: ItemSet, end: int) -> ItemSet:
     def shortened() -> ItemSet:
         last_byte, bits_kept = divmod(end, 8)
         bits = items.bits[: last_byte + 1].copy()
+        # The set covers the spare rows too, so it has this byte. Only its bits below `end` stay.
         bits[last_byte] &= (1 << bits_kept) - 1
         return ItemSet.of_bits(bits)
 

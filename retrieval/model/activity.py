@@ -2,6 +2,9 @@
 
 It is learned from a bundle's own log, on what users did in its last stretches. A shop's customers come back when they
 have been away for a while, and a blog's readers then stay away, so no fixed rule would suit both.
+
+The *horizon* is how far ahead it looks, and the unit in which it measures time. A user's *tallies* are six numbers that
+sum up their events so far, and the regression's inputs are the logs of those.
 """
 
 from dataclasses import dataclass
@@ -16,7 +19,8 @@ from retrieval.model.catalogue import Histories
 VISIT_GAP = 3_600_000
 """Two events of a user that are more than this many milliseconds apart are on different visits."""
 
-# The columns of `tallies`.
+# The columns of `tallies`: decayed counts of a user's events and of their visits, each with a short and a long
+# half-life, and how many horizons ago their first and their last event were.
 _EVENTS, _SLOW_EVENTS, _VISITS, _SLOW_VISITS, _SINCE_FIRST, _SINCE_LAST = range(6)
 # By column, what is added to a tally before its log is taken.
 _PRIORS = np.array([0.3, 0.3, 0.1, 0.1, 1, 0.25])
@@ -52,6 +56,7 @@ class Activity:
 
         It looks this `horizon` ahead. Without one, it takes the time that the last tenth of the events span.
         """
+        # Before anything is learned, a user's rate is their slow count of events. The last gain is the constant.
         usual_gains = np.zeros(len(_PRIORS) + 1)
         usual_gains[_SLOW_EVENTS] = 1
         unlearned = cls(1.0, usual_gains, np.full(len(_PRIORS), -np.inf), np.full(len(_PRIORS), np.inf))
@@ -67,6 +72,7 @@ class Activity:
 
         tables = []
         counts = []
+        # Each example is a user's tallies at a cut in time, and how many events they had within a horizon after it.
         for stretch in range(1, _STRETCHES + 1):
             cut = int(end - stretch * horizon)
             past_ends = _ends_by(starts, ends, histories.times, cut)
@@ -111,7 +117,7 @@ def _tallies(starts: Array, ends: Array, times: Array, now: int, horizon: float)
             is_timed = times[event] != NO_TIME
             age = max(now - times[event], 0) / horizon if is_timed else 0.0
             slow_weight = np.exp2(np.float32(-age / _SLOW))
-            weight = slow_weight ** int(_SLOW)
+            weight = slow_weight ** int(_SLOW)  # That is 2 ** -age.
             opens_visit = event == start or (is_timed and times[event] - times[event - 1] > VISIT_GAP)
             table[user, _EVENTS] += weight
             table[user, _SLOW_EVENTS] += slow_weight
@@ -138,6 +144,7 @@ def _regress(features: np.ndarray, counts: np.ndarray, usual_gains: np.ndarray) 
     # count. The constant, which comes last, is left almost free.
     penalties = np.append(np.full(features.shape[1], _PRIOR_STRENGTH * counts[counts > 0].mean()), 1e-6)
     gains = usual_gains.copy()
+    # The constant starts where the rates add up to the counts.
     gains[-1] = np.log(counts.sum() / np.exp(design @ gains).sum())
     for _ in range(_NEWTON_STEPS):
         rates = np.exp(design @ gains)

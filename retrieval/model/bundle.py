@@ -28,18 +28,23 @@ class Bundle:
     """A fitted model as it is served, without its networks: its items, histories, index and counted signals."""
 
     spec: Spec
+    """What its networks take."""
     plan: ScoringPlan
+    """The gains, and the other constants that turn interests into a list."""
     catalogue: Catalogue
     histories: Histories
     popularity: np.ndarray
-    """How many users had each item."""
+    """How many users had each item. It has a 0 for each *spare row*, which is kept for an item yet to be added."""
     index: Index
+    """The items' vectors, and the search among them."""
     traits: Traits | None = None
+    """The items' traits. None if they have none."""
     stored: Mapping[str, Signal] = field(default_factory=dict)
     """By name, the signals that the fit has counted."""
     intake: Intake | None = None
     """How it takes in new items. None for a model that knows items only by their learned ids."""
     id: str = ""
+    """The digest of its folder's content. It is empty for a bundle that was not loaded from one."""
     folder: Path | None = None
     """Where it was loaded from."""
     counted_for: "Bundle | None" = None
@@ -55,7 +60,7 @@ class Bundle:
 
     @cached_property
     def counts(self) -> Counts:
-        """What is counted from the bundle's histories, such as the order of popularity and the clock."""
+        """What is counted from the bundle's histories, such as the order of popularity and when the log ends."""
         return Counts(self.histories, self.popularity) if self._counter is self else self._counter.counts
 
     @cached_property
@@ -74,7 +79,10 @@ class Bundle:
 
     @cached_property
     def signals(self) -> dict[str, Signal]:
-        """By name, the signals that are part of the bundle's score. A signal without a gain is never even counted."""
+        """By name, the signals that are part of the bundle's score. A signal without a gain is never even counted.
+
+        The network is always among them, and so is a signal whose gains are fixed in its code and not learned.
+        """
         used = self.plan.gains.signals
         kinds = [kind for kind in SIGNALS if kind is Network or kind.fixed_gains or kind.name in used]
         counted = {kind.name: self.signal(kind) for kind in kinds}
@@ -88,7 +96,7 @@ class Bundle:
 
     def signal(self, kind: type[Signal]) -> Signal | None:
         """The state of this kind of signal at the end of the log, whether or not it has a gain."""
-        if kind.stored_as is not None:
+        if kind.stored_as is not None:  # The fit has counted and saved this kind.
             return self.stored.get(kind.name)
         if kind.name not in self.counts.signals:
             self.counts.signals[kind.name] = kind.count(self)
@@ -96,7 +104,7 @@ class Bundle:
 
     @cached_property
     def gain_tables(self) -> dict[str, np.ndarray]:
-        """By name, each signal's gains as `[cases, columns]`, with the cases of `kernels.sums`."""
+        """By name, each signal's gains as `[cases, columns]`. `_gain_table` lists the three cases."""
         return {name: _gain_table(signal, self.plan.gains) for name, signal in self.signals.items()}
 
     @cached_property
@@ -111,7 +119,7 @@ class Bundle:
 
     @cached_property
     def has_newcomers(self) -> bool:
-        """Whether it has rows for items that were described after training."""
+        """Whether it has rows after those of the items that it was trained on."""
         return self.intake is not None and len(self.popularity) > self.intake.trained
 
     def plain_vectors(self, rows: np.ndarray) -> np.ndarray:
@@ -134,7 +142,10 @@ class Bundle:
 
 
 def _gain_table(signal: Signal, gains: Gains) -> np.ndarray:
-    """`[cases, columns]`: a signal's gains in the cases `USUAL`, `OWN` and `NO_HISTORY` of `kernels.sums`."""
+    """`[cases, columns]`: a signal's gains for a usual item, for a user's own item, and for a user without a history.
+
+    That is the order of `USUAL`, `OWN` and `NO_HISTORY` in `kernels.sums`.
+    """
     if signal.fixed_gains is not None:
         fixed = [signal.fixed_gains[column] for column in signal.columns]
         return np.array([fixed, fixed, fixed], np.float32)

@@ -17,6 +17,7 @@ class _Ages:
 
     first_seen: np.ndarray
     serial: int = field(default_factory=new_serial)
+    """A number that stands for these times in the keys of cached sets."""
 
     def since(self, earliest: int) -> ItemSet:
         """The items that were first seen at `earliest` or later.
@@ -42,6 +43,7 @@ class Clock:
     def of(cls, histories: Histories, item_count: int) -> Self:
         """The clock at the end of a log with these `histories`, in a catalogue of `item_count` rows."""
         end = end_of(histories.times)
+        # `NOT_YET` is later than any real time.
         first_seen = np.full(item_count, NOT_YET)
         np.minimum.at(first_seen, histories.items, histories.times)
         first_seen[first_seen > end] = NOT_YET
@@ -77,6 +79,7 @@ def end_of(times: np.ndarray) -> int:
     That is the 99.9th percentile, moved on over the later events that follow it about as closely as those before it. So
     a few wild times cannot move the end, and the newest real events, which a trend needs most, still count.
     """
+    # The tail is the last thousandth of the events. In a small log it is 20 events, or a twentieth if that is fewer.
     tail = max(len(times) // 1000, min(20, len(times) // 20))
     count = 4 * tail + 1
     last = np.sort(np.partition(times, -count)[-count:])

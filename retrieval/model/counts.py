@@ -20,6 +20,7 @@ class Counts:
 
     histories: Histories
     popularity: np.ndarray
+    """How many users had each item."""
     signals: dict[str, Signal | None] = field(default_factory=dict)
     """By name, the signals that have been counted so far."""
 
@@ -30,13 +31,13 @@ class Counts:
 
     @cached_property
     def clock(self) -> Clock:
-        """The clock as it stands at the end of the log."""
+        """When the log ends, and when each item was first seen in it."""
         return Clock.of(self.histories, len(self.popularity))
 
     @cached_property
     def usual_gap(self) -> float:
         """The mean time from one event to the next, in the last tenth of the log."""
         times = self.histories.times[self.histories.times <= self.clock.end]
-        count = max(len(times) // 10, min(len(times), 100))
+        count = max(len(times) // 10, min(len(times), 100))  # At least 100 events, if the log has them.
         start = np.partition(times, -count)[-count]  # The time of the first of the last `count` events.
         return (self.clock.end - start) / count

@@ -1,4 +1,8 @@
-"""The vectors that items get from their features alone, through the item network in a bundle's folder."""
+"""The vectors that items get from their features alone, through the item network in a bundle's folder.
+
+An item's *features* are what the model can read of it without any events: its traits, its text, or a vector that the
+user gave. The *item network* is the part of the model that turns them into a vector.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,7 +34,9 @@ class Describer:
 
     folder: Path
     kind: FeatureKind
+    """What the features are made from."""
     threads: int = 1
+    """How many threads ONNX Runtime may use. With 0, it chooses."""
 
     def features(self, items: Catalogue, advance: Advance = unwatched) -> np.ndarray | None:
         """Encode the `items` as `[items, width]`. None for a model that was fitted on the user's own vectors."""
@@ -47,6 +53,7 @@ class Describer:
         The catalogue of the `grown` bundle must have the items already.
         """
         assert grown.intake is not None
+        # The bundle's `intake` has how many items it was trained on, and how many features an item has.
         vectors = with_borrowed(grown, rows, self.vectors(features), grown.intake.trained, grown.intake.width)
         vectors[:, -1] += grown.intake.lift  # The last column is the bias. Without one, the lift is 0.
         return vectors
@@ -75,7 +82,7 @@ def with_borrowed(bundle: Bundle, rows: np.ndarray, vectors: np.ndarray, trained
     mean = known[:, width:].mean(axis=0)
     for topic in np.unique(taxonomy.topics[rows]):
         peers = np.flatnonzero(taxonomy.topics[:trained] == topic)
-        if len(peers) < 2:
+        if len(peers) < 2:  # The one peer might be the item itself, which would leave it no neighbour.
             continue
         features = known[peers, :width]
         learned = known[peers, width:] - mean

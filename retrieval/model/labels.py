@@ -1,4 +1,11 @@
-"""Which of a catalogue's traits could head a row, in what words, and which items have them."""
+"""Which of a catalogue's traits could head a row, in what words, and which items have them.
+
+A *label* is such a trait with its wording and its items. A *field* is where traits come from: an attribute, or the
+title's words or year. Traits' codes count from 1, with the words of titles last. A *phrase* is a run of up to four
+words in titles, and is compared *folded*, which is in lower case and with each letter in its usual form.
+
+In this file, `Traits.labels` and `Field.labels` are only the traits' texts.
+"""
 
 import re
 from collections import defaultdict
@@ -18,11 +25,14 @@ from retrieval.text import Field, number_in
 from retrieval.text.phrases import Phrases, is_decade, is_readable, is_telling, phrases_of
 from retrieval.text.words import UNSPACED, words_of
 
+# The names of attributes that measure or number an item, and so make no heading.
 _MEASURES = re.compile(r"size|weight|volume|barcode|(?<![a-z])(pack|package|packaging|units?|sku|ean|upc|url)(?![a-z])")
 # A word's phrases are read from the titles of this many of its most popular items.
 _TITLES_READ = 200
+# The sizes of two caches.
 _WORDS_KEPT = 4096
 _NAMES_KEPT = 4096
+# A phrase must be in this many of those titles.
 _FEWEST_ITEMS = 3
 # A phrase is a fragment, as `hot water` is of `hot water bottle`, if this share of its titles have the longer one.
 _FRAGMENT_SHARE = 0.75
@@ -41,6 +51,7 @@ class Label(NamedTuple):
 
     text: str
     part: NamePart
+    """The attribute's name and the value, for a site that words its own headings."""
     form: Literal["category", "phrase", "decade", "range"]
     code: int
     """A trait that all its items have. For a phrase, it is one of the words."""
@@ -102,15 +113,17 @@ class Labels:
         # The field of the trait `code` is at `code - 1`, since the code 0 is padding.
         self._fields = [field for field in traits.encoder.fields for _ in field.labels]
         self.learns_from_words = any(field.learned and field.form == "words" for field in traits.encoder.fields)
+        # The labels of attributes' values that have been made so far, by code.
         self._of_values: dict[int, Label] = {}
         self._phrases_with = lru_cache(_WORDS_KEPT)(self._find_phrases)
         self.name_of_values = lru_cache(_NAMES_KEPT)(self._name_of_values)
 
     @cached_property
     def usual(self) -> np.ndarray:
-        """`Traits.usual`, with 1 for the traits that cannot be in a name, so that those set no interest apart.
+        """By code, the share of the log's events whose item has the trait, but 1 for a trait that cannot be in a name.
 
-        Where items have no titles, every trait can be in a name: a value such as `B07` is better than an item's id.
+        A trait that every event has sets no interest apart, so it is never chosen. Where items have no titles, every
+        trait can be in a name: a value such as `B07` is better than an item's id.
         """
         has_titles = len(self._catalogue.titles.data) > 0
         return read_only(np.where(self._is_readable | (not has_titles), self._traits.usual, 1), np.float32)
@@ -120,6 +133,7 @@ class Labels:
         """By code, whether it is a value that can head a row by itself, and that the model has learned from."""
         is_value = np.arange(len(self._traits.usual)) < self._traits.first_word
         is_period = np.array(list(map(is_decade, self._traits.labels)))
+        # `calibrating` marks the traits that the model learns from, but for ranges and decades.
         return self._is_readable & self._traits.calibrating & is_value & ~is_period
 
     @cached_property
@@ -142,6 +156,7 @@ class Labels:
     @cached_property
     def items(self) -> Lists:
         """By code, the trait's items, the most popular first. Those that came through the store are left out."""
+        # `ids.values` has only the bundle's own items.
         row_count = min(len(self._catalogue.ids.values), len(self._traits.codes))
         in_bundle = self._by_popularity[self._by_popularity < row_count]
         starts, rows = _items_by_trait(self._traits.codes, in_bundle, len(self._traits.usual))
@@ -173,7 +188,7 @@ class Labels:
         return Name.of(*(self.of_value(value) for value in (code, second_code) if value))
 
     def _find_phrases(self, code: int) -> dict[str, Label]:
-        """`phrases_with`, without its cache."""
+        """Find the phrases that have the word with this `code`, as labels by their folded texts, the longest first."""
         word = self._traits.labels[code]
         rows = self.items[code][:_TITLES_READ]
         titles = [phrases_of(title or "") for title in self._catalogue.titles.take(rows)]
@@ -201,6 +216,7 @@ class Labels:
         word = self._traits.labels[code]
         if _UNSPACED.fullmatch(word):  # One character is mostly a part of a word.
             return False
+        # The test below is for English, so a word with other letters passes.
         if not word.isascii():
             return True
         ends = sum(title.last_word == word for title in titles)

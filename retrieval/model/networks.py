@@ -1,4 +1,9 @@
-"""The two networks, behind one protocol that PyTorch, ONNX Runtime and Triton each implement."""
+"""The two networks, behind one protocol that PyTorch, ONNX Runtime and Triton each implement.
+
+The *encoder* gives each event of a history a vector in its context, as `contexts`. Once the events are clustered, the
+network `weights` gives each cluster its vector in `interests`, its share of the user's attention in `weights`, and in
+`offsets` a number that is added to its scores so that they compare with the other interests'.
+"""
 
 import logging
 import os
@@ -46,6 +51,7 @@ class OnnxNetworks(Networks):
     def __init__(self, graphs: Mapping[str, bytes], device: Device = "auto") -> None:
         self._graphs = graphs
         self._asked_device = device
+        # By graph, the sessions that have been opened, each with the names of its inputs.
         self._sessions: dict[str, tuple[Any, list[str]]] = {}
         session, _ = self._session(JOINED if JOINED in graphs else "encoder")
         self._device = session_device(session)
@@ -146,6 +152,7 @@ def gpu_present() -> bool:
     except OSError:
         return False
     count = ctypes.c_int()
+    # CUDA's calls return 0 for success.
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 

@@ -1,4 +1,8 @@
-"""The plan by which a model's interests become a list: what is counted, the gains of the score, and the budget."""
+"""The plan by which a model's interests become a list: what is counted, the gains of the score, and the budget.
+
+An interest's *leaning* towards an item is the item's log-probability under that interest, less that under all of them.
+A *window* is the part of a history that the encoder reads.
+"""
 
 from typing import Literal
 
@@ -6,6 +10,7 @@ from msgspec import Struct
 
 from retrieval.query import Order
 
+# Three columns that code outside their signals refers to, each as `signal.column`.
 NETWORK = "network.log_probability"
 POPULARITY = "popularity.log_users"
 FORECAST = "trends.forecast"
@@ -43,7 +48,7 @@ class Forecast(Struct, frozen=True):
     half_life: float
     """The half-life of the counts of events: in milliseconds, or in users if the log has no times."""
     gains: dict[str, float]
-    """By name, the gain of each of the `INGREDIENTS` in `signals.trends`."""
+    """By name, the gain of each input of the forecast. `INGREDIENTS` in `signals.trends` lists them."""
     pseudo_count: float = 0.1
     """What is added to each count before its log is taken."""
     busy_power: float = 0
@@ -56,6 +61,7 @@ class Counting(Struct, frozen=True, kw_only=True):
     followers: int = 0
     """How many followers each item keeps."""
     forecast: Forecast | None = None
+    """How the signal `trends` foresees events. None if no forecast is made."""
     repeat_horizon: float | None = None
     """The time on which the gains of repeats were learned: in milliseconds after a hold-out in time, else in events.
 
@@ -67,8 +73,12 @@ class ScoringPlan(Struct, frozen=True, kw_only=True):
     """Every constant that shapes an answer. It is stored with a model."""
 
     combine: Literal["mixture", "max", "hierarchy"]
-    """How the interests' scores for one item become the network's."""
+    """How the interests' scores for one item become the network's.
+
+    `mixture` adds up their probabilities by their weights, `max` takes the best, and `hierarchy` follows HieRec's tree.
+    """
     order: Order
+    """Unless a query says otherwise, whether a list is shared among the interests by `budget`, or goes by `score`."""
     gains: Gains = NETWORK_ALONE
     counting: Counting = Counting()
     repeats: bool = False

@@ -1,4 +1,21 @@
-"""What serving must know of a model's networks."""
+"""What serving must know of a model's networks.
+
+A query passes through the steps `lookup`, `encoder`, `clustering`, `weights` and `retrieve`. The *window* is the events
+of its history that the encoder reads. The steps pass these tensors on, each with a first axis for the batch:
+
+    vectors              the vector of each event's item
+    ages                 each event's age in days, before the history's last event
+    valid                False where the window is padding
+    summary              one vector for the whole history, and not for the window alone
+    types, traits        the codes of each event's type, and of its item's traits
+    subtopics, topics    the codes of each event's item in HieRec's tree
+    groups               each event's cluster, where the encoder is `masked`
+    contexts             the encoder's vector for each event
+    membership           1 where an event is in an interest
+    levels               whether each of HieRec's interests is a subtopic, a topic or the whole user
+    interests, weights   each interest's vector, and its share of the user's attention
+    offsets              what is added to each interest's scores, so that they compare with the others'
+"""
 
 from typing import Literal
 
@@ -7,6 +24,7 @@ from msgspec import Struct
 from retrieval.support.wire import Step
 
 FeatureKind = Literal["given", "sentences", "words", "traits"]
+"""What a model reads of an item: the user's own vector, its title by a sentence model or by words, or its traits."""
 
 _HIERARCHY_INPUTS = {
     "encoder": ("vectors", "subtopics"),
@@ -21,6 +39,7 @@ class Spec(Struct, frozen=True, kw_only=True):
 
     model: str
     preset: str
+    """The named settings that the `model` was built with, such as `default` or `paper`."""
     window: int
     """How many events the encoder reads."""
     older: int = 0
@@ -30,6 +49,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     dim: int
     """How many leading columns of an item's vector describe the item. A bias may follow them."""
     cluster_on: Literal["items", "contexts", "subtopics", "topics"]
+    """What events are grouped by: their items' vectors, the encoder's vectors, or their items' places in the tree."""
     masked: bool = False
     """Whether the encoder attends within clusters, which must then be found before it runs."""
     typed: bool = False

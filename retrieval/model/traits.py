@@ -1,4 +1,9 @@
-"""The traits of a catalogue's items, and how usual each is in the log."""
+"""The traits of a catalogue's items, and how usual each is in the log.
+
+A *field* is where traits come from: an attribute, or the title's words or year. Codes count from 1, field after field,
+and 0 is padding. Each field has some *slots*, which are the columns that hold an item's codes for it. A field that is
+not `learned` only serves to name interests.
+"""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -34,6 +39,7 @@ class Traits:
     @classmethod
     def of(cls, encoder: TraitEncoder, codes: np.ndarray, popularity: np.ndarray) -> Self:
         """Count how usual each trait is, from the items' `codes`, `[items, slots]`, and their `popularity`."""
+        # Each item counts as if it had one more user, so that the traits of items without events have a share too.
         counts = np.repeat(popularity + 1.0, codes.shape[1])
         usual = np.bincount(codes.ravel(), counts, sum(encoder.sizes) + 1) / (popularity + 1.0).sum()
         return cls(encoder, read_only(codes, np.int32), read_only(usual.clip(1e-9, 1), np.float32))
@@ -55,6 +61,7 @@ class Traits:
         A rare trait counts more. One that only names interests counts 0.
         """
         by_field = [_weight_of(field) for field in self.encoder.fields]
+        # The first entry is for the padding.
         by_code = np.repeat([0, *by_field], [1, *self.encoder.sizes])
         return (-np.log(self.usual) * by_code).astype(np.float32)
 

@@ -17,7 +17,7 @@ class Cache(Generic[_Value]):
 
     def __init__(self, most_bytes: int, size_of: Callable[[_Value], int]) -> None:
         self._values: LRUCache = LRUCache(most_bytes, lambda value: size_of(value) + _OVERHEAD)
-        self._lock = threading.Lock()
+        self._lock = threading.Lock()  # Even a read changes the cache's order, so every use holds it.
 
     @property
     def bytes(self) -> int:

@@ -35,6 +35,7 @@ _EXTRAS = {
     "plotly": "train",
     "ray": "ray",
 }
+# Where there is no terminal, a line of progress is printed this often.
 _QUIET_SECONDS = 30
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]+")
 

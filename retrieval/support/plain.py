@@ -22,6 +22,7 @@ def plain_scalar(value: Any) -> Any:
         return value
     if hasattr(value, "as_py"):
         return value.as_py()
+    # NumPy's scalars have an empty shape. Arrow's, above, have `as_py`.
     return value.item() if getattr(value, "shape", None) == () else value
 
 

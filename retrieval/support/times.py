@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 # Epoch numbers from here up are milliseconds: as seconds they would lie past the year 5000.
 FIRST_MILLISECOND = 1e11
+# The same moment in milliseconds. No time or duration may be greater.
 _LAST_MILLISECOND = 1e14
 _SECONDS_IN_UNIT = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _DURATION = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(s|seconds?|m|min|minutes?|h|hours?|d|days?|w|weeks?)")

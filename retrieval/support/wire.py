@@ -1,4 +1,8 @@
-"""The names and the sizes that a Triton server and its clients must agree on."""
+"""The names and the sizes that a Triton server and its clients must agree on.
+
+Triton serves each step of a query as a model. The *ensemble* is the model that clients call, which passes a query
+through those steps. A *row* here is one query of a request's batch.
+"""
 
 import json
 import re
@@ -20,6 +24,7 @@ _T = TypeVar("_T")
 Step = Literal["lookup", "encoder", "clustering", "weights", "retrieve"]
 STEP_NAMES: tuple[Step, ...] = get_args(Step)
 
+# The ensemble's name, and those of its input and its output. Each of the two tensors has a JSON text for every query.
 ENSEMBLE = "polyrec"
 QUERY = "query"
 ANSWER = "answer"
@@ -28,10 +33,11 @@ SUBJECT = "subject"
 EVENT_TYPES = "event_types"
 """The ensemble's parameter that holds its bundle's event types, as JSON."""
 MAX_BATCH = 64
+"""The most queries in one request."""
 BAD_QUERY = "Bad query"
 """How the message of a refused query starts."""
 SLICE = 4 * MAX_BATCH * 50
-"""The most work that goes through the engine at once, as `work_of` counts it."""
+"""The most work that goes through the engine at once, as `work_of` counts it: a full batch of lists of 200 items."""
 _FIELD_ENDING = re.compile(r' \{"field": ("(?:[^"\\]|\\.)*")\}$')
 
 
@@ -90,9 +96,12 @@ def work_of(query: Query) -> int:
     """Estimate what a `query` costs. The unit is one item of a plain list, and no query costs less than 50."""
     length = (query.offset or 0) + query.k
     if isinstance(query, RowsQuery):
+        # A home page counts as a list of twice as many items.
         length = 2 * query.rows * query.per_row
+    # Every eight interests count as one search, which is counted again for each boost and each cap.
     searches_for_interests = max((query.interests or 0) // 8, 1)
     searches = searches_for_interests * (1 + len(query.boost) + len(query.max_per))
+    # Four ids count as one item of a list, and an item of `about` as fifty ids.
     ids_to_look_up = len(query.history) + len(query.exclude) + len(query.allow or ()) + 50 * len(query.about)
     work = max(length, 50) * searches + ids_to_look_up // 4
     if query.clustering != "ward":  # Only Ward's clustering is a kernel, and the others are far slower.

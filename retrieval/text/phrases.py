@@ -1,4 +1,8 @@
-"""Which texts read as a heading: the phrases of a title, and the values of an attribute."""
+"""Which texts read as a heading: the phrases of a title, and the values of an attribute.
+
+Words are compared *folded*, which is in lower case and with each letter in its usual form. Three lists of words say
+little of an item: `FILLERS` such as `the`, `AMOUNTS` such as `pack`, and `WEAK` ones such as `green`.
+"""
 
 import re
 import unicodedata
@@ -8,13 +12,16 @@ from typing import NamedTuple
 from retrieval.text.fillers import AMOUNTS, FILLERS, WEAK
 from retrieval.text.words import folded, has_digit, spaced_word
 
-_MOST_WORDS = 4
-_WORDS_READ = 30
-_TITLES_KEPT = 20_000
+_MOST_WORDS = 4  # In one phrase.
+_WORDS_READ = 30  # Of one title.
+_TITLES_KEPT = 20_000  # In the cache of `phrases_of`.
 
+# A Chinese character.
 _HAN = re.compile("[\u3100-\u9fff]")
+# The fillers of Japanese and Chinese: one or two hiragana, or a Chinese particle.
 _PARTICLE = re.compile("[\u3040-\u309f]{1,2}|[的和与及了]")
 _DECADE = re.compile(r"\d{3}0s")
+# Four or more letters that stand between blanks.
 _PLAIN_WORD = re.compile(r"(?<!\S)[^\W\d_]{4,}(?!\S)")
 
 

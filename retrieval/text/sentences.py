@@ -1,4 +1,7 @@
-"""Titles as vectors, from a pretrained sentence model on `tokenizers` and ONNX Runtime."""
+"""Titles as vectors, from a pretrained sentence model on `tokenizers` and ONNX Runtime.
+
+Such a model gives a vector, or *state*, for each token of a title. Its *pooling* is how those become one vector.
+"""
 
 import filecmp
 import json
@@ -25,6 +28,7 @@ _POOLING_CONFIG = "1_Pooling/config.json"
 _FILES = (_TOKENIZER, _POOLING_CONFIG, *_GRAPHS, *_WEIGHTS)
 # In a copy of the model, this file names the pooling that the fit used.
 _POOLING_NOTE = "pooling.txt"
+# How errors describe a local model.
 _LOCAL = f"a folder with {_TOKENIZER} and {' or '.join(_GRAPHS)}"
 _MOST_TOKENS = 128
 # A title is cut to this length, which is far more than those tokens cover. The tokenizer would read all of a book.
@@ -136,6 +140,7 @@ def _pooling(file: Path) -> str:
     flags = [name.removeprefix("pooling_mode_") for name, on in config.items() if name.startswith("pooling_") and on]
     modes = config.get("pooling_mode") or flags or "mean"
     modes = [modes] if isinstance(modes, str) else modes
+    # A flag's name goes on after the pooling's, as in `cls_token` and `mean_tokens`.
     mode = modes[0].partition("_")[0]
     if len(modes) > 1 or mode not in _POOLINGS:
         raise DataError(f"{file} asks for the pooling {' and '.join(modes)}. Polyrec has {', '.join(_POOLINGS)}.")

@@ -1,4 +1,8 @@
-"""Items as numbered traits: an attribute's value, a range of a number, a decade, or a word of the title."""
+"""Items as numbered traits: an attribute's value, a range of a number, a decade, or a word of the title.
+
+A *cell* is one item's text for an attribute, and a *label* is a trait's text. A `Field` turns the cells of one
+attribute, or the titles, into traits.
+"""
 
 import math
 import re
@@ -17,14 +21,17 @@ from retrieval.support.progress import Advance, unwatched
 from retrieval.text.words import words_of
 
 Form = Literal["values", "flag", "ranges", "decades", "words"]
+"""How a field reads a cell: as a value or a list of them, a yes or no, a number, a year, or a title's words."""
 
-_MOST_TRAITS = 20_000
-_RANGES = 8
+_MOST_TRAITS = 20_000  # Of one field.
+_RANGES = 8  # The most that an attribute's numbers are split into.
+# By form, the most traits that an item has from one field. For the other forms it is one.
 _MOST_SLOTS = {"values": 8, "words": 12}
 # A trait that fewer items have is an id by another name, and one that more of them have sets nothing apart.
 _FEWEST_ITEMS = 2
 _FEWEST_ITEMS_FOR_A_WORD = 5
 _LARGEST_SHARE = 0.9
+# A year that ends a title, as in `Heat (1995)`, and a cell such as `1995`, `1990s`, `1995.0` or `1995-12-15`.
 _TITLE_YEAR = re.compile(r"\((1[89]\d\d|20\d\d)\)\s*$")
 _YEAR = re.compile(r"(1[89]\d\d|20\d\d)(s|\.0+|-\d\d-\d\d.*)?")
 # In a column of such a name, a number is a label and no amount.
@@ -33,7 +40,7 @@ _CODE = re.compile(
 )
 _TRUE = {"true", "yes", "y", "t", "1", "1.0"}
 _FALSE = {"false", "no", "n", "f", "0", "0.0"}
-_NO_TAGS = "(no genres listed)"
+_NO_TAGS = "(no genres listed)"  # MovieLens's mark of a missing value.
 
 
 class Field(Struct, frozen=True):
@@ -46,6 +53,7 @@ class Field(Struct, frozen=True):
     """Each trait as people read it."""
     slots: int = 1
     separator: str = ""
+    """The mark that parts a list of values in a cell. It is empty if the cells hold no lists."""
     edges: list[float] = []
     """Where each range but the first begins."""
     learned: bool = True
@@ -185,10 +193,12 @@ def _separator(cells: Sequence[str]) -> str:
     """
     if any("|" in cell for cell in cells):
         return "|"
+    # Many is more than a fifth of the cells.
     common = [mark for mark in ";>," if sum(mark in cell for cell in cells) > len(cells) / 5]
     if common == [","]:  # `Smith, John` is one name, since neither half stands alone in another cell.
         distinct = set(cells)
         parts = [part.strip("[] \"'") for cell in distinct if "," in cell for part in cell.split(",")]
+        # The comma parts lists only if more than half of the parts are also whole cells.
         if 2 * sum(part in distinct for part in parts) <= len(parts):
             return ""
     return common[0] if common else ""

@@ -1,4 +1,7 @@
-"""Titles and entities as token numbers, for the news encoder of HieRec's preset `paper`."""
+"""Titles and entities as token numbers, for the news encoder of HieRec's preset `paper`.
+
+An article's *entities* are the people, places and things that it is about. They are listed in one of its attributes.
+"""
 
 import re
 import unicodedata

@@ -11,6 +11,7 @@ UNSPACED = "\u3040-\u9fff"
 
 # Persian and the scripts of India put these inside words, to shape their letters.
 _JOINERS = "\u200c\u200d"
+# Combining marks are looked for up to this code point. Variation selectors, which follow emoji, do not count as any.
 _LAST_MARK = 0x1EFFF
 _SELECTORS = range(0xFE00, 0xFE10)
 

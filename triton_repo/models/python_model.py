@@ -1,4 +1,9 @@
-"""The Triton model behind every Python step. Its config says which, and where the bundle lies."""
+"""The Triton model behind every Python step. Its config says which, and where the bundle lies.
+
+A request is a batch of queries, one in each *row*. A *light* one is answered at once. A *heavy* one would hold up the
+others, so a thread answers it in *slices* of a few rows, with pauses between them. Work is measured as `wire.work_of`
+does, in items of a plain list.
+"""
 
 import json
 import os
@@ -36,6 +41,7 @@ class TritonPythonModel:
             )
         config = json.loads(arguments["model_config"])
         step = config["parameters"]["step"]["string_value"]
+        # This folder holds the serving code and the bundle, for all of the bundle's Python steps.
         home = Path(arguments["model_repository"], config["parameters"]["home"]["string_value"]).resolve()
         sys.path.insert(0, str(home))
 
@@ -52,8 +58,10 @@ class TritonPythonModel:
         self._queries_of = python_steps.queries_of
         self._outputs = [output["name"] for output in config["output"]]
         self._turn = threading.Lock()  # Whoever holds it may run the step.
+        # Each heavy request takes a place here until it has been answered.
         self._room_for_heavy = threading.Semaphore(_MOST_HEAVY)
         self._last_light_time = 0.0
+        # The thread that answers the heavy requests, one after another.
         self._background = ThreadPoolExecutor(1)
 
     def execute(self, requests: list[Any]) -> list[Any]:
@@ -88,7 +96,7 @@ class TritonPythonModel:
 
     def _is_light(self, queries: list[Any]) -> bool:
         """Whether a request's `queries` cost no more than ordinary ones do, plus one slice."""
-        ordinary_work = self._wire.SLICE / self._wire.MAX_BATCH
+        ordinary_work = self._wire.SLICE / self._wire.MAX_BATCH  # One query's share of a full batch.
         work = sum(map(self._wire.work_of, queries))
         return work <= len(queries) * ordinary_work + _SLICE
 
@@ -171,6 +179,7 @@ def _open_engine(step: str, folder: Path) -> "Engine":
     from retrieval.model.networks import LazyNetworks
     from retrieval.store.opening import NO_STORE, VARIABLE
 
+    # The step `engine` runs a whole query. Only it and `retrieve` search for items, and so need the index's graph.
     bundle = load_bundle(folder, searchable=step in ("engine", "retrieve"))
     # Where the networks are steps of their own, lookup and retrieve run them only for a store's new items.
     device: Any = os.environ.get("POLYREC_DEVICE", "auto") if step == "engine" else "cpu"

@@ -1,4 +1,9 @@
-"""The Python steps as a server runs them, from tensors to tensors. A bad row is refused, and the others answered."""
+"""The Python steps as a server runs them, from tensors to tensors. A bad row is refused, and the others answered.
+
+A query passes through `lookup`, the encoder, `clustering`, the weight network and `retrieve`, or else through `engine`
+alone. Each step runs in processes of its own. A *row* of a batch is one query, and a *subject* is a query with its
+history, packed so that it can pass between the steps as a tensor.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -34,6 +39,7 @@ class _Subject(msgspec.Struct, array_like=True):
     arrays: list[bytes] = msgspec.field(default_factory=lambda: [b""] * len(_TYPES))
     """The history's arrays, in the order of `_TYPES`."""
     notes: Sequence[str] = ()
+    """Sentences for the answer's `notes`."""
     fault: str | None = None
     """Why lookup could not read the store, if so."""
     refusal: bytes = b""
@@ -43,7 +49,9 @@ class _Subject(msgspec.Struct, array_like=True):
     rows_query: RowsQuery | None = None
     """The query, if it is for a home page. In `query`, it would be decoded without the fields that a page adds."""
     about_count: int = 0
+    """How many of the newest events stand for the items of the query's `about`."""
     context: tuple[int, ...] = ()
+    """The codes of the user's attributes, where the model has any."""
 
     @classmethod
     def of(cls, history: History, snapshot: Snapshot, trained: int) -> Self:
@@ -120,6 +128,7 @@ class PythonSteps:
             trained = len(self.core.bundle.catalogue)
             return [_Subject.of(history, snapshot, trained) for history in histories]
 
+        # A refused query goes on with an empty history, so that every tensor keeps a row for it.
         subjects = _by_row(len(texts), look_up, lambda error: _Subject(refusal=refusal(error)))
         histories = HistoryBatch.of([subject.history() for subject in subjects])
         # The store may have gained items between two parts of the batch. The largest catalogue has every row.

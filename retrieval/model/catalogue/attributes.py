@@ -1,4 +1,9 @@
-"""Which items pass a query's conditions on their attributes."""
+"""Which items pass a query's conditions on their attributes.
+
+A *cell* is one item's text for an attribute, which may be a list such as `a|b`. Each distinct cell has a code, so a
+condition is tested once for each code and not for each item. An attribute's *form* says how its values are compared: as
+`number`, `truth`, `date` or `text`, or as `any`, where each value has a form of its own.
+"""
 
 import hashlib
 import operator
@@ -24,8 +29,11 @@ class _Column:
     """Each item's code among an attribute's values."""
 
     values: Values
+    """The attribute's distinct cells, by code."""
     codes: np.ndarray
+    """`[items]`: the code of each item's cell."""
     serial: int = field(default_factory=new_serial)
+    """A number that stands for this version of the column in the keys of cached sets."""
 
     def edited(self, rows: np.ndarray, texts: Texts) -> "_Column":
         """A copy with the codes of `texts` at these `rows`. It grows to the length of `texts`, by empty cells."""
@@ -66,7 +74,9 @@ class Attributes:
     def __init__(self, texts: Mapping[str, Texts], loose: Collection[str] = ()) -> None:
         self.texts = texts
         self._loose = loose
+        # In a copy with the store's edits, this is the index of the bundle's own attributes.
         self._unedited: Attributes | None = None
+        # The attributes that have been indexed so far. Whoever indexes another holds the lock, so that it is done once.
         self._columns: dict[str, _Column] = {}
         self._indexing = threading.Lock()
 
@@ -74,6 +84,7 @@ class Attributes:
         """The index of `texts`, which differ from this one's at the `changed` rows of some attributes, or in length."""
         later = Attributes(texts, self._loose)
         later._unedited = self._unedited or self
+        # The dictionary is copied, since another thread may index an attribute meanwhile.
         for name, column in self._columns.copy().items():
             if name in changed or len(texts[name]) != len(column.codes):
                 column = column.edited(changed.get(name, np.empty(0, int)), texts[name])
@@ -94,6 +105,7 @@ class Attributes:
             asked = [value for sign, values in comparisons(condition) if sign in ("=", "!=") for value in values]
             absent = [value for value in asked if column.in_use.isdisjoint(column.values.codes_equal_to(value))]
             if absent:
+                # A note names five values at most.
                 meant = list(filter(None, (column.values.in_another_case(str(value)) for value in absent[:5])))
                 question = f" Did you mean {_either(meant)}?" if meant else ""
                 yield f"No item's {name} is {_either(absent[:5])}.{question}"

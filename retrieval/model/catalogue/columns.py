@@ -16,7 +16,7 @@ MISSING_WORDS = ("na", "n/a", "nan", "nat", "null", "none")
 # Answers show the same texts again and again, so decoded texts are cached, up to this many bytes. A list of more than
 # `_FEW_TEXTS` bypasses the cache, since it would push the others out.
 _BYTES_KEPT = 16 << 20
-_BYTES_OF_ENTRY = 200
+_BYTES_OF_ENTRY = 200  # What a cached text is taken to cost beside its own bytes.
 _FEW_TEXTS = 1000
 # Up to this many ids are quicker to find one by one.
 _FEW_IDS = 3
@@ -36,7 +36,10 @@ def end_to_end(arrays: Sequence[np.ndarray], dtype: type) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Ids:
-    """Distinct ids by row, as fixed-width UTF-8, with the order that sorts them. 53 and 53.0 find one another."""
+    """Distinct ids by row, as fixed-width UTF-8, with the order that sorts them. 53 and 53.0 find one another.
+
+    `values` has the id of each row, and `values[order]` is sorted, for a binary search.
+    """
 
     values: np.ndarray
     order: np.ndarray
@@ -93,6 +96,7 @@ class Ids:
 
     def _respelled(self, name: str) -> int:
         """The row of an id that is stored in another spelling, as 53 for 53.0 or the reverse. -1 if there is none."""
+        # The plain form of a whole number has no point: that of 53.0 is 53.
         plain = plain_id(name) if "." in name else name
         return self._with_points.get(name, -1) if plain == name else self.row(plain)
 
@@ -107,7 +111,7 @@ class Ids:
 
 @dataclass(frozen=True)
 class Texts:
-    """Text of any length by row. Empty text reads back as None."""
+    """Text of any length by row, as the UTF-8 bytes `data[offsets[row]:offsets[row + 1]]`. Empty text reads as None."""
 
     data: np.ndarray
     offsets: np.ndarray

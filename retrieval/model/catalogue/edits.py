@@ -1,4 +1,7 @@
-"""Ids and texts with later changes laid over them, at a cost that does not grow with the catalogue."""
+"""Ids and texts with later changes laid over them, at a cost that does not grow with the catalogue.
+
+The changes are kept in a `HashTrieMap`, a dictionary that never changes and whose later versions share its memory.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +16,7 @@ from retrieval.support.plain import plain_id
 
 @dataclass(frozen=True)
 class GrownIds(Ids):
-    """The ids of a bundle's items, and after them the ids of the items that were added since."""
+    """The ids of a bundle's items, and after them those that were added since. `values` has only the bundle's."""
 
     trained: Ids
     """The bundle's ids alone."""
@@ -32,6 +35,7 @@ class GrownIds(Ids):
         listed = rows.tolist()
         if max(listed, default=0) < first_added:
             return self.trained.take(rows)
+        # An added row reads the bundle's last id here, which the next line replaces.
         ids = self.trained.take(np.minimum(rows, first_added - 1))
         return [item if row < first_added else self.added[row] for row, item in zip(listed, ids, strict=True)]
 
@@ -40,6 +44,8 @@ class GrownIds(Ids):
         return self.rows.get(plain_id(name), -1) if row < 0 else row
 
     def _respelled(self, name: str) -> int:
+        # The inherited `find` calls this for each id that is not among `values`, and so finds the added ids too. An
+        # added row is never 0, since the bundle's rows come first.
         return self.rows.get(plain_id(name)) or self.trained._respelled(name)
 
 
@@ -66,6 +72,7 @@ class EditedTexts(Texts):
             for row, text in self.edits.items():
                 texts[row] = text or None
             return texts
+        # An added row reads the last unedited text here, which the loop replaces.
         texts = self.unedited.take(np.minimum(rows, first_added - 1))
         for place, row in enumerate(rows.tolist()):
             edit = self.edits.get(row)

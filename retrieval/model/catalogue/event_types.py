@@ -1,6 +1,10 @@
 """What an event means to a model, by its type and its quantity.
 
 This holds for an event wherever it comes from: a file, a frame, a request, a query's history or the store.
+
+The codes run through four kinds of type, in this order. *Targets*, such as a purchase, are what the model foresees.
+After a *prospect*, such as a view, the user may still choose the item. The *neutral* type is a middling rating.
+*Negative* types, such as a dislike, reject their item. A model may lack any kind but the first.
 """
 
 import re
@@ -68,7 +72,10 @@ class EventTypes(Struct, frozen=True):
         return (types >= self.targets) & (types < first_after)
 
     def rejected(self, pairs: np.ndarray, types: np.ndarray) -> np.ndarray:
-        """Which events, oldest first, belong to a pair of user and item whose last event is negative."""
+        """Which events, oldest first, belong to a pair of user and item whose last event is negative.
+
+        For each event, `pairs` has one number that stands for its user and item, and `types` has its code.
+        """
         # `unique` finds each pair's first place, so the events are read from the newest back.
         _, lasts, pair_numbers = np.unique(pairs[::-1], return_index=True, return_inverse=True)
         last_types = types[::-1][lasts]

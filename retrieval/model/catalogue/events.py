@@ -43,9 +43,13 @@ class Guests(NamedTuple):
 
 @dataclass(frozen=True)
 class Histories:
-    """User `u` owns events `offsets[u]:offsets[u + 1]`. Times are epoch milliseconds, or all NO_TIME."""
+    """Every user's events, of which user `u` owns `offsets[u]:offsets[u + 1]`.
+
+    `items` has the row of each event's item. `times` are epoch milliseconds, or all `NO_TIME` if the log has none.
+    """
 
     users: Ids
+    """The users' ids, by row."""
     offsets: np.ndarray
     items: np.ndarray
     times: np.ndarray
@@ -103,7 +107,7 @@ class Histories:
     @property
     def timed(self) -> bool:
         """Whether the events have times."""
-        return bool(len(self.times) and self.times[0] != NO_TIME)
+        return bool(len(self.times) and self.times[0] != NO_TIME)  # All the events have times, or none has.
 
     def lengths(self) -> np.ndarray:
         """Return `[users]`: how many events each user has."""
@@ -142,7 +146,7 @@ class Histories:
     def is_target(self) -> np.ndarray:
         """Return `[events]`: whether each is of a target type, and is with an item that its user has not rejected."""
         target_count = 1 if self.event_types is None else self.event_types.targets
-        return (self.types < target_count) & ~self.rejected()
+        return (self.types < target_count) & ~self.rejected()  # The targets have the lowest codes.
 
     def accepted(self) -> Self:
         """These histories without the negative events, and without any event on an item that its user has rejected."""

@@ -19,6 +19,7 @@ class ItemSet:
     bits: np.ndarray
     """Row `r` has the bit `r & 7` of the byte `r >> 3`, counted from the least."""
     count: int
+    """How many rows the set has."""
     serial: int = field(default_factory=lambda: next(_SERIALS))
     """A number that stands for the set in a cache's key. The set itself in a key would never be freed."""
 
@@ -57,6 +58,7 @@ class ItemSet:
         if not len(changed):
             return self
         bits = self.bits.copy()
+        # Each changed row's bit is flipped. So the count gains one for each, but loses one for those that the set had.
         np.bitwise_xor.at(bits, changed >> 3, (1 << (changed & 7)).astype(np.uint8))
         removed = int(np.count_nonzero(self.holds(changed)))
         return ItemSet(bits, self.count + len(changed) - 2 * removed)
@@ -74,6 +76,7 @@ class ItemSet:
 
 def _bytes_of(items: ItemSet) -> int:
     """About how much memory a set takes. Its `rows` count only up to a limit, as only small sets are asked for them."""
+    # Each of the `rows` takes 8 bytes.
     return items.bits.nbytes + 8 * min(items.count, len(items.bits))
 
 

@@ -33,7 +33,10 @@ class Taxonomy:
     subtopic_names: Texts
     topic_names: Texts
     outline: tuple[Lists, np.ndarray] | None = None
-    """The values of `members` and `parents`, given for a catalogue with spare rows, which must not be counted."""
+    """`members` and `parents`, given beforehand for a catalogue with spare rows.
+
+    Those rows are kept free for items yet to be added, and must not count as members of any subtopic.
+    """
 
     @classmethod
     def of(cls, branches: Iterable[Branch]) -> Self:
@@ -71,6 +74,7 @@ class Taxonomy:
         """Each subtopic's topic."""
         if self.outline is not None:
             return self.outline[1]
+        # A subtopic is numbered only when an item has it, so none is empty.
         first_members = self.members.values[self.members.offsets[:-1]]
         return self.topics[first_members]
 
@@ -93,7 +97,11 @@ class ItemColumns(msgspec.Struct, frozen=True):
     topic: str | None = None
     subtopic: str | None = None
     loose: tuple[str, ...] = ()
-    """The attributes that came through the store, and not from a file. Each of their values has a form of its own."""
+    """The attributes that came through the store, and not from a file.
+
+    Each of their values is compared as what it looks like: a number, a truth, a date or text. In an attribute from a
+    file, all the values are compared in the same one of those ways.
+    """
     written: int = 0
     """When the items file was written, in epoch milliseconds. Its cells override any earlier update in the store."""
     digest: str = ""
@@ -109,6 +117,7 @@ class Catalogue:
     ids: Ids
     titles: Texts
     attributes: dict[str, Texts] = field(default_factory=dict)
+    """By an attribute's name, each item's text for it."""
     taxonomy: Taxonomy | None = None
     columns: ItemColumns = field(default_factory=ItemColumns)
     """What the items file called its columns, so that a later file of new items is read as the first one was."""

@@ -1,4 +1,8 @@
-"""How an attribute's values are compared: as numbers, dates, truths or text. A value is never parsed as code."""
+"""How an attribute's values are compared: as numbers, dates, truths or text. A value is never parsed as code.
+
+A *cell* is one item's text for an attribute, which may be a list of values such as `a|b`. A column's *form* is the kind
+of value that all its cells hold, and a *truth* is a yes or a no.
+"""
 
 import operator
 import re
@@ -111,10 +115,14 @@ class Values:
         self.form = form
         self.parts: list[tuple[tuple[str, str], ...]] = []
         """For each code, a pair of the attribute's name and a value. A list such as `a|b` has a pair for each value."""
+        # The code of each cell's text, and for each key, the codes of the cells that have it.
         self._codes: dict[str | None, int] = {}
         self._codes_by_key: dict[Key, list[int]] = {}
+        # By code, the number that `<` and `>` compare, or NaN.
         self._numbers = np.empty(0)
+        # By key, the pair that stands for it in `parts`.
         self._spellings: dict[Key, tuple[str, str]] = {}
+        # Whoever adds codes holds this lock. Readers take none.
         self._adding = threading.Lock()
 
     def codes_of(self, texts: list[str | None]) -> np.ndarray:
@@ -145,6 +153,7 @@ class Values:
                 passed &= _ORDERS[sign](numbers, float(keys[0]))
                 continue
             equal = np.zeros(len(numbers), bool)
+            # Another thread may have added codes since `numbers` was read. Those are left out.
             equal[[code for key in keys for code in self._codes_by_key.get(key, ()) if code < len(equal)]] = True
             passed &= equal if sign == "=" else ~equal
         return passed

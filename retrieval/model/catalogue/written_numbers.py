@@ -9,11 +9,13 @@ from retrieval.errors import DataError
 # A leading zero makes a code, such as 007.
 PLAIN_NUMBER = re.compile(r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 
+# Currencies: their codes, and then the words for them.
 _CODES = (
     "AED ARS AUD BGN BRL CAD CHF CLP CNY COP CZK DKK EGP EUR GBP HKD HUF IDR ILS INR ISK JPY KRW MXN MYR NGN NOK NZD "
     "PEN PHP PKR PLN RMB RON RUB SAR SEK SGD THB TL TRY TWD UAH USD VND ZAR"
 )
 _WORDS = "kr Kr zł Kč Ft lei Lei Rs Rp RM Fr руб грн лв Euro euros? 円 元 원"  # noqa: RUF001
+# What may stand beside a number: a currency's sign after up to three capitals, as in `US$`, or `%`, a code or a word.
 _UNIT = rf"(?:[A-Z]{{0,3}} ?[$¢£¥\u0e3f\u20a0-\u20c0\uffe5]|%|(?:{'|'.join(f'{_CODES} {_WORDS}'.split())})\.?)"
 _SAME_UNITS = {"$": "USD", "US$": "USD", "€": "EUR", "Euro": "EUR", "£": "GBP", "₹": "INR", "Rs": "INR"}
 _MINUS = r"[-\u2212\u2013]"
@@ -22,6 +24,7 @@ _WRITTEN = re.compile(
     rf"(?P<digits>[.,]?[0-9](?:[0-9.,'\u2019\s]*[0-9])?)(?:[.,]{_MINUS}+)?"  # `12,-` is a whole price.
     rf"\s*(?P<after>{_UNIT})?(?P<last_minus>-)?"
 )
+# The two decimal marks. Whichever is not the decimal mark of a number may part its thousands.
 _MARKS = (".", ",")
 # Japanese and Chinese keyboards type a wide form of each ASCII character.
 _FROM_FULL_WIDTH = {0xFEE0 + code: code for code in range(0x21, 0x7F)}
@@ -91,7 +94,8 @@ def _read_digits(digits: str, mark: str) -> str | None:
     whole, has_mark, fraction = digits.partition(mark)
     if has_mark and not fraction.isdecimal():
         return None
-    # India parts all but the last three digits in twos.
+    # The whole part is bare digits, or digits in threes with one separator throughout. India parts all but the last
+    # three digits in twos.
     if not re.fullmatch(r"0?|[1-9]\d*|[1-9]\d{0,2}(\D)(\d{3}\1)*\d{3}|[1-9]\d?(,\d\d)+,\d{3}", whole):
         return None
     whole = re.sub(r"\D", "", whole) or "0"

@@ -1,4 +1,8 @@
-"""A bundle's folder."""
+"""A bundle's folder.
+
+Its *manifest* lists the files with their digests, and holds the `Contents`. The *graph* is hnswlib's approximate index
+of the items, which only some bundles have.
+"""
 
 import shutil
 from pathlib import Path
@@ -32,13 +36,18 @@ _GRAPH = "items.hnsw"
 
 
 class Contents(Struct, frozen=True):
-    """The manifest's account of a bundle. `breadth` is None when every search is exact."""
+    """The manifest's account of a bundle."""
 
     spec: Spec
+    """What the networks take."""
     plan: ScoringPlan
+    """The gains, and the other constants that turn interests into a list."""
     breadth: Breadth | None
+    """How widely the graph is searched. None when every search is exact."""
     checks: dict[str, float]
+    """What export has measured: `onnx_difference`, and for a graph `index_recall`."""
     intake: Intake | None = None
+    """How the bundle takes in new items. None if it cannot."""
 
 
 def save_bundle(folder: Path, bundle: Bundle, checks: dict[str, float]) -> Contents:
@@ -60,6 +69,7 @@ def load_bundle(folder: Path, *, searchable: bool = True) -> Bundle:
         vectors, popularity = load_arrays(folder, "items", "vectors", "popularity")
         index: Index = ExactIndex(vectors)
         if searchable and contents.breadth is not None:
+            # The graph is searched by inner product, `ip`.
             index = GraphIndex(vectors, load_graph(folder, "ip", vectors.shape[1]), contents.breadth)
         return Bundle(
             spec=contents.spec,

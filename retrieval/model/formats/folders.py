@@ -31,6 +31,7 @@ class Manifest(msgspec.Struct):
     id: str = ""
     content: Any = None
     files: dict[str, str] = {}
+    """The SHA-256 of each file, by its path within the folder."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class FolderFormat:
     kind: str
     version: int
     made_by: str
+    """The command that makes such a folder, for an error to name."""
     migrations: Sequence[Callable[[Path, Any], Any]] = ()
     """Functions of a folder and its manifest's content. The first turns format 1 into format 2, and so on."""
 
@@ -70,7 +72,7 @@ class FolderFormat:
             folder = Path(scratch) / target.name
             folder.mkdir()
             yield folder
-            self.check_target(target)
+            self.check_target(target)  # Something may have been put there while the block ran.
             sync_folder(folder)
             replace_folder(folder, target)
             sync_folder(target.parent)
@@ -104,6 +106,7 @@ class FolderFormat:
             if _digest(folder / name) != digest:
                 raise self._damaged(folder, f"{name} has changed")
         plain = manifest.content
+        # Formats count from 1, so these are the migrations from the folder's format on.
         for migrate in self.migrations[manifest.format - 1 :]:
             plain = migrate(folder, plain)
         yield manifest.id, msgspec.convert(plain, content, str_keys=True)

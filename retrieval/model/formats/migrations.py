@@ -1,4 +1,14 @@
-"""Reading what earlier releases wrote. Their folders are never changed, and their plans are migrated here alone."""
+"""Reading what earlier releases wrote. Their folders are never changed, and their plans are migrated here alone.
+
+A migration takes the `content` of a folder's manifest as plain JSON, and gives that of the next format. Some of the
+old formats' words are gone from the rest of the code:
+
+    neighbours      what is now the signal `followers`
+    blend, ranker   the learned gains, in format 1 and in format 2
+    revisits        whether the user's own items had gains of their own
+    stretch         the horizon
+    momentum        how much of the trends' forecast was added to the network's score, in a model without trends
+"""
 
 from pathlib import Path
 from typing import Any
@@ -20,9 +30,11 @@ _ITEM_COLUMNS = {
     "forecast": FORECAST,
     "factors": "factors.likeness",
 }
+# The first columns of the signal `repeats`, in the order in which format 1 kept their gains.
 _HABITS = (
     "own", "own_items", "occasions", "loyalty", "last_seen", "bought", "buys", "early", "overdue", "rate", "own_rate",
 )  # fmt: skip
+# What a plan without a ranker meant: the network's score alone.
 _NO_RANKER: _Plan = {"gains": {"network": 1.0}, "half_life": None, "revisits": False, "repeats": False, "horizon": None}
 
 
@@ -34,6 +46,7 @@ def plan_of_format_1(folder: Path, combine: str, order: str) -> _Plan:
     signals = msgspec.json.decode((folder / "signals.json").read_bytes())
     plan: _Plan = {"combine": combine, "order": order}
     if combine == "mixture":
+        # These were constants in that release's code.
         plan |= {"interests_per_root": 1.5, "fetch": (4, 0.2, 2)}
     if signals["neighbours"]:
         (gains,) = load_arrays(folder, "neighbours", "gains")
@@ -96,6 +109,7 @@ def _plan_of_format_2(folder: Path, old: _Plan, momentum: float) -> _Plan:
     usual_gains = item_gains("")
     own_item_gains = {}
     if ranker["revisits"]:
+        # Format 2 had whole gains for a user's own items. Format 3 has what is added to the usual ones.
         own_item_gains = {column: gain - usual_gains[column] for column, gain in item_gains("own ").items()}
         usual_gains |= {column: old_gains.get(name, 0.0) for name, column in _repeat_columns(folder).items()}
         counting["repeat_horizon"] = ranker["horizon"]

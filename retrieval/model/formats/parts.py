@@ -37,6 +37,8 @@ _PEOPLE = "people.json"
 
 
 class _Outline(msgspec.Struct):
+    """What `catalogue.json` holds: the attributes' names, whether there are topics, and the items file's columns."""
+
     attributes: list[str]
     taxonomy: bool
     columns: ItemColumns
@@ -69,6 +71,7 @@ def save_parts(
     _save_catalogue(folder, catalogue)
     _save_histories(folder, histories)
     for signal in stored.values():
+        # `stored_as` is the prefix of a stored signal's files.
         assert signal.stored_as is not None
         arrays = {name: getattr(signal, name) for name in _arrays_of(type(signal))}
         save_arrays(folder, signal.stored_as, **arrays)
@@ -220,6 +223,7 @@ def load_text_encoder(folder: Path, kind: FeatureKind | None) -> TextEncoder | N
 
 
 def _load_tokens(folder: Path, prefix: str) -> dict[str, int]:
+    """Read a vocabulary's words or entities, each with its number. They count from 1, since 0 is padding."""
     tokens = _load_texts(folder, prefix).take()
     return {token or "": number for number, token in enumerate(tokens, 1)}
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from retrieval.support.files import sync_folder
 
+# Linux's constants for `renameat2`: that paths start at the working directory, and that the two names are swapped.
 _AT_FDCWD = -100
 _RENAME_EXCHANGE = 2
 
