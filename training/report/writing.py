@@ -133,8 +133,8 @@ def _explained(settings: msgspec.Struct) -> list[tuple[str, object, str]]:
 
 
 def _without_user_ids(warning: Advice) -> Advice:
-    """Return a `warning` without users' ids. Only that about very active users has any, and they follow a colon."""
+    """The `warning` in words that name no user. Only the one about very active users does."""
     if warning.about != CROWDS:
         return warning
-    text = warning.text.partition(":")[0] + ". The command retrieval-train inspect names them."
-    return Advice(CROWDS, text, "")
+    text = "Some users are too large to be people, and may be guests, robots or a shared id."
+    return Advice(CROWDS, f"{text} The command retrieval-train inspect names them.", "")
