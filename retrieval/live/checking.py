@@ -1,4 +1,8 @@
-"""Checking updates of items against the bundle that will serve them."""
+"""Checking updates of items against the bundle that will serve them.
+
+An update comes as the caller's `rows`, which are dictionaries with an item's id under `item`. Each item's fields then
+become a `Row`: its title, its attributes under the catalogue's own names, and its vector as text.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -46,6 +50,7 @@ class BundleStore(FolderStore):
         return self._bundle.histories.event_types
 
     def _checked(self, rows: list[Any]) -> dict[str, dict[str, str]]:
+        """The text of each field, by item, once these `rows` have passed the store's checks and the bundle's."""
         items = checked_items(rows)
         catalogue = self._bundle.catalogue
         naming = Naming(catalogue)
@@ -88,18 +93,22 @@ def _reopen(location: str, folder: Path) -> BundleStore:
 
 
 def _refuse_misfits(bundle: Bundle, named: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:
-    """Raise if a value does not fit its attribute's form, such as a word in a column of numbers."""
+    """Raise if a value does not fit its attribute's form, such as a word in a column of numbers.
+
+    `named` has the fields of each updated item. The caller's `rows` serve only to say where the fault is.
+    """
     catalogue = bundle.catalogue
     for item, row in named.items():
         for name, text in row.attributes.items():
             if not fits(catalogue.searchable.form(name), text):
+                # An attribute gets its form from the catalogue's values, so it has one to show.
                 example = next(filter(None, catalogue.attribute(name)))
                 problem = f"is {text!r:.40}, and the catalogue's are written like {example!r:.40}"
                 raise _refusal(rows, item, name, problem)
 
 
 def _refuse_vectors(bundle: Bundle, new: Mapping[str, Row], rows: Sequence[Mapping[str, Any]]) -> None:
-    """Raise if the model was fitted on given vectors, and a new item's has another length."""
+    """Raise if the model was fitted on vectors that the user gave, and a `new` item's vector has another length."""
     intake = bundle.intake
     if intake is None or intake.features != "given":
         return

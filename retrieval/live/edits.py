@@ -1,4 +1,9 @@
-"""A catalogue's ids and texts, with the store's updates laid over them."""
+"""A catalogue's ids and texts, with the store's updates laid over them.
+
+An *update* is the store's entry for one item, with every field that has been sent for it. A *new* item is one that the
+catalogue lacks. A `Row` is an item's title, attributes and vector as texts, while a `row` is its place in the
+catalogue. `HashTrieMap` is a dictionary that never changes, whose `update` gives a new one.
+"""
 
 from __future__ import annotations
 
@@ -37,8 +42,11 @@ class Edits:
 
     base: Catalogue
     naming: Naming
+    """Matches the names of an update's fields to the base's title and attributes."""
     titles: HashTrieMap[int, str] = field(default_factory=HashTrieMap)
+    """The updated titles, by row."""
     attributes: dict[str, HashTrieMap[int, str]] = field(default_factory=dict)
+    """For each updated attribute, its texts by row. Empty text takes a value away."""
     new: HashTrieMap[str, Row] = field(default_factory=HashTrieMap)
     """The fields of the items that `base` lacks."""
     rows: HashTrieMap[str, int] = field(default_factory=HashTrieMap)
@@ -58,6 +66,7 @@ class Edits:
         """
         base_rows = self.base.ids.find([update.key for update in updates]).tolist()
         pairs = zip(updates, base_rows, strict=True)
+        # `standing` drops the fields that a later items file has overridden.
         return self.with_fields({update.key: self.naming.standing(update, row) for update, row in pairs})
 
     def with_fields(self, items: Mapping[str, Row]) -> tuple[Edits, Touched]:
@@ -65,6 +74,7 @@ class Edits:
         titles = {}
         cells: dict[str, dict[int, str]] = defaultdict(dict)
         new_items = {}
+        # The rows of the new items that no earlier update has had.
         added: dict[str, int] = {}
         base_rows = self.base.ids.find(list(items)).tolist()
         for (item, fields), row in zip(items.items(), base_rows, strict=True):
@@ -72,6 +82,7 @@ class Edits:
                 new_items[item] = fields
                 if item not in self.rows:
                     added[item] = len(self.base) + len(self.rows) + len(added)
+                # New rows follow the base's, so none of them is 0.
                 row = added.get(item) or self.rows[item]
             if fields.title is not None and fields.title != self.titles.get(row):
                 titles[row] = fields.title
@@ -120,6 +131,8 @@ class Edits:
         for name, texts in view.attributes.items():
             cells = texts.take(rows)
             if name in self.attributes:
+                # The form says whether the column holds numbers, dates, truths or text. It is `any` for an attribute
+                # that only the store has supplied, and the catalogue lists those as `loose`.
                 form = base.searchable.form(name)
                 kept = {text: as_kept(form, text) for text in self.attributes[name].values()}
                 cells = [text and kept.get(text, text) for text in cells]
@@ -149,6 +162,7 @@ def says_nothing_new(naming: Naming, update: Change, row: int) -> bool:
     if row < 0:
         return False
     fields = naming.standing(update, row)
+    # The cell of the attribute None is the title.
     if fields.title is not None and naming.cell(None, row) != (fields.title or None):
         return False
     return all(naming.cell(name, row) == (text or None) for name, text in fields.attributes.items())

@@ -1,4 +1,16 @@
-"""Taking in a store's updates of items and everyone's events, a step at a time."""
+"""Taking in a store's updates of items and everyone's events, a step at a time.
+
+A *new* item is one that the store has and the bundle lacks. To *place* it is to give it a vector. That is made from its
+*prior*, which is the vector that its own fields give, and from a *context* for each of its first users, which sums up
+the other items that the user had.
+
+A *liking* is a recorded event that is not negative and that the bundle lacks. The *tally* counts the likings among the
+store's newest events, which are its *window*. They move the clock and the trends, and give new items their first users.
+
+Three arguments recur. `hidden` has the store's marks. `survey` is a function that runs sample queries to find the lift
+of a new item. `pace` is a budget of work: it raises `TooMuch` before a step that it cannot cover, and the constants
+`UPDATE`, `PLACING`, `RECOUNTING` and `COPYING` are the costs of steps.
+"""
 
 from __future__ import annotations
 
@@ -29,9 +41,11 @@ class Followed:
     """What a follower has made of the store so far. It never changes."""
 
     items: Items
+    """The bundle, with the updated and the new items laid over it."""
     priors: HashTrieMap[str, np.ndarray]
     """The vectors that their fields alone give the new items."""
     recent: Recent | None = None
+    """The clock and the trends after the likings. None before the first liking, or if the bundle has no times."""
     likings: tuple[Likings, ...] = ()
     """The recorded events that have been counted, in a few arrays."""
     latest: int = NO_TIME
@@ -51,16 +65,19 @@ class Follower:
         self._base = base
         self._store = store
         self._placer = placer
+        # The work goes on in these three, and `_publish` copies their state to `followed`.
         self._items = self.followed.items
         self._priors = self.followed.priors
         self._tally = Tally(base)
+        # How far the store has been read: its versions at the last read of changes, and the number of the last event.
         self._changes_read = Versions()
         self._events_read = 0
+        # The tally has only events with higher numbers than this.
         self._window_start = 0
         self._unplaced: set[str] = set()
         """The new items whose vectors are out of date."""
         self._contexts: dict[int, np.ndarray | None] = {}
-        """By the number of an event on a new item, what `Placer.context` gave for it."""
+        """By the number of an event on a new item, its user's context. None if they had no other known item."""
 
     def events_behind(self, versions: Versions) -> int:
         """About how many events this follower has yet to read, of a store at these versions."""
@@ -68,6 +85,7 @@ class Follower:
 
     def is_current(self, versions: Versions, *, timely: bool) -> bool:
         """Whether `advance` has nothing to do."""
+        # Every write of marks or updates gives the store a new stamp.
         if versions.stamp != self._changes_read.stamp or self._unplaced or self.followed.items is not self._items:
             return False
         return not (self._wants_events(timely) and self.events_behind(versions))
@@ -80,7 +98,7 @@ class Follower:
         """
         if versions.stamp != self._changes_read.stamp:
             self._take_changes(pace)
-            self._publish(hidden, survey, pace)
+            self._publish(hidden, survey, pace)  # Queries then see the updates, even if the events are too many.
         if self._wants_events(timely):
             self._take_events(versions.events, hidden, pace)
         self._publish(hidden, survey, pace)
@@ -88,6 +106,7 @@ class Follower:
     def as_of(self, now: int, hidden: Hidden, survey: Survey) -> Followed:
         """What `followed` would be without the events after this time. Any thread may ask."""
         followed = self.followed
+        # A second follower counts the earlier likings only, and places again the new items that have a later one.
         past = Follower(self._base, self._store, self._placer, hidden)
         past._items = followed.items
         past._priors = followed.priors
@@ -117,6 +136,7 @@ class Follower:
         return items.settled(placed)
 
     def _wants_events(self, timely: bool) -> bool:
+        """Whether everyone's events must be read: for the clock and the trends, or for the users of a new item."""
         return timely or len(self._items.edits.rows) > 0
 
     def _take_changes(self, pace: Pace) -> None:
@@ -127,11 +147,13 @@ class Follower:
         updates = self._store.changes(self._changes_read, ["item"], limit)
         if updates.changes:
             self._take_updates(in_order(updates.changes), pace)
+        # While no liking has been counted, a forgotten user leaves nothing to take out.
         if self._tally.parts:
             self._forget(self._store.changes(self._changes_read, ["forgotten"]).changes, pace)
         self._changes_read = updates.versions
 
     def _take_updates(self, updates: Sequence[Change], pace: Pace) -> None:
+        """Lay these updates over the items, and note that the new items among them must be placed."""
         if self._items.needs_room(updates):
             self._make_room(len(updates), pace)
         items = self._items
@@ -156,6 +178,7 @@ class Follower:
         self._recount(joined(self._tally.parts))
 
     def _traits_of(self, items: Items, new_items: Mapping[str, Row], pace: Pace) -> np.ndarray | None:
+        """The codes of the traits of each of the `new_items`. None if the model has no traits."""
         traits = self._base.traits
         if traits is None:
             return None
@@ -201,6 +224,7 @@ class Follower:
             self._recount(likings[likings["number"] > start])
             self._window_start = start
         reached = max(self._events_read, start)
+        # Reading and counting one event is the unit of work.
         pace.spend(last - reached)
         parts = []
         while reached < last:
@@ -209,6 +233,7 @@ class Follower:
             # A store that has lost writes may have brought back what was erased.
             forgotten_at = {user: hidden.forgotten_at(user) for user in {event.user for event in events}}
             events = [event for event in events if event.arrived > forgotten_at[event.user]]
+            # A fit may have taken in a guest's event under the id that the guest was merged into.
             in_bundle_as_merged = held_as_merged(self._base, events, hidden)
             events = list(compress(events, ~in_bundle_as_merged))
             parts.append(likings_of(self._base, events))
@@ -240,6 +265,7 @@ class Follower:
         edits = self._items.edits
         first_users = self._tally.first_users
         numbers = [number for item in ids for number in first_users.get(edits.rows[item], {}).values()]
+        # Each number is that of a first user's first event on the item.
         for some in pace.parts([number for number in numbers if number not in self._contexts], PLACING):
             self._find_contexts(some, hidden)
         vectors = []

@@ -1,4 +1,11 @@
-"""A query's look at the store. It goes on without the store if it must."""
+"""A query's look at the store. It goes on without the store if it must.
+
+Each look reads the store's marks and the queries' users' own events. A `Follower` takes in the rest, which is the
+updates of items and everyone's events, and its result so far is a `Followed`. The store's `Versions` say how far it has
+come: how many writes of changes it has had, and the number of its last event.
+
+A `survey` is a function that runs sample queries to find the lift of a new item. It is only passed on here.
+"""
 
 import logging
 import threading
@@ -25,7 +32,8 @@ from retrieval.store.pairing import Pairing
 from retrieval.support.plain import plain_id
 
 _LOG = logging.getLogger(__name__)
-# A failure that took this many seconds is a slow one. The store is then left alone for a multiple of that time.
+# A failure that took this many seconds is a slow one. The store is then left alone for `_PAUSE_FACTOR` times as long as
+# the failure took, and for `_LONGEST_PAUSE` seconds at most.
 _SLOW = 0.1
 _PAUSE_FACTOR = 10
 _LONGEST_PAUSE = 5.0
@@ -58,15 +66,22 @@ class Live:
         self._base = bundle
         self._pairing = pairing
         self._keeping_up = KeepingUp(bundle, backend)
+        """Holds the follower, and decides on which thread it catches up."""
         self._kept = KeptUsers()
+        """A cache of the events of users who have many, so that only their later ones are read."""
         self._marking = threading.Lock()
         """Held while `_hidden` and `_withdrawals` change, and while a snapshot is made of them."""
         self._hidden = Hidden()
+        """The store's marks, as last read."""
         self._withdrawals = Withdrawals(bundle)
+        """The withdrawn items among those marks, as rows."""
         self._last_seen = Versions()
+        """The store's versions at the last look. If the next look finds lower ones, it has lost writes."""
         self._last_past: _Past | None = None
         self._fault = ""
+        """Why the store could not be read, the last time that it could not."""
         self._resume_at = 0.0
+        """After a slow failure, the store is not asked before this time of `time.monotonic`."""
 
     def look(self, users: Sequence[str], survey: Survey, *, timely: bool = False, now: int | None = None) -> Look:
         """The snapshot, and the recorded events of these users.
@@ -82,6 +97,7 @@ class Live:
                 took = time.monotonic() - started
                 if took > _SLOW:
                     self._resume_at = time.monotonic() + min(_PAUSE_FACTOR * took, _LONGEST_PAUSE)
+        # The store is out of reach. Answer from what is known of it, without the users' recorded events.
         self._follow_marks(None, self._last_seen)
         return Look(replace(self._snapshot(self._keeping_up.follower, survey, now), fault=self._fault), {})
 
@@ -124,7 +140,7 @@ class Live:
         return events
 
     def folded(self) -> Bundle:
-        """The bundle with the store's updates as of the last look, as `Follower.settled` gives it."""
+        """The bundle with the store's updates and new items as of the last look, copied into arrays of its own."""
         return self._keeping_up.follower.settled()
 
     def _need(self, survey: Survey, timely: bool) -> Need:
@@ -134,6 +150,7 @@ class Live:
         return Need(versions, self._follow_marks(versions, seen_before), survey, timely)
 
     def _look(self, users: list[str], survey: Survey, timely: bool, now: int | None) -> Look:
+        """Do the work of `look` for distinct `users`, given by their plain ids. Raises if the store is out of reach."""
         seen_before = self._last_seen
         labels = [self._label(user, self._hidden, self._keeping_up.follower) for user in users]
         kept = [self._kept.get(user, label) for user, label in zip(users, labels, strict=True)]
@@ -146,6 +163,8 @@ class Live:
         events_of_users = {}
         for user, label_then, before, page in zip(users, labels, kept, pages, strict=True):
             label = self._label(user, snapshot.hidden, follower)
+            # The `page` has only the events after the cached ones, `before`. If this look has made those invalid, all
+            # of the user's events are read again.
             if (before or page) and (label != label_then or _is_outdated(before, snapshot.bundle)):
                 before = None
                 unread = events_of(self.backend, user)
@@ -153,12 +172,13 @@ class Live:
                 unread = events_of(self.backend, user, page)
             other_ids = [name for name in snapshot.hidden.merges.ids_of(user) if name != user]
             if other_ids:
+                # The other ids are those of the same person, by merges.
                 unread = self._with_events_of(other_ids, unread, before.last if before else 0, versions.events)
             events = _placed(user, snapshot, before, unread)
             if events is None:
                 continue
             events_of_users[user] = events
-            # A store that has lost events uses their numbers again.
+            # Nothing is cached during a fault, since a store that has lost events uses their numbers again.
             if events is not before and snapshot.fault is None:
                 self._kept.keep(user, label, events)
         return Look(snapshot, events_of_users)
@@ -178,6 +198,7 @@ class Live:
         everyones = list(events)
         for name, page in zip(ids, first_pages, strict=True):
             everyones += events_of(self.backend, name, page)
+        # Events sort by their first field, the number.
         return sorted(event for event in everyones if event.number <= last)
 
     def _follow_marks(self, versions: Versions | None, seen_before: Versions) -> Hidden:
@@ -197,7 +218,7 @@ class Live:
             if went_back:
                 hidden = replace(hidden, went_back=True)
             with self._marking:
-                if self._hidden is before:
+                if self._hidden is before:  # Otherwise another thread has moved on, and the read starts from there.
                     self._withdrawals.take(marks)
                     self._hidden = hidden
                     break
@@ -209,6 +230,7 @@ class Live:
         return hidden
 
     def _snapshot(self, follower: Follower, survey: Survey, now: int | None) -> Snapshot:
+        """The snapshot of what the `follower` has taken in and of the marks, without any event after `now`."""
         followed = follower.followed
         within_log = is_within_log(self._base, now)
         whole = followed.items.bundle
@@ -219,6 +241,7 @@ class Live:
             present = self._withdrawals.present(followed.items)
         fault = hidden.loss(self.backend) or self._keeping_up.fault
         snapshot = Snapshot(followed.items.bundle, present, hidden, followed.recent, fault)
+        # Items that the log first had after `now` are left out, and a note warns that the fit has seen later events.
         if now is not None and within_log:
             return replace(snapshot, present=present_at(whole, present, now), notes=(LATER_FIT,))
         return snapshot
@@ -233,7 +256,10 @@ class Live:
 
 
 def _placed(user: str, snapshot: Snapshot, before: UserEvents | None, events: list[Event]) -> UserEvents | None:
-    """A user's events as of `before`, with these later ones, but for any from before the user was forgotten."""
+    """A user's cached events `before`, followed by these later `events` as rows of the snapshot's catalogue.
+
+    An event that arrived before its user was forgotten is left out. Returns None if the user has no event at all.
+    """
     if not events:
         return before
     hidden = snapshot.hidden

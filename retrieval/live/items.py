@@ -1,6 +1,10 @@
 """A bundle with more items laid over its own.
 
 Items are added by this one module, whether they come through the store, `add-items` or an export.
+
+A *new* item is one that the bundle lacks. It gets one of the spare rows, the *room*, that follow the bundle's own in
+each table. A `Row` is an item's title, attributes and vector as texts. A *taxonomy* has each item's topic and subtopic
+as codes, for a model that needs them, and a *branch* is the names of one topic and subtopic.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,7 +21,7 @@ from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import Branch, ItemSet, Lists, Taxonomy, Texts
 from retrieval.store.backend import Change
 
-# Making room counts the bundle's histories again, so it is done seldom.
+# The fewest spare rows that are made at once. Making room counts the bundle's histories again, so it is done seldom.
 _LEAST_ROOM = 4096
 
 
@@ -61,6 +65,7 @@ class _Room:
 
     @cached_property
     def _codes(self) -> tuple[dict[Branch, int], dict[str | None, int]]:
+        """The code of each of the bundle's subtopics by its branch, and that of each topic by its name."""
         taxonomy = self._taxonomy
         branches = zip(taxonomy.topic_names.take(taxonomy.parents), taxonomy.subtopic_names.take(), strict=True)
         subtopics = {branch: code for code, branch in enumerate(branches)}
@@ -74,11 +79,13 @@ class _Room:
         """
         base = self._taxonomy
         topic_count = len(base.topic_names) + 1
+        # Repeating the last offset gives each nameless subtopic an empty list of items.
         members = Lists(np.pad(base.members.offsets, (0, topic_count), "edge"), base.members.values)
         return replace(
             base,
             subtopic_names=Texts.of(base.subtopic_names.take() + [None] * topic_count),
             topic_names=Texts.of([*base.topic_names.take(), None]),
+            # The items of each subtopic, and the topic of each.
             outline=(members, np.append(base.parents, np.arange(topic_count, dtype=np.int32))),
         )
 
@@ -92,6 +99,7 @@ class Items:
 
     base: Bundle
     edits: Edits
+    """The ids, titles and attributes that updates have laid over the base's catalogue."""
     bundle: Bundle
     """What queries read. Once there is a new item, its arrays have rows to spare."""
     listed: ItemSet
@@ -111,12 +119,14 @@ class Items:
     def with_room(self, more: int) -> "Items":
         """These items, in a bundle that has spare rows for at least `more` further ones."""
         base = self.base
+        # Twice the room that is needed now, so that it need not soon be made again.
         room = _Room(base, max(2 * (len(self.edits.rows) + more), _LEAST_ROOM))
         size = len(base.catalogue) + room.size
         index = GrownIndex.over(base.index, room.size)
         if isinstance(self.bundle.index, GrownIndex):
             added = self.bundle.index.added
             index = index.with_vectors(index.first + np.arange(len(added)), added)
+        # No text has changed. The view only grows to the new size.
         catalogue = self.edits.view(size, self.bundle.catalogue, Touched({}, {}))
         catalogue = replace(catalogue, taxonomy=self.bundle.catalogue.taxonomy)
         bundle = replace(
@@ -132,7 +142,10 @@ class Items:
         return self._with_edits(*self.edits.with_updates(updates))
 
     def with_fields(self, items: Mapping[str, Row]) -> tuple["Items", dict[str, Row]]:
-        """As `with_updates`, for items whose fields are given by their ids."""
+        """The items after giving each id in `items` its fields, and the fields of the new items among them.
+
+        There must be room for the new items. They have yet to be `described`, and given vectors.
+        """
         return self._with_edits(*self.edits.with_fields(items))
 
     def _with_edits(self, edits: Edits, touched: Touched) -> tuple["Items", dict[str, Row]]:

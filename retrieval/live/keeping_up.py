@@ -2,11 +2,16 @@
 
 A query catches up first, so that it sees every write that was acknowledged. In a server it does only so much: a
 large write is left to another thread, and until that has finished, queries go on with the items and the trends
-that they had. Withdrawals, forgotten users and a user's own events never come this way, and are never late.
+that they had. Withdrawals, forgotten users and a user's own events never come this way, and are never late. Only the
+removal of a forgotten user's part in the trends and in new items' vectors does.
 
-The `Follower` holds what a process has read of the store so far. It reads only what has been added since. A prune or a
-restore changes what it has read already, and raises the store's *edition*. The follower is then stale, and a new one
-has to read the store from its start.
+The `Follower` holds the updates of items and everyone's events that a process has read so far, and reads only what has
+been added since. The *edition* changes when what it has read may be gone: after a prune or a restore, or when the store
+no longer knows the version that this process last read. The follower is then stale, and a new one has to read the store
+from its start.
+
+A `Pace` is a budget of work, whose unit is the counting of one event. It raises `TooMuch` before a step that it cannot
+cover. A *gentle* pace has no limit, but pauses between small parts while the server is busy.
 """
 
 import logging
@@ -35,6 +40,7 @@ _BUSY_SECONDS = 0.5
 _IDLE_WAIT = 0.5
 # In seconds: how long catching up is left alone, after a failure that was not the store's.
 _RETRY_AFTER = 5.0
+# In seconds: how often a query that waits for its turn checks whether the background job has started.
 _LOCK_POLL = 0.002
 
 _Task = Literal["advance", "replace"]
@@ -44,11 +50,11 @@ class Need(NamedTuple):
     """What a caller has seen of the store, and must be brought up to."""
 
     versions: Versions
-    """How many writes of each kind the store has taken."""
+    """How far the store has come: how many writes of marks or updates it has had, and the number of its last event."""
     hidden: Hidden
     """The withdrawals, forgotten users and merges, and the store's edition."""
     survey: Survey
-    """A function that finds how much new items must be lifted to be listed. It is `Engine.fair_lifts`."""
+    """A function that runs sample queries to find the lift of new items. It is `Engine.fair_lifts`."""
     timely: bool
     """Whether the caller needs the clock or the trends."""
 
@@ -57,18 +63,22 @@ class KeepingUp:
     """Keeps a `follower` up with its store, on the caller's thread or in the background. Threads can share it."""
 
     def __init__(self, base: Bundle, store: Backend) -> None:
+        # It gives new items their vectors. What it has learned for that outlasts a follower.
         self._placer = Placer(base)
         self.follower = Follower(base, store, self._placer, Hidden())
+        # Until `start_serving`, a query catches up wholly on its own thread.
         self.serving = False
         self._base = base
         self._store = store
-        # Whoever advances or replaces the follower holds this lock.
+        # Whoever advances `self.follower`, or puts another in its place, holds this lock.
         self._turn = threading.Lock()
         # The first job advances the follower by a write that is too large for a query. The second replaces a stale one.
         self._job = _Job()
         self._rebuild = _Job()
         self._faults: dict[_Task, str] = {}
+        # When each of the last few queries finished catching up, oldest first.
         self._last_queries = deque([-math.inf] * _BUSY_QUERIES, _BUSY_QUERIES)
+        # After a failure that was not the store's, neither task is begun before this time.
         self._retry_at = -math.inf
 
     @property
@@ -97,6 +107,7 @@ class KeepingUp:
     def for_writer(self, need: Need) -> None:
         """Catch up wholly, for a writer whose next query must see its write. Queries do not wait meanwhile."""
         self._job.wait()
+        # Queries wait for the lock while this thread has it, so a large write goes to the job, which they pass by.
         self._catch_up(need, _QUERY_BUDGET)
         self._job.wait()
 
@@ -109,7 +120,8 @@ class KeepingUp:
         if self.serving:
             if is_stale and time.monotonic() >= self._retry_at:
                 self._rebuild.start(lambda: self._guarded("replace", lambda: self._start_again(need)))
-            # A query that needs no trends lets the events gather, but never so many that the first new item must wait.
+            # A query that needs no trends lets the events gather, but only to half of a query's budget. The first new
+            # item needs them all counted, and should not have to wait for the background job.
             if follower.events_behind(need.versions) > _QUERY_BUDGET / 2:
                 need = need._replace(timely=True)
         if not must_replace_now and follower.is_current(need.versions, timely=need.timely):
@@ -131,6 +143,7 @@ class KeepingUp:
         return False
 
     def _advance(self, need: Need, pace: Pace) -> None:
+        """Advance the follower, with `_turn` held. Outside a server, a stale one is first replaced."""
         follower = self.follower
         if follower.edition != need.hidden.edition and not self.serving:
             follower = Follower(self._base, self._store, self._placer, need.hidden)

@@ -1,4 +1,8 @@
-"""Reading an item's fields in the store under a catalogue's own names."""
+"""Reading an item's fields in the store under a catalogue's own names.
+
+A *field* is one named text in an update of an item. A `Row` is all of an item's fields, while a `row` that is a number
+is the item's place in the catalogue. The *plain* form of a name has no case, spaces or punctuation.
+"""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -16,8 +20,10 @@ class Row(NamedTuple):
     """An item's fields. Empty text takes a value away."""
 
     title: str | None
+    """None if no title was given."""
     attributes: dict[str, str]
     vector: str | None
+    """The item's features as the text of a list, for a model that was fitted on given ones. None if not given."""
 
 
 class Naming:
@@ -25,6 +31,8 @@ class Naming:
 
     def __init__(self, catalogue: Catalogue) -> None:
         self._catalogue = catalogue
+        # Both dictionaries give the attribute that a field goes to, or None for the title. `_by_name` also caches each
+        # spelling that has been looked up.
         self._by_plain_name: dict[str, str | None] = {"title": None, plain(catalogue.columns.title or "title"): None}
         self._by_plain_name |= {plain(name) or name: name for name in catalogue.attributes}
         self._by_name: dict[str, str | None] = {name: name for name in catalogue.attributes}
@@ -40,6 +48,7 @@ class Naming:
         cells = {self.attribute(name): text for name, text in texts.items()}
         vector = None if VECTOR in self._catalogue.attributes else cells.pop(VECTOR, None)
         attributes = {name: text for name, text in cells.items() if name is not None}
+        # A list is parted as the items file's lists were, such as at commas, and is kept as `a|b`.
         for name, style in self._catalogue.columns.list_styles.items():
             if name in attributes:
                 attributes[name] = with_bars(attributes[name], name, style)
@@ -73,7 +82,7 @@ class Naming:
         topic = _first_value(row, [columns.topic, *TOPIC.matches(names)])
         if taxonomy is None or not taxonomy.has_subtopics:
             subtopic = None
-        elif columns.topic and not columns.subtopic:
+        elif columns.topic and not columns.subtopic:  # The subtopics were the whole lists in the column of topics.
             subtopic = topic
         else:
             subtopic = _first_value(row, [columns.subtopic, *SUBTOPIC.matches(names)])
@@ -89,6 +98,7 @@ class Naming:
 
 
 def _first_value(row: Row, names: Sequence[str | None]) -> str | None:
+    """The item's text for the first of these attributes that it has a value for."""
     for name in names:
         if name is not None and row.attributes.get(name):
             return row.attributes[name]

@@ -22,6 +22,7 @@ COPYING = 0.002
 # A gentle pace does this much at a time, which takes about half a millisecond, and then lets queries run.
 _GENTLE_WORK = 200
 _PAUSE_SECONDS = 0.002
+# While no queries are coming, this much is done at a time, without a pause.
 _QUICK_WORK = 50_000
 
 

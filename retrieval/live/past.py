@@ -1,4 +1,7 @@
-"""A snapshot as it was at an earlier time, for a query whose `now` lies within the log."""
+"""A snapshot as it was at an earlier time, for a query whose `now` lies within the log.
+
+A log ends at `counts.clock.end`, which passes over a few events that are dated far after all the others.
+"""
 
 from dataclasses import replace
 
@@ -6,6 +9,7 @@ from retrieval.kernels.basics import NOT_YET
 from retrieval.model.bundle import Bundle
 from retrieval.model.catalogue import ItemSet
 
+# The note that goes into the answer to such a query.
 LATER_FIT = (
     "`now` is before the end of the log. Later events are left out, but the networks have learned from them, "
     "so use `retrieval-train evaluate` for a backtest."

@@ -2,6 +2,10 @@
 
 The vector from its fields alone is its *prior*. One user's other items, summed up by `context_of`, are a *context*.
 A *lift* is added to a new item's bias, so that it is recommended about as often as it should be.
+
+A *map* is a matrix that turns the mean context of an item's first users into its vector. One is learned from the
+trained items for each *level*, which is a count of users in `LEVELS`. A vector's last number is its *bias*, if the
+model has one. A `Row` is an item's title, attributes and given vector as texts.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -24,7 +28,12 @@ from retrieval.store.rows import numbers_in
 from retrieval.tables.names import TOPIC
 
 Survey: TypeAlias = Callable[[np.ndarray, Sequence[np.ndarray], Sequence[float], bool], list[float]]
-"""A function that measures lifts by running sample queries, as `Engine.fair_lifts` does."""
+"""A function that measures lifts by running sample queries, as `Engine.fair_lifts` does.
+
+It takes the rows of trained items that stand in for new ones, several tables of vectors for those items, how many times
+as often as the average item each table's are to be listed, and whether they are scored with their traits. It returns a
+lift for each table.
+"""
 
 # A prior from text or a given vector weighs as much as this many users. The weight of one from traits is learned.
 _PRIOR_WEIGHT = 2.0
@@ -35,7 +44,10 @@ class Placer:
 
     def __init__(self, bundle: Bundle) -> None:
         self._bundle = bundle
+        # What the model reads of a new item: a `given` vector, the `sentences` or `words` of its title, or its
+        # `traits`. None if it reads nothing.
         self._features = None if bundle.intake is None else bundle.intake.features
+        # The maps before and after their lifts are added, each cached by whether they also take a prior from traits.
         self._learned: dict[bool, Learned] = {}
         self._maps: dict[bool, np.ndarray] = {}
 
@@ -49,6 +61,7 @@ class Placer:
         self._lifted_maps(survey, by_traits=False)
         if self._features == "traits":
             self._lifted_maps(survey, by_traits=True)
+        # One made-up item goes through the item network, so that it is loaded.
         if self._features == "given":
             assert self._bundle.intake is not None
             self._describer.vectors(np.ones((1, self._bundle.intake.width), np.float32))
@@ -69,7 +82,7 @@ class Placer:
         return any(name in self._kinds for name in names) or bool(TOPIC.matches(names))
 
     def what_is_read(self, naming: Naming, row: Row) -> object:
-        """The part of an item's fields on which its prior depends."""
+        """The part of an item's fields on which its prior depends. A `branch` is its topic and subtopic."""
         if self._features == "given":
             return row.vector, naming.branch(row)
         if self._features == "sentences":
@@ -102,6 +115,7 @@ class Placer:
         """
         histories = self._bundle.histories
         items, times, types = histories.events(owner) if owner >= 0 else np.empty((3, 0), int)
+        # A context's vector is the mean of `AROUND` events at most, so only that many of the last to arrive are taken.
         earlier = [other for other in recorded if other.number < event.number and other.time <= event.time][-AROUND:]
         if earlier:
             placed = place(self._bundle, earlier, np.full(len(earlier), owner))
@@ -112,6 +126,7 @@ class Placer:
         liked = types < histories.first_negative
         if not liked.any():
             return None
+        # Without times, the distance is the number of events back from the last one.
         distances = np.abs(times[liked] - event.time) if histories.timed else np.arange(liked.sum())[::-1]
         return context_of(self._bundle, items[liked], distances)
 
@@ -162,6 +177,7 @@ class Placer:
 
     @cached_property
     def _describer(self) -> Describer:
+        """The bundle's item network, which turns an item's features into a vector. It is read from the folder."""
         folder = self._bundle.folder
         if folder is None or self._features is None or BUNDLE.identity(folder) != self._bundle.id:
             raise ArtifactError(f"The bundle at {folder} has been replaced. Load it again.")

@@ -1,4 +1,11 @@
-"""Removing what a store no longer needs, beside a service that is using it."""
+"""Removing what a store no longer needs, beside a service that is using it.
+
+An event or an update can go once a fit has taken it in. If the fit's own files lacked it, the fit's run then has the
+only copy, and it has been *handed over*. The store's `pruned` mark says when that fit read the store.
+
+An event's *key* is a digest by which the store knows a retry of it. An *account* is the id that a person goes by, after
+any merges. `hidden` has the store's marks.
+"""
 
 import time
 from collections.abc import Sequence
@@ -50,6 +57,7 @@ def prune(
         for each in bundles:
             updates = _updates_in_bundle(each, updates)
         eraser.drop(updates)
+    # Old keys go a page at a time. A store without an id has never been written to, and must not be created here.
     while hidden.versions.id and store.drop_keys(now - _KEYS_KEPT) == PAGE:
         pass
     return eraser.finish()
@@ -95,7 +103,7 @@ class _Eraser:
 
 
 def _handed_over(store: Backend, bundles: Sequence[Bundle]) -> int:
-    """The time that `handed_over_at` is to give after a prune against these bundles.
+    """The time of handing over that the `pruned` mark is to hold after a prune against these bundles.
 
     That is when the oldest of their fits read the store, if its run keeps something that its files lacked, and else 0.
     The present value stays if it is later than that read, if there is no bundle, or if a fit read no store.
@@ -115,6 +123,7 @@ def _rejected_pairs(store: Backend, bundle: Bundle | None, hidden: Hidden) -> se
 
     All their events must stay, since those before and after a rejection decide whether it still holds.
     """
+    # The event types of the bundle that the store is served with, as JSON, if they have been noted in the store.
     noted = store.event_types()
     if bundle is not None:
         types = bundle.histories.meanings
@@ -151,6 +160,7 @@ def _updates_in_bundle(bundle: Bundle, updates: Sequence[Change]) -> list[Change
     """
     naming = Naming(bundle.catalogue)
     read = bundle.histories.store_read
+    # `written` is when the bundle's items file was written.
     fitted_until = max(0 if read is None else read.time, bundle.catalogue.columns.written)
     rows = bundle.catalogue.ids.find([update.key for update in updates]).tolist()
     return [

@@ -1,6 +1,8 @@
 """Learning linear maps from the other items of an item's first users to its vector, with trained items as examples.
 
-`placing` says what a context, a prior and a lift are.
+A *context* sums up the other items that one user had. A *prior* is the vector that an item's own fields give it. A
+*level* is a count of users. A *survey* runs sample queries to find the lift of each level's map. A vector has `width`
+numbers, which are the model's `dim` and then a bias, if the model has one.
 """
 
 from typing import NamedTuple
@@ -16,7 +18,9 @@ AROUND = 50
 """A context is this many of a user's events, the nearest in time."""
 # An item that n users have chosen is shown this many times as often as the trained ones that at least n have chosen.
 _BOOST = 2.0
+# The most trained items that serve as examples.
 _SAMPLED_ITEMS = 1500
+# If fewer of the examples have a level's count of contexts, its map is learned from them all.
 _FEWEST_TO_LEARN = 30
 
 
@@ -54,12 +58,15 @@ def with_prior(context: np.ndarray, prior: np.ndarray) -> np.ndarray:
 
 
 def learn_maps(bundle: Bundle, describer: Describer | None) -> Learned:
-    """Regress trained vectors on the mean context of their users, and given a `describer`, on their traits too."""
+    """Regress trained vectors on the mean context of their users, and given a `describer`, on their traits too.
+
+    The `describer` is the bundle's item network, which gives each example the prior that its traits would.
+    """
     rows, contexts = _sample(bundle)
     dim = bundle.spec.dim
     width = bundle.index.vectors.shape[1]
     if len(rows) < 2:  # There is nothing to learn from, so each map just gives the context's mean vector.
-        context_width = width + 2
+        context_width = width + 2  # The mean vector, the log of the count, and the constant.
         prior_width = 0 if describer is None else dim
         maps = np.zeros((len(LEVELS), context_width + prior_width, width))
         maps[:, :width] = np.eye(width)
@@ -98,10 +105,13 @@ def _regress(inputs: np.ndarray, vectors: np.ndarray, dim: int, has_priors: bool
     x = (inputs - inputs.mean(axis=0))[:, :-1]
     y = vectors - vectors.mean(axis=0)
 
+    # The one multiple of the context's mean vector that best fits what the prior leaves, by least squares. The tiny
+    # numbers here and below keep inputs that never vary from causing a division by 0.
     unexplained = (y - x @ weights[:-1])[:, :dim]
     multiple = (x[:, :dim] * unexplained).sum() / max((x[:, :dim] ** 2).sum(), 1e-12)
     weights[range(dim), range(dim)] = multiple
 
+    # Each input's penalty is its variance times `dim`, so those starting weights count for about `dim` examples.
     penalty = np.diag((x**2).mean(axis=0) * dim + 1e-9)
     weights[:-1] += np.linalg.solve(x.T @ x + penalty, x.T @ (y - x @ weights[:-1]))
     weights[-1] = vectors.mean(axis=0) - inputs.mean(axis=0) @ weights
@@ -116,7 +126,7 @@ def _sample(bundle: Bundle) -> tuple[np.ndarray, list[list[np.ndarray]]]:
     contexts: dict[int, list[np.ndarray]] = {row: [] for row in rows}
     for event in random.permutation(np.flatnonzero(np.isin(histories.items, rows))).tolist():
         item = histories.items.item(event)
-        if len(contexts[item]) == LEVELS[-1]:
+        if len(contexts[item]) == LEVELS[-1]:  # No level needs more contexts.
             continue
         user = int(histories.offsets.searchsorted(event, "right")) - 1
         items, times = histories[user]

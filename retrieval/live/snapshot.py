@@ -1,4 +1,8 @@
-"""Everything that a query reads: a bundle, with the store's changes laid over it."""
+"""Everything that a query reads: a bundle, with the store's changes laid over it.
+
+The *clock* is the time at which the log ends, moved on by recorded events to the latest time that many users have
+reached. A *live* signal, such as the trends, is one that everyone's recorded events change.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -22,6 +26,7 @@ class Recent(NamedTuple):
     active_time: int
     """The clock, less the stretches in which hardly anything was recorded."""
     signals: Mapping[str, Signal]
+    """The live signals, by name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,7 +37,9 @@ class Snapshot:
     present: ItemSet
     """The items that may be recommended."""
     hidden: Hidden = field(default_factory=Hidden)
+    """The store's marks: its withdrawals, forgotten users and merges."""
     recent: Recent | None = None
+    """None if no recorded event has been counted, or if the bundle has no times."""
     fault: str | None = None
     """Why some of the store could not be read or applied, in which case the rest is the last that was known."""
     notes: tuple[str, ...] = ()

@@ -1,6 +1,10 @@
 """What everyone's recorded events do: to the clock, to the trends, and to the vectors of new items.
 
 All of it follows from the events that the store has, and not from when a process read them. So replicas agree.
+
+The *clock* is the latest time that many users have reached. *Active time* follows it, but only as fast as events
+arrive, and trends fade by it. A *new* item is one that the store has and the bundle lacks. Its vector depends on its
+first users.
 """
 
 import hashlib
@@ -31,13 +35,19 @@ _LIKING = np.dtype(
 Likings: TypeAlias = np.ndarray
 """An array of `_LIKING`. A *liking* is a recorded event that is not negative, and that the bundle lacks.
 
-`user` is a `code_for` the id. So is `item`, unless the bundle has the item, and then it is the row. The last three
-are what `admit_events` returns.
+- `number` is the event's in the store, `time` when it happened, and `arrived` when the store was sent it.
+- `user` is a `code_for` the id. So is `item`, unless the bundle has the item, and then it is the row.
+- `counted_at` is the active time at which it counts towards trends, or `NO_TIME` if its user has counted enough.
+- `arrived_at` is the active time of its arrival.
+- `seen_at` is the time by which its item is known to have been there.
+
+If the bundle has no times, `time` and the last three stay 0.
 """
 
 
 def code_for(name: str) -> int:
     """A negative number that stands for an id, in every process alike."""
+    # The shift leaves 62 bits, so that the code fits an int64. Being negative, it is never taken for a row.
     return -1 - (int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) >> 2)
 
 
@@ -82,6 +92,7 @@ class Tally:
         self.latest = NO_TIME
         """The time of the latest of those likings."""
         self.recent: Recent | None = None
+        """The clock and the live signals after those likings. None before the first, or if the bundle has no times."""
         self.first_users: dict[int, dict[int, int]] = {}
         """For the row of each new item, its first users, each with the number of their first event on it."""
         self._bundle = bundle
@@ -125,11 +136,15 @@ class Tally:
             counts = self._bundle.counts
             plan = self._bundle.plan
             forecast = plan.counting.forecast
+            # In each period, a user counts once for an item, and for a limited number of items.
             period = int(max(forecast.half_life, 1)) if plan.trending and forecast else DAY
+            # The milliseconds by which one event lets active time move. `usual_gap` is the log's time between events.
             step = int(counts.usual_gap / _SLOWEST_TRAFFIC) + 1
+            # The crowd holds the two times, and remembers who has counted. It exists whenever `recent` does.
             self._crowd = empty_crowd(counts.clock.end, period, step)
             live_signals = {name: signal for name, signal in self._bundle.signals.items() if signal.is_live}
             self.recent = Recent(counts.clock, counts.clock.end, live_signals)
+        # The copies are contiguous arrays, which the fields of `likings` are not.
         users, items, times = (likings[name].copy() for name in ("user", "item", "time"))
         likings["counted_at"], likings["arrived_at"], likings["seen_at"] = admit_events(
             self._crowd, users, items, times

@@ -1,4 +1,8 @@
-"""A user's recorded events, as rows of a bundle's catalogue."""
+"""A user's recorded events, as rows of a bundle's catalogue.
+
+To *place* events is to put them in a bundle's terms: each item as its row, and each type as its code. An event's
+*number* counts up in the order in which the store received them. Its *kind* is its type and its quantity.
+"""
 
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
@@ -14,6 +18,7 @@ LATEST = 1000
 """How many of a user's recorded events make up their history. What they have rejected counts however old it is."""
 # The events of a user who has at least this many are kept, so that only their new ones are read.
 _WORTH_KEEPING = 32
+# The size of the cache, and what the id of an unknown item is reckoned to take of it.
 _BYTES_KEPT = 64 * MEGABYTE
 _BYTES_OF_ID = 300
 
@@ -25,7 +30,7 @@ class EventArrays(NamedTuple):
     times: np.ndarray
     types: np.ndarray
     units: np.ndarray
-    """As `EventTypes.units_of` gives them."""
+    """How many more of the item the user has after each event. It is -inf for a return of no stated quantity."""
     in_bundle: np.ndarray
     """Whether each is among the bundle's own events already."""
 
@@ -67,7 +72,10 @@ def placed_of(
 def placed_for_user(
     bundle: Bundle, rows: list[int], ids: Sequence[str], times: np.ndarray, kinds: Sequence[tuple[str, float | None]]
 ) -> EventArrays:
-    """One user's events, as `placed_of` gives them. The bundle has this user and their merged guests in `rows`."""
+    """One user's events in a bundle's terms, from their items' `ids`, their `times` and their `kinds`.
+
+    The bundle has this user and their merged guests in `rows`. An event is `in_bundle` if any of those has it.
+    """
     first_row, *other_rows = rows or [-1]
     placed = placed_of(bundle, np.full(len(ids), first_row), ids, times, kinds)
     for row in other_rows:
@@ -82,6 +90,7 @@ def held_as_merged(bundle: Bundle, events: Sequence[Event], hidden: Hidden) -> n
     targets = []
     for at, event in enumerate(events):
         if event.user in hidden.merges.targets and not hidden.hides("forgotten", event.user):
+            # The ids that the guest was merged into, directly or through another id.
             for target in hidden.merges.way_from(event.user)[1:]:
                 if not hidden.hides("forgotten", target):
                     places.append(at)

@@ -1,4 +1,8 @@
-"""Which rows of a catalogue are left, once the withdrawn items are taken out."""
+"""Which rows of a catalogue are left, once the withdrawn items are taken out.
+
+The *listed* items are those that may be recommended unless they are withdrawn: all of the bundle's, and those of the
+store's new items that have a description or a user. An `ItemSet` has one bit for each row.
+"""
 
 from collections.abc import Iterable
 
@@ -25,9 +29,10 @@ class Withdrawals:
         self._listed: ItemSet | None = None
         """The set that `_present` was worked out from. None if it must be worked out again."""
         self._present = base.everything
+        """What `present` last returned."""
 
     def take(self, marks: Iterable[Change]) -> None:
-        """Take in marks that have changed."""
+        """Take in marks that have changed. A withdrawal's mark has an empty value once its item is restored."""
         withdrawn = {mark.key: bool(mark.value) for mark in marks if mark.kind == "withdrawn"}
         if not withdrawn:
             return
@@ -47,6 +52,7 @@ class Withdrawals:
         if items.listed is not self._listed:
             bits = items.listed.bits.copy()
             bits[: len(self._trained.bits)] &= ~self._trained.bits
+            # The row of each item that the bundle lacks, by its id.
             rows = items.edits.rows
             # The withdrawn new items are in both collections, so it is enough to go through the smaller.
             fewer = self._others if len(self._others) < len(rows) else rows

@@ -5,6 +5,8 @@ A store holds three things:
 - Events, numbered in the order of arrival, so that a reader fetches only those that it has not seen.
 - Changes: the newest entry for each withdrawn item, forgotten user, merged guest and updated item, also numbered.
 - Keys, by which a writer knows an event that is sent again (see `recording`).
+
+A *mark* is any change but an update of an item. A *reader* is a process that serves queries from the store.
 """
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -17,6 +19,7 @@ import msgspec
 from retrieval.errors import StoreError
 
 FORMAT = 3
+"""The version of the layout in which this release keeps a store. Earlier ones are migrated."""
 PAGE = 2000
 """How many rows are read or erased at once. Redis does nothing else meanwhile, so this is small."""
 STAMPS = 10_000
@@ -44,7 +47,7 @@ class Event(NamedTuple):
     """Empty where none was given."""
     quantity: float | None
     key: str
-    """What a retry of the event is known by. `recording` explains it."""
+    """What a retry of the event is known by: a digest of its id, or else of its fields."""
     arrived: int
     """When the store was sent the event."""
 
@@ -59,7 +62,8 @@ class Change(NamedTuple):
     value: str
     """`1` hides an item or a user, and empty text restores an item. An updated item has its `Field`s, as JSON.
 
-    A merged guest has the id that they were merged into, until they are forgotten.
+    A merged guest has the id that they were merged into, until they are forgotten. The `pruned` mark has the time at
+    which a fit read the store, if that fit's run has the only copy of what was pruned, and else `0`.
     """
     first: int = 0
     """The number of the write that first updated this item, by which every reader puts new items in one order."""

@@ -1,4 +1,10 @@
-"""Backing a store up, and restoring it. A backup is a SQLite store, whichever kind it was taken from."""
+"""Backing a store up, and restoring it. A backup is a SQLite store, whichever kind it was taken from.
+
+The *journal* is a file in which this machine notes the store's marks, so that they outlast a loss of the store. An
+*update* is the stored fields of one item. A *key* is a digest by which the store knows a retry of an event, but for the
+key `NAMES`, which lists the names of the updates' fields. `Versions()` stands for an empty store, so the changes since
+it are all the changes.
+"""
 
 import shutil
 import tempfile
@@ -45,18 +51,19 @@ def back_up(store: Backend, file: Path) -> Moved:
     if not versions.id:
         raise StoreError(f"Nothing has been written to {store.name}, so there is nothing to back up.")
     earlier = SqliteFile(file)
+    # Only an earlier backup may be overwritten. A store that is in use has a journal beside it, and a backup has none.
     if file.exists() and (earlier.journal.exists() or not earlier.is_store()):
         raise StoreError(f"{file} is there already, and is no backup. Name another file.")
     with writing(file) as draft, tempfile.TemporaryDirectory(dir=draft.parent, prefix=f"{draft.name}-") as folder:
         copy = SqliteBackend(Path(folder, "store"))
-        copy.prepare_restore()
+        copy.prepare_restore()  # This creates the empty store.
         _add_events(copy, store)
         # The marks come last, so that a user who was forgotten meanwhile is erased from the copy.
         items = _add_updates(copy, _all_updates(store))
         hidden = read_hidden(store, insist=False)
         _add_marks(copy, list(hidden.marks.values()))
         events = sum(map(len, pages(copy)))
-        copy.file.seal()
+        copy.file.seal()  # It is now a single file, which can be moved.
         copy.file.path.replace(draft)
     sync_folder(file.resolve().parent)
     return Moved(events, items, len(hidden.all_of("withdrawn")), len(hidden.all_of("forgotten")))
@@ -81,8 +88,10 @@ def restore(store: Backend, file: Path | None, *, replace: bool = False) -> tupl
         items = _add_updates(store, _all_updates(backup))
         events = _add_events(store, backup)
         backup.file.close()
-    if file is None and handed_over_at(store):  # The user accepts that the run with the pruned events is lost.
+    # The store notes when a run has the only copy of pruned events. Without a backup, the user accepts that it is lost.
+    if file is None and handed_over_at(store):
         mark_pruned(store, handed_over=0)
+    # A new era makes every reader read the store again.
     versions = store.begin_era(wall_clock())
     journal.append(store.journal, marks, versions)
     kinds = [mark.kind for mark in marks if mark.value]
@@ -109,6 +118,7 @@ def _add_marks(store: Backend, marks: Sequence[Change]) -> list[Change]:
 def _add_updates(store: Backend, updates: Sequence[Change]) -> int:
     """Write these updates of items to the store. Returns for how many items that changed a value."""
     changed = 0
+    # They are written in the order in which their items were first updated.
     for part in _in_pages(sorted(updates, key=lambda update: update.first)):
         before = store.changes_to("item", [update.key for update in part])
         for update in part:
@@ -128,6 +138,7 @@ def _add_events(store: Backend, source: Backend) -> int:
     for events in pages(source):
         added += _add_page(store, [event for event in events if identity(event) not in present])
     for values in source.all_keys():
+        # `_add_updates` works this key out anew from the store's own updates.
         values.pop(NAMES, None)
         _add_keys(store, values)
     return added
@@ -174,7 +185,7 @@ def _take_copy(file: Path, copy: SqliteBackend, store: Backend) -> None:
         raise StoreError(f"{file} is the store itself. Name a backup of it.")
     if not backup.is_store():
         raise StoreError(f"{file} is not a backup of a store. Check the path.")
-    for ending in ("", "-wal"):
+    for ending in ("", "-wal"):  # The database, and SQLite's log of its latest writes.
         if backup.beside(ending).exists():
             shutil.copyfile(backup.beside(ending), copy.file.beside(ending))
     if copy.file.is_damaged():

@@ -1,6 +1,10 @@
 """Writing changes: withdrawals, forgotten users, merged guests and updates of items.
 
 A change is dated after the one that it follows, whatever the writers' clocks say.
+
+A `Change` has a kind, a key, a time and a value. The key is the id of the item or the user. In a mark, the value `1`
+hides it, a merged guest has the id that they were merged into, and empty text undoes either. The *journal* is a file in
+which this machine notes the marks too, so that they outlast a loss of the store.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -52,6 +56,7 @@ def forget(store: Backend, user: str) -> int:
     marks = []
     for name in ids:
         time = _after(before.get(name), now)
+        # The mark erases the events that arrived by its time, and another writer's clock may be ahead of this one's.
         for event in events_of(store, name):
             time = max(time, event.arrived)
         marks.append(Change("forgotten", name, time, "1"))
@@ -67,6 +72,7 @@ def merge(store: Backend, source: str, into: str) -> bool:
         mark = store.changes_to("merged", [user]).get(user)
         return None if mark is None else mark.value
 
+    # Merges lead from id to id, and the last one is the account that the person goes by.
     source_account = way_from(source, target_of)[-1]
     into_account = way_from(into, target_of)[-1]
     if source_account == into_account:
@@ -83,7 +89,10 @@ def merge(store: Backend, source: str, into: str) -> bool:
 
 
 def mark_pruned(store: Backend, handed_over: int) -> None:
-    """Tell readers that events or updates are gone. `handed_over` is as `handed_over_at` returns it from now on."""
+    """Tell readers that events or updates are gone.
+
+    `handed_over` is the time at which a fit read the store, if that fit's run has the only copy of them, and else 0.
+    """
     before = store.changes_to("pruned", [""]).get("")
     write_marks(store, [Change("pruned", "", _after(before, wall_clock()), str(handed_over))])
 
@@ -138,6 +147,7 @@ def recount_names(store: Backend) -> None:
     """Bring the key `NAMES` into line with the updates that the store has, after pruning or restoring."""
     before = store.values_of([NAMES]).get(NAMES, "")
     names = names_in(store.changes(Versions(), ["item"]).changes)
+    # This adds no event, and sets the key only if no other writer has changed it meanwhile.
     store.append([], {NAMES: names}, Assumed({NAMES: before}, {}))
 
 
@@ -158,6 +168,7 @@ def _claim_names(store: Backend, names: set[str]) -> None:
                 f"the other new ones they would have {len(taken | names):,}. Nothing was changed.",
                 field=example,
             )
+        # The write is refused if another writer has changed the key meanwhile, and the names are then checked again.
         if store.append([], {NAMES: _encoded(taken | names)}, Assumed({NAMES: before}, {})):
             return
 

@@ -17,6 +17,7 @@ class Pool:
 
     def __init__(self) -> None:
         self._idle: list[sqlite3.Connection] = []
+        # The file that the idle connections are to. `_FORKS.lock` protects both attributes, in every pool.
         self._inode: int | None = None
         with _FORKS.lock:
             _FORKS.pools.add(self)
@@ -60,8 +61,11 @@ class _Forks:
         self.reset()
 
     def reset(self) -> None:
+        """Start with a new lock and no connection in use, as a child must after a fork."""
         self.lock = threading.RLock()
+        # Wakes a fork when a connection is given back, and the borrowers when a fork is over.
         self._changed = threading.Condition(self.lock)
+        # How many connections are lent out, and how many forks are waiting or under way.
         self._in_use = 0
         self._forking = 0
 

@@ -2,6 +2,11 @@
 
 Marks come from two places, the store and this machine's journal of it, and for each key the newest holds. A mark
 that only the journal has is one that the store has lost.
+
+The *journal* is a file to which this machine's writers and readers add the marks and the versions that they see. A
+store's `Versions` have its `id`, which is empty until the first write, its counts of changes and events, a random
+`stamp` from the last write of changes, and its *era*, which each restore raises. A mark with an empty value undoes an
+earlier one, and a mark whose time is `NEVER` comes from a journal of format 1, which had no times.
 """
 
 from __future__ import annotations
@@ -18,6 +23,7 @@ from retrieval.store.backend import MARKS, NEVER, Backend, Change, Changes, Kind
 from retrieval.store.merges import Merges
 
 Key: TypeAlias = tuple[Kind, str]
+"""A mark's kind, and the id of its item or user. The one mark of the kind `pruned` has an empty id."""
 # A journal is rewritten when it has this many entries more than twice what it needs.
 _SPARE_ENTRIES = 1000
 
@@ -63,7 +69,8 @@ class Hidden:
     def id_in_fit(self, user: str) -> str:
         """The id under which a fit has this user's events.
 
-        That is their account, unless either id was once forgotten. Every bundle hides what it has from such an id.
+        That is their account, the id at the end of their merges, unless either id was once forgotten. Every bundle
+        hides what it has from such an id.
         """
         account = self.merges.account_of(user)
         is_hidden = self.hides("forgotten", user) or self.hides("forgotten", account)
@@ -142,6 +149,7 @@ class Hidden:
     def _with_changes(self, latest: Changes) -> tuple[Hidden, list[Change]]:
         """Take in the store's marks, which confirm known ones. Returns the next `Hidden`, and the changed marks."""
         versions = latest.versions
+        # A read from the store's start has all its marks, so it must confirm every known one anew.
         unconfirmed = dict(self.marks.items()) if latest.whole else self.unconfirmed.copy()
         for mark in latest.changes:
             doubted = unconfirmed.get((mark.kind, mark.key))
@@ -156,6 +164,7 @@ class Hidden:
             self,
             marks=self.marks.update(newer),
             merges=self.merges.with_marks(newer.values()),
+            # A mark with an empty value hides nothing, so its absence from the store is not reported as a loss.
             unconfirmed={key: mark for key, mark in unconfirmed.items() if mark.value and key not in newer},
             versions=versions,
             furthest=_further(self.furthest, versions),

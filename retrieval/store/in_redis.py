@@ -1,4 +1,9 @@
-"""A store in Redis, which several servers can share. `Backend` says what each method does."""
+"""A store in Redis, which several servers can share. `Backend` says what each method does.
+
+Events and changes are kept as JSON in sorted sets, with their numbers as the scores. This file reads them, and every
+write to them is a Lua script in `redis_scripts`, which also lists the keys. A *stamp* is a random token that each write
+of changes draws, by which a reader tells that the store still has the writes that it read.
+"""
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -34,6 +39,8 @@ _QUERY_WAITS = 0.25
 _OTHERS_WAIT = 60
 _EVENTS = msgspec.json.Decoder(list[Event])
 _CHANGES = msgspec.json.Decoder(list[Change])
+# The command that goes before every read. It gives the store's format, whether a migration is under way, and then the
+# five fields of `Versions`, whose `changes` is called `marks` here.
 _STATE = "HMGET", "polyrec:versions", "format", "migrating", "id", "marks", "events", "stamp", "era"
 
 
@@ -43,6 +50,7 @@ class RedisBackend:
     def __init__(self, url: str) -> None:
         self.name = public_name(url)
         self.journal = cache_folder() / f"store-{hashlib.sha256(self.name.encode()).hexdigest()[:16]}-known"
+        # Two clients that differ only in how long they wait for an answer.
         self._hasty = client_for(url, _QUERY_WAITS)
         self._patient = client_for(url, _OTHERS_WAIT)
 
@@ -60,6 +68,7 @@ class RedisBackend:
         after = BEFORE_ALL if whole else since.changes
         commands = [_range(f"polyrec:changes:{kind}", after, limit) for kind in kinds]
         versions, (stamp, *texts_of_kinds) = self._read([("HGET", "polyrec:stamps", since.changes), *commands])
+        # The store has been restored or rolled back, or `since` is too old. Its changes are then read from the start.
         if not whole and stamp != since.stamp:
             return self.changes(Versions(), kinds, limit)
         return Changes(versions, whole, _CHANGES.decode(_array(chain.from_iterable(texts_of_kinds))))
@@ -124,6 +133,7 @@ class RedisBackend:
         return _versions(state) if state else None
 
     def change(self, changes: Sequence[Change]) -> tuple[Versions, int]:
+        # Withdrawing and forgetting must work even when Redis has no memory left.
         only_marks = all(change.kind != "item" for change in changes)
         state, erased = self._write(redis_scripts.CHANGE, changes=changes, even_when_full=only_marks)
         return _versions(state), erased
@@ -192,7 +202,7 @@ class RedisBackend:
 
 def _range(name: str, after: object, limit: int) -> Command:
     """The command for the first `limit` members of a sorted set whose numbers are greater than `after`."""
-    return "ZRANGEBYSCORE", name, f"({after}", "+inf", "LIMIT", 0, limit
+    return "ZRANGEBYSCORE", name, f"({after}", "+inf", "LIMIT", 0, limit  # The bracket leaves out `after` itself.
 
 
 def _versions(state: Sequence[str | None]) -> Versions:
@@ -201,4 +211,5 @@ def _versions(state: Sequence[str | None]) -> Versions:
 
 
 def _array(texts: Iterable[str]) -> str:
+    """These JSON texts as one JSON array, which is decoded in one call."""
     return f"[{','.join(texts)}]"

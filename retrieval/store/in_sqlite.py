@@ -1,4 +1,10 @@
-"""A store in one SQLite file, for the processes of one machine. `Backend` says what each method does."""
+"""A store in one SQLite file, for the processes of one machine. `Backend` says what each method does.
+
+The table `state` has one row, the store's `Versions`. `events` has the fields of `Event`, and `changes` those of
+`Change` with the `number` of the write that last set each. `stamps` has the random token that each recent write of
+changes drew. `keys` has the digests by which retries are known, each with a value, and with the time at which its event
+was `erased`, if it was.
+"""
 
 import sqlite3
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -28,11 +34,15 @@ from retrieval.store.sqlite_file import SqliteFile
 from retrieval.support.files import writing
 
 _VERSIONS = "SELECT * FROM state", ()
+# SQL for a list of any length, which is passed as one parameter, a JSON array.
 _LISTED = "(SELECT value FROM json_each(?))"
 _CHANGES = "SELECT kind, key, time, value, first FROM changes"
+# The index is the one that SQLite makes for the primary key, which is the key and the kind.
 _CHANGES_TO = f"{_CHANGES} INDEXED BY sqlite_autoindex_changes_1 WHERE kind = ? AND key IN {_LISTED}"
 _VALUES_OF = f"SELECT key, value FROM keys WHERE key IN {_LISTED}"
-# `state.marks` is `Versions.changes`: the number of the write that is under way.
+# Writes a change, given as its kind, key, time and value, unless the stored one is newer. `state.marks` is
+# `Versions.changes`: the number of the write that is under way. It also becomes the `first` of an item's first update.
+# Without `WHERE true`, SQLite would take the `ON` for a join's.
 _TAKE_CHANGE = """
     INSERT INTO changes SELECT ?1, ?2, ?3, ?4, iif(?1 = 'item', marks, 0), marks FROM state WHERE true
     ON CONFLICT (key, kind) DO UPDATE SET time = excluded.time, value = excluded.value, number = excluded.number
@@ -56,6 +66,7 @@ class SqliteBackend:
 
     def changes(self, since: Versions, kinds: Collection[Kind], limit: int = NO_LIMIT) -> Changes:
         state, stamps = self.file.read(_VERSIONS, ("SELECT stamp FROM stamps WHERE number = ?", (since.changes,)))
+        # A store that lacks the reader's stamp cannot say what is new to it, so every change is read.
         whole = stamps != [(since.stamp,)]
         after = BEFORE_ALL if whole else since.changes
         sql = f"{_CHANGES} WHERE kind = ? AND number > ? ORDER BY number LIMIT ?"
@@ -183,6 +194,7 @@ def _erase(db: sqlite3.Connection, events: Sequence[Event], time: int) -> int:
     """Delete these events, and return how many they are. Their keys are deleted, or noted as erased at `time`."""
     for event in events:
         db.execute("DELETE FROM events WHERE number = ?", (event.number,))
+        # A `DATED` key is that of an event that was sent with a time and no id.
         # An event dated in the past needs no key: its time shows that a retry is forgotten, or is in the bundle.
         if event.key.startswith(DATED) and event.time < event.arrived:
             db.execute("DELETE FROM keys WHERE key = ?", (event.key,))
@@ -192,6 +204,7 @@ def _erase(db: sqlite3.Connection, events: Sequence[Event], time: int) -> int:
 
 
 def _versions(state: list[tuple]) -> Versions:
+    """The versions in the rows of the table `state`. There is no row while the store's file has yet to be made."""
     return Versions._make(state[0]) if state else Versions()
 
 

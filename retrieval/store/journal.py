@@ -2,6 +2,9 @@
 
 Whoever writes to the store or reads it adds a line of JSON. The store is the record, so nothing fails for want of
 the journal.
+
+What a store hides is in its marks, and how far it has come in its `Versions`. A reader that finds the store behind the
+journal knows that it has lost writes, and goes on hiding what the journal's marks hide.
 """
 
 import os
@@ -21,7 +24,9 @@ class Position(NamedTuple):
     """How much of which file has been read."""
 
     inode: int = 0
+    """It tells the file from another that has taken its place."""
     length: int = 0
+    """In bytes."""
 
 
 class Notes(NamedTuple):
@@ -35,7 +40,7 @@ class Notes(NamedTuple):
 class _Line(msgspec.Struct, omit_defaults=True):
     marks: list[Change] = []
     versions: Versions | None = None
-    # Format 1 had only ids.
+    # Format 1 had only ids. They are read as marks that hide, which have the value `1`, with `NEVER` for a time.
     withdrawn: list[str] = []
     forgotten: list[str] = []
 

@@ -18,7 +18,7 @@ _NOBODY: HashTrieSet[str] = HashTrieSet()
 
 @dataclass(frozen=True)
 class Merges:
-    """Which guests were merged into which users, with all ids as `plain_id` gives them. It never changes."""
+    """Which guests were merged into which users, with all ids in their plain form, 53.0 as 53. It never changes."""
 
     targets: HashTrieMap[str, str] = field(default_factory=HashTrieMap)
     """The id that each guest was merged into."""
@@ -32,6 +32,7 @@ class Merges:
         for mark in marks:
             if mark.kind != "merged":
                 continue
+            # A mark's key is the guest. Its value is the id that they were merged into, or is empty to undo the merge.
             earlier_target = targets.get(mark.key)
             if earlier_target is not None:
                 targets = targets.remove(mark.key)
@@ -59,6 +60,7 @@ class Merges:
         """The id `user`, the ids that were merged into it, those that were merged into them, and so on."""
         ids = [user]
         for target in ids:  # The list grows as it is read.
+            # Each guest has one target, so only `user` could be reached twice, by a loop of merges.
             ids += sorted(self.guests.get(target, _NOBODY).discard(user))
         return tuple(ids)
 

@@ -1,4 +1,8 @@
-"""What both backends do to the rows of formats 1 and 2, to make those of format 3."""
+"""What both backends do to the rows of formats 1 and 2, to make those of format 3.
+
+Format 3 gives each event a time of arrival, and a *key*, which is a digest by which a retry of it is known. An id's
+*plain* form is the one spelling that is kept of it, such as `53` for `53.0`.
+"""
 
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -29,6 +33,7 @@ def upgraded_events(old: Iterable[OldEvent], forgotten: Mapping[str, int]) -> tu
     `forgotten` says when users were forgotten, by their plain ids.
     """
     now = wall_clock()
+    # The judge gives each event its keys as if it were being recorded now, in a store that has no keys yet.
     judge = Judge({}, forgotten, now)
     events: dict[tuple[str, str], Event] = {}
     for number, user, item, time, kind, dated in sorted(old):
@@ -41,6 +46,7 @@ def upgraded_events(old: Iterable[OldEvent], forgotten: Mapping[str, int]) -> tu
         arrived = max(time if time <= now else 0, forgotten_at + 1)
         event = judge.take(sent, key, pair_key(sent))
         event = event._replace(number=number, time=time, arrived=arrived)
+        # Copies of one event under two spellings have one key and type, and the first is kept.
         events.setdefault((key, kind), event)
     return list(events.values()), judge.keys()
 
@@ -50,6 +56,7 @@ def plain_marks(withdrawn: Iterable[str], forgotten: Iterable[tuple[str, int]]) 
     times: dict[str, int] = {}
     for user, time in forgotten:
         times[plain_id(user)] = max(time, times.get(plain_id(user), time))
+    # The value `1` hides. Withdrawals had no times, so they get 0, and any later change goes over them.
     marks = [Change("withdrawn", item, 0, "1") for item in set(map(plain_id, withdrawn))]
     return marks + [Change("forgotten", user, time, "1") for user, time in times.items()]
 

@@ -1,4 +1,8 @@
-"""Finding a store."""
+"""Finding a store.
+
+A *location* is the path of a SQLite file, a Redis URL, or `none` to do without a store. A bundle's *usual* store is the
+one beside it, or else the one that it was served with before.
+"""
 
 import os
 from contextlib import suppress
@@ -48,6 +52,7 @@ def describe(location: str) -> str:
         versions, _ = backend.look()
     except StoreError:
         return f"the store at {backend.name}, which is out of reach"
+    # A store gets its id with the first write. The journal, this machine's notes of it, would show an earlier store.
     if not versions.id and not backend.journal.exists():
         return f"the bundle alone, as there is no store yet at {backend.name}"
     return f"the store at {backend.name}"

@@ -4,6 +4,9 @@ The store gets the bundle's event types, with which a writer that has no bundle 
 
 The bundle gets the store's name, in a file `.store` within its folder, which moves with it. The same goes into a file
 beside the path that the bundle was opened by, which stays when the folder is replaced or a link is repointed.
+
+A store *hides* something once it has withdrawn an item, or forgotten or merged a user. Its *journal* is the file beside
+it whose name ends in `-known`, where this machine notes those marks.
 """
 
 import logging
@@ -28,9 +31,12 @@ _LOG = logging.getLogger(__name__)
 
 
 class _Note(Struct):
+    """What a bundle keeps of the store that it has been served with."""
+
     store: str
     """A file's whole path, or a URL without its password."""
     host: str
+    """The machine that wrote the note. Only there does a missing file show that the store was removed."""
     binding: bool
     """Whether the bundle insists on this store. It does if the store hides something, or lies beside the bundle."""
 
@@ -45,6 +51,7 @@ class Pairing:
         self._folder = folder
         self._store = store
         self._types = types
+        # The last arguments of `note`, so that the same notes are not written again.
         self._noted: tuple[bool, bool] | None = None
 
     def note(self, *, has_content: bool, hides: bool) -> None:
@@ -68,6 +75,7 @@ def note_store(folder: Path, store: Backend, *, hides: bool) -> None:
     stores_beside = [str(path.resolve()) for path in _stores_beside(folder)]
     note = _Note(name, socket.gethostname(), binding=hides or name in stores_beside)
     inside, beside = _note_files(folder)
+    # A store beside the given path is found even after the folder is replaced, so it needs no second note.
     is_found_by_path = name == stores_beside[0]
     files = [inside] if is_found_by_path else [inside, beside]
     for file in files:

@@ -9,6 +9,8 @@ Each event has a key, which is a digest of what identifies it:
 A key outlasts an event that is pruned or forgotten, so that a retry does not bring it back. The key of an event that
 was dated before it arrived goes with it, though. That event's time shows that it is from before a `forget`, or that the
 bundle has it.
+
+An event's *action* is its type, or `return` if its quantity is negative. A *call* is the events that are sent together.
 """
 
 import hashlib
@@ -83,7 +85,7 @@ class _Undated(Struct, array_like=True):
     call: str = ""
     """A digest of the last call's undated events, if it had several, so that a retry of them all is recognised."""
     lives: dict[str, int] = {}
-    """For each action, when its user had last been forgotten at the time that it was recorded."""
+    """For each action, when its user had last been forgotten at the time that it was recorded, or `NEVER`."""
 
 
 _UNDATED = msgspec.json.Decoder(_Undated)
@@ -112,6 +114,7 @@ def record(store: Backend, events: Sequence[Sent]) -> tuple[list[Outcome], Versi
         judgement = Judge(values, forgotten, wall_clock()).judge(events, keys, pairs)
         if not judgement.events:
             return judgement.outcomes, None
+        # The write goes through only if these keys, and the times of forgetting, are still as they were read.
         assumed = Assumed({key: values.get(key, "") for key in judgement.keys}, forgotten)
         versions = store.append(judgement.events, judgement.keys, assumed)
         if versions is not None:  # Otherwise another writer came between, and the events are judged again.
@@ -130,6 +133,7 @@ class Judge:
         self._values = values
         self._forgotten = forgotten
         self._now = now
+        # What is to be written: the keys of the new events that have an id or a time, and the pairs that have changed.
         self._new_keys: dict[str, str] = {}
         self._changed_pairs: dict[str, _Undated] = {}
 
@@ -157,6 +161,7 @@ class Judge:
         `call` is the digest of this call's undated events with the same `pair`, if there are several.
         """
         forgotten_at = self._forgotten.get(event.user, NEVER)
+        # A new event must arrive after its user was forgotten, whatever the clocks say, or it would count as erased.
         arrived = max(self._now, forgotten_at + 1)
         time = arrived if event.time is None else event.time
         if event.is_undated:
@@ -184,12 +189,14 @@ class Judge:
         forgotten_at_then = self._new_keys.get(key) or self._values.get(key)
         if forgotten_at_then is None:
             return "recorded"
+        # The store has had this event. If its user has been forgotten since then, it was erased, and must not return.
         return "forgotten" if int(forgotten_at_then) < forgotten_at else "repeated"
 
     def _outcome_of_undated(self, event: Sent, pair: str, resent: bool) -> Outcome:
         """What becomes of an undated event. `resent` says that this call repeats the last one for its `pair`."""
         forgotten_at = self._forgotten.get(event.user, NEVER)
         undated = self._undated(pair)
+        # This action was recorded before the user was last forgotten, and nothing tells this event from a retry of it.
         if undated.lives.get(event.action, forgotten_at) < forgotten_at:
             return "forgotten"
         if resent or (undated.action == event.action and event.units in undated.units):
@@ -203,6 +210,7 @@ class Judge:
             self._changed_pairs[pair] = _Undated(undated.time, lives=undated.lives)
 
     def _undated(self, pair: str) -> _Undated:
+        """What is known of the undated events of a `pair`, with those that have been taken from this call."""
         if pair in self._changed_pairs:
             return self._changed_pairs[pair]
         return _UNDATED.decode(self._values.get(pair, "[]"))
@@ -224,6 +232,7 @@ def pair_key(event: Sent) -> str:
 
 def identity(event: Event) -> str:
     """A text that two copies of a stored event share, in whichever store or backup they are."""
+    # The undated events of a pair share one key, but each has a time of its own.
     return f"{event.key}{event.time}" if event.key.startswith(UNDATED) else event.key
 
 

@@ -15,6 +15,7 @@ from redis.retry import Retry
 from retrieval.errors import StoreError
 
 _CONNECT_SECONDS = 5
+# The rights that a user of Redis needs, as its access control list (ACL) spells them.
 _TO_READ = "+@read +@connection"
 _TO_WRITE = "+@write +eval"
 
@@ -22,6 +23,7 @@ _TO_WRITE = "+@write +eval"
 def public_name(url: str) -> str:
     """The URL without its user, its password and its options, but for the number of the database."""
     address, _, options = re.sub(r"(?<=://)[^?]*@", "", url).partition("?")
+    # The pattern finds a colon in the host that is followed by something other than a port.
     if re.search(r"://[^/]*:(?![0-9]*(/|$))[^]/]*(/|$)", address):  # A password with a bare `?` has been cut in two.
         return re.sub(r"(?<=://).*@", "", url).partition("?")[0]
     database = re.search(r"(?:^|&)(db=\d+)", options)
@@ -58,7 +60,7 @@ def client_for(url: str, seconds: float) -> Any:
 
 
 def run_script(client: Any, script: str, **arguments: object) -> Any:
-    """Run one of `redis_scripts` on these arguments."""
+    """Run a Lua `script` of `redis_scripts`. It gets no keys, a random token, and the `arguments` as JSON."""
     return client.eval(script, 0, secrets.token_hex(8), msgspec.json.encode(arguments))
 
 

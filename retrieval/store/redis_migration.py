@@ -1,4 +1,8 @@
-"""Bringing a store in Redis from format 1 or 2 to format 3, in steps that any process can take up."""
+"""Bringing a store in Redis from format 1 or 2 to format 3, in steps that any process can take up.
+
+The set `polyrec:unmigrated` has the users whose events are still in the old format. Format 1 kept `53.0` apart from
+`53`, so all the *spellings* of one id are migrated together.
+"""
 
 from collections import defaultdict
 from typing import Any
@@ -30,6 +34,7 @@ def migrate(client: Any) -> None:
 
 
 def _migrate_changes(client: Any) -> None:
+    """Begin the migration: rewrite format 1's marks and format 2's updates, and list all users as unmigrated."""
     forgotten = [(user, int(time)) for user, time in client.hgetall("polyrec:forgotten").items()]
     marks = plain_marks(client.smembers("polyrec:withdrawn"), forgotten)
     updates = list(map(upgraded_update, _changes(client, "item")))
@@ -37,6 +42,11 @@ def _migrate_changes(client: Any) -> None:
 
 
 def _migrate_users(client: Any, users: list[str], forgotten: dict[str, int]) -> None:
+    """Rewrite the events of these `users`. `forgotten` says when users were forgotten, by their plain ids.
+
+    An old user's hash has an entry for each event. Its name is a JSON array that ends with the time as it was sent, or
+    null. Its value is an array of the event's number, user, item, time and type.
+    """
     pipeline = client.pipeline(transaction=False)
     for user in users:
         pipeline.hgetall(f"polyrec:user:{user}")

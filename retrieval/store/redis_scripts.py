@@ -12,6 +12,10 @@
 `ARGV[1]` is always a random token, and `ARGV[2]` the script's arguments as one JSON object, called `sent`. Lua counts
 from 1, so an event's fields are 1 number, 2 user, 3 item, 4 time, 5 type, 6 quantity, 7 key and 8 arrived, and a
 change's are 1 kind, 2 key, 3 time, 4 value and 5 first.
+
+Each script in capitals does the work of the `Backend` method of that name. A *stamp* is the token of a write of
+changes, and `marks` in `versions` counts those writes. The *era* is raised by each restore. A *key* in `keys` is a
+digest by which a retry of an event is known.
 """
 
 from retrieval.store.backend import FORMAT, NEVER, PAGE, STAMPS
@@ -20,6 +24,7 @@ from retrieval.store.recording import DATED
 _HELPERS = f"""
     local sent = cjson.decode(ARGV[2])
 
+    -- A number as digits. Lua itself would write a large one with an exponent.
     local function whole(number) return string.format('%d', number) end
 
     local function versions()
@@ -35,6 +40,7 @@ _HELPERS = f"""
         return number
     end
 
+    -- Gives a new store its format, its id and its first stamp.
     local function begin()
         redis.call('HSETNX', 'polyrec:versions', 'format', {FORMAT})
         if redis.call('HSETNX', 'polyrec:versions', 'id', ARGV[1]) == 1 then stamp(0) end
@@ -49,6 +55,7 @@ _HELPERS = f"""
         return text and cjson.decode(text), text
     end
 
+    -- Stores a change under the number of a write, in place of the earlier one of its kind and key.
     local function put(change, number)
         local kind, key = change[1], change[2]
         local _, old_text = stored(kind, key)
@@ -58,6 +65,7 @@ _HELPERS = f"""
         redis.call('ZADD', 'polyrec:changes:' .. kind, whole(number), text)
     end
 
+    -- Stores an event, given as JSON, among all the events and among its user's.
     local function keep(user, number, text)
         redis.call('ZADD', 'polyrec:events', number, text)
         redis.call('ZADD', 'polyrec:history:' .. user, number, text)
@@ -78,7 +86,8 @@ _HELPERS = f"""
     end
 """
 
-# Each of `sent.events` is a user, and the JSON of the event from its second field on.
+# Each of `sent.events` is a user, and the JSON of the event from its second field on. Nothing is written if a key, or
+# the time at which a user was forgotten, is no longer as the writer assumed.
 APPEND = f"""{_HELPERS}
     for key, value in pairs(sent.assumed_keys) do
         if (redis.call('HGET', 'polyrec:keys', key) or '') ~= value then return false end
@@ -99,7 +108,8 @@ APPEND = f"""{_HELPERS}
     return versions()
 """
 CHANGE = f"""{_HELPERS}
-    -- As `backend.merged`. A field is 1 name, 2 text and 3 time.
+    -- Two updates of an item as one, with each field's newest text, as in `backend.merged`.
+    -- A field is 1 name, 2 text and 3 time.
     local function merged(stored_value, sent_value)
         local fields, places = cjson.decode(stored_value), {{}}
         for place, field in ipairs(fields) do places[field[1]] = place end

@@ -1,4 +1,8 @@
-"""Checking what is sent to a store. Ids and values are kept as text."""
+"""Checking what is sent to a store. Ids and values are kept as text.
+
+A *row* here is a dictionary of one item's id and fields. An id's *plain* form is the one spelling that is kept of it,
+such as `53` for `53.0`.
+"""
 
 import math
 import re
@@ -16,11 +20,13 @@ from retrieval.store.recording import Sent
 from retrieval.support.plain import MAX_ID_BYTES, plain_id, plain_time
 from retrieval.support.times import milliseconds
 
+# The most events or items in one call, fields in one row, and numbers in one vector.
 MAX_AT_ONCE = 1_000_000
 MAX_FIELDS = 200
 MAX_VECTOR = 16_384
 VECTOR = "vector"
 """The field that holds an item's features, for a model that was fitted on given ones."""
+# The limits on the size of a number in a vector, and on that of any other number in a field.
 _LARGEST_FEATURE = 1e30
 _LARGEST_NUMBER = 1e300
 
@@ -140,6 +146,7 @@ def _cell(name: str, value: Any) -> str:
 
 
 def _text(name: str, value: Any) -> str:
+    """One value of the field `name` as text. A missing one, which is None, NaN or pandas' NA or NaT, is empty."""
     if value is None or type(value).__name__ in ("NAType", "NaTType"):
         return ""
     # A float32 prints as it was typed, which it no longer does as a Python float.
@@ -163,6 +170,7 @@ def _is_number(value: Any, limit: float) -> bool:
 
 
 def _is_text(text: str, most_bytes: int) -> bool:
+    """Whether the `text` has no NUL character, and can be written in `most_bytes` of UTF-8."""
     try:
         return len(text) <= most_bytes and "\0" not in text and len(text.encode()) <= most_bytes
     except UnicodeError:

@@ -1,4 +1,9 @@
-"""The file of a store in SQLite: making it, connecting to it, and taking turns to write to it."""
+"""The file of a store in SQLite: making it, connecting to it, and taking turns to write to it.
+
+Beside the file lie SQLite's own `-wal` and `-shm`, the writers' `-lock`, and the *journal*, `-known`, in which this
+machine notes the store's marks. A journal without its store shows that a store has gone missing. SQLite's *log* is the
+`-wal` file, and a *checkpoint* moves its pages into the database.
+"""
 
 import os
 import secrets
@@ -37,6 +42,7 @@ class SqliteFile:
         self.name = str(path)
         self.path = path.resolve()
         self.journal = self.beside("-known")
+        # Two pools, since a reader's connection gives up on a locked file much sooner than a writer's.
         self._readers = Pool()
         self._writers = Pool()
 
@@ -59,7 +65,7 @@ class SqliteFile:
     def writing(self, *, overwrite_erased: bool = False) -> Iterator[sqlite3.Connection]:
         """One transaction. With `overwrite_erased`, what it deletes is gone from the disk when the block ends."""
         with self._explaining_write(), self._writer() as db, self._turn():
-            open_private(self.journal, "ab").close()
+            open_private(self.journal, "ab").close()  # Every write makes sure that the journal exists.
             db.execute("BEGIN IMMEDIATE")
             with db:
                 yield db
@@ -164,6 +170,7 @@ class SqliteFile:
         return self._connect(_WRITER_WAITS)
 
     def _connect(self, waits: float) -> sqlite3.Connection:
+        """Connect to the store, which is checked and, if need be, migrated. The connection `waits` so many seconds."""
         db = self._open(waits)
         try:
             if db.execute("PRAGMA application_id").fetchone()[0] != sqlite_schema.APPLICATION:
@@ -197,7 +204,7 @@ class SqliteFile:
             with closing(sqlite3.connect(draft)) as db:
                 sqlite_schema.create(db)
             with suppress(FileExistsError):
-                self.path.hardlink_to(draft)
+                self.path.hardlink_to(draft)  # Unlike a rename, this never replaces another writer's new store.
             sync_folder(self.path.parent)
         finally:
             draft.unlink(missing_ok=True)

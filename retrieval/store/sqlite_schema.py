@@ -12,7 +12,10 @@ from retrieval.support.plain import plain_id
 APPLICATION = int.from_bytes(b"PREC")
 """What SQLite's header calls the application id, by which a store is told from any other database."""
 
-# The one row of `state` is the store's `Versions`, whose `changes` is called `marks` here.
+# The one row of `state` is the store's `Versions`: its random `id`, its count of writes of changes (`marks`), the
+# number of its last event, the random `stamp` of the last write of changes, and the `era`, which each restore raises.
+# `stamps` has the stamps of the recent writes. `changes` has the newest mark or update of each kind for each id, its
+# `key`, with the `number` of the write that set it. `first` is the number of the write that first updated an item.
 _CHANGES = [
     "CREATE TABLE state (id TEXT, marks INTEGER, events INTEGER, stamp TEXT, era INTEGER)",
     "CREATE TABLE stamps (number INTEGER PRIMARY KEY, stamp TEXT)",
@@ -21,6 +24,8 @@ _CHANGES = [
     ) WITHOUT ROWID""",
     "CREATE INDEX changes_in_order ON changes (kind, number)",
 ]
+# Events are numbered in the order of their arrival. An event's `key` is the digest by which a retry of it is known.
+# `keys` has what is needed to judge such a retry, and the time at which the event was `erased`, if it was.
 _EVENTS = [
     """CREATE TABLE events (
         number INTEGER PRIMARY KEY, user TEXT, item TEXT, time INTEGER, type TEXT, quantity REAL, key TEXT,
@@ -59,6 +64,7 @@ def migrate(db: sqlite3.Connection) -> None:
 
 
 def _from_format_1(db: sqlite3.Connection) -> None:
+    """Turn format 1's tables of withdrawn items and forgotten users into the table `changes` of format 2."""
     withdrawn = [item for (item,) in db.execute("SELECT item FROM withdrawn")]
     marks = plain_marks(withdrawn, db.execute("SELECT user, time FROM forgotten"))
     for statement in _CHANGES:
@@ -72,6 +78,7 @@ def _from_format_1(db: sqlite3.Connection) -> None:
 
 
 def _from_format_2(db: sqlite3.Connection) -> None:
+    """Give format 2's events their keys and times of arrival, and each field of an update a time of its own."""
     db.execute("ALTER TABLE events RENAME TO old_events")
     for statement in _EVENTS:
         db.execute(statement)

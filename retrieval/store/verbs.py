@@ -1,4 +1,8 @@
-"""The verbs that change what is served, without a new bundle."""
+"""The verbs that change what is served, without a new bundle.
+
+The *journal* is a file in which this machine notes the store's marks and how far it has come. The bundle's folder gets
+a note of the store's name, so that the bundle is not later served without a store that hides something.
+"""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -40,7 +44,9 @@ class Store:
         location = locate(location, DEFAULT_BUNDLE)
         self._backend = open_backend(location)
         self._location = absolute(location)
+        # The folder of the bundle that goes with this store. None if it is not known.
         self._bundle_folder = bundle_beside(location)
+        # The time of `monotonic` from which `_wrote` writes its notes again.
         self._next_note = -math.inf
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -182,6 +188,7 @@ class Store:
         return changed
 
     def _event_types(self) -> "EventTypes | None":
+        """The served bundle's event types, as noted in the store or else from its folder. None if there are none."""
         from retrieval.model.catalogue import EventTypes
         from retrieval.model.formats import load_event_types
 
@@ -225,6 +232,7 @@ class FolderStore(Store):
         self._bundle_folder = folder
 
     def _event_types(self) -> "EventTypes | None":
+        """The event types of the bundle in the folder, if that is known, and else those noted in the store."""
         from retrieval.model.formats import load_event_types
 
         return super()._event_types() if self._bundle_folder is None else load_event_types(self._bundle_folder)

@@ -87,6 +87,7 @@ def _sheets(workbook: TableFile, folder: Path) -> Iterator[TableFile]:
 
 
 def _rows(sheet: "CalamineSheet", can_read_merges: bool) -> Iterator[list[object]]:
+    """The rows of a `sheet` as they are to be written to CSV, without any empty columns on the left."""
     rows = sheet.to_python(skip_empty_area=False)
     # Cells merged downwards share the top one's value, which is how pandas writes an index.
     merged_ranges = sheet.merged_cell_ranges if can_read_merges else None

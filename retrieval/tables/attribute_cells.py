@@ -1,4 +1,8 @@
-"""From a column of attributes as a shop wrote it to one as a catalogue keeps it: plain numbers, and lists as `a|b`."""
+"""From a column of attributes as a shop wrote it to one as a catalogue keeps it: plain numbers, and lists as `a|b`.
+
+A column's *style* is how it writes its lists, such as `brackets` or `commas`. A *plain* number has no currency and no
+marks between its thousands, so `$1,299.50` becomes `1299.50`.
+"""
 
 import re
 from collections import Counter
@@ -42,6 +46,8 @@ def read_attribute(table: Table, column: str, cells: Sequence[str | None]) -> At
 
 
 def _as_lists(column: str, cells: Sequence[str], style: str) -> dict[str, str]:
+    """Each of these distinct `cells`, which are lists in this `style`, with its text as `a|b`."""
+    # Values that turn up in several places of a list are no halves of a name such as `Smith, John`.
     known_values = free_values(values_in(cell, style) for cell in cells) if style == "commas" else set()
     return {cell: with_bars(cell, column, style, known_values) for cell in cells}
 
@@ -70,6 +76,7 @@ def _as_numbers(table: Table, column: str, counts: Counter[str]) -> dict[str, st
     has_formatting = not all(map(PLAIN_NUMBER.fullmatch, numbers))
     zeros = {word: "0" for word in words if _FREE.fullmatch(word)}
     others = [word for word in words if word not in zeros]
+    # Words may stand only among numbers that are written like prices, and only a few of them.
     if words and (not has_formatting or sum(counts[word] for word in others) > _MOST_WORDS * counts.total()):
         return None
     if not units and any(re.search(r"\w", word) for word in words):  # They may be sizes, such as 10,5 and XL.

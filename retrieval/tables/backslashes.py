@@ -1,4 +1,8 @@
-"""Files in which a backslash protects a quote or a separator, as MySQL, Spark and R write them."""
+"""Files in which a backslash protects a quote or a separator, as MySQL, Spark and R write them.
+
+A `copy` is a temporary copy of the user's file, which may be changed. Its `layout` has its separator, its columns, and
+how many lines to `skip` above the data. `QUOTED` has the separators that quotes can protect.
+"""
 
 import csv
 import mmap
@@ -22,6 +26,7 @@ def escapes_with_backslashes(copy: Path, layout: Layout) -> bool:
     if layout.separator not in QUOTED or not _has_backslash(copy):
         return False
     separator = re.escape(layout.separator)
+    # A field is in quotes or is bare. The standard doubles a quote within it, and the other way puts a backslash first.
     standard = _row_pattern(rf' *"(?:[^"]|"")*" *|[^"{separator}]*', layout)
     escaped = _row_pattern(rf' *"(?:[^"\\]|\\.)*" *|(?:[^"\\{separator}]|\\.)*', layout)
     with copy.open(encoding="utf-8", newline="\n") as text:
@@ -53,6 +58,7 @@ def _has_backslash(copy: Path) -> bool:
 
 
 def _row_pattern(field: str, layout: Layout) -> re.Pattern[str]:
+    """A pattern for a line with one `field`, itself a pattern, for each column of the `layout`."""
     return re.compile(f"(?:{field})(?:{re.escape(layout.separator)}(?:{field})){{{len(layout.columns) - 1}}}")
 
 

@@ -1,4 +1,8 @@
-"""MIND's behaviors.tsv: on each line, the items that were shown to a user with a known history."""
+"""MIND's behaviors.tsv: on each line, the items that were shown to a user with a known history.
+
+MIND is Microsoft's data set of news. A line has five fields between tabs: the impression's id, the user, the time, the
+history, and the *candidates*, which here are the items that were shown. The last two are ids between spaces.
+"""
 
 from array import array
 from collections import defaultdict
@@ -33,9 +37,13 @@ class Impressions:
     ids: np.ndarray
     users: np.ndarray
     times: np.ndarray
+    """In epoch milliseconds."""
     histories: Lists
+    """For each impression, the items that its user had clicked before."""
     candidates: Lists
+    """For each impression, the items that were shown."""
     clicks: Lists | None
+    """Whether each of the `candidates` was clicked."""
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -130,10 +138,12 @@ class _Tokens:
 
 
 def _as_rows(codes: Lists, names: Sequence[str], items: Ids) -> Lists:
+    """Lists of `codes` as lists of rows among the `items`. `names` has the id that each code stands for."""
     return replace(codes, values=items.find(names).astype(np.int32)[codes.values])
 
 
 def _moment(text: str) -> int | None:
+    """A time in epoch milliseconds, written as MIND does or as a query may. None if it cannot be read."""
     for pattern in _TIMES:
         with suppress(ValueError):
             return round(datetime.strptime(text, pattern).replace(tzinfo=UTC).timestamp() * 1000)

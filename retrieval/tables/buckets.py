@@ -1,6 +1,8 @@
 """Copying files from and to S3, or any server that speaks its protocol.
 
 Arrow's client finds the credentials as AWS's own tools do, and fsspec matches globs over it.
+
+A URL's `address` is `bucket/key`. A `TableFile` is the path of a local copy, with the name that the user knows it by.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""Choosing the user, item, time and title columns of a table of events."""
+"""Choosing the user, item, time and title columns of a table of events.
+
+A *role* is what a column can hold, such as the user, with the names that such a column usually has. The *free* columns
+are those that have no role yet. A table's `sample` has the filled cells of its first rows, by column.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -65,6 +69,7 @@ def choose_columns(table: Table, flags: LogFlags, title: str | None = None) -> C
 
 
 def _flagged(table: Table, value: str | None, flag: str) -> str | None:
+    """The column that the `value` of a `flag` names, by name or by number. None if the flag was not given."""
     return None if value is None else named(table.columns, value, flag)
 
 
@@ -92,6 +97,7 @@ def _by_place(table: Table, user: str | None, item: str | None, free: Sequence[s
     taken = dict(zip(wanted, free, strict=False))
     for column in taken.values():
         cells = table.sample[column]
+        # Digits alone may be ids as well as epoch times.
         if looks_like_times(cells) and not cells[0].isdecimal():
             raise DataError(
                 f"{table.name} has no header, and {column} holds dates. "
@@ -114,6 +120,7 @@ def _cannot_tell(table: Table, role: Role) -> DataError:
 
 
 def _title_column(table: Table, free: Sequence[str]) -> str | None:
+    """The first of the `free` columns that is named like a title, and is neither nested nor from a folder's name."""
     plain_columns, _, _ = table.in_search_order(free)
     titles = TITLE.matches(plain_columns)
     return titles[0] if titles else None

@@ -1,4 +1,8 @@
-"""Copying a table or a query's rows out of PostgreSQL or SQLite, through ADBC."""
+"""Copying a table or a query's rows out of PostgreSQL or SQLite, through ADBC.
+
+ADBC is Arrow's interface to databases. A URL's `options` are what follows its `?`, and its `secrets` the password and
+its like, which are kept apart so that no message shows them.
+"""
 
 import os
 import re
@@ -90,6 +94,7 @@ def _write_as_text(cursor: Any, query: str, as_text: str, target: Path) -> None:
     names = distinct_names([column[0] for column in cursor.description])
     cursor.fetchall()
 
+    # The columns are renamed by their places, since a query may give two of them one name.
     keys = [f"c{number}" for number in range(len(names))]
     cells = ", ".join(f"{as_text.format(key)} AS {identifier(name)}" for key, name in zip(keys, names, strict=True))
     cursor.execute(f"WITH polyrec_rows ({', '.join(keys)}) AS (\n{query}\n) SELECT {cells} FROM polyrec_rows")

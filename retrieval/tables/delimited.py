@@ -1,4 +1,9 @@
-"""CSV and its like as a table."""
+"""CSV and its like as a table.
+
+A file's *layout* is its separator, its columns' names, whether it has a header, and how many lines to skip. In SQL, a
+file's fields are `f0`, `f1` and so on, and the table's columns are `c0`, `c1` and so on. `QUOTED` has the separators
+that quotes can protect.
+"""
 
 import os
 from collections.abc import Collection, Sequence
@@ -16,7 +21,9 @@ from retrieval.tables.sql import file_list, literal
 from retrieval.tables.table import Table
 
 _FIRST_LINES = 300
+# The longest line that is read, in bytes.
 _LONGEST_LINE = 16_000_000
+# This much of a file's end is read, to tell whether its last line was cut short.
 _LAST_BYTES = 20_000
 # A field this wide is likelier a time or an id than a word.
 _FIXED_WIDTH = 10
@@ -70,6 +77,7 @@ def delimited_table(
         if escapes_with_backslashes(copy.path, copy_layout):
             rewrite_without_backslashes(copy, copy_layout)
 
+    # Neighbouring files with one layout are read in one call, which keeps the rows in the order of the files.
     runs_of_one_layout = groupby(layouts, key=layouts.__getitem__)
     queries = [_query(list(paths), run_layout, layout.columns) for run_layout, paths in runs_of_one_layout]
     return Table(

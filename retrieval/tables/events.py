@@ -1,4 +1,8 @@
-"""A table of events to record. Unlike a log, it may have no bad row at all."""
+"""A table of events to record. Unlike a log, it may have no bad row at all.
+
+The rows are read into the DuckDB table `cells`, as text. `judge_rows` then makes the table `judged`, which has each
+row's `place` in `cells`, its event, and a `fault` that says why it is no event, if it is none.
+"""
 
 import re
 from collections.abc import Sequence
@@ -19,6 +23,7 @@ from retrieval.tables.tables import open_table
 from retrieval.tables.type_columns import likeliest_type_columns
 from retrieval.tables.where import mentioned
 
+# A row with one of these faults is left out, and is no error.
 _PASSED_OVER = ("blank", "repeated header", FILTERED)
 # Names such as `amount` and `units` may mean something else, so they count only if the fit or the caller names them.
 _QUANTITY_NAME = re.compile(r"(order|ordered|item|lineitem|sales|line)?(quantity|qty)(ordered|sold)?")
@@ -63,6 +68,7 @@ def read_history(frame: Frame, known: EventTypes | None) -> list[tuple]:
             if not table.header and len(table.columns) < 3:
                 raise DataError("The frame's columns have no names. Name them item and, if it has times, time.")
             if not USER.matches(table.columns):
+                # Every row gets one made-up user. The second argument is SQL.
                 table.add_column("user_id", "'user'")
             rows = _read(table, MAX_HISTORY, RecordFlags(), known, consequence="").rows
     except DataError as error:
@@ -81,6 +87,7 @@ def _read(table: Table, limit: int, flags: RecordFlags, known: EventTypes | None
     columns = choose_columns(table, flags)
     columns = _with_quantity(table, columns)
     columns = _with_type(table, columns, known)
+    # One row more than the limit is enough to show that there are too many.
     if table.load(needed_columns(table, columns, flags), limit + 1) > limit:
         raise DataError(f"{table.name} has over {limit:,} rows, which is the most for one call. Split it.")
     if table.malformed:
@@ -121,6 +128,7 @@ def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Colu
     free = _free(table, columns)
     extras = [name for name in table.extras if name != columns.id]
     likeliest = likeliest_type_columns(table, [*free, *extras], known.names if known else ())
+    # The fit read its types from a column, so these events should have one too.
     is_needed = known is not None and known.from_column
     if len(likeliest) > 1 or (is_needed and free and not likeliest):
         raise DataError(
@@ -130,7 +138,7 @@ def _with_type(table: Table, columns: Columns, known: EventTypes | None) -> Colu
 
 
 def _free(table: Table, columns: Columns) -> list[str]:
-    """The table's plain columns that have no role yet."""
+    """The table's columns that have no role yet, but for objects, their nested fields and those from folders' names."""
     taken = columns.user, columns.item, *columns.time, columns.event, columns.quantity, columns.id
     plain_columns, _, _ = table.in_search_order(table.columns)
     return [name for name in plain_columns if name not in taken]

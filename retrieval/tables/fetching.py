@@ -30,7 +30,10 @@ def fetch(location: Path | Pipe | Url, scratch: Path) -> list[TableFile]:
 
 
 def fetch_tables(location: Path | Pipe | Url, scratch: Path) -> list[TableFile]:
-    """As `fetch`, with each zip or workbook replaced by its tables. `book.xlsx/Orders` names one of those."""
+    """The local files for a `location`, with each zip or workbook replaced by copies of its tables in `scratch`.
+
+    A location within an archive, such as `book.xlsx/Orders`, gives only the tables that it names.
+    """
     files = fetch(location, scratch)
     tables = unpacked(files, scratch)
     name = str(location)
@@ -45,6 +48,7 @@ def fetch_tables(location: Path | Pipe | Url, scratch: Path) -> list[TableFile]:
 
 
 def _drain(pipe: Pipe, copy: Path) -> TableFile:
+    """Write all that comes through a `pipe` to the file `copy`. A pipe without a path is standard input."""
     if pipe.path is None and (sys.stdin is None or sys.stdin.isatty()):
         raise DataError("`-` reads a table from standard input, and nothing is piped in. Pipe one, or name a file.")
     with copy.open("wb") as out:

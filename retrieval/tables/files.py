@@ -1,4 +1,7 @@
-"""Finding the files that a path names, and opening them as text."""
+"""Finding the files that a path names, and opening them as text.
+
+A *partition* is a folder with a name such as `event=buy`, which gives a column's value for all the files within it.
+"""
 
 import glob
 import gzip

@@ -8,6 +8,7 @@ from typing import Any
 from retrieval.errors import DataError
 from retrieval.tables.layout import distinct_names
 
+# A pattern for the names of the pandas types that DuckDB cannot read.
 _REFUSED_TYPES = re.compile("period|interval|complex|Sparse")
 
 

@@ -1,4 +1,7 @@
-"""A list of users or items: text with one id on each line, or a column of a database's table or a Parquet file."""
+"""A list of users or items: text with one id on each line, or a column of a database's table or a Parquet file.
+
+A `role` is the user or the item, with the names that such a column usually has.
+"""
 
 import csv
 import re
@@ -49,12 +52,14 @@ def _from_lines(file: TableFile, role: Role) -> list[str]:
     ids = [row[0] for row in rows if row]
     if not ids:
         return []
+    # Commas have been parted already. The first line may still be a header with another separator.
     names = re.split("[;\t]", ids[0])
     has_commas = any(len(row) > 1 for row in rows)
     has_several_names = len(names) > 1 and any(map(is_known, names))
     if has_commas or has_several_names:
         raise DataError(f"{file.name} has several columns. Give one {role.name} id on each line.")
 
+    # A header may stand under a title, within the first `TITLE_ROWS` lines.
     later_headers = role.matches(ids[:TITLE_ROWS])
     if role.fits(names[0]) or plain(names[0]) == "id":
         ids = ids[1:]

@@ -1,4 +1,7 @@
-"""Reading a column of ids as text, and dealing with what exporting tools do to ids, such as writing 53 as 53.0."""
+"""Reading a column of ids as text, and dealing with what exporting tools do to ids, such as writing 53 as 53.0.
+
+A *loaded* table has its rows in the DuckDB table `cells`, as text, where `table.key` gives a column's name.
+"""
 
 from retrieval.errors import DataError
 from retrieval.model import catalogue
@@ -7,7 +10,11 @@ from retrieval.tables.sql import literals
 from retrieval.tables.table import Table
 
 ROUNDED = r"\d([.,]\d+)?[eE]\+\d+|(\d{17,}|9\d{15})\.0"
-"""A pattern for an id that has been through a float, and lost digits."""
+"""A pattern for an id that has been through a float, and lost digits: `1.2E+17`, or 16 or more digits and `.0`.
+
+A float holds every whole number up to about 9e15, so of the numbers with 16 digits only those that begin with 9 match.
+"""
+# Two lists in SQL: texts such as `#N/A`, which always mark a gap, and words such as `null`, which may also be ids.
 NEVER_A_VALUE = f"({literals(catalogue.NEVER_A_VALUE)})"
 MISSING_WORDS = f"({literals(catalogue.MISSING_WORDS)})"
 
@@ -23,6 +30,8 @@ def id_expression(table: Table, column: str) -> str:
     `NA` and `null` mean none only among ids that they could not be one of: numbers, or hashes of one length.
     """
     key = table.key(column)
+    # The ids are floats if some end in `.0` and none has a fraction, and hashes if all have one length of 8 or more.
+    # `rounded` and `too_long` are each an example, or None.
     are_numbers, are_floats, are_hashes, rounded, too_long, has_nul = table.row(
         rf"""SELECT bool_and(regexp_full_match(id, '-?\d+(\.0+)?')),
                     bool_or(regexp_full_match(id, '-?\d+\.0+'))

@@ -1,4 +1,8 @@
-"""An items file: ids, with titles, topics and attributes."""
+"""An items file: ids, with titles, topics and attributes.
+
+MIND is Microsoft's data set of news, whose file of articles has a reader of its own. A table's `nested` columns are the
+fields of objects, such as `brand.name`.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -16,7 +20,8 @@ from retrieval.tables.names import ITEM, SUBTOPIC, TITLE, TOPIC, choose, listed,
 from retrieval.tables.table import Table
 from retrieval.tables.tables import open_table
 
-# Longer text is prose, which no one filters by, and which would only swell the bundle.
+# The most bytes that an attribute may have for each item, on average. Longer text is prose, which no one filters by,
+# and which would only swell the bundle.
 _LONGEST_ATTRIBUTE = 300
 
 
@@ -68,6 +73,7 @@ def read_items(
 
     taxonomy = None
     if topics:
+        # The titles have been taken out of `cells`, so a topic column that is not there is the column of titles.
         topic_names = cells.get(columns.topic or "", titles)
         subtopic_names = cells.get(columns.subtopic or "", [None] * len(ids))
         taxonomy = Taxonomy.of(_branches(topic_names, subtopic_names))
@@ -108,6 +114,10 @@ def id_column(table: Table, hint: str | None) -> str:
 
 
 def _choose_columns(table: Table, item: str, names: ItemColumns, topics: bool, insist: bool) -> ItemColumns:
+    """The table's columns of titles and, with `topics`, of topics and subtopics. `item` is its column of ids.
+
+    Those in `names` are taken, and the rest are chosen. With `insist`, a name that the table lacks is an error.
+    """
     present = set(map(plain, table.columns))
     named_columns = {}
     for role, name in {TITLE: names.title, TOPIC: names.topic, SUBTOPIC: names.subtopic}.items():

@@ -1,4 +1,8 @@
-"""JSON objects as a table, in which each field is a column, however deep it lies."""
+"""JSON objects as a table, in which each field is a column, however deep it lies.
+
+A nested field gets a dotted name, such as `user.id`. At most `MOST_NESTED` of them become columns, the shallowest
+first. In SQL, the columns are `c0`, `c1` and so on, and `_file` is the path of each row's file.
+"""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -58,6 +62,7 @@ def json_table(name: str, db: duckdb.DuckDBPyConnection, copies: Sequence[TableF
         originals=originals,
         extras=columns[len(outer) :],
     )
+    # With `ignore_errors`, DuckDB gives NULL for a line that is no JSON.
     table.malformed, first_copy = table.row(f"SELECT count(*), min(_file) FROM {reader} WHERE json ISNULL")
     if table.malformed:
         table.first_malformed = f"a line of {originals[first_copy]}"

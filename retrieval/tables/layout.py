@@ -1,6 +1,9 @@
 """The separator and the header of a text table, from its first lines.
 
 DuckDB's own sniffer takes one cut line as grounds for another separator, and `#` for a comment.
+
+A name is *known* if it is a usual one for a column, such as `user_id`. Names are compared in their *plain* form,
+without case, spaces or punctuation.
 """
 
 import csv
@@ -13,6 +16,7 @@ from typing import NamedTuple
 
 from retrieval.tables.names import is_known, plain
 
+# Each separator that is tried, with what messages call it. Of two that do equally well, the earlier is taken.
 SEPARATORS = {"\t": "tabs", "::": "::", ";": "semicolons", ",": "commas", "|": "bars", " ": "spaces"}
 # The separators that are plain text within quotes. Files with other separators often hold stray quotes.
 QUOTED = (",", ";", "|")
@@ -20,6 +24,7 @@ TITLE_ROWS = 20
 """How many rows may stand above a header."""
 # Text is full of spaces, so they must split the rows much more regularly than any other separator does.
 _WEIGHT_OF_SPACES = 0.4
+# Only this many characters of a line go to Python's CSV reader, which refuses a very long field.
 _LONGEST_SAMPLED = 100_000
 _NUMBER_OR_DATE = re.compile(r"[-+]?\.?\d[-+\d.,:/ eTZ]*")
 
@@ -37,6 +42,7 @@ class Layout:
 
 class _Row(NamedTuple):
     last_line: int
+    """The number, from 1, of the line on which the row ends. A field in quotes may span several."""
     cells: list[str]
 
 
@@ -59,6 +65,7 @@ def find_layout(lines: Sequence[str], expected: Collection[str] = ()) -> Layout 
     if untitled and names_in(untitled[0]) and len(untitled[0].cells) == width and _is_header(untitled[0], below=[]):
         rows = untitled
 
+    # A row with two known or expected names is the header. Failing that, the first row of the usual width may be one.
     top = max(rows[:TITLE_ROWS], key=names_in)
     if names_in(top) < 2:
         top, *below = [row for row in rows if len(row.cells) == width]
@@ -89,6 +96,7 @@ def _split_best(lines: Sequence[str]) -> tuple[str, list[_Row]]:
     scores = {separator: _regularity(rows) for separator, rows in splits.items()}
     scores[" "] *= _WEIGHT_OF_SPACES
     best = max(scores, key=scores.__getitem__)
+    # Commas are the default: where no separator splits a row, or where reading with commas gives no row at all.
     separator = best if scores[best] and splits[","] else ","
     return separator, splits[separator]
 

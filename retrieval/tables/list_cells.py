@@ -2,6 +2,10 @@
 
 A list in brackets shows what it is. For a bare one, such as `Action, Drama`, the column must show that its commas join
 values, since `Smith, John` is one name. It does so when the same values turn up alone, first and after others.
+
+Such values are called *free*. A column's *style* is `BRACKETS`, or the name of its separator in `_SEPARATORS`. A
+column's *plain* name has no case, spaces or punctuation. In the functions below, `lists` has the values of each cell,
+and `joined` comes from the cells that have several. The shares that they are compared with are rules of thumb.
 """
 
 import json
@@ -17,9 +21,12 @@ BRACKETS = "brackets"
 _SEPARATORS = {
     "bars": r"\|",
     "lines": r"\n",
+    # Not the semicolon that ends an HTML entity. The escapes here and below are Chinese and Japanese punctuation.
     "semicolons": r"(?<!&amp)(?<!&quot)(?<!&#\d\d)[;\uff1b]",
+    # Not the comma before an ending such as `Jr.` or `Inc.`
     "commas": r"[,\u3001\uff0c](?! ?(?:Jr|Sr|I{2,3}|Inc|Ltd|LLC|Co|Ph\.?D|The)\.?\s*(?:,|$))",
     "tight commas": r",(?! )",
+    # A middle dot or a bullet.
     "dots": r"[\u00b7\u2022]",
     "slashes": r"/",
     "signs": r" [-+&] ",
@@ -30,14 +37,17 @@ _COMMON_IN_NAMES = ("slashes", "signs")
 
 # A list as JSON, Python, NumPy, PostgreSQL or R writes it.
 _BRACKETED = re.compile(r"""(?:array\()?\[.*\](?:, dtype=.*\))?|\{.*\}|c?\(\s*(?:["']|\d+,(?!\d{3})).*\)""", re.DOTALL)
+# Text in double or single quotes. An apostrophe before a letter does not end it.
 _QUOTED = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.|'(?=\w))*'"""
+# One value of a list in brackets, the start of an object, and the field that names an object.
 _ELEMENT = re.compile(rf"""{_QUOTED}|[^,\[\]{{}}\s][^,\[\]{{}}]*""")
 _OBJECT = re.compile(rf"\{{\s*(?:{_QUOTED})\s*:")
 _NAME_FIELD = re.compile(rf"""["'](?:name|label|title)["']:\s*({_QUOTED}|[^,}}]+)""")
 # How Python prints one of NumPy's or pandas' values within a list: `np.int64(5)` or `Timestamp('…', tz='UTC')`.
 _WRAPPED = re.compile(r"\b(?:np\.\w+|numpy\.\w+|Timestamp)\(('[^']*'|[^,)]*)[^)]*\)")
 
-# The next four are patterns for the plain name of a column.
+# The next four are patterns for the plain name of a column. They match one that holds lists by its nature, a plural
+# other than `notes` and its like, a column of people, and one in which digits between commas are a list.
 _ALWAYS_LISTS = re.compile(r".*(genres?|tags|keywords|labels|list)|tag")
 _PLURAL = re.compile(r"(?!.*(note|comment|detail|remark|instruction|serie|dimension)s$).*[^sui]s|cast|crew|starring")
 _PEOPLE = re.compile(r"author|artist|actor|cast$|crew|star(s|ring)|director|writer|creator|editor|narrator|composer")
@@ -98,6 +108,7 @@ def find_style(column: str, cells: Sequence[str]) -> str | None:
     if are_most_bracketed or has_quoted_list:
         return BRACKETS
     for style, separator in _SEPARATORS.items():
+        # Tight commas, those without a space after them, are tried only as a case of commas.
         if style == "tight commas" or not any(re.search(separator, cell) for cell in cells):
             continue
         if style == "bars" or _joins_values(column, cells, style):
@@ -116,6 +127,7 @@ def free_values(lists: Iterable[Sequence[str]]) -> set[str]:
     free = set()
     for value, counts in places.items():
         # Among many people, even John is someone's surname, so a rare place does not count.
+        # A value is spread if over a tenth of its occurrences are outside its commonest place.
         is_spread = max(counts.values()) < 0.9 * counts.total()
         if is_spread or ("alone" in counts and len(counts) > 1):
             free.add(value)
@@ -202,6 +214,7 @@ def _name_shows_lists(name: str, lists: Sequence[Sequence[str]], style: str) -> 
     """
     joined = [values for values in lists if len(values) > 1]
     if _PEOPLE.search(name):
+        # The lists in which every value has several words, like `John Smith` and unlike a half of `Smith, John`.
         whole_names = [values for values in joined if all(re.search(r"\S \S*\w\w", value) for value in values)]
         return style == "semicolons" or 2 * len(whole_names) > len(joined)
     if style in _COMMON_IN_NAMES:
@@ -209,6 +222,7 @@ def _name_shows_lists(name: str, lists: Sequence[Sequence[str]], style: str) -> 
     if style == "commas":
         lengths_vary = len(set(map(len, joined))) > 1
         return bool(_ALWAYS_LISTS.fullmatch(name)) or (_is_plural(name) and (lengths_vary or free_share(lists) > 0.3))
+    # Under any other name, over a fifth of the cells must have several values, and line ends never count.
     return _is_plural(name) or (style != "lines" and 5 * len(joined) > len(lists))
 
 
@@ -220,7 +234,9 @@ def _spaced_commas_are_text(cells: Sequence[str]) -> bool:
     """Whether only the commas without a space part values, as in `Clothing, Shoes & Jewelry,Women,Tops`."""
     tight = [cell for cell in cells if re.search(r",\S", cell)]
     after_spaces = [value.strip() for cell in cells for value in re.findall(r", ([^,]+)", cell)]
+    # Most of the cells that have a comma must have a tight one.
     if not after_spaces or 2 * len(tight) <= sum("," in cell for cell in cells):
         return False
+    # And most of what follows a comma and a space must never be a value by itself.
     elsewhere = {value for cell in cells for value in values_in(cell, "tight commas")}
     return 2 * sum(value in elsewhere for value in after_spaces) < len(after_spaces)

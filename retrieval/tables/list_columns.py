@@ -1,4 +1,10 @@
-"""Rows that hold a list of items, and perhaps lists of their times and ratings beside it, as one row for each event."""
+"""Rows that hold a list of items, and perhaps lists of their times and ratings beside it, as one row for each event.
+
+A column's *style* is how it writes its lists: in `BRACKETS`, or bare with one of the `_BARE_STYLES`' separators. The
+*leader* is the column whose lists are spread, and another is *in step* with it if its lists are as long. A table's
+`first_rows` has the cells of its first rows by column, and its `sample` those that are not empty. The shares that they
+are compared with are rules of thumb.
+"""
 
 import re
 from collections.abc import Sequence
@@ -45,6 +51,7 @@ def _list_style(table: Table, column: str) -> str | None:
     cells = [cell for cell in table.sample[column] if not is_missing(cell)]
     if not _is_mostly_bracketed(cells):
         return next((style for style in _BARE_STYLES if _are_bare_lists(table, column, style)), None)
+    # A tuple that recurs, such as `(12, 3)`, is one id.
     if cells[0].startswith("(") and _are_ids_in_parts(cells, BRACKETS):
         return None
     where = f"Column {column} of {table.name}"
@@ -74,12 +81,14 @@ def _are_bare_lists(table: Table, column: str, style: str) -> bool:
         return False
     lists = [values_in(cell, style) for cell in cells]
     values = [value for cell_values in lists if len(cell_values) > 1 for value in cell_values]
+    # A code has a digit in it, and no space.
     are_codes = all(re.fullmatch(r"[\w.:-]*\d[\w.:-]*", value) for value in values)
     if not values or (style == "spaces" and not are_codes):  # Names share their words.
         return False
     in_step = _columns_in_step(table, column, style)
     if any(_holds_times(table, other, its_style) for other, its_style in in_step.items()):
         return True
+    # Most of the values also fill a cell by themselves.
     if share_alone(lists) > 0.8:
         return True
     if all(re.fullmatch(r"\w+:[\d.]+", value) for value in values):
@@ -90,6 +99,7 @@ def _are_bare_lists(table: Table, column: str, style: str) -> bool:
     if _are_ids_in_parts(table.sample[column], style):
         return False
     lengths = set(map(len, lists))
+    # Either most values turn up in several places (alone, first or later), or they are codes in lists of many lengths.
     return free_share(lists) > 0.6 or (are_codes and len(lengths) > 3)
 
 
@@ -100,6 +110,7 @@ def _are_ids_in_parts(cells: Sequence[str], style: str) -> bool:
     """
     distinct = set(cells)
     lengths = {len(values_in(cell, style)) for cell in distinct}
+    # Each cell comes at least twice on average, and they have one or two lengths.
     return 2 * len(distinct) <= len(cells) and len(lengths) < 3
 
 
@@ -126,6 +137,7 @@ def _columns_in_step(table: Table, leader: str, leaders_style: str) -> dict[str,
 
 def _is_one_value(cells: Sequence[str], style: str) -> bool:
     """Whether the `style` is spaces, and those lie within single values, such as `2024-03-14 09:00` or a name."""
+    # Spaces part values only in a column of numbers, of lower-case words, or of ISO times with their `T`.
     return style == "spaces" and not all(re.fullmatch(r"[\d.\s]*|[a-z_\s]*|(\S+T\S+\s*)*", cell) for cell in cells)
 
 
@@ -135,6 +147,7 @@ def _joined_values(cell: str, style: str) -> str:
 
 def _spread_query(table: Table, leader: str, styles: dict[str, str]) -> str:
     """SQL for the table's rows, with the columns that have these `styles` unnested side by side."""
+    # A key is a column's name in SQL.
     leaders_key = table.key(leader)
     as_lists = []
     spread = []

@@ -99,6 +99,7 @@ def _database_url(scheme: str, rest: str) -> Url:
     It is parsed by hand. People paste passwords and SQL into URLs without escapes, which `urlsplit` would cut at a `/`,
     `#` or `?`.
     """
+    # The options begin at the first `?` that is followed by a name and `=`.
     address, *after = re.split(r"\?(?=\w+=)", rest, maxsplit=1)
     user = ""
     secrets = {}

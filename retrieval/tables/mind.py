@@ -1,4 +1,8 @@
-"""Microsoft's MIND as it is shipped: a folder or a zip with behaviors.tsv and news.tsv."""
+"""Microsoft's MIND as it is shipped: a folder or a zip with behaviors.tsv and news.tsv.
+
+MIND is a data set of news. behaviors.tsv has its impressions, and news.tsv its articles. An *entity* is a person, a
+place or a thing that an article mentions, known by its id in Wikidata.
+"""
 
 import re
 import zipfile
@@ -22,6 +26,7 @@ _BEHAVIORS = re.compile(r"(?i)(?!\.).*behaviou?rs\.tsv(\.gz)?")
 # A line of news has an id, a topic, a subtopic, a title, an abstract, a URL, and the title's and abstract's entities.
 _NEWS_FIELDS = 8
 _TITLE_ENTITIES = 6
+# A field in quotes, with doubled quotes within it.
 _REQUOTED = re.compile(r'"[^"]*(?:""[^"]*)+"')
 
 

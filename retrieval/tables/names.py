@@ -1,4 +1,7 @@
-"""What columns are usually called, and choosing one by its name."""
+"""What columns are usually called, and choosing one by its name.
+
+Names are compared in their *plain* form, without case, spaces or punctuation.
+"""
 
 import re
 from collections.abc import Sequence
@@ -18,6 +21,7 @@ class Role:
     name: str
     tiers: tuple[frozenset[str], ...]
     endings: tuple[str, ...] = ()
+    """A plain name with one of these endings suits the role, if no column is in any tier."""
 
     @property
     def flag(self) -> str:
@@ -51,6 +55,7 @@ USER = Role(
     (_names(_USERS, _KEYS) | {"uid"}, _names(_USERS), _names(_USERS, "name"), _names("session sessionid")),
     ("userid", "customerid", "visitorid"),
 )
+# `stock` alone is left out of the second tier: `stock_code` names an item, and `stock` does not.
 ITEM = Role(
     "item",
     (_names(_ITEMS, _KEYS) | {"iid", "parentasin"}, _names(_ITEMS.replace("stock ", "") + " asin isbn")),
@@ -86,6 +91,7 @@ QUANTITY = re.compile(
     r"(order|ordered|item|lineitem|sales|line)?(quantity|qty|units|amount|count|menge)(ordered|sold)?"
 )
 
+# The plain names that show a row to be a header.
 _KNOWN = frozenset({"id"}).union(*(tier for role in (USER, ITEM, TIME, TITLE, TOPIC) for tier in role.tiers))
 
 

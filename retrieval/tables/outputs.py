@@ -34,4 +34,5 @@ def writing_to(out: Place) -> Iterator[Path]:
 def copy_options(out: Place) -> str:
     """The options of DuckDB's COPY for the format that the name of `out` ends in: Parquet, gzipped CSV or CSV."""
     formats = {".parquet": "FORMAT parquet", ".gz": "FORMAT csv, COMPRESSION gzip"}
+    # COPY writes to the draft from `writing_to`, so it needs no temporary file of its own.
     return formats.get(Path(out).suffix.lower(), "FORMAT csv") + ", USE_TMP_FILE false"

@@ -1,4 +1,8 @@
-"""What each row of a table of events means: an event of some type, or no event, for some reason."""
+"""What each row of a table of events means: an event of some type, or no event, for some reason.
+
+A *loaded* table has its rows in the DuckDB table `cells`, as text, where `table.key` gives a column's name. A row's
+*moment* is its time as it was written, and its `time` is that in epoch milliseconds.
+"""
 
 from retrieval.errors import DataError
 from retrieval.model.catalogue.event_types import DISLIKE, NEUTRAL
@@ -34,6 +38,7 @@ def judge_rows(table: Table, columns: Columns, flags: LogFlags) -> TimeReading |
     item = id_expression(table, columns.item)
     times = _add_moments(table, columns, flags)
     time = times.expression if times else "NULL::BIGINT"
+    # SQL for the columns that the user's conditions get as ids or as a timestamp, whatever their cells look like.
     known_types = {columns.user: user, columns.item: item}
     if times and not times.numeric:
         known_types[columns.time[0]] = f"epoch_ms({time})"
@@ -115,6 +120,7 @@ def _add_moments(table: Table, columns: Columns, flags: LogFlags) -> TimeReading
     if not columns.time:
         return None
     text = table.key(columns.time[0])
+    # Two columns are a date and a time of day.
     if len(columns.time) > 1:
         date = f"regexp_replace({text}, '{MIDNIGHT}', '')"  # A frame or a workbook writes a date as its midnight.
         text = f"concat_ws(' ', {date}, {table.key(columns.time[1])})"

@@ -1,4 +1,8 @@
-"""Recognising tables that only look like a list of events, or whose columns are not where they seem to be."""
+"""Recognising tables that only look like a list of events, or whose columns are not where they seem to be.
+
+A table's `first_rows` has the cells of its first rows by column, and its `sample` those that are not empty. MIND is
+Microsoft's data set of news. The counts and shares here are rules of thumb.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,11 +14,13 @@ from retrieval.tables.names import ITEM, listed, plain
 from retrieval.tables.table import Table
 
 _ONE_ROW_EACH = "Give each event a row of its own, with a user and an item"
+# Fewer rows, or fewer distinct values, show too little to refuse a table by.
 _FEWEST_ROWS = 5
 _NEARLY_ALL = 0.9
 _NUMBER = re.compile(r"-?\d+([.,]\d+)?")
 # What a matrix holds: a rating, a count, or a mark.
 _SMALL_VALUE = re.compile(r"-?\d\d?([.,]\d+)?|100|x|true|false|yes|no|[-?]", re.IGNORECASE)
+# What a matrix holds where a user has not had an item.
 _NOTHING = re.compile(r"0([.,]0+)?|false|no|[-?]", re.IGNORECASE)
 
 _ITEM_ID = re.compile(
@@ -26,8 +32,10 @@ _USER_ID = re.compile(
     r"(?i:user|usr|cus(t(omer)?)?|client|member|visitor|reader|session|u)[-_:# ]?\d\w*"
     r"|\S+@\S+\.\w+|A(?=\w*\d)[0-9A-Z]{11,27}"  # An address, and a reviewer at Amazon.
 )
+# The last field of a line in MIND's behaviors.tsv, which has 5 fields, and in its news.tsv, which has 8.
 _MINDS_CANDIDATES = re.compile(r"\S+-[01]( \S+-[01])+|N\d+( N\d+)+")
 _MINDS_ENTITIES = re.compile(r"\[\]|\[.*WikidataId.*\]")
+# Words in a column's name that say that its items were chosen, and words that say that this was at an earlier time.
 _CHOSEN = re.compile(r"click|purchas|bought|ordered")
 _EARLIER = re.compile(r"hist|prev|prior|past|last|recent|also")
 
@@ -48,6 +56,7 @@ def refuse_matrix(table: Table) -> None:
     are_numbers = _share(_NUMBER, cells) > _NEARLY_ALL
     filled = [cell for cell in columns[0] if not is_missing(cell) and not _NOTHING.fullmatch(cell)]
     is_sparse = 2 * len(filled) < len(labels)
+    # A matrix has small values and one row for each label, or else numbers of which its first column has few.
     if (are_small and _are_distinct(labels)) or (is_sparse and (are_small or are_numbers)):
         raise DataError(
             f"{table.name} is a matrix of users by items, and no list of events. "
@@ -80,6 +89,7 @@ def refuse_mind(table: Table) -> None:
 
 def refuse_other_item_columns(table: Table, item: str, others: Sequence[str]) -> None:
     """Raise if to take the column `item` of a `table` would pass over items that are in the `others`."""
+    # Columns such as `item1` and `item2`, beside `item`.
     numbered = [name for name in others if re.fullmatch(rf"{re.escape(plain(item))}\d+", plain(name))]
     if table.header and len(numbered) > 1:
         raise DataError(
@@ -121,5 +131,5 @@ def _are_distinct(cells: Sequence[str]) -> bool:
 
 
 def _are_alike(items: set[str], values: set[str]) -> bool:
-    """Whether a column's `values` are drawn from the same ids as the `items`."""
+    """Whether a column's `values` are drawn from the same ids as the `items`: they share over a fifth of each set."""
     return len(values) > _FEWEST_ROWS and 5 * len(items & values) > max(len(items), len(values))

@@ -44,7 +44,7 @@ class Table:
     first_malformed: str = ""
     """Where the first malformed line is, in words."""
     extras: Sequence[str] = ()
-    """The last of `columns`: nested fields by their dotted names, and partitions."""
+    """The last of `columns`: nested fields by their dotted names, and those from folders named like `event=buy`."""
     separator: str = ""
     """What parts the fields of a delimited text file. It is empty for any other table."""
     notes: list[str] = field(default_factory=list)
@@ -56,6 +56,8 @@ class Table:
     def first_rows(self) -> dict[str, list[str]]:
         """The cells of the first rows, by column."""
         if self._first_rows is None:
+            # DuckDB notes the lines that it cannot read in `reject_errors`. Only `load` may do so, or they would count
+            # twice.
             without_rejects = self.source.replace("store_rejects=true", "ignore_errors=true")
             keys = ", ".join(f"c{number}" for number in range(len(self.columns)))
             rows = self.db.execute(f"SELECT {keys} FROM ({without_rejects}) LIMIT {_SAMPLED_ROWS}").fetchall()
@@ -77,7 +79,10 @@ class Table:
         return [column for column in self.extras if "." in column]
 
     def in_search_order(self, columns: Sequence[str]) -> list[list[str]]:
-        """These `columns` in three groups, in the order in which to search them: plain ones, `extras`, and objects."""
+        """These `columns` in three groups, in the order in which to search them: plain ones, `extras`, and objects.
+
+        An object is a column whose fields are columns too, as `user` is beside `user.id`. A plain one is neither kind.
+        """
         objects = [column for column in columns if any(extra.startswith(f"{column}.") for extra in self.extras)]
         extras = [column for column in columns if column in self.extras and column not in objects]
         plain = [column for column in columns if column not in objects and column not in extras]
@@ -105,6 +110,7 @@ class Table:
         """
         _ = self.first_rows  # Cache them now, since DuckDB's access to files is switched off below.
         keys = sorted({self.key(column) for column in columns})
+        # The last two characters that are trimmed are the no-break space and the byte order mark.
         cells = ", ".join(f"nullif(trim({key}, E' \\t\\n\u00a0\ufeff'), '') AS {key}" for key in keys)
         self.db.execute(f"CREATE TABLE cells AS SELECT {cells} FROM ({self.source}) LIMIT {limit or 'ALL'}")
         self.db.execute("SET enable_external_access = false")  # From here on, SQL may come from the user's flags.
@@ -112,6 +118,7 @@ class Table:
         is_delimited_text = "store_rejects" in self.source
         if is_delimited_text:
             self._count_rejects()
+        # However short the table is, two malformed lines are allowed, as long as it has a row.
         if self.malformed > max(2, _MOST_MALFORMED * count) or (self.malformed and not count):
             lists = "" if self.header else " If each line lists a user's items, give each item a line of its own."
             raise DataError(

@@ -57,6 +57,7 @@ def _connect(scratch: Path) -> duckdb.DuckDBPyConnection:
 def _stored_table(
     rows: Rows, db: duckdb.DuckDBPyConnection, scratch: Path, encoding: str, expected: Collection[str]
 ) -> Table:
+    """Open a table that is no frame, with any copies of its files in the folder `scratch`."""
     location = parse_location(rows)
     name = str(location)
     files = fetch_tables(location, scratch)
@@ -80,6 +81,7 @@ def _add_partitions(table: Table, files: Sequence[TableFile]) -> None:
     for column in dict.fromkeys(folder.partition("=")[0] for folder in folders):
         if plain(column) in map(plain, table.columns):
             continue
+        # `_file` is the path of each row's file. Hive and Spark write the name below where the value is missing.
         pattern = literal(f".*/{re.escape(column)}=([^/]*)/")
         value = f"url_decode(regexp_extract(_file, {pattern}, 1))"
         table.add_column(column, f"nullif({value}, '__HIVE_DEFAULT_PARTITION__')")

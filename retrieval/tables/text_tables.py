@@ -41,6 +41,7 @@ def text_table(
 
 def _plain_copy(file: TableFile, copy: Path, encoding: str) -> TableFile:
     """Copy a text `file` to `copy` in UTF-8 with one kind of line end, which is all that DuckDB reads strictly."""
+    # A workbook's sheet has been written out as CSV in UTF-8, whatever encoding the user has named.
     if file.path.suffix == SHEET:
         encoding = "utf-8"
     with open_text(file.path, encoding, file.name) as text, copy.open("w", encoding="utf-8", newline="\n") as out:

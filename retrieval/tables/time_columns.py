@@ -1,4 +1,9 @@
-"""Finding the column, or the several columns, that say when each event happened."""
+"""Finding the column, or the several columns, that say when each event happened.
+
+The *free* columns are those that have no other role. A *clock* is a time of day without a date. The *parts* of a date
+are its year, month and so on, each in a column of its own. A table's `sample` has the filled cells of its first rows,
+and a *plain* name has no case, spaces or punctuation.
+"""
 
 import re
 from collections.abc import Sequence
@@ -94,6 +99,7 @@ def _group_parts(table: Table, columns: Sequence[str]) -> dict[str, dict[str, st
             continue
         for part, names in _PART_NAMES.items():
             word_before = re.fullmatch(f"(.*?)(?:{names})", name)
+            # The word may not begin with `s`, so that a plural such as `days` or `hours_played` is no part of a date.
             word_after = re.fullmatch(f"(?:{names})([^s].*)", name)
             match = word_before or word_after
             if match and (part != "day" or _are_days(table.sample[column])):
@@ -152,6 +158,7 @@ def _add_clock(table: Table, parts: dict[str, str]) -> str:
     """Add a column of times of day made from the columns in `parts`, and return its name."""
     numbers = [f"coalesce({_whole_number(table, parts[part])}, 0)" if part in parts else "0" for part in _CLOCK_PARTS]
     name = " + ".join(parts[part] for part in _CLOCK_PARTS if part in parts)
+    # With only an hour, the name would be that column's own.
     if name in table.columns:
         name += ":00"
     table.add_column(name, f"printf('%02d:%02d:%02d', {', '.join(numbers)})")
@@ -159,6 +166,7 @@ def _add_clock(table: Table, parts: dict[str, str]) -> str:
 
 
 def _whole_number(table: Table, column: str) -> str:
+    """SQL for a column's cells as whole numbers, with NULL for a cell that is no number."""
     return f"try_cast(floor(try_cast({table.key(column)} AS DOUBLE)) AS INT)"
 
 

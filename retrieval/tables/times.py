@@ -1,4 +1,8 @@
-"""Reading a column of times as epoch milliseconds. A time without a zone is UTC."""
+"""Reading a column of times as epoch milliseconds. A time without a zone is UTC.
+
+A *loaded* table has its rows in the DuckDB table `cells`, as text. Throughout, `text` is SQL for a row's time as it was
+written, and `column` is what messages call it.
+"""
 
 import re
 from collections.abc import Sequence
@@ -13,13 +17,16 @@ from retrieval.tables.sql import first_line, literal, literals
 from retrieval.tables.table import Table
 from retrieval.tables.zones import split_zones
 
+# The milliseconds in each unit that --time-format can name.
 _UNITS = {"seconds": 1000, "milliseconds": 1, "days": 86_400_000}
 _ORDERS = ("day-first", "month-first")
 # 1970 and 2064, as a spreadsheet counts days.
 _SPREADSHEET_EPOCH = 25_569
 _LAST_SPREADSHEET_DAY = 60_000
+# A --time-format that ends in the meaning of a zone, such as `day-first CST=+8`.
 _FORMAT_WITH_ZONE = re.compile(r"(?:(?P<format>.+) )?(?P<zone>[A-Z]{3,4})=(?P<hours>[-+]\d\d?(?:\.\d+)?)")
 
+# Dates such as 2024-03-14, such as 14/03/2024 or 3/14/24, and from the name of a month on, such as `March 14 2024`.
 _YEAR_FIRST = r"^(\d{4})[-/.](\d\d?)[-/.](\d\d?)"
 _YEAR_LAST = r"^(\d\d?)[-/.](\d\d?)[-/.](\d{4}|\d\d)\b"
 _FROM_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b.*\d\d"
@@ -31,6 +38,7 @@ _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p
 _NAMED_DATES = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d-%b-%y", "%d-%b-%Y", "%d/%b/%Y")
 # A date whose digits run together, down to the day, the hour, the minute, the second or the millisecond.
 _COMPACT = r"(19|20)\d\d(0[1-9]|1[0-2])[0-3]\d([0-2]\d([0-5]\d([0-5]\d(\d{3})?)?)?)?(\.0)?"
+# Epoch seconds from 3e8 to below 4e9, or the same times in milliseconds, microseconds or nanoseconds.
 _EPOCH = re.compile(r"([3-9]\d{8}|[1-3]\d{9})(\d{3}){0,3}(\.\d+)?")
 
 
@@ -88,6 +96,7 @@ def _numbers(table: Table, text: str) -> TimeReading:
             FROM cells WHERE isfinite({number})"""
     )
     if are_compact:
+        # Zeros fill a date up to the 17 digits of one with milliseconds.
         digits = f"rpad(split_part({text}, '.', 1), 17, '0')"
         return TimeReading(f"epoch_ms(try_strptime({digits}, '%Y%m%d%H%M%S%g'))", "dates", numeric=True)
     if low > _SPREADSHEET_EPOCH and high < _LAST_SPREADSHEET_DAY:
@@ -107,6 +116,7 @@ def _bounded(milliseconds: str) -> str:
 
 
 def _by_pattern(table: Table, text: str, pattern: str) -> str:
+    """SQL for the epoch milliseconds of times in the user's strptime `pattern`. Raises if that is no pattern."""
     choices = f"Give one of {', '.join([*_ORDERS, *_UNITS])}, or a pattern such as '%d/%m/%Y %H:%M'."
     if "%" not in pattern:
         raise DataError(f"Unknown --time-format {pattern}. {choices}")
@@ -124,6 +134,7 @@ def _dates(table: Table, text: str, column: str, order: str | None, zones: dict[
     explained.
     """
     text = rf"regexp_replace({text}, '\[.*\]$', '')"  # Java names the zone again, in brackets.
+    # `zoned` has SQL for each time without its zone, and for the milliseconds by which that is `ahead` of UTC.
     zoned = split_zones(table, text, column, zones)
     local = zoned.local_time
     order = order or _day_or_month(table, local, column)
@@ -132,6 +143,7 @@ def _dates(table: Table, text: str, column: str, order: str | None, zones: dict[
     with_seconds = rf"regexp_replace({iso}, '([ T]\d\d?:\d\d)(Z|[-+]|$)', '\1:00\2')"
     worded = rf"trim(regexp_replace(replace({local}, ',', ''), '{_NOISE}', '\1 '))"
     worded_patterns = literals(date + clock for date, clock in product(_NAMED_DATES, _CLOCKS))
+    # The cases are a date with a month's name, no date, a time that ends in AM or PM, and any other date.
     milliseconds = f"""CASE
         WHEN regexp_matches({local}, '{_MONTH_NAME}') THEN epoch_ms(try_strptime({worded}, [{worded_patterns}]))
         WHEN NOT regexp_matches({local}, '{_YEAR_FIRST}|{_YEAR_LAST}') THEN NULL
@@ -157,6 +169,8 @@ def _day_or_month(table: Table, text: str, column: str) -> str | None:
 
     Raises if the dates do not prove one order. Dates with dots that prove none are taken as day-first.
     """
+    # Each is an example or None: a date that can only be day-first, one that can only be month-first, one without dots
+    # that the order matters to, and one such as 03-04-05.
     day_first, month_first, either, short = table.row(
         rf"""SELECT min(text) FILTER (first > 12 AND second <= 12), min(text) FILTER (second > 12 AND first <= 12),
                     min(text) FILTER (first != second AND NOT regexp_matches(text, '^\d+\.')),

@@ -1,4 +1,8 @@
-"""Which column holds the events' types, where a table has several that might, such as `event` and `type`."""
+"""Which column holds the events' types, where a table has several that might, such as `event` and `type`.
+
+`EVENT` has the usual names of such a column, in `tiers` of which the first is the likeliest. A table's `extras` are its
+nested fields, such as `context.type`, and the columns that come from folders' names.
+"""
 
 import re
 from collections.abc import Collection, Sequence
@@ -8,6 +12,7 @@ from retrieval.tables.table import Table
 
 # A column with one of these names may hold the event's type, or may describe the item.
 _VAGUE_NAMES = ("type", "kind", "subtype")
+# A pattern found in the name of something that a user does. `pv` is a page view.
 _ACTION = re.compile(
     r"click|view|purchas|buy|bought|cart|basket|order|like|rat(e|ing)|play|watch|listen|read|wish|fav|share|impression"
     r"|return|refund|hide|skip|checkout|transaction|search|download|bookmark|^pv$"

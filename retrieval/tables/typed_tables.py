@@ -1,4 +1,7 @@
-"""Frames and Parquet files, whose columns have names and types, as tables of text."""
+"""Frames and Parquet files, whose columns have names and types, as tables of text.
+
+In SQL, a table's columns are `c0`, `c1` and so on, and `_file` is the path of each row's file.
+"""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -14,6 +17,7 @@ from retrieval.tables.table import Table
 
 MOST_NESTED = 200
 """How many fields of objects become columns."""
+# By DuckDB's name for a type, SQL for the text of a column `{0}`, where a plain cast would not do.
 _AS_TEXT = {
     # Past 2^24 a float32 has lost digits, and is written as a spreadsheet writes such a number.
     "float": "CASE WHEN abs({0}) >= 16777216 THEN printf('%.9e', {0}) ELSE {0}::VARCHAR END",
@@ -53,7 +57,8 @@ def parquet_table(name: str, db: duckdb.DuckDBPyConnection, files: Sequence[Tabl
 def _as_text(name: str, db: duckdb.DuckDBPyConnection, form: str, relation: str, originals: dict[str, str]) -> Table:
     """A `Table` with the columns of a `relation` as text, and a further column for each field of an object.
 
-    `relation` is SQL for the rows with their own names and types.
+    `relation` is SQL for the rows with their own names and types. `originals` has the user's name for each file by its
+    path, and is empty for a frame. Messages call the table `name`, and its format `form`.
     """
     typed = db.sql(f"FROM {relation}")
     types = dict(zip(typed.columns, typed.types, strict=True))

@@ -1,4 +1,7 @@
-"""A table of changes to items. Unlike an items file, it may have no bad row at all."""
+"""A table of changes to items. Unlike an items file, it may have no bad row at all.
+
+MIND is Microsoft's data set of news, whose file of articles has a reader of its own.
+"""
 
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -57,6 +60,10 @@ def _news_columns(news: File, encoding: str) -> _Columns:
 
 
 def _table_columns(table: Table, limit: int, column: str | None, hint: str | None) -> _Columns:
+    """The cells of a `table` of at most `limit` rows, by column, with numbers and lists as a catalogue keeps them.
+
+    The ids are in the `column` that the user has named, or else in one that is chosen with the `hint` of a name.
+    """
     if not table.header:
         raise DataError(f"{table.name} has no header. Add a line that names its columns, such as item,title,price.")
     item = named(table.columns, column, "--item-column") if column else id_column(table, hint)
@@ -70,6 +77,7 @@ def _table_columns(table: Table, limit: int, column: str | None, hint: str | Non
         raise DataError(f"The fields of {table.first_malformed} do not match the rest. Nothing was changed.")
 
     selected = [id_expression(table, item)]
+    # A text that marks a gap, such as `#N/A`, counts as an empty cell.
     selected += [f"if({key} IN {NEVER_A_VALUE}, NULL, {key})" for key in map(table.key, others)]
     rows = table.db.execute(f"SELECT {', '.join(selected)} FROM cells ORDER BY rowid").fetchall()
     rows = _one_row_for_each_item(rows, others, table.name)

@@ -1,4 +1,8 @@
-"""A users file: a column of ids, and attributes such as country or device."""
+"""A users file: a column of ids, and attributes such as country or device.
+
+The rows that have an id go into the DuckDB table `people`, each with its `id` and its `line`, which is its place in the
+file. `table.key` gives a column's name there.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -72,6 +76,7 @@ def _id_column(table: Table, user_column: str | None) -> str:
 
 
 def _changes_often(table: Table, attribute: str) -> bool:
+    """Whether more than `_MOST_CHANGING` of the users have several values of an `attribute`."""
     counts = f"SELECT count(DISTINCT lower({table.key(attribute)})) AS kinds FROM people GROUP BY id"
     return (table.value(f"SELECT avg((kinds > 1)::INT) FROM ({counts})") or 0) > _MOST_CHANGING
 
@@ -85,6 +90,7 @@ def _last_cells(table: Table, attribute: str) -> list[str | None]:
 
 
 def _shared_values(texts: Sequence[str | None]) -> list[str]:
+    """The values among these `texts`, one for each user, that at least `_FEWEST_USERS` users have."""
     counts = Counter(filter(None, texts))
     return sorted(text for text, count in counts.items() if count >= _FEWEST_USERS)
 

@@ -19,6 +19,7 @@ from retrieval.tables.table import Table
 from retrieval.tables.tables import open_table
 
 MAX_WIDTH = 8192
+"""The most numbers that an item's vector may have."""
 _SHAPES = "Give a table with an id and numbers in each row, or an .npz file of `ids` and `vectors`."
 
 
@@ -46,6 +47,7 @@ def read_vectors(rows: Rows, encoding: str = "utf-8", id_name: str | None = None
             f"{name} has NaN, infinite or empty values for {len(bad):,} items, such as {ids[bad[0]]}. Fill them in."
         )
     known = Ids.of(ids)
+    # The ids as sorted bytes, in which a repeat stands beside its twin.
     in_order = known.values[known.order]
     repeats = in_order[1:][in_order[1:] == in_order[:-1]]
     if len(repeats):
@@ -91,6 +93,7 @@ def _from_npz(rows: Rows) -> tuple[list[str], np.ndarray]:
 
 
 def _from_table(table: Table, item_column: str) -> tuple[list[str], np.ndarray]:
+    """The ids and the vectors of a `table`, which has either one column of lists or a column for each number."""
     columns = _value_columns(table, item_column)
     list_columns = [name for name in columns if _is_list(table.sample[name][0])]
     table.load([item_column, *(list_columns or columns)])
@@ -128,6 +131,7 @@ def _value_columns(table: Table, item_column: str) -> list[str]:
     """The columns that may hold a vector or a part of one."""
     columns = []
     for number, name in enumerate(table.columns, 1):
+        # pandas writes its index as a column without a name, and reading the file gives it one of these two.
         is_frames_index = table.header and name in (f"column{number}", "Unnamed: 0")
         if name != item_column and name not in table.extras and table.sample[name] and not is_frames_index:
             columns.append(name)

@@ -1,4 +1,8 @@
-"""`--where`, `--neutral` and `--dislike`: SQL conditions over a log's own columns."""
+"""`--where`, `--neutral` and `--dislike`: SQL conditions over a log's own columns.
+
+The log's rows are in the DuckDB table `cells`, as text, where `table.key` gives a column's name. A condition gets them
+under the user's own names, and as numbers where they are numbers.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,7 @@
-"""The zones that a column of times is written in, as offsets such as `+02:00` or as names such as `CEST`."""
+"""The zones that a column of times is written in, as offsets such as `+02:00` or as names such as `CEST`.
+
+A *loaded* table has its rows in the DuckDB table `cells`, as text.
+"""
 
 from typing import NamedTuple
 
@@ -9,7 +12,9 @@ from retrieval.tables.table import Table
 _EUROPE = {"Z": 0, "UTC": 0, "GMT": 0, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "MSK": 3}
 _PACIFIC = {"SGT": 8, "HKT": 8, "JST": 9, "KST": 9, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13, "HST": -10}
 _AMERICA = {"EDT": -4, "EST": -5, "CDT": -5, "MDT": -6, "MST": -7, "PDT": -7, "PST": -8}
+# These names have several meanings. They are taken for British Summer, US Central, India and Atlantic time.
 _AMBIGUOUS = {"BST": 1, "CST": -6, "IST": 5.5, "AST": -4}
+# The end of a time that is followed by a zone's name, which is the group.
 _NAME = r"\d:\d\d(?:\.\d+)?(?: ?[AP]M)? ?([A-Z]{3,4}|Z)$"
 # The groups are the time's end, the hours and the minutes. Go and JavaScript write more after those.
 _OFFSET = r"(\d:\d\d(?:\.\d+)?(?: ?[AP]M)?) ?(?:UTC|GMT)?([-+]\d\d):?(\d\d)?(?: [-+\w]+| \(.*\))?(?: m=.*)?$"
@@ -58,8 +63,10 @@ def split_zones(table: Table, text: str, column: str, user_zones: dict[str, floa
 
 
 def _offset_milliseconds(text: str) -> str:
+    """SQL for the milliseconds of the offset in a time `text`, such as `+02:00`. It is NULL if there is none."""
     hours = f"regexp_extract({text}, '{_OFFSET}', 2)"
     minutes = f"regexp_extract({text}, '{_OFFSET}', 3)"
     signed = f"try_cast({hours} || rpad({minutes}, 2, '0') AS INT)"  # -330 for -03:30.
+    # DuckDB's `//` and `%` both keep the sign, so -330 gives -3 hours and -30 minutes.
     total_minutes = f"({signed} // 100 * 60 + {signed} % 100)"
     return f"{total_minutes} * 60000"
