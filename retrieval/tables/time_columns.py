@@ -62,7 +62,7 @@ def find_time_columns(table: Table, free: Sequence[str]) -> tuple[str, ...]:
 def _whole_date(table: Table, columns: Sequence[str]) -> str | None:
     """The column that holds whole dates or times, if any does. It is chosen by its name, or else by its values."""
     for group in table.in_search_order(columns):
-        columns_of_times = TIME.matches(group) or _by_values(table, standing)
+        columns_of_times = TIME.matches(group) or _by_values(table, group)
         if len(columns_of_times) > 1:
             raise DataError(f"Any of {listed(columns_of_times)} could be the time column. Choose with {TIME.flag}.")
         if columns_of_times:
