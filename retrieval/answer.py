@@ -133,6 +133,7 @@ def follows_weights(answer: Answer) -> bool:
     A list that is ordered by score need not, nor one under a cap or a narrow filter.
     """
     length = len(answer.items)
+    # A budget may be off by one item, and by a twentieth of the list besides.
     slack = 1 + length / 20
     return all(abs(interest.weight * length - interest.budget) <= slack for interest in answer.interests)
 

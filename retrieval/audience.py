@@ -3,6 +3,10 @@
 A user's score is the engine's score for the items, plus the log of how many items they will choose at all. Asking the
 engine about every user would take minutes, so one pass over all the events makes a shortlist: of the users who are
 active, and have had items like these.
+
+A user's *activity* is the log of that number of items. `bundle.activity` foresees it from the user's *tallies*, which
+are decayed counts of their events and visits, and the times since their first and last event. A *snapshot* is the
+bundle with the store laid over it, as of one moment.
 """
 
 from collections.abc import Sequence
@@ -54,6 +58,7 @@ def find_audience(engine: Engine, items: Sequence[str], k: int) -> Audience:
     ranking = _rough_ranking(snapshot, rows, recorded)
 
     members: list[Member] = []
+    # The users who have been tried, each by the one form of their id. A merged guest leads to their account again.
     met: set[str] = set()
     for places in batched(ranking.order):
         if len(members) >= max(_SHORTLIST * k, _LEAST_SHORTLIST):
@@ -90,6 +95,7 @@ class _Ranking(NamedTuple):
 
     def users_at(self, places: Sequence[int]) -> list[str]:
         first_newcomer = len(self.histories)
+        # A newcomer's place is clipped to the last row, and the id that is read for it is not used.
         logged = self.histories.users.take(np.minimum(places, first_newcomer - 1))
         return [
             user if place < first_newcomer else self.newcomers[place - first_newcomer]
@@ -103,10 +109,12 @@ def _rough_ranking(snapshot: Snapshot, rows: np.ndarray, recorded: Sequence[Even
     histories = bundle.histories
     activity = bundle.activity
     now = _now(snapshot)
+    # The items' vectors at unit length, so that their inner products are cosines.
     units = by_direction(bundle.index, bundle.spec.dim).vectors[: len(bundle.catalogue)]
     likeness = np.exp(_SHARPNESS * ((units @ units[rows].T).max(axis=1) - 1))
 
     later = _by_user(snapshot, recorded)
+    # First the log is summed up for each user, with zeros for the newcomers. Then the store's events are added.
     padding = (0, len(later.newcomers))
     table = tallies(histories.offsets[:-1], histories.offsets[1:], histories.times, now, activity.horizon)
     table = np.pad(table, [padding, (0, 0)])
@@ -132,8 +140,11 @@ class _Recorded(NamedTuple):
     places: np.ndarray
     """Each user's place, as `_Ranking` numbers them."""
     newcomers: list[str]
+    """The ids of the users that only the store knows."""
     items: Lists
+    """For each of `places`, the rows of that user's items, oldest first."""
     times: np.ndarray
+    """The events' times, beside `items.values`."""
 
 
 def _by_user(snapshot: Snapshot, recorded: Sequence[Event]) -> _Recorded:
@@ -151,6 +162,7 @@ def _by_user(snapshot: Snapshot, recorded: Sequence[Event]) -> _Recorded:
     times = np.array([event.time if histories.timed else NO_TIME for event in recorded], np.int64)
     is_later = items >= 0
     if histories.timed:
+        # An event from before the log's end is taken to be in the log, unless the log lacks its user.
         is_of_newcomer = owners >= len(histories)
         is_later &= (times > bundle.counts.clock.end) | is_of_newcomer
     events = np.flatnonzero(is_later)
@@ -164,6 +176,7 @@ def _by_user(snapshot: Snapshot, recorded: Sequence[Event]) -> _Recorded:
 def _who_have_all(histories: Histories, rows: np.ndarray) -> np.ndarray:
     """The users who have had a target event with each of the items at these `rows`."""
     (events,) = np.isin(histories.items, rows, kind="table").nonzero()
+    # Targets have the lowest codes.
     events = events[histories.types[events] < histories.meanings.targets]
     owners = histories.offsets.searchsorted(events, side="right") - 1
     distinct_pairs = np.unique(owners << 32 | histories.items[events])  # Each is a user and an item.
@@ -190,6 +203,7 @@ def _scored(engine: Engine, users: list[str], items: Sequence[str]) -> list[Memb
 
 
 def _barred(snapshot: Snapshot, history: History) -> np.ndarray:
+    """The rows of the user's items that may not be offered: the rejected ones, and any that may not be repeated."""
     return history.barred(snapshot.bundle.histories.meanings, snapshot.bundle.plan.repeats)
 
 
@@ -204,6 +218,7 @@ def _is_among(rows: np.ndarray, each: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _now(snapshot: Snapshot) -> int:
+    """The time of the snapshot's clock, or 0 if the log had no times."""
     return snapshot.clock.end if snapshot.bundle.histories.timed else 0
 
 

@@ -1,6 +1,9 @@
 """The one implementation of a query, for validation, evaluation, `batch` and every way of serving.
 
 history → encode → cluster → weigh → candidates → score → allocate → rules → explain
+
+A *snapshot* is the bundle with the store laid over it, as of one moment. It never changes, so a query sees one state of
+the store. A `Look` is a snapshot together with the events that the store has recorded for some users.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -47,7 +50,9 @@ class Engine:
 
     bundle: Bundle
     networks: Networks
+    """The encoder, which reads a history's events, and the weight network, which makes interests of them."""
     live: Live | None = None
+    """What reads the store, or None if there is no store."""
 
     def run(self, queries: Sequence[Query], done: StepDone = _unobserved) -> Results:
         """The lists for these `queries`, as catalogue rows. `done` hears of each step as it ends, for timing."""
@@ -71,6 +76,7 @@ class Engine:
     def warm(self) -> None:
         """Make ready to serve: from now on, no query waits for a large write to the store or for its first new item."""
         if self.live is not None:
+            # The store may bring new items, so `live` is handed the function that measures their lift.
             self.live.warm(self.fair_lifts)
 
     def catch_up(self) -> None:
@@ -82,6 +88,7 @@ class Engine:
         """Get the snapshot for these `queries`, and the events that the store has recorded for these `users`."""
         if any(query.now != queries[0].now for query in queries):
             raise QueryError("Queries that are answered together must have the same `now`.")
+        # A look is *timely* if it must first take in everyone's recorded events, which move the clock and the trends.
         if not self.bundle.histories.timed:
             now = None
             timely = False
@@ -97,6 +104,7 @@ class Engine:
 
     @cached_property
     def _as_trained(self) -> Look:
+        """The look at the bundle alone, with no recorded events."""
         return Look(Snapshot.of(self.bundle), {})
 
     @cached_property
@@ -109,6 +117,7 @@ class Engine:
 
         @lru_cache(1)
         def snapshot_at(now: int) -> Snapshot:
+            # The bundle as of `now`, the items that were there by then, and a note that the networks know more.
             return Snapshot(bundle_until(bundle, now), present_at(bundle, bundle.everything, now), notes=(LATER_FIT,))
 
         return snapshot_at
@@ -182,6 +191,8 @@ class Engine:
     ) -> list[float]:
         """Find how much must be added to new items' biases for them to be listed at a given rate.
 
+        That amount is the *lift*. A *bias* is the last column of an item's vector, where the model has one.
+
         Args:
             rows: Items of the catalogue that stand in for new ones.
             tables: For each lift to find, the vectors `[rows, width]` that those items would have had as new ones.
@@ -193,10 +204,12 @@ class Engine:
             A lift for each of the `tables`.
         """
         log = self.bundle.histories
+        # The lists that are measured hold a tenth of the catalogue, and 50 items at most.
         query = Query(k=int(np.clip(len(self.bundle.catalogue) // 10, 1, 50)), order="score")
         if histories is None:
             histories = [History.stored(query, log, user) for user in range(0, len(log), len(log) // _SURVEYED + 1)]
         asked = (history._replace(query=query) for history in histories if len(history.items))
+        # Where trends or repeats would distort the measurement, this engine scores by the network alone.
         surveyed = Engine(for_survey(self.bundle), self.networks)
         return fair_lifts(surveyed.batches(asked), rows, tables, rates, have_traits)
 

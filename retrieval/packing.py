@@ -41,6 +41,7 @@ def pack(home: Path, store: str) -> Packed:
     """Read the fit in the folder `home`, which is served with the `store` at this location, into memory."""
     files = {}
     for file in [*(home / "run").rglob("*"), *(home / "bundle").rglob("*")]:
+        # That note names the bundle's store, which may be elsewhere once the files are unpacked.
         if file.is_file() and file.name != STORE_NOTE:
             files[file.relative_to(home).as_posix()] = file.read_bytes()
     if not Path(store).is_relative_to(home):

@@ -13,19 +13,19 @@ from retrieval.errors import QueryError, bad_field
 from retrieval.support.plain import MAX_ID_BYTES, id_text, plain_condition, plain_scalar, plain_time
 from retrieval.support.times import duration, milliseconds
 
-MAX_K = 10_000
-MAX_HISTORY = 10_000
+MAX_K = 10_000  # The last rank that a list may reach.
+MAX_HISTORY = 10_000  # Events in a query's `history`.
 MAX_INTERESTS = 50
-MAX_FILTER = 1_000_000
-MAX_VALUES = 10_000
-MAX_TEXT = 10_000
-MAX_RULES = 10
-MAX_ROWS = 50
+MAX_FILTER = 1_000_000  # Ids in one list, such as `exclude` or `allow`.
+MAX_VALUES = 10_000  # Values in one comparison of a filter.
+MAX_TEXT = 10_000  # The length of one such value, and of a text in an item's update.
+MAX_RULES = 10  # Boosts, and also attributes in `max_per`.
+MAX_ROWS = 50  # Rows of a home page.
 MAX_PER_ROW = 200
-MAX_NAMED = 1000
-MAX_AUDIENCE = 1_000_000
-MAX_AUDIENCE_ITEMS = 100
-MAX_QUANTITY = 1e12
+MAX_NAMED = 1000  # Items in `about`, and also in `pin`.
+MAX_AUDIENCE = 1_000_000  # Users in an audience.
+MAX_AUDIENCE_ITEMS = 100  # Items for which one audience is found.
+MAX_QUANTITY = 1e12  # The size of an event's quantity, whatever its sign.
 
 Clustering = Literal["ward", "kmeans", "spectral", "birch", "dbscan"]
 Weighting = Literal["learned", "equal", "decay"]
@@ -164,6 +164,7 @@ class Query(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True)
             if isinstance(event, str):
                 events.append((event, None, "", None))
             elif event.id is None or event.id not in ids:
+                # An event without an id is never taken for a copy.
                 ids.add(event.id)
                 kind = (event.type or "").strip().lower()
                 events.append((event.item, _time("history", event.time), kind, event.quantity))
@@ -268,6 +269,7 @@ def parse_rows_query(text: bytes) -> RowsQuery:
 
 
 def _parsed(kind: type[_Kind], text: bytes) -> _Kind:
+    """Decode and validate a query of this `kind` from the JSON in `text`."""
     try:
         try:
             return _checked(msgspec.json.decode(text, type=kind))
@@ -275,6 +277,7 @@ def _parsed(kind: type[_Kind], text: bytes) -> _Kind:
             has_number_as_id = re.match(r"Expected `str.*got `int`", str(error))
             if not has_number_as_id:
                 raise
+        # Some id is a number, so the query is read as a Python caller's is, which turns numbers into text.
         fields = msgspec.json.decode(text, type=dict[str, Any])
         user = fields.pop("user", None)
         history = fields.pop("history", ())
@@ -304,6 +307,7 @@ def _checked(query: _Kind) -> _Kind:
     for boost in query.boost:
         _check_conditions("boost", boost.filter)
     try:
+        # Encoding fails for text that is not valid Unicode, such as a lone surrogate.
         msgspec.json.encode(query)
     except UnicodeError:
         raise QueryError("Bad query: an id or a value is not valid Unicode text.") from None
@@ -315,6 +319,7 @@ def _check_conditions(field: str, conditions: Mapping[str, Condition]) -> None:
         for sign, values in comparisons(condition):
             if len(values) != 1 and sign not in ("=", "!="):
                 raise bad_field(field, f"{name:.40} {sign} takes one value")
+            # The comparison with 1e300 refuses NaN and the infinities, and whole numbers that no float could hold.
             if not all(len(value) <= MAX_TEXT if isinstance(value, str) else abs(value) < 1e300 for value in values):
                 problem = f"a number that is not finite, or text of over {MAX_TEXT:,} characters"
                 raise bad_field(field, f"{name:.40} has {problem}")

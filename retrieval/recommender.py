@@ -1,4 +1,8 @@
-"""Serving a bundle in process."""
+"""Serving a bundle in process.
+
+The engine does the work. Its `look_up` gives the queries' histories and a *snapshot*, which is the bundle with the
+store laid over it, as of one moment. Its `weigh` runs the networks to find the interests.
+"""
 
 import shutil
 import tempfile
@@ -39,9 +43,12 @@ class Recommender:
     def __init__(self, engine: Engine, store: str = NO_STORE, folder: Path | None = None) -> None:
         self.folder = folder or Path()
         """The folder that the bundle was loaded from."""
+        # Unlike `self.folder`, this is None if the engine was not loaded from a folder.
         self._bundle_folder = folder
         self._engine = engine
+        # The store's location, and not the store itself.
         self._store = absolute(store)
+        # The temporary folder of a fit that was given no `out`. `tie_to` sets it.
         self._temporary_home: Path | None = None
 
     @classmethod
@@ -176,7 +183,8 @@ class Recommender:
         is_rejected = np.isin(rows, histories[0].rejected)
         scores = np.where(is_rejected, -np.inf, overall_scores(batch, Lists.of([rows])).values)
 
-        # An unknown item has no attributes, so it passes no filter.
+        # `shared_set` has the items that are not withdrawn and that pass the filter. An unknown item, whose row is -1,
+        # has no attributes, so it passes no filter.
         is_kept = np.where(rows < 0, not query.filter, shared_set(snapshot, query).holds(rows.clip(0)))
         excluded = set(map(plain_id, query.exclude))
         is_kept &= np.array([plain_id(item) not in excluded for item in ids], bool)
@@ -219,6 +227,7 @@ class Recommender:
             raise QueryError(
                 f"Item {query.about[0]!r:.60} is not in the catalogue. Give an id from the log.", field="item"
             )
+        # In this index an inner product is a cosine. The filter leaves out the item itself, as the query is `about` it.
         index = by_direction(snapshot.bundle.index, snapshot.bundle.spec.dim)
         others = Filter.of(snapshot, HistoryBatch.of(histories))
         rows = np.sort(nearest(index, index.vectors[row], others, query=0, count=query.k))
@@ -270,6 +279,7 @@ class Recommender:
         query = make_query(user, self._events(history))
         snapshot, histories = self._engine.look_up([query])
         interests = self._engine.weigh(snapshot, histories).interests
+        # The batch has just the query 0.
         return interests.vectors[interests.span(0)], interests.weights[interests.span(0)]
 
     def __reduce__(self) -> tuple[Any, ...]:

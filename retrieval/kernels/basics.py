@@ -23,7 +23,9 @@ EMPTY = int(np.iinfo(np.int64).min)
 LOW_HALF = 0xFFFFFFFF
 """The mask of the lower 32 bits, where two numbers are packed into one."""
 
+# A large odd number, by which a row is multiplied to scatter it over a table.
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
+# `padded` rounds up to a multiple of this.
 _STRIDE = 32
 
 
@@ -65,6 +67,7 @@ def dot(these: Array, one: int, those: Array, other: int) -> float:
 @inner
 def _flip_if_negative(bits: int) -> int:
     """Turn a float32's bits into an integer that orders as the float does, or turn that integer back."""
+    # If the sign bit is set, all the other bits are flipped, since a larger magnitude is then a lower number.
     return bits ^ ((bits >> 31) & 0x7FFFFFFF)
 
 
@@ -95,7 +98,10 @@ def score_of(key: int) -> float:
 
 @inner
 def sink(heaps: Array, start: int, size: int, at: int, key: int) -> None:
-    """Put a key in place `at` of the heap `heaps[start:start + size]`, whose least key is first."""
+    """Put a key in place `at` of the heap `heaps[start:start + size]`, whose least key is first.
+
+    The key that was in that place is lost. The new one moves down until none below it is less.
+    """
     while 2 * at + 1 < size:
         left = 2 * at + 1
         right = min(left + 1, size - 1)
@@ -160,7 +166,11 @@ def empty_table(count: int) -> Array:
 
 @inner
 def slot_of(table: Array, rows: Array, row: int) -> int:
-    """The slot that holds the row's place in `rows`, or else the empty one where it would go."""
+    """The slot that holds the row's place in `rows`, or else the empty one where it would go.
+
+    So `table[slot_of(table, rows, row)]` is the row's place in `rows`, or -1 if it is not there.
+    """
+    # A table's size is a power of 2, so `& last_slot` wraps around it.
     last_slot = len(table) - 1
     slot = (row * _HASH_MULTIPLIER >> 32) & last_slot
     while table[slot] >= 0 and rows[table[slot]] != row:

@@ -2,6 +2,10 @@
 
 A candidate's *owner* is the interest that suits it best. An owner past a query's interests is a group, such as the
 trending items. The heaps here hold inverted keys, so that the best candidate comes first.
+
+A *key* packs a score and a candidate's place into one integer, and `row_of` gives the place back. A heap has its least
+key first, so each key is inverted with `~`. A *slot* is a position in a list, and its *taker* is the interest or group
+that fills it.
 """
 
 from typing import NamedTuple
@@ -117,7 +121,11 @@ def _open_queues(scores: Array, owners: Array, leanings: Array, interest_count: 
 
 @kernel
 def _owners_queues(scores: Array, owners: Array, interest_count: int, depth: int, shortlist: float) -> _Queues:
-    """Queues in which each interest may take its own candidates on the shortlist, or that tie with its last."""
+    """Queues in which each interest may take its own candidates on the shortlist, or that tie with its last.
+
+    The *shortlist* is the best candidates that are no group's: `shortlist` times as many as there are of those among
+    the best `depth`.
+    """
     room = len(scores)
     queues = _Queues(np.empty(interest_count * room, np.int64), np.zeros(interest_count, np.int64), room)
     ranked = _best_first(scores, room)
@@ -141,8 +149,10 @@ def _split(queues: _Queues, weights: Array, places: Array, takers: Array) -> Non
     slots_so_far = np.zeros(len(weights))
     is_listed = np.zeros(queues.room, np.bool_)
     for slot in range(len(places)):
+        # `takers` has a group wherever `_list_by_score` has given one the slot. Any other entry is overwritten.
         if takers[slot] >= len(weights):
             continue
+        # The queues hold at least as many distinct candidates as there are such slots, so some interest has one left.
         while True:
             taker = _whose_turn(weights, slots_so_far, queues.sizes)
             place = row_of(~pop(queues.keys, taker * queues.room, queues.sizes[taker]))

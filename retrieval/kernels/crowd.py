@@ -3,6 +3,9 @@
 There are two times. The *clock* is the latest time that many users have reached. *Active time* follows it, but only
 as fast as events arrive, so it leaves out a stretch in which hardly anything was recorded. Trends fade by active time.
 Otherwise a few events on a log that ended years ago would outweigh the whole log.
+
+A *period* is a fixed stretch of the clock, within which each user's part is limited. The *witnesses* are the users who
+have reached the latest times. The clock stands at the earliest of their times, so no one user can move it.
 """
 
 from typing import NamedTuple
@@ -15,6 +18,7 @@ from retrieval.kernels.basics import EMPTY, NO_TIME, Array, kernel
 _WITNESSES = 20
 # In each period, a user counts once for an item, and for this many items.
 _MOST_ITEMS = 200
+# `Crowd.pairs` and `Crowd.users` each have 2 to this power of slots.
 _SLOT_BITS = 17
 _HASH_MULTIPLIER = 0x2545F4914F6CDD1D
 # The places in `Crowd.times`.
@@ -73,6 +77,7 @@ def admit_events(crowd: Crowd, users: Array, items: Array, times: Array) -> tupl
         arrived_at[event] = crowd.times[ACTIVE]
         seen_at[event] = max(times[event], crowd.times[CLOCK])
         if counts:
+            # An event from before the clock counts as that much older. One from after it counts as of now.
             counted_at[event] = crowd.times[ACTIVE] - max(crowd.times[CLOCK] - times[event], 0)
     return counted_at, arrived_at, seen_at
 
@@ -100,6 +105,7 @@ def _witnessed(crowd: Crowd, user: int, time: int) -> int:
     """Note that a user has reached a time. Returns the time that all the witnesses have reached."""
     users = crowd.witnesses[0]
     times = crowd.witnesses[1]
+    # The user keeps their place if they have one, and otherwise takes that of the earliest witness.
     place = times.argmin()
     for other in range(_WITNESSES):
         if users[other] == user:

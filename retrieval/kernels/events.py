@@ -6,6 +6,7 @@ from retrieval.kernels.basics import NO_TIME, NOT_YET, Array, inner, kernel, rea
 
 # After this many half-lives an event counts for nothing.
 _FORGOTTEN = 40
+# Times are in milliseconds.
 _SECOND = 1000
 
 
@@ -74,7 +75,10 @@ def held_events(
 
 @inner
 def appeared_after(first_seen: Array, row: int, time: int) -> bool:
-    """Whether the item's first event came after this `time`. It did not if either is unknown."""
+    """Whether the item's first event came after this `time`. It did not if either is unknown.
+
+    `first_seen` has the time of each item's first event, or `NOT_YET` for one without any.
+    """
     if time == NO_TIME or not 0 <= row < len(first_seen):
         return False
     return time < first_seen[row] < NOT_YET

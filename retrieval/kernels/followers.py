@@ -2,6 +2,11 @@
 
 The signal `followers` reads the whole history, in which a light interest's events are few and may be old. An
 interest's *pull* on an item is how strongly the item follows that interest's events alone, the newest counting most.
+
+An item's *affinity* to an interest is its score plus its leaning towards that interest. A pull is a part of that
+leaning. A history's *window* is those of its events that the encoder reads. `Clusters` has each query's window of
+items, and a mask of it for each interest. An event's *recency* is how much it counts, which is less the further back it
+is.
 """
 
 from typing import NamedTuple
@@ -15,7 +20,7 @@ POINTING_EVENTS = 200
 """How many of a history's newest events point at their followers in a signal."""
 # What a pull of 1 adds to an affinity, at a calibration of 1 and for an interest of no weight.
 _PULL_GAIN = 20.0
-# In a pull, an event this many places back counts half.
+# In a pull, an event's recency is `1 / (1 + places back / _HALF_PLACES)²`, which is a quarter this many places back.
 _HALF_PLACES = 2.0
 # The size of the table in which `_likely_followers` flags the candidates, by the last bits of their rows.
 _FLAG_COUNT = 1 << 13
@@ -76,6 +81,7 @@ def _likely_followers(followers: Array, items: Array, rows: Array) -> Array:
         if 0 <= item < len(followers):
             for rank in range(followers.shape[1]):
                 pairs[count] = event << 32 | rank
+                # A pair that is not flagged is overwritten by the next.
                 count += is_flagged[followers[item, rank] & (_FLAG_COUNT - 1)]
     return pairs[:count]
 
@@ -89,6 +95,7 @@ def add_pulls(followers: FollowerTable, clusters: Clusters, offsets: Array, rows
     for query, calibration in enumerate(clusters.calibrations):
         first = clusters.offsets[query]
         count = clusters.offsets[query + 1] - first
+        # A lone interest has the weight 1, at which its `pull_gain` is 0.
         if count < 2 or calibration == 0:
             continue
         start = offsets[query]

@@ -8,7 +8,10 @@ from retrieval.kernels.search import Gate, admits
 
 @kernel
 def leading_pairs(gate: Gate, order: Array, counts: Array) -> Array:
-    """For each query in turn, the first `counts[query]` rows of `order` that the `gate` admits."""
+    """For each query in turn, the first `counts[query]` rows of `order` that the `gate` admits.
+
+    They come back as pairs. The `gate` says which rows each query may be given.
+    """
     pairs = np.empty(np.minimum(counts, len(order)).sum(), np.int64)
     filled = 0
     for query, count in enumerate(counts):

@@ -3,7 +3,11 @@
 Rounding to bytes moves a score by a known amount at most, so the bytes give a *bound* above each score. Only an item
 whose bound could enter a probe's best is scored in float32, so the result is that of a float32 search, on any CPU.
 
-Items lie in *blocks* of `LANES`, one to each lane of a vector register. `search.py` explains the other words.
+Items lie in *blocks* of `LANES`, one to each lane of a vector register.
+
+A *probe* is one interest of one query, looking for the items with the largest inner product with its *aim*. It keeps
+its best rows so far in one of the `heaps`, whose least score is its *floor*. The `gate` says which rows each query may
+be given. A *stretch* is a run of blocks, and a *band* is those of its rows whose bounds lie between two thresholds.
 """
 
 from typing import Any
@@ -46,6 +50,8 @@ def scan(
     `vectors[order[block * LANES + lane]]` is about `codes[block, :, lane].ravel() * steps[block, lane] * scales`.
 
     Args:
+        probes: The numbers of the probes that search now.
+        aims, vectors: `[all probes, dim]` and `[items, dim]`, in float32.
         order: `[items]`, the rows as they lie in the blocks.
         codes: `[blocks, pairs of columns, LANES, 2]`, the vectors as bytes.
         steps: `[blocks, LANES]`, what 1 in each item's codes is worth.
@@ -94,7 +100,8 @@ def _round_aims(aims: Array, probes: Array, scales: Array, pairs: int) -> tuple[
     lines = (len(probes) + _GROUP - 1) // _GROUP * _GROUP
     whole_aims = np.zeros((lines, pairs + 1), np.int32)
     units = np.empty(lines)
-    largest_whole = min(32_767, 2**30 // (128 * dim))  # So that no sum overflows.
+    # A whole aim's numbers fit in 16 bits, and a sum of `dim` products with codes of up to 128 fits in 32.
+    largest_whole = min(32_767, 2**30 // (128 * dim))
     for line, probe in enumerate(probes):
         largest = 1e-30
         for column in range(dim):
@@ -110,7 +117,7 @@ def _round_aims(aims: Array, probes: Array, scales: Array, pairs: int) -> tuple[
             bits = int(np.rint(value)) & 0xFFFF
             shift = 16 * (column & 1)
             whole_aims[line, column >> 1] |= bits << shift
-            slack += abs(value) * 0.502
+            slack += abs(value) * 0.502  # The half step, and a small margin.
         whole_aims[line, pairs] = slack
     return whole_aims, units
 
@@ -123,6 +130,7 @@ def _offer_best(
 
     `bounds` `[blocks, LANES]` are those of the first `rows`, in multiples of `unit`.
     """
+    # The first band has about as many rows as the heap holds, and each later one reaches three times as many.
     band_size = heaps.starts[probe + 1] - heaps.starts[probe]
     band = np.empty(bounds.size, np.int64)
     floor = _floor(heaps, probe, unit)
@@ -149,6 +157,7 @@ def _rows_in_band(bounds: Array, rows: Array, bottom: float, top: float, band: A
         while lanes:
             place = block * LANES + trailing_zeros(lanes)
             lanes &= lanes - 1  # Clears the lowest bit.
+            # The last block may have lanes that no row fills.
             if place < len(rows):
                 band[count] = rows[place]
                 count += 1
@@ -164,7 +173,11 @@ def _floor(heaps: Found, probe: int, unit: float) -> float:
 
 @inner
 def _cut(values: Array, floor: float, wanted: int) -> float:
-    """Find by bisection a threshold, from `floor` up, that a little over `wanted` of the `values` reach."""
+    """Find by bisection a threshold, from `floor` up, that a little over `wanted` of the `values` reach.
+
+    It is the `floor` itself if no more than twice `wanted` reach that. The threshold need not be exact, since it only
+    decides how many rows are scored at a time.
+    """
     if _count_reaching(values, floor) <= 2 * wanted:
         return floor
     high = _largest_magnitude(values)

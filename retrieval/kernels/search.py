@@ -9,6 +9,9 @@ The searches share these arguments:
 - `vectors`: `[items, dim]`. An item's score is its inner product with the aim.
 
 A *pair* is a query's number and a row in one integer, `query << 32 | row`.
+
+A heap holds *keys*, each of which packs a score and a row into one integer that orders as the score does. The least key
+is first, and an unused place has `EMPTY`. To *offer* a probe a row is to put it in the heap if it beats that least key.
 """
 
 from typing import NamedTuple
@@ -182,6 +185,8 @@ def search_scopes(
 @kernel
 def keep_admitted(heaps: Found, gate: Gate, probe: int, rows: Array, need: float) -> int:
     """Fill a probe's heap with the first admitted of the rows that a graph gave, without their scores.
+
+    The graph is an approximate index, which knows nothing of the gate.
 
     Args:
         rows: Best first. -1 is passed over.

@@ -13,7 +13,10 @@ USUAL, OWN, NO_HISTORY = range(3)
 
 @kernel
 def cases_of(event_offsets: Array, events: Array, offsets: Array, candidates: Array, tell_own: bool) -> Array:
-    """The case of each candidate. With `tell_own`, one that is among its query's `events` is OWN."""
+    """The case of each candidate. With `tell_own`, one that is among its query's `events` is OWN.
+
+    Query `q` has had the items `events[event_offsets[q]:event_offsets[q + 1]]`.
+    """
     cases = np.full(len(candidates), USUAL, np.int8)
     for query in range(len(offsets) - 1):
         history = events[event_offsets[query] : event_offsets[query + 1]]

@@ -2,6 +2,9 @@
 
 A *trait* is a value of an attribute, or a word of a title. `codes` holds each item's traits, `[items, slots]`, padded
 with 0. An interest's *kinds* are the traits that set it apart from the log at large.
+
+A history's *window* is those of its events that the encoder reads. `Clusters` has each query's window of items, and a
+mask of it for each interest.
 """
 
 from typing import NamedTuple
@@ -107,6 +110,7 @@ def holders_of(codes: Array, rows: Array, weights: Array, slots: int) -> Holders
     none.
     """
     offsets, had = weighty_traits(codes, rows, weights, slots)
+    # A table has at least eight slots for each entry that it is made for, so this one holds them all.
     table = empty_table(len(had) // 2)
     traits = np.empty(len(had), np.int64)
     lines = np.empty(len(had), np.int64)
@@ -149,7 +153,8 @@ def weighty_traits(codes: Array, rows: Array, weights: Array, slots: int) -> tup
 def kinds_of(traits: TraitTable, clusters: Clusters) -> tuple[Array, Array, Array, Array]:
     """The traits that set each interest apart.
 
-    A trait with the share `s` of an interest's items has the strength `2s³ · log(s / usual)`.
+    A trait with the share `s` of an interest's items has the strength `2s³ · log(s / usual)`, where `usual` is its
+    share of the log, and `s` is smoothed towards that. Two of the items must have it, unless there is only one.
 
     Returns:
         `kinds`, their `strengths`, and their `shares` of the interest's items. Each is `[interests, 2 × KEPT]`:
@@ -206,7 +211,8 @@ def _count_traits(codes: Array, slots: int, items: Array, least: int) -> tuple[A
             had[had_count] = trait
             had_count += trait != 0  # Padding is written too, and then overwritten.
 
-    # A trait is counted at its first place in `had`.
+    # A trait is counted at its first place in `had`. A table has eight slots for each entry that it is made for, so
+    # this one holds them all.
     table = empty_table(had_count // 2)
     counts = np.zeros(had_count, np.int64)
     for place in range(had_count):

@@ -1,6 +1,10 @@
 """Grouping a window's events: by Ward's clustering, or by their places in a hierarchy.
 
 On a window of events, this Ward is twenty times faster than scikit-learn's.
+
+A history's *window* is those of its events that the encoder reads. Ward's method starts with a cluster for each event,
+and keeps merging the two whose union adds least to the spread within clusters. That amount is the merge's *cost*. An
+item has a fixed number of *slots*, each with the code of a trait or with 0.
 """
 
 from typing import NamedTuple
@@ -38,6 +42,7 @@ class Blend(NamedTuple):
 
 
 NO_BLEND = Blend(0.0, np.zeros(0, np.float32), 0)
+# What stands for the events' traits under `NO_BLEND`, which never reads them.
 NO_CODES = np.zeros((0, 0, 0), np.int32)
 
 
@@ -82,6 +87,7 @@ def cluster_windows(
         events = _places_in(valid[query])
         cost = squared_distances(units_of(points[query], events, dim))
         if blend.share:
+            # The cosines between the events' traits. The diagonal is 0 for an event without any.
             cosines = likeness(codes[query], events, blend.weights, blend.slots)
             _blend_traits(cost, cosines, blend.share)
         count, limit = _stop_for(stops, asked[query], len(events))
@@ -152,6 +158,8 @@ def ward(cost: Array, count: int, limit: float) -> Array:
     points, width = cost.shape
     sizes = np.ones(width, np.float32)
     roots = np.arange(points)
+    # Each cluster's nearest other, and the cost of merging with it. The costs are a table of one line, as
+    # `_place_of_least` takes them, and the views as integers share their arrays' memory.
     nearest = np.empty(points, np.int64)
     nearest_cost = np.full((1, width), np.inf, np.float32)
     cost_bits = cost.view(np.int32)

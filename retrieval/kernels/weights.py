@@ -1,4 +1,9 @@
-"""From the weight network's padded output to each query's own interests."""
+"""From the weight network's padded output to each query's own interests.
+
+A history's *window* is those of its events that the encoder reads. An interest's *membership* is a mask of that window,
+and its *shift* is a number that is added to its score of every item. The weight network gives each query as many
+interests, and those without any event are padding.
+"""
 
 from typing import NamedTuple
 
@@ -9,6 +14,7 @@ from retrieval.kernels.window import at_events, size_of, window_events
 
 LEARNED, EQUAL, DECAY = range(3)
 """The ways to weigh a query's interests."""
+# No weight is less than this, so that neither a weight nor a sum of them is 0.
 _LEAST_WEIGHT = 1e-30
 
 
@@ -34,13 +40,15 @@ def heaviest_first(
         vectors, shifts, learned: What the weight network gave, each `[batch, interests, ...]`.
         membership: `[batch, interests, window]`.
         levels: `[batch, interests]`, each interest's level in a hierarchy. It is empty where there is none.
-        event_offsets, items, times: The histories, of which `window_events` takes `older` events from further back.
+        event_offsets, items, times: Query `q` has the events `event_offsets[q]:event_offsets[q + 1]`.
+        older: How many of a window's events are spread over the earlier part of a longer history.
 
     Returns:
         `offsets` `[batch + 1]`: query `q` has the interests `offsets[q]:offsets[q + 1]`.
         For each of those: its place in the flattened `learned`, its vector, shift, weight and membership.
         `windows` `[batch, window]`: the events' items, padded with -1.
     """
+    # `[batch, window]`: each event's place in `items`, padded on the left with -1.
     events = window_events(event_offsets, membership.shape[2], older)
     weights, by_size = _weights_as_asked(learned, membership, events, times, weighing)
     for query in range(len(levels)):  # Without a hierarchy, `levels` is empty.
@@ -145,6 +153,7 @@ def _ordered(weights: Array, membership: Array, by_size: Array) -> tuple[Array, 
             if size == 0:
                 continue
             weight = max(weights[query, interest] + size * per_event, _LEAST_WEIGHT)
+            # An insertion sort: the lighter interests so far move down by one.
             line = end
             while line > offsets[query] and shares[line - 1] < weight:
                 places[line] = places[line - 1]

@@ -11,7 +11,9 @@ import numpy as np
 from retrieval.kernels.basics import NO_TIME, Array, distinct, inner, kernel, slot_of, table_of
 
 DAY = 86_400_000
+"""A day in milliseconds."""
 UNKNOWN_AGE = -1.0
+"""The age that the encoder is given for an event without a time."""
 
 
 class Clusters(NamedTuple):
@@ -70,6 +72,7 @@ def at_events(values: Array, events: Array) -> Array:
 @kernel
 def newest_events(window: Array) -> Array:
     """For each event of one `window` of items, the newest event that has the same item."""
+    # Of an item that comes twice, the hash table holds the last place.
     table = table_of(window)
     newest = np.empty(len(window), np.int64)
     for event, item in enumerate(window):
@@ -87,11 +90,12 @@ def fill_windows(
         table: `[catalogue, dim]`, the items' vectors.
         codes: `[catalogue, slots]`, their traits.
         offsets, items, times: The histories, with each event's row and its time in milliseconds.
-        window, older: As `window_events` takes them.
+        window: How many events a window has.
+        older: How many of those are spread over the earlier part of a history that does not fit.
         timed: Whether to give the events' ages. If not, all are `UNKNOWN_AGE`.
 
     Returns:
-        `events` `[batch, window]`: as `window_events` gives them.
+        `events` `[batch, window]`: each event's place in `items`, and -1 for padding.
         `valid` `[batch, window]`: False for padding.
         `ages` `[batch, window]`: the days from each event to its history's last, or `UNKNOWN_AGE`.
         `vectors` `[batch, window, dim]` and `traits` `[batch, window, slots]`: of the events' items, and 0 for padding.

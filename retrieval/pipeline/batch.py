@@ -20,8 +20,11 @@ class Batch(NamedTuple):
     """Some queries, once the networks have run."""
 
     snapshot: Snapshot
+    """The bundle with the store laid over it, which all the queries read."""
     histories: HistoryBatch
+    """The queries, with their events and options."""
     interests: InterestBatch
+    """Each query's interests, with their vectors and weights."""
 
 
 class Pool(NamedTuple):
@@ -37,7 +40,9 @@ class Scored(NamedTuple):
     """Each query's scored candidates. The arrays have an entry for each of `rows.values`."""
 
     rows: Lists
+    """Each query's candidates, as catalogue rows."""
     scores: np.ndarray
+    """The sum of the signals' terms and any boosts. It has no leaning in it."""
     owners: np.ndarray
     """For each candidate, the number within its query of the interest that suits it best, or of its group."""
     leanings: np.ndarray
@@ -67,10 +72,13 @@ class Results(NamedTuple):
     batch: Batch
     rows: Lists
     scores: np.ndarray
+    """Each listed item's affinity, beside `rows.values`."""
     owners: np.ndarray
+    """For each listed item, the number within its query of the interest or group that lists it."""
     followed: np.ndarray
     """What the signal `followers` has added to each score."""
     notes: Mapping[int, list[str]] = {}
+    """By the query's number, sentences to add to its answer's notes."""
 
     def slots(self, query: int) -> "Slots":
         """One query's list."""
@@ -79,7 +87,7 @@ class Results(NamedTuple):
 
 
 class Slots(NamedTuple):
-    """A part of one query's list. The fields are as in `Results`."""
+    """A part of one query's list. A *slot* is one position in it, and the fields are as in `Results`."""
 
     rows: np.ndarray
     scores: np.ndarray
@@ -91,6 +99,7 @@ class Slots(NamedTuple):
         """These `parts`, end to end."""
         if len(parts) == 1:
             return parts[0]
+        # Field by field. `_NO_SLOTS` gives each field its type even where there are no parts.
         return cls._make(map(np.concatenate, zip(_NO_SLOTS, *parts, strict=True)))
 
     def at(self, places: np.ndarray) -> "Slots":

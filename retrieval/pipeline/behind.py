@@ -1,4 +1,8 @@
-"""The items behind each interest of a batch, with their ids and titles, for names, reasons and headings."""
+"""The items behind each interest of a batch, with their ids and titles, for names, reasons and headings.
+
+A history's *window* is those of its events that the encoder reads. Only those events are in interests, and here an
+event's number is its position in the window.
+"""
 
 from typing import NamedTuple
 
@@ -21,6 +25,7 @@ class Behind(NamedTuple):
 
     offsets: list[int]
     rows: np.ndarray
+    """By place, the item's row in the catalogue. `ids` and `titles` go by place too."""
     ids: list[str]
     titles: list[str | None]
     typical: list[int]
@@ -60,7 +65,11 @@ class Behind(NamedTuple):
 
 @kernel
 def _items_behind(clusters: Clusters, vectors: Array, dim: int) -> tuple[Array, Array, Array, Array, Array]:
-    """The arrays of `Behind`."""
+    """The fields `offsets`, `rows`, `typical`, `of_events` and `units` of `Behind`.
+
+    `clusters` has each query's window of items, and a mask of the window for each interest. `vectors` has all the
+    items' vectors, of which the first `dim` columns count.
+    """
     membership = clusters.membership
     windows = clusters.windows
     units = units_of(vectors, windows.ravel(), dim).reshape(len(windows), windows.shape[1], dim)
@@ -70,6 +79,7 @@ def _items_behind(clusters: Clusters, vectors: Array, dim: int) -> tuple[Array, 
     of_events = np.full(windows.shape, -1, np.int64)
     count = 0
     for query, window in enumerate(windows):
+        # For each event, the newest event that has the same item.
         newest = newest_events(window)
         # The place that each item was last given, kept under the number of the item's newest event.
         latest_places = np.full(len(window), -1, np.int64)

@@ -1,4 +1,12 @@
-"""Calibration: each interest favours the items that have the traits which set it apart, or that follow its events."""
+"""Calibration: each interest favours the items that have the traits which set it apart, or that follow its events.
+
+It does so by raising an item's *leaning*, which is what is added to its score if that interest takes it. An interest's
+*kinds* are the traits that set it apart, each with a *bonus* for the items that have it. Its *category* is its
+strongest kind that could head a row. `Favours` holds all these.
+
+A query's *depth* is the length of list for which its candidates are fetched. A *gate* tells a kernel which rows each
+query may be given.
+"""
 
 import numpy as np
 
@@ -28,6 +36,7 @@ def calibrate(bundle: Bundle, interests: InterestBatch, rows: Lists, leanings: n
         leanings: `[candidates, most interests of a query]`, which is changed in place.
     """
     if bundle.followers is not None:
+        # An interest's *pull* on an item is how strongly the item follows that interest's events.
         add_pulls(bundle.followers.table, interests.clusters, rows.offsets, rows.values, leanings)
     if interests.favours is not NO_FAVOURS and bundle.traits is not None:
         add_bonuses(bundle.traits.table, interests.favours, interests.offsets, rows.offsets, rows.values, leanings)
@@ -43,6 +52,7 @@ def of_their_categories(batch: Batch, wanted: Wanted) -> np.ndarray:
     categories = interests.favours.proposed
     if not np.count_nonzero(categories) or bundle.labels is None:
         return NO_PAIRS
+    # Each trait's items, the most popular first.
     items = bundle.labels.items
     return _of_categories(
         categories, items.offsets, items.values, interests.offsets, interests.vectors, bundle.index.vectors,
@@ -61,12 +71,14 @@ def best_among(rows: Array, aims: Array, aim: int, vectors: Array, gate: Gate, q
     for row in rows:
         if admitted_count == len(admitted):
             break
+        # A row that is not admitted is written too, and then overwritten.
         admitted[admitted_count] = row
         admitted_count += admits(gate, query, np.int64(row))
     keys = admitted[:admitted_count]  # To save an array, each row is overwritten by a key of its score and itself.
     for place, row in enumerate(keys):
         keys[place] = key_of(dot(aims, aim, vectors, row), row)
 
+    # The heap has the best keys so far, with the least of them first. `sink` replaces that one.
     heap = np.full(min(count, admitted_count), EMPTY)
     for key in keys:
         if key > heap[0]:
@@ -118,6 +130,7 @@ def add_bonuses(
         is_undescribed = _lack_attributes(by_slot, traits.first_word)
         first = interest_offsets[query]
         for interest in range(first, interest_offsets[query + 1]):
+            # An item without any attribute may well be of the category, so it gets a part of the category's bonus.
             totals = favours.top_ups[interest] * is_undescribed
             for rank in range(favours.kinds.shape[1]):
                 if favours.bonuses[interest, rank]:
@@ -131,6 +144,8 @@ def _traits_by_slot(traits: TraitTable, rows: Array) -> Array:
     """`[slots, padded rows]`: the codes of the traits of the items at these `rows`, transposed.
 
     This way round, one vector instruction looks for a trait in several items.
+
+    An item has a fixed number of *slots*, each with the code of a trait or with 0.
     """
     by_slot = np.zeros((traits.slots, padded(len(rows))), np.int32)
     for place, row in enumerate(rows):
@@ -142,7 +157,7 @@ def _traits_by_slot(traits: TraitTable, rows: Array) -> Array:
 
 @kernel
 def _lack_attributes(by_slot: Array, first_word: int) -> Array:
-    """1 for each item that has no trait but words, and else 0."""
+    """1 for each item that has no trait but words, and else 0. The codes from `first_word` on are words of titles."""
     lacks = np.ones(by_slot.shape[1], np.float32)
     for slot in range(len(by_slot)):
         for place in range(len(lacks)):

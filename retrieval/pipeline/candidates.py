@@ -1,4 +1,9 @@
-"""Which items are scored for each query: all that its signals propose, and what its rules add."""
+"""Which items are scored for each query: all that its signals propose, and what its rules add.
+
+A query's *depth* is the length of list for which its candidates are fetched. A `Wanted` is what a signal is asked for:
+a set of eligible items, each query's depth, and a *gate*, which tells a kernel which of those items each query may be
+given. Candidates are gathered as pairs `query << 32 | row`.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -26,6 +31,7 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
     for wanted in _by_item_set(eligible, depths):
         signals = batch.snapshot.signals
         if _takes_all(wanted):
+            # No depth above 0 is less than the size of the set, so this gives all that the gate admits.
             pairs.append(leading_pairs(wanted.gate, wanted.items.rows, wanted.depths))
             # Every item is a candidate now, but a signal with a group must still say which of them it claims.
             signals = [signal for signal in signals if signal.group is not None]
@@ -42,12 +48,14 @@ def find_candidates(batch: Batch, eligible: Filter, depths: np.ndarray, pages: M
             pinned_pairs = query << 32 | page.pinned
             pairs.append(pinned_pairs)
             pairs += _favoured(batch, eligible, depths, query, page)
+    # This also sorts each query's rows, and drops those that were proposed twice.
     offsets, rows = kernels.by_query(np.concatenate(pairs), len(depths))
     return Pool(Lists(offsets, rows), claims)
 
 
 def nearest(index: Index, aim: np.ndarray, eligible: Filter, query: int, count: int) -> np.ndarray:
     """The `count` rows that are `eligible` for a `query` and have the largest inner product with `aim`, in no order."""
+    # A search fills one heap of best rows for each aim. Here there is one aim, with the number 0.
     heaps = kernels.Found(keys=np.full(count, kernels.EMPTY), starts=np.array([0, count]), queries=np.array([query]))
     depths = np.full(len(eligible.sets), count)
     index.search(Search(aim[None].copy(), heaps, eligible.sets[query], eligible.gate(query), depths), np.arange(1))
@@ -78,7 +86,10 @@ def _takes_all(wanted: Wanted) -> bool:
 
 
 def _favoured(batch: Batch, eligible: Filter, depths: np.ndarray, query: int, page: Page) -> Iterator[np.ndarray]:
-    """The pairs that one query gets from among the items of each boost, which may lie outside its usual candidates."""
+    """The pairs that one query gets from among the items of each boost, which may lie outside its usual candidates.
+
+    A boost below 1 favours the items that fail its filter.
+    """
     for items in page.favoured(eligible.sets[query]):
         depth_alone = np.zeros(len(depths), np.int64)
         depth_alone[query] = depths[query]

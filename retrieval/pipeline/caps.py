@@ -20,6 +20,7 @@ class Caps:
         self._attributes = attributes
         self._max_per = max_per
         self.counts: dict[tuple[str, str], int] = {}
+        """By an attribute's name and a value, how many of the page's items have that value."""
         self.full: set[tuple[str, str]] = set()
         """The values that have reached their caps."""
 
@@ -34,6 +35,7 @@ class Caps:
         """The values of the capped attributes, for each of the items at these `rows`."""
         values: Iterable[Values] = [()] * len(rows)
         for name in self._max_per:
+            # `parts` gives a tuple of pairs for each item, which is appended to that item's tuple so far.
             values = map(operator.add, values, self._attributes.parts(name, rows))
         return values
 

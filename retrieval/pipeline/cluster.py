@@ -2,6 +2,8 @@
 
 MIP's interests are clusters of events. HieRec has one for each subtopic of a history, one for each topic, and one for
 the user.
+
+A history's *window* is those of its events that the encoder reads. It is padded on the left.
 """
 
 import warnings
@@ -19,8 +21,9 @@ from retrieval.model.traits import Traits
 from retrieval.pipeline.options import Options
 from retrieval.query import Clustering, Query
 
+# The levels of HieRec's tree, from the narrowest.
 SUBTOPIC, TOPIC, USER = range(3)
-# HieRec's rows come in blocks, so that queries share a few shapes and Triton can batch them.
+# HieRec's interests are padded to a multiple of this, so that queries share a few shapes and Triton can batch them.
 _BLOCK = 16
 
 
@@ -29,7 +32,7 @@ def cluster(bundle: Bundle, queries: Options | Sequence[Query], tensors: Tensors
 
     Args:
         queries: The batch's options, or its queries where this step runs apart from the look-up, as in Triton.
-        tensors: What `windows` and the encoder gave.
+        tensors: What `encode.windows` and the encoder gave.
 
     Returns:
         `membership` `[batch, interests, window]`: 1 where an event is in an interest. Spare rows are 0.
@@ -41,6 +44,7 @@ def cluster(bundle: Bundle, queries: Options | Sequence[Query], tensors: Tensors
     if spec.masked:  # The encoder needed the clusters, so `windows` has found them already.
         return {"membership": membership(tensors["groups"], spec.interests)}
 
+    # An event's *context* is the encoder's output for it, and its vector is just its item's.
     points = tensors["contexts"] if spec.cluster_on == "contexts" else tensors["vectors"]
     valid = tensors["valid"]
     codes = tensors["traits"] if spec.traits else None
@@ -89,6 +93,8 @@ def ward_labels(
         codes: `[batch, window, slots]`, the traits of the events' items.
         asked: `[batch]`, how many clusters each history gets. At 0, it gets as many as its spread shows.
     """
+    # A window of n events gets `spec.interests` clusters at most, and `interests_per_root × √n` if that is set. Merging
+    # then goes on for as long as a merge costs `scale × n ** power` at most.
     scale, power = plan.merge_cost
     stops = Stops(spec.interests, float(plan.interests_per_root or 0), float(scale), float(power))
     if traits is None or codes is None:

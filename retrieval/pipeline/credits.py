@@ -2,6 +2,10 @@
 
 An event's *credit* for an item is an estimate of what the item's score would lose without that event. It has three
 parts: how strongly the item follows the event's, how near their vectors are, and which traits they share.
+
+A history's *window* is those of its events that the encoder reads. Only those events get credit. An interest's *kinds*
+are the traits that set it apart, and calibration gives an item a *bonus* for each that it has. An interest's *pull* on
+an item is how strongly the item follows that interest's events. A *unit* is a vector at unit length.
 """
 
 from typing import NamedTuple
@@ -24,6 +28,7 @@ _FOR_NEARNESS = 4.0
 _FOR_TRAITS = 12.0
 # A second event is named only if it has at least this share of the first one's credit.
 _SECOND_SHARE = 0.25
+# The lines of the array `chosen`, one for each field of `Credited`.
 _FIRST, _SECOND, _FOLLOWS = range(3)
 
 
@@ -87,7 +92,16 @@ def _most_credited(
     clusters: Clusters, favours: Favours, event_places: Array, event_units: Array, offsets: Array, rows: Array,
     owners: Array, followed: Array, vectors: Array, followers: FollowerTable, traits: TraitTable, for_nearness: float,
 ) -> Array:  # fmt: skip
-    """`[3, rows]`: the fields of `Credited`. Query `q` has the listed items `offsets[q]:offsets[q + 1]`."""
+    """`[3, rows]`: the fields of `Credited`. Query `q` has the listed items `offsets[q]:offsets[q + 1]`.
+
+    Args:
+        clusters, favours: Each interest's events, and its kinds with their bonuses.
+        event_places, event_units: For each event of each window, its item's place in `Behind` and its unit.
+        rows, owners: The listed items, and the interest or group that lists each.
+        followed: What the signal `followers` has added to each one's score.
+        vectors, followers, traits: Those of all the catalogue's items.
+        for_nearness: The total credit of an interest's events, if each has a cosine of 1 to the item.
+    """
     chosen = np.full((3, len(rows)), -1)
     chosen[_FOLLOWS] = 0
     for query, window in enumerate(clusters.windows):
@@ -100,6 +114,7 @@ def _most_credited(
         pull_gains = np.zeros(len(weights) + 1, np.float32)
         for interest, weight in enumerate(weights):
             pull_gains[interest] = pull_gain(clusters.calibrations[query], weight)
+        # `pulls` and `likeness` each have a credit for every listed item and event: by followers, and by the rest.
         pulls = losses_without(followers, window, scene.masks, pull_gains, scene.rows, scene.lines, followed[slots])
         likeness = _by_traits(scene, traits, favours.kinds[interests], favours.bonuses[interests])
         item_units = units_of(vectors, scene.rows, event_units.shape[2])
@@ -120,6 +135,7 @@ def _scene_of(window: Array, membership: Array, rows: Array, owners: Array) -> _
         for event in range(len(window)):
             is_member = membership[line, event] > 0 if line < group_line else window[event] >= 0
             masks[line, event] = is_member
+            # An event that is no member is written too, and then overwritten.
             events[line, size] = event
             size += is_member
         sizes[line] = size
@@ -134,14 +150,15 @@ def _by_traits(scene: _Scene, traits: TraitTable, kinds: Array, bonuses: Array) 
     """`[rows, padded window]`: each event's credit for the traits that it shares with an item.
 
     The credit is in proportion to the shared traits' part of the weight of all the item's traits. The events that have
-    one of their interest's `kinds` also share out calibration's bonus for it. `kinds` and `bonuses` are `[interests, 2
-    × KEPT]`, or empty.
+    one of their interest's `kinds` also share out calibration's bonus for it. `kinds` and `bonuses` have a line for
+    each interest, or are empty.
     """
     credits = np.zeros((len(scene.rows), padded(len(scene.window))), np.float32)
+    # `holders` has a mask of the events for each trait. Listed item `i` has `item_traits[offsets[i]:offsets[i + 1]]`.
     holders = holders_of(traits.codes, scene.window, traits.weights, traits.slots)
     offsets, item_traits = weighty_traits(traits.codes, scene.rows, traits.weights, traits.slots)
     for place, line in enumerate(scene.lines):
-        total_weight = np.float32(1e-30)
+        total_weight = np.float32(1e-30)  # Not 0, since it is divided by.
         for entry in range(offsets[place], offsets[place + 1]):
             total_weight += traits.weights[item_traits[entry]]
         share = _FOR_TRAITS / total_weight / scene.sizes[line]
@@ -214,6 +231,8 @@ def _best_two(scene: _Scene, place: int, newest: Array, credits: Array) -> tuple
     """The keys of the two `newest` events with the most `credits` for the listed item at `place`, or `EMPTY`.
 
     Events with the listed item itself are passed over.
+
+    A *key* packs a credit and an event's number into one integer, which `score_of` and `row_of` unpack.
     """
     line = scene.lines[place]
     best = EMPTY

@@ -43,6 +43,7 @@ class Filter(NamedTuple):
 
             rows = history.barred(meanings, repeats)
             if history.about_count:
+                # The items of `about` are the history's last events.
                 about_rows = history.items[-history.about_count :]
                 rows = np.concatenate([rows, about_rows])
             if query.exclude:
@@ -63,7 +64,10 @@ class Filter(NamedTuple):
         return Filter(self.sets, (pairs, table_of(pairs)))
 
     def gate(self, query: int) -> Gate:
-        """The filter as the kernels take it. It serves this query, and any other that has the same set."""
+        """The filter as the kernels take it. It serves this query, and any other that has the same set.
+
+        It has one bit for each item of the set, and the exclusions of all the queries.
+        """
         pairs, table = self.exclusions
         return Gate(self.sets[query].bits, pairs, table)
 
@@ -75,7 +79,11 @@ def known_rows(snapshot: Snapshot, ids: list[str]) -> np.ndarray:
 
 
 def shared_set(snapshot: Snapshot, query: Query) -> ItemSet:
-    """The items that are present, and pass the query's `filter`, `max_age` and `allow`."""
+    """The items that are present, and pass the query's `filter`, `max_age` and `allow`.
+
+    An item is *present* if the `snapshot`, which is the bundle with the store laid over it, lets it be recommended at
+    all. A withdrawn one is not.
+    """
     bundle = snapshot.bundle
     items = snapshot.present
     if query.filter:
@@ -84,6 +92,7 @@ def shared_set(snapshot: Snapshot, query: Query) -> ItemSet:
         if not bundle.histories.timed:
             raise bad_field("max_age", "the log had no times, so the items have no ages")
         max_age = duration(query.max_age) or 0
+        # An item's age counts from its first event.
         items &= snapshot.clock.seen_since(snapshot.now(query) - max_age)
     if query.allow is not None:
         items = items.only(known_rows(snapshot, query.allow))

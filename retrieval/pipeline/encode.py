@@ -1,4 +1,8 @@
-"""The step before the encoder: from each history's events to the tensors that the networks read."""
+"""The step before the encoder: from each history's events to the tensors that the networks read.
+
+A history's *window* is the `spec.window` events that the encoder reads. If the history is longer, the first
+`spec.older` of them are spread over its earlier part, and the rest are its newest.
+"""
 
 import numpy as np
 
@@ -30,12 +34,13 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
     spec = bundle.spec
     items = histories.items
     codes = bundle.traits.codes if spec.traits and bundle.traits is not None else NO_TRAITS.codes
+    # `events` `[batch, window]` has each event's place in `items.values`, or -1 for padding.
     events, valid, ages, vectors, traits, summary = fill_windows(
         bundle.index.vectors, codes, items.offsets, items.values, histories.times, spec.window, spec.older,
         bundle.histories.timed,
     )  # fmt: skip
     for query, about in histories.about.items():
-        # The interests are those of `about` alone, so the other events become padding.
+        # The interests are those of `about` alone. Its items are the newest events, so the others become padding.
         kept = min(len(about), spec.window - spec.older)
         events[query, :-kept] = -1
         valid[query, :-kept] = False
@@ -46,7 +51,7 @@ def windows(bundle: Bundle, histories: HistoryBatch) -> Tensors:
         tensors["types"] = types[events]  # Padding, at -1, takes the value at the end.
     if spec.traits:
         tensors["traits"] = traits
-    if spec.masked:
+    if spec.masked:  # The encoder attends within clusters, so those must be found first.
         tensors["groups"] = label_events(bundle, histories.options, vectors, valid)
     taxonomy = bundle.catalogue.taxonomy
     if taxonomy is not None:

@@ -1,4 +1,8 @@
-"""The last step: from catalogue rows to the user's own ids and titles, as answers or as the columns of a table."""
+"""The last step: from catalogue rows to the user's own ids and titles, as answers or as the columns of a table.
+
+`Behind` has the items of the history that are in each interest. A list's *sources* are its interests and groups, in the
+order of the answer's `interests`, and an item's *place* among them is its field `interest`.
+"""
 
 from collections.abc import Iterator
 from itertools import count, islice
@@ -41,6 +45,7 @@ def explain(results: Results) -> list[Answer]:
         ranks = count((query.offset or 0) + 1)
         attributes = _attributes(catalogue, query, results.rows[number]) if query.show else new_dicts
         signals = by_item(terms, query, offsets[number], offsets[number + 1]) if query.signals else new_dicts
+        # The iterators run on from one query to the next, and `islice` takes just this query's items from them.
         items = map(Recommendation, ids, titles, ranks, scores, places, causes, attributes, signals, reasons)
         answer = Answer(
             user=query.user,

@@ -2,6 +2,11 @@
 
 An interest's *category* is its strongest trait that could head a row. It counts for more than the others, and the
 interest proposes items that have it, so that three westerns bring westerns even where few users watch those.
+
+An interest's *kinds* are the traits that set it apart from the log at large. A kind's *strength* grows with its share
+of the interest's items, and with how far that exceeds its share of the log. An interest has up to `KEPT` kinds that are
+values of attributes, and as many that are words. A kind's *bonus* is added to the *affinity* of an item that has it,
+which is the item's score under that interest.
 """
 
 from typing import NamedTuple
@@ -58,7 +63,10 @@ def favours_of(bundle: Bundle, clusters: Clusters) -> Favours:
 def _favours(
     traits: TraitTable, is_counted: Array, is_category: Array, clusters: Clusters
 ) -> tuple[Array, Array, Array, Array]:
-    """The fields of `Favours`. `is_counted` and `is_category` are by code."""
+    """The fields of `Favours`, for the interests in `clusters`.
+
+    By a trait's code, `is_counted` says whether it earns a bonus, and `is_category` whether it can be a category.
+    """
     kinds, strengths, _, _ = kinds_of(traits, clusters)
     bonuses = np.zeros_like(strengths)
     top_ups = np.zeros(len(kinds), np.float32)

@@ -1,4 +1,12 @@
-"""Which shelves a home page should try, under which headings."""
+"""Which shelves a home page should try, under which headings.
+
+A *shelf* is a row of the page, and `per_row` is how many items it needs. A *label* is a trait or a phrase that can head
+one. `Behind` has the items of the history that are in each interest, and a *place* is a position in it. An *anchor* is
+an item that a heading names.
+
+An interest's *kinds* are the traits that set it apart from the log at large. A kind's *strength* grows with its share
+of the interest's items, and with how far that exceeds its share of the log.
+"""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -25,7 +33,7 @@ from retrieval.pipeline.shelves import (
 from retrieval.pipeline.sources import GROUP_NAMES, branches_of
 from retrieval.pipeline.wording import verb_for
 
-# A heading's trait is on this share of the interest's items at least, by its form.
+# A heading's trait is on this share of the interest's items at least, by its form. A range of a number heads no shelf.
 _LEAST_SHARES = {"category": 0.5, "phrase": 0.3, "decade": 0.7, "range": np.inf}
 _LEAST_STRENGTH = 0.05
 # If the model has not learned from words, a phrase must be in this share of the interest's titles, and in this many.
@@ -38,18 +46,22 @@ _PHRASE_SHARE = 0.6
 _WORD_SHARE = 0.5
 _FEWEST_WITH_WORD = 3
 
+# A shelf takes its `Row.kind`, its heading, and the interest that orders its items, or None for the overall score.
 POPULAR = PopularShelf("popular", Name(GROUP_NAMES["popular"]), None)
 TRENDING = TrendingShelf("trending", Name(GROUP_NAMES["trending"]), None)
 VIEWED = OwnShelf("viewed", Name("Take another look"), None, were_targets=False)
 
 
 class _Kinds(NamedTuple):
-    """What `kinds_of` gives, for the traits that can be in a heading."""
+    """Each interest's kinds, among the traits that can be in a heading."""
 
     traits: np.ndarray
+    """`[interests, 2 × KEPT]`: the codes of `KEPT` attributes' values and then as many words, padded with 0."""
     strengths: np.ndarray
     shares: np.ndarray
+    """Beside `traits`, as `strengths` is: the share of the interest's items that have each."""
     sizes: np.ndarray
+    """`[interests]`: how many distinct items each has."""
 
 
 def again_shelf(bundle: Bundle) -> Shelf:
@@ -76,6 +88,7 @@ def interest_shelves(batch: Batch, behind: Behind, per_row: int) -> Iterator[lis
             branch = branches[interest]
             name = branch_name(bundle.catalogue, branch.topic, branch.subtopic)
             if name is not None:
+                # A subtopic without a readable name is headed by its topic, and the shelf then takes the whole topic.
                 subtopic = tree.subtopics.item(interest) if name.parts[0].value == branch.subtopic else None
                 shelves.append(BranchShelf("interest", name, interest, tree.topics.item(interest), subtopic))
         elif kinds is not None and bundle.labels is not None:
@@ -97,6 +110,7 @@ def recent_shelves(batch: Batch, behind: Behind, count: int) -> list[Shelf]:
         return []
     places = behind.of_events[0].tolist()
     is_present = batch.snapshot.present.holds(behind.rows).tolist()
+    # For each event, the first interest that has it.
     interests = batch.interests.clusters.membership.argmax(axis=0).tolist()
     interests_end = behind.offsets[-1]  # Later places are those of events in no interest, and padding has -1.
     events = [event for event, place in enumerate(places) if 0 <= place < interests_end and is_present[place]]
@@ -142,6 +156,7 @@ def _labels_of(labels: Labels, kinds: _Kinds, behind: Behind, interest: int) -> 
             if share >= _LEAST_SHARES[label.form]:
                 values.append(label)
         elif size > 1 and share >= _LEAST_SHARES["phrase"]:
+            # How many of the interest's titles must have a phrase. `share × size` of them have its word.
             fewest = max(2, _PHRASE_SHARE * share * size, _LEAST_SHARES["phrase"] * size)
             if not labels.learns_from_words:
                 fewest = max(fewest, _FEWEST_UNLEARNED, _UNLEARNED_SHARE * size)
@@ -172,9 +187,10 @@ def _commonest_labels(bundle: Bundle, rows: np.ndarray) -> Iterator[Label]:
     if traits is None or labels is None:
         return
     codes = traits.of_rows(rows)
+    # `usual` is a trait's share of the log, which is set to 1 for one that cannot be in a name.
     can_be_in_name = labels.usual[codes] < 1
     counts = Counter(codes[can_be_in_name].tolist()).most_common()
-    for code, _ in counts:
+    for code, _ in counts:  # The codes below `first_word` are attributes' values, and the others are words.
         if code < traits.first_word and labels.of_value(code).form == "category":
             yield labels.of_value(code)
     if not labels.learns_from_words:

@@ -1,4 +1,8 @@
-"""The first step: gathering each query's events from the bundle, the store and the query itself."""
+"""The first step: gathering each query's events from the bundle, the store and the query itself.
+
+The `snapshot` is the bundle with the store laid over it. The codes of the events' types are in order: the targets come
+first, from 0, then the other positive types, and from `first_negative` on the rejections.
+"""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -79,6 +83,7 @@ class History(NamedTuple):
             return self.rejected
         seen = self.items
         if include_seen is None and types.has_prospects:
+            # A *prospect* is an event such as a view, after which the user may still choose the item. It bars nothing.
             seen = seen[~types.is_prospect(self.types)]
         if len(self.rejected):
             return np.append(seen, self.rejected)
@@ -89,6 +94,7 @@ class HistoryBatch(NamedTuple):
     """Several histories, with their events end to end and their options as arrays, as the later steps take them."""
 
     each: Sequence[History]
+    """The histories one by one. `queries` has their queries."""
     queries: list[Query]
     items: Lists
     """Each history's catalogue rows."""
@@ -158,6 +164,7 @@ def resolve(snapshot: Snapshot, query: Query, recorded: UserEvents | None = None
         about = _from_about(bundle, query.about, events, notes)
         about_count = len(about.items)
         events = _Events._make(map(np.concatenate, zip(events, about, strict=True)))
+    # The events of `about` are targets and come last, so none is dropped here, and `about_count` stays true.
     history = _without_rejections(query, events, histories.meanings, notes)
     if not (about_count or query.context or histories.people):  # Most queries have nothing more to add.
         return history
@@ -195,6 +202,7 @@ def _unforgotten(snapshot: Snapshot, user: int, now: int | None) -> _Events:
     events = _logged(histories, user, now)
     if histories.guests is None or user < 0:
         return events
+    # For each event of the bundle, `guests.rows` has the guest that it came from, or a number below 0 if none.
     start = histories.offsets[user]
     guest_rows = histories.guests.rows[start : start + len(events.items)]
     rows = np.unique(guest_rows[guest_rows >= 0])
@@ -266,6 +274,7 @@ def _from_about(bundle: Bundle, item_ids: list[str], earlier: _Events, notes: li
 
 def _without_partial_returns(histories: Histories, user_rows: list[int], events: EventArrays) -> _Events:
     """A user's `events` since training, less the returns after which they still have some of the item."""
+    # An event's `units` are how many more of the item the user has after it.
     has_returns = np.count_nonzero(events.units < 0) > 0
     if has_returns:
         is_partial = partial_returns(histories, user_rows, events.items, events.times, events.units)
@@ -281,6 +290,7 @@ def _merged(events: _Events, more: _Events) -> _Events:
     has_time = times != NO_TIME
     if 0 < np.count_nonzero(has_time) < len(times):
         # An event without a time gets the latest time before it, or else that of the first event that has a time.
+        # `NO_TIME` is less than any time.
         newest_so_far = np.maximum.accumulate(times)
         times = np.where(has_time, times, newest_so_far)
         times[times == NO_TIME] = times[has_time][0]

@@ -1,6 +1,10 @@
 """A home page: one query's candidates, scored as for a list, and put on shelves under headings.
 
 The shelves that come of the user's history are filled first. If they are too few, those that need no history follow.
+
+A *shelf* is a row of the page, since a *row* here is an item's place in the catalogue. The *stock* is the scored
+candidates from which shelves are filled, and a *place* is a position in it. The batch has one query, so a 0 that is
+given for a query is that one's number.
 """
 
 import math
@@ -60,9 +64,12 @@ class _Shelving:
         self.query = history.query
         self.shelves: list[Shelf] = []
         self._batch = batch
+        # The items of each of the `shelves`.
         self._slots: list[Slots] = []
         self._eligible = Filter.of(batch.snapshot, batch.histories)
+        # The query's boosts and its caps, which count the items of all the shelves together.
         self._rules = Page(batch.snapshot, history, self._eligible.sets[0])
+        # The headings so far, with their case folded.
         self._headings: set[str] = set()
         # The items that count towards `max_repeats`.
         self._own_rows = set() if self.query.max_repeats is None else set(history.items.tolist())
@@ -95,7 +102,10 @@ class _Shelving:
         rows = Lists(offsets, distinct_rows)
         scored = score(self._batch, Pool(rows, pool.claims), {0: self._rules})
         self._stock = Stock(self._batch, scored, self.query.per_row)
+        # By place, whether the candidate is on no shelf yet.
         self._is_free = np.ones(len(rows.values), bool)
+        # By place, whether the candidate is one of the user's own items. Without a history, every candidate has the
+        # owner 0, which would pass for a group.
         has_interests = len(self._batch.interests.weights) > 0
         self._is_own = self._stock.in_group("repeat") & has_interests
 
@@ -209,7 +219,7 @@ class _Shelving:
 
     def _has_room_for_repeat(self, rank: int) -> bool:
         """Whether `max_repeats` allows another of the user's own items at this `rank` of the whole page."""
-        repeats_allowed = (self.query.max_repeats or 0) * rank + 1e-9
+        repeats_allowed = (self.query.max_repeats or 0) * rank + 1e-9  # The 1e-9 allows for rounding.
         return self._repeat_count + 1 <= repeats_allowed
 
     def _slots_of(self, shelf: Shelf, places: np.ndarray) -> Slots:
@@ -225,6 +235,7 @@ class _Shelving:
             interest_count = scored.leanings.shape[1]
             if shelf.interest is not None:
                 owners[:] = shelf.interest
+            # The owners past the interests are groups, towards which an item has no leaning.
             (of_interests,) = (owners < interest_count).nonzero()
             scores[of_interests] += scored.leanings[places[of_interests], owners[of_interests]]
         return Slots(self._stock.rows[places], scores, owners, scored.followed[places])
@@ -233,6 +244,7 @@ class _Shelving:
 def _fill_from_history(page: _Shelving, batch: Batch) -> None:
     """Add the user's own items, a shelf for each interest, and the trending items. Second shelves fill what is left."""
     query = page.query
+    # The items of the history that are in each interest.
     behind = Behind.of(batch)
     # For each interest, heaviest first, this yields the shelves that could stand for it. It makes them on demand.
     by_interest = headings.interest_shelves(batch, behind, query.per_row)
@@ -244,6 +256,7 @@ def _fill_from_history(page: _Shelving, batch: Batch) -> None:
 
     waiting = _due_shelves(batch, query, pool)
     fillers = [[shelf] for shelf in _fillers(pool, heaviest) + recent]
+    # `by_interest` goes on from where `heaviest` ended.
     for choices in chain(heaviest, by_interest, fillers):
         waiting = page.add_those_due(waiting)
         if page.is_full:
@@ -298,4 +311,6 @@ def _shelves_before_repeats(query: RowsQuery) -> float:
     """How many shelves must precede a shelf of the user's own items, for `max_repeats` to hold in every prefix."""
     if query.max_repeats is None:
         return 0
+    # After n other shelves, the share of repeats is 1 / (n + 1). The 1e-9 allows for rounding, and at a share of about
+    # 0 the shelf is never due.
     return math.ceil(1 / query.max_repeats - 1 - 1e-9) if query.max_repeats > 1e-6 else math.inf

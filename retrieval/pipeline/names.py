@@ -1,4 +1,11 @@
-"""A name for each interest of a list, which is true of its history and of the items that are listed under it."""
+"""A name for each interest of a list, which is true of its history and of the items that are listed under it.
+
+An interest's *kinds* are the traits that set it apart from the log at large. A kind's *strength* grows with its share
+of the interest's items, and with how far that exceeds its share of the log. A name is made of kinds. An interest has up
+to `KEPT` that are attributes' *values*, and then as many that are *words* of titles. A *category* is a value that is
+neither a decade nor a range of a number. A *label* is a value or a phrase with its wording. `Behind` has the items of
+the history that are in each interest.
+"""
 
 from collections.abc import Iterable, Iterator
 
@@ -50,6 +57,7 @@ def names_of(results: Results, behind: Behind) -> list[Name]:
     for query in range(len(lists)):
         already_said: set[frozenset[NamePart]] = set()
         for interest in range(interest_offsets[query], interest_offsets[query + 1]):
+            # Each choice is the code of a trait, and that of a second one or 0.
             own_choices = choices[starts[interest] : starts[interest + 1]]
             repeated = None  # The first of its true names that an earlier interest of the query has taken.
             for name in _true_names(results, behind, query, interest, own_choices) if own_choices else ():
@@ -80,7 +88,10 @@ def named_by_example(behind: Behind, interest: int, shared: Name | None = None) 
 
 
 def branch_name(catalogue: Catalogue, topic: str | None, subtopic: str | None) -> Name | None:
-    """The name of a branch of HieRec's tree, or None if it has none that a customer could read."""
+    """The name of a branch of HieRec's tree, or None if it has none that a customer could read.
+
+    Where items have no titles, any name will do.
+    """
     columns = catalogue.columns
     has_titles = len(catalogue.titles.data) > 0
     if subtopic and (is_readable(subtopic) or not has_titles):
@@ -118,6 +129,7 @@ def _true_names(
             yield from map(Name.of, _true_phrases(labels, code, behind.titles_of(interest), listed_titles))
             continue
         name = labels.name_of_values(code, second_code)
+        # The traits were checked by their codes, but the store may have changed the items' attributes since.
         if catalogue.has_edits:
             values = [labels.of_value(value) for value in (code, second_code) if value]
             if not _still_true(catalogue, values, _listed(results, query, interest)):
@@ -182,7 +194,10 @@ def _choices(
 
 @kernel
 def _true_together(codes: Array, kinds: Array, is_strong: Array, listed: Array) -> Array:
-    """`[kinds, kinds]`: whether two of an interest's `kinds` are both strong, and on enough of its `listed` items."""
+    """`[kinds, kinds]`: whether two of an interest's `kinds` are both strong, and on enough of its `listed` items.
+
+    On the diagonal it tells of one kind alone. `codes` `[items, slots]` has each item's traits.
+    """
     has = np.zeros((len(kinds), len(listed)), np.bool_)
     for kind, trait in enumerate(kinds):
         if is_strong[kind]:

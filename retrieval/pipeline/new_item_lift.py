@@ -2,6 +2,9 @@
 
 That bias is the *lift*. A learned id lets a popular item stand far out, so without a lift no new item would ever be
 retrieved.
+
+The lift is measured by a *survey*: some items of the catalogue stand in for new ones, with the vectors that they would
+have had, and are scored against real users' lists.
 """
 
 from collections.abc import Iterable, Sequence
@@ -56,6 +59,7 @@ def fair_lifts(
     had_no_batches = not margins[0]
     if had_no_batches:
         return [0.0] * len(tables)
+    # Each row stands for `len(catalogue) / len(rows)` items, and a list has k. All batches have the same bundle and k.
     list_share = len(bundle.catalogue) / len(rows) / batch.histories.queries[0].k
     return [_lift(np.concatenate(parts), list_share, rate) for parts, rate in zip(margins, rates, strict=True)]
 
@@ -67,10 +71,12 @@ def _scores_as_new(batch: Batch, rows: np.ndarray, table: np.ndarray, have_trait
     own_rows = Lists.of([rows] * query_count)
     uncounted_row = len(batch.snapshot.bundle.popularity)  # To the signals, a row past their counts is a new item.
     uncounted_rows = Lists(own_rows.offsets, np.full(len(vectors), uncounted_row))
+    # The signals with fixed gains are left out. One of them is the lift itself.
     signals = [signal for signal in batch.snapshot.signals if signal.fixed_gains is None]
     scored = sum_signals(batch, own_rows, vectors, [signal for signal in signals if isinstance(signal, Network)])
     for signal in signals:
         if not isinstance(signal, Network):
+            # Only a signal that goes by titles or attributes may see which item it is.
             shown_rows = own_rows if have_traits and not signal.needs_events else uncounted_rows
             values = signal.values(batch, Candidates(shown_rows, vectors, scored.values[Network.name].ravel()))
             if values is not None:
@@ -90,6 +96,8 @@ def _lift(margins: np.ndarray, list_share: float, rate: float) -> float:
     wanted = _NEW_SHARE * rate
     for _ in range(20):
         lift = (low + high) / 2
+        # For each user, how many new items would beat the list's last item, per item of the list. Beside the old items,
+        # they would then have the share `entering / (1 + entering)`.
         entering = _NEW_SHARE * list_share * np.count_nonzero(margins > -lift, axis=1)
         if np.mean(entering / (1 + entering)) < wanted / (1 + wanted):
             low = lift

@@ -15,6 +15,7 @@ from retrieval.kernels import DECAY, EQUAL, LEARNED
 from retrieval.query import Clustering, Order, Query, Weighting
 
 _WEIGHTINGS = {"learned": LEARNED, "equal": EQUAL, "decay": DECAY}
+# How many results each cache keeps.
 _KEPT = 32
 
 
@@ -35,14 +36,16 @@ class Options:
     """Each array is `[queries]`. A rare option is a dict of just the queries that use it, by their number."""
 
     asks: tuple[_Ask, ...]
+    """Each query's usual options. They are the key of the caches."""
     k: np.ndarray
+    """How many items the query asks for."""
     has_history: np.ndarray
     """Whether the query has any event."""
     all_have_history: bool
     interests: np.ndarray
     """How many interests the query asks for, or 0 to leave that to the model."""
     weightings: np.ndarray
-    """`LEARNED`, `EQUAL` or `DECAY`."""
+    """The query's option `weights`, as the code `LEARNED`, `EQUAL` or `DECAY`."""
     clustering: dict[int, Clustering] = field(default_factory=dict)
     """The clustering method of each query that asks for another than Ward's."""
 

@@ -2,6 +2,9 @@
 
 A page is made in stages. Each stage is an ordinary list, of the items that the earlier stages have left, and is
 three times as long as the one before. So every `k` and `offset` cut one and the same list.
+
+A stage's *depth* is the length of list for which its candidates are fetched. Its *length* is how many of those it
+offers to the page, which is more than the depth where caps may pass over some.
 """
 
 from collections.abc import Mapping
@@ -48,6 +51,7 @@ def apply_rules(pages: Mapping[int, Page], first_stage: Results, scored: Scored,
     # In a later stage, a query whose page is complete asks for no items.
     zeros = np.zeros(query_count, np.int64)
     while unfinished:
+        # A stage offers no item that was offered before, and none with a value that has reached its cap.
         eligible = eligible.without(stage.rows)
         for query, page in unfinished.items():
             eligible.sets[query] = page.caps.narrowed(eligible.sets[query])
@@ -75,7 +79,11 @@ def _take(pages: Mapping[int, Page], stage: Results) -> dict[int, Page]:
 
 
 def _pinned_slots(batch: Batch, scored: Scored, query: int, rows: np.ndarray) -> Slots:
-    """The slots of one query's pinned `rows`, which are among its candidates. Each is listed under its owner."""
+    """The slots of one query's pinned `rows`, which are among its candidates. Each is listed under its owner.
+
+    Its score there, its *affinity*, includes its leaning towards that owner.
+    """
+    # A query's candidates are in ascending order.
     places = scored.rows.offsets[query] + scored.rows[query].searchsorted(rows)
     owners = scored.owners[places]
     affinities = scored.scores[places]

@@ -1,4 +1,9 @@
-"""Why each item of a list is there: the events that did most for its score, and a phrase that says so."""
+"""Why each item of a list is there: the events that did most for its score, and a phrase that says so.
+
+A history's item has *credit* for a listed one by how much the score would lose without it. A *habit* is a phrase for
+one of the user's own items, such as `bought twice, last in May`. A *slot* is a position among all the listed items of a
+batch.
+"""
 
 from typing import NamedTuple
 
@@ -21,7 +26,9 @@ class Reasons(NamedTuple):
     """Each list has an entry for each listed item of a batch."""
 
     because: list[tuple[str, ...]]
+    """The ids of the one or two items of the history with the most credit, or none."""
     phrases: list[str]
+    """The text of the item's `reason`."""
 
 
 def reasons_for(results: Results, behind: Behind, has_groups: list[bool]) -> Reasons:
@@ -31,6 +38,7 @@ def reasons_for(results: Results, behind: Behind, has_groups: list[bool]) -> Rea
         behind: The items behind its interests.
         has_groups: For each query, whether a group has supplied any of its items.
     """
+    # For each slot, the places in `behind` of the two items with the most credit, and whether it follows the first.
     firsts, seconds, follows = most_credited(results, behind)
     ids = behind.ids
     titles = behind.titles
@@ -69,6 +77,8 @@ def _reword_others(results: Results, query: int, start: int, reasons: Reasons) -
         return
 
     owners = results.owners[start:end].tolist()
+    # A query numbers its groups after its interests. The group `repeat` has only items of the history, so each of those
+    # has a habit.
     repeat_owner = interest_count + GROUPS.index("repeat")
     may_have_habits = repeat_owner in owners or () in because[start:end]
     habits = _habits(batch, query, rows) if may_have_habits else {}
@@ -122,6 +132,7 @@ def _occasions(items: Array, times: Array, types: Array, rows: Array, timed: boo
     last_times = np.full(len(rows), NO_TIME)
     table = table_of(rows)
     for event, item in enumerate(items):
+        # The item's place in `rows`, by a hash table, or -1.
         place = table[slot_of(table, rows, item)]
         if place < 0:
             continue

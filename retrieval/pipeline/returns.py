@@ -9,6 +9,7 @@ from retrieval.model.catalogue import Histories
 
 # Moves that are this close in time may be one move, which both the log and the store have.
 _SAME_MILLISECONDS = 1000
+# Units may be fractions, so a remainder this small counts as none.
 _NOTHING_LEFT = 1e-6
 
 
@@ -29,7 +30,8 @@ def partial_returns(
     Args:
         user_rows: The user's rows in the `histories`: none, one, or several after a merge.
         items, times: `[events]`, the catalogue row and the time of each.
-        units: `[events]`, as `EventTypes.units_of` gives them.
+        units: `[events]`, how many more of the item the user has after each. That is 0 for an event such as a view,
+            and −inf for a return of no stated quantity, which is never partial.
 
     Returns:
         A mask, `[events]`.
@@ -60,6 +62,7 @@ def _moves_in_log(histories: Histories, user: int, item: int) -> list[_Move]:
         items, times, types = histories.events(user)
         bought = (items == item) & (types < histories.meanings.targets)
         return [_Move(time, 1.0) for time in times[bought].tolist()]
+    # The purchases are sorted by user.
     start, end = purchases.users.searchsorted([user, user + 1])
     places = start + np.flatnonzero(purchases.items[start:end] == item)
     move_times = purchases.times[places].tolist()

@@ -1,4 +1,9 @@
-"""One query's page, as it grows under its pins and caps from the items in the model's order."""
+"""One query's page, as it grows under its pins and caps from the items in the model's order.
+
+The items come in *stages*. Each is an ordinary list of the items that the earlier stages have left, and its *depth* is
+the length of list for which its candidates are fetched. A *cap* is a limit of `max_per` or `max_repeats`. `Slots` are
+some listed items, with their scores and owners.
+"""
 
 import math
 from collections import deque
@@ -37,18 +42,23 @@ class Page:
         self._query = query
         self._attributes = snapshot.bundle.catalogue.searchable
         self._first_depth = snapshot.bundle.plan.depth
+        # For each boost, the items that pass its filter, and its factor.
         self.boosts = [(self._attributes.passing(boost.filter, "boost"), boost.by) for boost in query.boost]
         self.notes = [note for boost in query.boost for note in self._attributes.notes(boost.filter)]
+        # The rank of each pinned item by its row, and those rows as an array.
         self._pin_ranks = self._usable_pins(snapshot, history, eligible)
         self.pinned = np.array(list(self._pin_ranks), np.int64)
 
+        # All that the page has been offered, and the list so far from rank 1, which points into that.
         self._offered: list[Slots] = []
         self._entries: list[_Entry] = []
         self._end = (query.offset or 0) + query.k
+        # The pins that the list has not reached yet, by rank.
         self._pins_to_place: dict[int, _Entry] = {}
         self.caps = Caps(self._attributes, query.max_per)
         # The items that count towards `max_repeats`.
         self._own_rows = set() if query.max_repeats is None else set(history.items.tolist())
+        # The user's own items that `max_repeats` has had no room for yet, and how many have been listed or pinned.
         self._waiting_repeats = deque[_Entry]()
         self._repeat_count = 0
 
@@ -72,7 +82,7 @@ class Page:
         return _SPARE * self.next_depth if has_caps else self.next_depth
 
     def favoured(self, eligible: ItemSet) -> list[ItemSet]:
-        """For each boost, those of the `eligible` items that it favours."""
+        """For each boost, the `eligible` items that it favours. A factor below 1 favours those that fail its filter."""
         return [eligible & items if factor > 1 else eligible - items for items, factor in self.boosts]
 
     def log_boosts(self, rows: np.ndarray) -> np.ndarray:
@@ -100,6 +110,7 @@ class Page:
             self._entries += self._entries_of(slots)
             return
         self._place_what_is_due()
+        # `caps.full` grows in place, so this test stays up to date.
         has_room_for = self.caps.full.isdisjoint
         for entry in self._entries_of(slots):
             _, row, values = entry
@@ -129,7 +140,7 @@ class Page:
         """Add the pins whose ranks have come, and the user's own items for which `max_repeats` now has room."""
         while not self.is_full:
             rank = len(self._entries) + 1
-            repeats_allowed = (self._query.max_repeats or 0) * rank + 1e-9
+            repeats_allowed = (self._query.max_repeats or 0) * rank + 1e-9  # The 1e-9 allows for rounding.
             if rank in self._pins_to_place:
                 self._entries.append(self._pins_to_place.pop(rank))
             elif not self._waiting_repeats or self._repeat_count + 1 > repeats_allowed:

@@ -1,6 +1,10 @@
 """The one score: the sum, over every column of every signal, of its value times its gain, plus the log of any boosts.
 
 No item's score depends on another candidate.
+
+An item's *leaning* towards an interest is kept apart, and is added to its score only if that interest takes it. A
+candidate's *case* says which gains it gets: the usual ones, those for an item of the user's own, or those for a user
+without a history.
 """
 
 from collections.abc import Iterable, Mapping
@@ -22,6 +26,7 @@ def score(batch: Batch, pool: Pool, pages: Mapping[int, Page]) -> Scored:
     """Score each query's candidates. `pages` has the rules of the queries that have any."""
     bundle = batch.snapshot.bundle
     rows = pool.rows
+    # The plain vectors lack the lift that new items have in the index. The signal `newcomers` adds that.
     scored = sum_signals(batch, rows, bundle.plain_vectors(rows.values), batch.snapshot.signals)
     for query, page in pages.items():
         if page.boosts:
@@ -42,6 +47,7 @@ def sum_signals(batch: Batch, rows: Lists, vectors: np.ndarray, signals: Iterabl
     """The sum of these `signals` alone, for each query's `rows`, which have these `vectors`."""
     bundle = batch.snapshot.bundle
     events = batch.histories.items
+    # The network's log-probability of each candidate, the interest that suits it best, and its leanings.
     opinions = opinions_of(batch, rows, vectors)
     candidates = Candidates(rows, vectors, opinions.log_probabilities)
     cases = cases_of(events.offsets, events.values, rows.offsets, rows.values, bool(bundle.plan.gains.own))

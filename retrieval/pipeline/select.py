@@ -11,7 +11,12 @@ from retrieval.pipeline.score import score
 
 
 def select(batch: Batch) -> Results:
-    """Each query's page of items."""
+    """Each query's page of items.
+
+    A query's *length* is how many items it is given, and its *depth* is the length of list for which its candidates are
+    fetched. Only a query with a rule, such as a pin or a cap, or with a `k` beyond the depth, gets a `Page`. The list
+    that is made here is then only that page's first stage.
+    """
     eligible = Filter.of(batch.snapshot, batch.histories)
     pages = open_pages(batch, eligible)
     lengths = batch.histories.options.k

@@ -2,6 +2,10 @@
 
 In this package a *row* is an item's place in the catalogue, so a row of the page is called a *shelf*. Each kind of
 shelf can propose candidates, and picks out those of the scored candidates of which its heading is true.
+
+An item's *affinity* to an interest is its score plus its leaning towards that interest. A *label* is a trait or a
+phrase that can head a shelf. An *anchor* is an item that a heading names. A *gate* tells a kernel which rows each query
+may be given. A page's batch has one query, whose number is the 0 that is given with a gate.
 """
 
 from dataclasses import dataclass
@@ -38,6 +42,7 @@ class Stock:
     batch: Batch
     scored: Scored
     per_row: int
+    """How many items a shelf needs."""
 
     @property
     def rows(self) -> np.ndarray:
@@ -46,6 +51,7 @@ class Stock:
 
     def in_group(self, group: str) -> np.ndarray:
         """A mask of the candidates that a list would show under this `group`."""
+        # A query numbers its groups after its interests.
         return self.scored.owners == len(self.batch.interests.weights) + GROUPS.index(group)
 
     def affinities(self, interest: int | None) -> np.ndarray:
@@ -70,7 +76,9 @@ class Shelf:
     """One possible row of a home page. Each subclass says which of the candidates belong under its heading."""
 
     kind: str
+    """The `kind` of the answer's row, such as `interest` or `because`."""
     name: Name
+    """The heading, with the attribute or the item that it names."""
     interest: int | None
     """The interest whose affinities order the shelf's items, or None for the overall score."""
 
@@ -100,8 +108,10 @@ class TraitShelf(Shelf):
     def propose(self, batch: Batch, gate: Gate, per_row: int) -> np.ndarray:
         count = _SHORTLIST * per_row
         if self.interest is None:
+            # A label's items are the most popular first. At most 1000 are looked at for each one that is wanted.
             return leading(gate, 0, read_only(self.label.items[: 1000 * count], np.int64), count)
         vectors = batch.snapshot.bundle.index.vectors
+        # Among the label's more popular items, those with the largest inner product with the interest's vector.
         return best_among(self.label.items, batch.interests.vectors, self.interest, vectors, gate, 0, count)
 
     def choose(self, stock: Stock, is_free: np.ndarray) -> np.ndarray:
@@ -135,6 +145,7 @@ class BranchShelf(Shelf):
         texts = batch.snapshot.bundle.catalogue.attributes.get(part.attribute or "")
         if not isinstance(texts, EditedTexts):  # Only a change since the fit can have moved an item off the branch.
             return None
+        # A cell is the attribute's changed text, or None if it is unchanged. Of several values, the first counts.
         cells = map(texts.edits.get, rows.tolist())
         return [cell is None or part.value in (cell, cell.partition("|")[0].strip()) for cell in cells]
 
@@ -225,7 +236,10 @@ class PopularShelf(Shelf):
 
 @kernel
 def _having(codes: Array, rows: Array, is_free: Array, trait: int) -> Array:
-    """The free places among `rows` whose items have a `trait`."""
+    """The free places among `rows` whose items have a `trait`.
+
+    `codes` `[items, slots]` has the codes of each item's traits, one to a *slot*, padded with 0.
+    """
     places = np.empty(len(rows), np.int64)
     count = 0
     for place, row in enumerate(rows):
@@ -244,6 +258,7 @@ def _closeness(rows: Array, units: Array, anchor_unit: Array, followers: Array, 
     table = table_of(followers)
     for place, row in enumerate(rows):
         closeness[place] = dot(units, place, anchor_unit, 0)
+        # The item's place among the followers, by a hash table, or -1.
         rank = table[slot_of(table, followers, row)]
         if rank >= 0:
             closeness[place] += _FOR_FOLLOWING * np.sqrt(strengths[rank])

@@ -1,4 +1,8 @@
-"""Where the items of each list came from: its interests and groups, with their names and weights."""
+"""Where the items of each list came from: its interests and groups, with their names and weights.
+
+A listed item's *owner* numbers its source within its query: the interests come first, and then the groups. A *slot* is
+one position in a list. `Behind` has the items of the history that are in each interest.
+"""
 
 from itertools import pairwise
 from typing import NamedTuple
@@ -40,8 +44,11 @@ class Sources(NamedTuple):
     """The sources of a batch, in their `Order`."""
 
     offsets: list[int]
+    """Query `q` has `interests[offsets[q]:offsets[q + 1]]`."""
     interests: list[Interest]
+    """Every source, as an answer shows it. The groups are among these too."""
     places: np.ndarray
+    """For each listed item, the place of its source among those of its query."""
     has_groups: list[bool]
     """For each query, whether a group has supplied any of its items."""
 
@@ -54,6 +61,7 @@ class Branch(NamedTuple):
     subtopic: str | None = None
 
 
+# The branch of any interest of a model that has no tree.
 _FLAT = Branch("interest")
 
 
@@ -132,7 +140,11 @@ def _name_in_tree(batch: Batch, behind: Behind, interest: int, branch: Branch) -
 def _in_order(
     interest_offsets: Array, interest_weights: Array, list_offsets: Array, owners: Array, group_count: int
 ) -> tuple[Array, Array, Array, Array, Array]:
-    """The fields of `Order`."""
+    """The fields of `Order`.
+
+    Query `q` has the interests `interest_offsets[q]:interest_offsets[q + 1]`, and the listed items
+    `list_offsets[q]:list_offsets[q + 1]`, which have these `owners`.
+    """
     query_count = len(list_offsets) - 1
     room = len(interest_weights) + query_count * (group_count + 1)
     offsets = np.zeros(query_count + 1, np.int64)
@@ -155,6 +167,7 @@ def _in_order(
 
         slots, shares = _slots_and_shares(own_weights, own_owners, group_count)
         offsets[query + 1] = start
+        # A group without a slot has the share 0, and ranks after all that are kept. So leaving it out makes no gap.
         ranks = np.empty(len(shares), np.int64)
         for owner in range(len(shares)):
             ranks[owner] = _rank_of(shares, owner)

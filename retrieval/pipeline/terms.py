@@ -1,4 +1,9 @@
-"""An item's score taken apart, for the option `signals`."""
+"""An item's score taken apart, for the option `signals`.
+
+The parts are the signals' columns, any `boost`, and two that depend on the item's *taker*, the interest that lists it.
+`leaning` is how much better the network finds the item under that interest than under all of them. `calibration` is how
+far that interest favours the item for its traits, or for following its events.
+"""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -34,9 +39,11 @@ def terms_of(results: Results) -> dict[str, Part]:
     for signal in snapshot.signals:
         values = scored.values.get(signal.name)
         if values is None:
+            # A signal with fixed gains, such as `about`, is shown only where it applies. A learned one shows zeros.
             if signal.fixed_gains is not None:
                 continue
             values = np.zeros((len(rows.values), len(signal.columns)), np.float32)
+        # An item's *case* picks its gains: the usual ones, those for the user's own item, or those for no history.
         terms = values * bundle.gain_tables[signal.name][scored.cases]
         for place, column in enumerate(signal.columns):
             parts[f"{signal.name}.{column}"] = Part(values[:, place], terms[:, place])
@@ -48,6 +55,7 @@ def terms_of(results: Results) -> dict[str, Part]:
 
     leanings = _under_takers(results, scored.leanings)
     parts["leaning"] = Part(leanings, leanings * bundle.plan.gains.of_network)
+    # Calibration adds to leanings, so on zeros it gives its own term. Its value is that over the option `calibration`.
     by_interest = np.zeros_like(scored.leanings)
     calibrate(bundle, batch.interests, rows, by_interest)
     favours = _under_takers(results, by_interest)

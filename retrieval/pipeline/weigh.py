@@ -1,4 +1,7 @@
-"""The interests that the networks gave, without padding, and weighed as each query asks."""
+"""The interests that the networks gave, without padding, and weighed as each query asks.
+
+A history's *window* is those of its events that the encoder reads.
+"""
 
 from typing import NamedTuple
 
@@ -26,9 +29,11 @@ class Tree(NamedTuple):
     """
 
     levels: np.ndarray
+    """`[interests]`: `SUBTOPIC`, `TOPIC` or `USER`."""
     subtopics: np.ndarray
     topics: np.ndarray
     scopes: Scopes
+    """For each query and subtopic, the interest whose scope it is in."""
 
 
 class InterestBatch(NamedTuple):
@@ -44,6 +49,7 @@ class InterestBatch(NamedTuple):
     clusters: Clusters
     """Which events each interest has."""
     favours: Favours
+    """The traits that calibration has each interest favour, and by how much."""
     tree: Tree | None
     """The interests' places in HieRec's tree, or None for any other model."""
 
@@ -60,12 +66,14 @@ def read_interests(bundle: Bundle, histories: HistoryBatch, tensors: Tensors) ->
     """Weigh the interests that have events, and put each query's heaviest first.
 
     `tensors` holds what the weight network gave, which is `interests` `[batch, interests, dim]` with their `weights`
-    and `offsets` `[batch, interests]`, and what `cluster` gave.
+    and `offsets` `[batch, interests]`, and what `cluster` gave. Those `offsets` become the `shifts` here.
     """
     plan = bundle.plan
     options = histories.options
     # Only a mixture of interests has any calibration.
     calibrations = options.calibration_or(plan.calibration) if plan.combine == "mixture" else np.zeros(len(options.k))
+    # `places` says where each kept interest was in the flattened tensors. `windows` has the items of each query's
+    # window, and `membership` a mask of that window for each interest.
     offsets, places, vectors, shifts, weights, membership, windows = heaviest_first(
         tensors["interests"],
         tensors["offsets"],
@@ -105,6 +113,7 @@ def _tree(taxonomy: Taxonomy, tensors: Tensors, places: np.ndarray, membership: 
     topic_owners = np.full((batch, len(taxonomy.topic_names)), -1)
     topic_owners[queries[user_interests]] = user_interests[:, None]
     topic_owners[queries[topic_interests], topics[topic_interests]] = topic_interests
+    # `parents` has each subtopic's topic.
     subtopic_owners = topic_owners.take(taxonomy.parents, axis=1)
     subtopic_owners[queries[subtopic_interests], subtopics[subtopic_interests]] = subtopic_interests
 

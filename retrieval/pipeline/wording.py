@@ -23,6 +23,7 @@ _WATCH = Verb("watched", "Watch again")
 _READ = Verb("read", "Read again")
 _PLAY = Verb("played", "Play again")
 _CHOOSE = Verb("chose", "Choose again")
+# Patterns for the name of an event's type, and then for that of the log's column of items. The first match decides.
 _BY_TYPE = {
     "buy|bought|purchas|order|transaction|checkout|sale": _BUY,
     "watch(?!list)": _WATCH,
@@ -49,13 +50,16 @@ _DAYS_WITHOUT_YEAR = 300
 
 
 def verb_for(bundle: Bundle, event_type: int = 0) -> Verb:
-    """The verb for events with the code `event_type`: by the type's name, or else by what the log calls its items."""
+    """The verb for events with the code `event_type`: by the type's name, or else by what the log calls its items.
+
+    The default, 0, is the first type of target.
+    """
     types = bundle.histories.meanings
     if types.from_column and event_type < len(types.names):
         verb = _by_type(types.names[event_type])
         if verb is not None:
             return verb
-    if types.is_prospect(event_type):
+    if types.is_prospect(event_type):  # It is no target, and the user may still choose the item.
         return VIEW
     is_shop = bundle.plan.repeats or types.quantity is not None
     return _by_item_column(bundle.catalogue.columns.item or "") or (_BUY if is_shop else _CHOOSE)

@@ -1,4 +1,8 @@
-"""What goes with the items of a query's `about`, such as a product page's product or a basket."""
+"""What goes with the items of a query's `about`, such as a product page's product or a basket.
+
+`followers` is the table of each item's strongest followers, padded with -1, which the signal of that name has counted.
+An item that was added since lies past its end. A *gate* tells a kernel which rows each query may be given.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +23,7 @@ if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
     from retrieval.pipeline.batch import Batch
 
+# The places of the signal's columns.
 _LIKENESS, _FOLLOWERS, _TASTE = range(3)
 
 
@@ -104,8 +109,13 @@ def _fill_cosines(values: Array, vectors: Array, about: Array, earlier: Array, t
 
 @kernel
 def _fill_following(values: Array, rows: Array, about: Array, followers: FollowerTable) -> None:
-    """Set the column `followers` of one query's candidates, as the signal of that name sets its `lasting`."""
+    """Set the column `followers` of one query's candidates, as the signal of that name sets its `lasting`.
+
+    An item's strengths as a follower of the last `POINTING_EVENTS` items of `about` are summed, and divided by the root
+    of the number of those items. The column is the root of that.
+    """
     table = table_of(rows)
+    # A link says that the candidate at some place in `rows` follows an item of `about`, and how strongly.
     links = links_to(followers, about[-POINTING_EVENTS:], rows, table)
     totals = np.zeros(len(rows), np.float32)
     for link, place in enumerate(links.places):

@@ -1,4 +1,9 @@
-"""How much of a user's history shares an item's author, brand, genre or other attribute."""
+"""How much of a user's history shares an item's author, brand, genre or other attribute.
+
+`codes` `[items, slots]` has the codes of each item's traits, one to a *slot*, padded with 0. Each attribute has some of
+the slots, since an item may have several *values* of it, such as two genres. In the kernels, query `q` has the events
+`items[offsets[q]:offsets[q + 1]]`.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +37,7 @@ class Affinity(Signal):
 
     With trends, the column `by_age` is `lasting` times the log of the item's age. Taste may matter more for a new item.
 
-    A *lift* is such a ratio before its log is taken. An item with no attribute at all gets the median lifts of the
+    A *lift* here is such a ratio before its log is taken. An item with no attribute at all gets the median lifts of the
     history's own items. If the network was trained on it, they are capped at how many times likelier the network finds
     it than the average item. Its column `undescribed` is the mean of the logs of those lifts, so that a fit can cancel
     them with a negative gain where such items are common.
@@ -42,11 +47,13 @@ class Affinity(Signal):
     needs_events = False
 
     attributes: tuple[str, ...]
+    """The names of the attributes that the model has learned from."""
     slots: np.ndarray
     """`[attributes, 2]`: where each attribute's slots start and end among an item's traits."""
     rarities: np.ndarray
     """By code, one over a value's share of the log. It is 0 for the padding, which therefore needs no branch."""
     popularity: np.ndarray
+    """How many users had each item. Above 0, the network was trained on it."""
     age_unit: float | None
     """The half-life of the trends, if the model follows them."""
 
@@ -105,7 +112,10 @@ def learned_attributes(traits: Traits) -> tuple[tuple[str, ...], np.ndarray]:
 
 @kernel
 def _with_ages(log_lifts: Array, first_seen: Array, now: int, unit: float, rows: Array) -> Array:
-    """`log_lifts` with the columns `by_age` after its own. An item without events is as new as can be."""
+    """`log_lifts` with the columns `by_age` after its own. An item without events is as new as can be.
+
+    An item's age is the time from its first event, in `first_seen`, until `now`, in multiples of `unit`.
+    """
     ages = np.zeros(len(rows), np.float32)
     for place, row in enumerate(rows):
         if 0 <= row < len(first_seen):
@@ -129,7 +139,8 @@ def _lifts(
 ) -> Array:  # fmt: skip
     """`[candidates, columns]`: the history's share of a value over the log's, as a mean of an item's values.
 
-    Each query's history is its newest `lengths` events.
+    Each query's history is its newest `lengths` events. Each attribute has two columns, one for each memory, and the
+    last column is `undescribed`.
     """
     lifts = np.ones((len(candidates), 2 * len(slots) + 1), np.float32)
     surplus = np.empty((len(rarities), 2), np.float32)
@@ -145,10 +156,11 @@ def _lifts(
                     typical = _typical_lifts(codes, events, slots, surplus, totals)
                 most = np.inf
                 if 0 <= row < len(popularity) and popularity[row] > 0:
+                    # The item's probability over the average item's, which is `1 / len(codes)`.
                     most = np.exp(log_probabilities[candidate]) * len(codes)
                 for column, lift in enumerate(typical):
                     memory = column % 2
-                    least = _PRIOR_EVENTS / totals[memory]
+                    least = _PRIOR_EVENTS / totals[memory]  # The lift of a value that the history lacks.
                     lifts[candidate, column] = max(min(lift, most), least)
                     # The last column is `undescribed`, which becomes the geometric mean of the others.
                     lifts[candidate, -1] *= lifts[candidate, column] ** (1 / len(typical))
@@ -159,7 +171,11 @@ def _lifts(
 def _fill_lifts(
     lifts: Array, line: int, codes: Array, row: int, slots: Array, surplus: Array, totals: tuple[float, float]
 ) -> bool:
-    """Set this `line` of `lifts` for the item at `row`. Returns whether the item has any attribute."""
+    """Set this `line` of `lifts` for the item at `row`. Returns whether the item has any attribute.
+
+    `surplus` `[traits, memories]` has the history's count of each value over the value's share of the log, and `totals`
+    has each memory's count of events, with the prior's. Each of the prior's events adds 1 to any surplus.
+    """
     if not 0 <= row < len(codes):
         return False
     is_described = False

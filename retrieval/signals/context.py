@@ -1,6 +1,10 @@
 """What is chosen by the users who share this one's country, device or other attribute.
 
 Here a *value* is one country or device, and is known by its code in `People`.
+
+A *lift* here is the ratio of how many of a value's users had an item to how many would be expected to. A query's
+*depth* is the length of list for which its candidates are fetched. A *gate* tells a kernel which rows each query may be
+given.
 """
 
 from __future__ import annotations
@@ -37,6 +41,7 @@ class Context(Signal):
     needs_history = False
 
     attributes: np.ndarray
+    """The names of the users' attributes, which are the signal's columns."""
     starts: np.ndarray
     rows: np.ndarray
     """Each entry's item. They are in ascending order within each value."""
@@ -55,6 +60,7 @@ class Context(Signal):
         people = histories.people
         if people is None:
             return None
+        # Each user's first target event with each item.
         events = histories.select(histories.firsts(histories.is_target()))
         shares = np.bincount(events.items, minlength=len(bundle.popularity)) / max(len(events.items), 1)
         codes = people.codes_of(histories.users)[events.owners()].astype(np.int64)  # [events, attributes]
@@ -65,6 +71,7 @@ class Context(Signal):
         rows = pairs & LOW_HALF
         totals = np.bincount(values, counts, people.value_count)
         lifts = (counts + _PRIOR_USERS) / (totals[values] * shares[rows] + _PRIOR_USERS)
+        # Within a value, an item ranks by its count times its log lift, so it must be both common and distinctive.
         by_merit = np.lexsort((-counts * np.log(lifts), values))
         return cls(
             attributes=np.array(list(people.values)),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from retrieval.model.bundle import Bundle
     from retrieval.pipeline.batch import Batch
 
+# How many factors an item has. Each is an eigenvector of the matrix of co-occurrences.
 _DIRECTIONS = 16
 # An item counts as if it were in this many more pairs, so that the rare ones do not make directions of their own.
 _PRIOR_PAIRS = 200
@@ -56,6 +57,7 @@ class Factors(Signal):
             """Multiply `values` by the `[items, items]` matrix of co-occurrences, without making that matrix."""
             return by_user.T @ (by_user @ values) - by_visit.T @ (by_visit @ values)
 
+        # An item's *degree* is the number of pairs that it is in. With too few items in any pair, the factors stay 0.
         degrees = times_pairs(np.ones(item_count))
         vectors = np.zeros((item_count + 1, _DIRECTIONS), np.float32)
         if np.count_nonzero(degrees) > 2 * _DIRECTIONS:
@@ -64,6 +66,7 @@ class Factors(Signal):
             sizes, directions = eigsh(scaled, _DIRECTIONS + 1, which="LA", v0=np.ones(item_count), tol=1e-3)
             # The last eigenvector has the largest eigenvalue. It is dropped, since it only tells popularity.
             tastes = directions[:, :-1] * np.sqrt(sizes[:-1].clip(0))
+            # Two items' inner product then grows with how often they are a pair, over how often their degrees foretell.
             vectors[:-1] = tastes * scale[:, None] * np.sqrt(degrees.sum())
         return cls(read_only(vectors))
 

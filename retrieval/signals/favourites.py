@@ -1,6 +1,11 @@
 """What is new or in demand from the authors, brands or categories that a user has chosen before.
 
 Here a *value* is one author, brand or category, and is known by its code among the traits.
+
+`codes` `[items, slots]` has the codes of each item's traits, one to a *slot*, padded with 0. Each attribute has some of
+the slots. In the kernels, query `q` has the events `offsets[q]:offsets[q + 1]` of `items` and `times`, and `first_seen`
+has the time of each item's first event. A query's *depth* is the length of list for which its candidates are fetched. A
+*gate* tells a kernel which rows each query may be given.
 """
 
 from __future__ import annotations
@@ -34,6 +39,7 @@ _CANDIDATES_PER_SLOT = 2
 _DEMAND_POWER = 0.7
 # Demand is reckoned per this many events. A value's is never below 1, so the rare ones are all alike.
 _DEMAND_EVENTS = 30_000
+# How many of the items with the latest recorded events are kept as *active*.
 _MOST_ACTIVE = 1024
 # Here a visit ends only after a break of this many milliseconds, which is longer than the usual `VISIT_GAP`.
 _LONG_VISIT_GAP = 6 * 3_600_000
@@ -51,10 +57,13 @@ class _Taste(NamedTuple):
     """What one history has of each value, by code."""
 
     counts: np.ndarray
+    """How many events have the value. Where this is 0, the other arrays hold nothing of use."""
     visits: np.ndarray
+    """On how many visits the user chose the value."""
     weights: np.ndarray
     """The value's share of the history, plus about half its share when recent events count for more."""
     last_times: np.ndarray
+    """The time of the last event with the value."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +82,7 @@ class Favourites(Signal):
     needs_events = False
 
     attributes: tuple[str, ...]
+    """The names of the attributes that the model has learned from."""
     slots: np.ndarray
     """`[attributes, 2]`: where each attribute's slots start and end among an item's traits."""
     log_demands: np.ndarray
@@ -94,6 +104,7 @@ class Favourites(Signal):
         rows, places = codes.nonzero()
         values = codes[rows, places]
         item_demands = _DEMAND_EVENTS * trends.shares()[rows]
+        # The values have the codes below `first_word`. The others are words of titles.
         demands = 1 + np.bincount(values, item_demands, traits.first_word)
         log_demands = np.log(demands)
         log_demands[0] = np.average(log_demands, weights=demands)
@@ -149,6 +160,7 @@ def _fill_taste(taste: _Taste, codes: Array, slots: Array, items: Array, times: 
     times = times[-_EVENTS:]
     values = np.empty(len(items) * codes.shape[1], np.int64)
     value_count = 0
+    # About the sum of `1 / n` over the events, where the newest has n = 1.
     recency_total = 1 + np.log(max(len(items), 1))
     for event, item in enumerate(items):
         if item >= len(codes):
@@ -235,6 +247,7 @@ def _proposed(
     gate: Gate, depths: Array,
 ) -> Array:  # fmt: skip
     """As pairs `query << 32 | row`, the best items of each history's values, and active items with such a value."""
+    # Besides its values' best items, a query gets up to one depth of active items.
     pairs = np.empty((_CANDIDATES_PER_SLOT + 1) * depths.sum(), np.int64)
     count = 0
     taste = _empty_taste(len(by_value.starts) - 1)

@@ -1,4 +1,9 @@
-"""Which items come after the ones in a user's history."""
+"""Which items come after the ones in a user's history.
+
+A follower's *strength* is a weighted count of the users who had it near the other item, scaled down by how common both
+are. An event *points at* the followers of its item, by their strengths. A query's *depth* is the length of list for
+which its candidates are fetched. A *gate* tells a kernel which rows each query may be given.
+"""
 
 from __future__ import annotations
 
@@ -38,6 +43,7 @@ _PASSING_ON = 20
 _PROPOSING_EVENTS = 4
 # In the column `recent`, an event this many places back counts half, before the plan's `recency_power`.
 _HALF_PLACES = 2.0
+# The places of the signal's columns.
 _RECENT, _LASTING = range(2)
 
 
@@ -63,6 +69,7 @@ class Followers(Signal):
 
     @classmethod
     def count(cls, bundle: Bundle) -> Self | None:
+        # How many followers each item keeps.
         kept = bundle.plan.counting.followers
         if not kept:
             return None
@@ -153,11 +160,13 @@ def _pointing(
         events = slice(max(offsets[query], offsets[query + 1] - POINTING_EVENTS), offsets[query + 1])
         recencies = _recencies(times[events], timed, power)
         table = table_of(rows)
+        # A link says that the candidate at some place in `rows` follows one of the events, and how strongly.
         links = links_to(followers, items[events], rows, table)
         totals = np.zeros((len(rows), 2), np.float32)
         for link, place in enumerate(links.places):
             totals[place, _RECENT] += links.strengths[link] * recencies[links.events[link]]
             totals[place, _LASTING] += links.strengths[link]
+        # Each sum is divided by the length of the vector of its events' weights. The 1e-30 is for an empty history.
         recent_scale = np.float32(1 / np.sqrt(max((recencies**2).sum(), 1e-30)))
         lasting_scale = np.float32(1 / np.sqrt(max(len(recencies), 1)))
         for number, row in enumerate(rows):
@@ -189,6 +198,7 @@ def _strongest(log: _Log, by_item: Array, starts: Array, kept: int) -> tuple[Arr
     rows = np.full((item_count, kept), -1, np.int32)
     strengths = np.zeros((item_count, kept), np.float32)
     totals = np.zeros(item_count, np.float32)
+    # The followers of the item at hand, so that only their `totals` need be read and cleared.
     met = np.empty(item_count + 1, np.int64)
     for item in range(item_count):
         met_count = 0
@@ -216,6 +226,7 @@ def _with_second_hand(direct_rows: Array, direct_strengths: Array) -> tuple[Arra
     item_count, kept = direct_rows.shape
     rows = np.full_like(direct_rows, -1)
     strengths = np.zeros_like(direct_strengths)
+    # A follower shares out its strength among its own strongest followers, in proportion to theirs.
     passed_totals = direct_strengths[:, :_PASSING_ON].sum(axis=1)
     totals = np.zeros(item_count, np.float32)
     met = np.empty(kept + _PASSING_ON**2, np.int64)
@@ -253,6 +264,7 @@ def _add_strength(totals: Array, met: Array, met_count: int, follower: int, stre
 def _keep_strongest(rows: Array, strengths: Array, followers: Array, their_strengths: Array) -> None:
     """Fill one item's `rows` and `strengths` with the strongest of these `followers`."""
     size = min(len(followers), len(rows))
+    # `top_k` takes a table of scores, here of one line, and a mask of the columns that it may choose, here all.
     best, best_strengths = top_k(their_strengths.reshape(1, len(followers)), np.ones(len(followers), np.bool_), size)
     rows[:size] = followers[best[0]]
     strengths[:size] = best_strengths[0]
@@ -268,6 +280,8 @@ def _scales(log: _Log, item_count: int) -> tuple[Array, Array]:
             weight = _weight_of_pair(log, event, other)
             led[item] += weight
             followed[log.items[other]] += weight
+    # `led` and `followed` now have the weight of each item's pairs. Each gains a prior: the median item's, or the
+    # weight of `_PRIOR_EVENTS` average events if that is more.
     least_prior = max(_PRIOR_EVENTS * led.sum() / max(log.freshness.sum(), 1e-30), 1e-30)
     led += max(np.median(led), least_prior)
     followed += max(np.median(followed), least_prior)
@@ -276,7 +290,10 @@ def _scales(log: _Log, item_count: int) -> tuple[Array, Array]:
 
 @inner
 def _weight_of_pair(log: _Log, event: int, other: int) -> float:
-    """How much the event `other` counts as following `event`. It is 0 unless they are two events of one user."""
+    """How much the event `other` counts as following `event`. It is 0 unless they are two events of one user.
+
+    It falls as the root of how many places apart they are.
+    """
     if other == event or log.users[other] != log.users[event]:
         return 0.0
     direction = _BACKWARDS if log.times[other] < log.times[event] else 1.0

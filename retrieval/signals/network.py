@@ -1,4 +1,8 @@
-"""What the network makes of an item: its log-probability under the user's interests."""
+"""What the network makes of an item: its log-probability under the user's interests.
+
+An item's *leaning* towards an interest is what is added to its score if that interest takes it. In the kernels, query
+`q` has the interests `interest_offsets[q]:interest_offsets[q + 1]`, and the candidates `offsets[q]:offsets[q + 1]`.
+"""
 
 from __future__ import annotations
 
@@ -36,6 +40,8 @@ class Network(Signal):
         """Each interest searches the index, and a heavier one fetches more."""
         bundle = batch.snapshot.bundle
         interests = batch.interests
+        # For a list of length `depth`, an interest fetches `depth × (weight × by_weight + each)` items, and the
+        # heaviest `depth × heaviest` at least. Each has a heap of that size, which the search fills with its best rows.
         by_weight, each, heaviest = bundle.plan.fetch
         keys, starts, queries = kernels.heaps_for(
             interests.offsets, interests.weights, wanted.depths, by_weight, each, heaviest
@@ -43,6 +49,7 @@ class Network(Signal):
         if not len(keys):
             return NOTHING
         heaps = kernels.Found(keys, starts, queries)
+        # In HieRec each interest searches only its *scope*, which is the subtopics that no narrower interest has.
         scopes = None if interests.tree is None else interests.tree.scopes
         search = Search(interests.vectors, heaps, wanted.items, wanted.gate, wanted.depths, scopes)
         (probes,) = wanted.depths[queries].nonzero()  # The interests of the queries that want any items.
@@ -76,6 +83,7 @@ def opinions_of(batch: Batch, rows: Lists, vectors: np.ndarray) -> Opinions:
         queries = rows.owners()
         owners = scopes.owners[queries, scopes.subtopics[rows.values]]
         scores = _under_owners(interests.vectors, owners, vectors)
+        # From numbers in the batch to numbers within each query. Without a history the owner is -1, which becomes 0.
         places = (owners - interests.offsets[queries]).clip(0)
         return Opinions(scores, places, np.zeros((len(vectors), 0), np.float32))
     by_interest = _under_each(interests.offsets, interests.vectors, interests.shifts, rows.offsets, vectors)
@@ -101,7 +109,7 @@ def _under_owners(interests: Array, owners: Array, vectors: Array) -> Array:
 
 @kernel
 def _under_each(interest_offsets: Array, interests: Array, shifts: Array, offsets: Array, vectors: Array) -> Array:
-    """`[candidates, interests]`: each interest's own score."""
+    """`[candidates, interests]`: each interest's own score, which is the inner product plus the interest's shift."""
     most = 0
     for query in range(len(offsets) - 1):
         most = max(most, interest_offsets[query + 1] - interest_offsets[query])
@@ -120,7 +128,8 @@ def _mixed(
 ) -> tuple[Array, Array]:
     """Each item's `log Σ weight · p(item | interest)`, and its owner, the interest that adds most to that sum.
 
-    It overwrites `by_interest` with the leanings.
+    `by_interest` has each `log p(item | interest)`, and is overwritten with the leanings. A leaning above 0 loses the
+    share `overall_share` of itself, and one below 0 stays whole.
     """
     mixed = np.zeros(len(by_interest), np.float32)
     owners = np.zeros(len(by_interest), np.int64)

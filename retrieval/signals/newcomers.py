@@ -38,6 +38,8 @@ class Newcomers(Signal):
         if bundle.intake is None or not bundle.has_newcomers:
             return None
         rows = candidates.rows
+        # The rows from `intake.trained` on were added after training.
         is_lifted = (rows.values >= bundle.intake.trained) & batch.histories.options.has_history[rows.owners()]
+        # A bias is a part of the network's score, so it takes the network's gain.
         lift = bundle.intake.lift * bundle.plan.gains.of_network
         return np.where(is_lifted, lift, 0).astype(np.float32)[:, None]

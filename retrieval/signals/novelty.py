@@ -50,6 +50,10 @@ class Novelty(Signal):
 def _since_last_event(
     first_seen: Array, offsets: Array, times: Array, candidate_offsets: Array, candidates: Array
 ) -> Array:
+    """`[candidates, 1]`: 1 where the item's first event, in `first_seen`, came after its query's last event.
+
+    Query `q` has events at `times[offsets[q]:offsets[q + 1]]`, and `candidate_offsets` part the `candidates` alike.
+    """
     values = np.zeros((len(candidates), 1), np.float32)
     for query in range(len(offsets) - 1):
         if offsets[query] == offsets[query + 1]:

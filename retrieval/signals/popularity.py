@@ -41,7 +41,9 @@ class Popularity(Signal):
         if bundle.plan.trending or options.all_have_history:
             return NOTHING
         counts = np.where(options.has_history, 0, wanted.depths)
+        # Query `q` gets the first `counts[q]` of the items that it may be given.
         return Proposal(leading_pairs(wanted.gate, bundle.counts.by_popularity, counts))
 
     def values(self, batch: Batch, candidates: Candidates) -> np.ndarray:
+        # A new item's row is clipped to the last entry.
         return self.log_users.take(candidates.rows.values, mode="clip").reshape(-1, 1)

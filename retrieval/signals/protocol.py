@@ -27,7 +27,7 @@ class Candidates(NamedTuple):
     An unknown item is -1, and whatever values it gets are ignored.
     """
     vectors: np.ndarray
-    """`[candidates, width]`"""
+    """`[candidates, width]`: the items' vectors, as the model gives them."""
     log_probabilities: np.ndarray
     """The network's log-probability of each candidate, for its query's user."""
 
@@ -36,10 +36,11 @@ class Wanted(NamedTuple):
     """What some of a batch's queries may be offered."""
 
     items: ItemSet
+    """The items that pass these queries' filters, before each query's own exclusions."""
     gate: Gate
     """What a kernel asks whether a query may have a row: it admits those `items` that the query does not exclude."""
     depths: np.ndarray
-    """For each query of the batch, the length of its list, or 0 if it wants nothing now."""
+    """For each query of the batch, the length of list to fetch candidates for, or 0 if it wants nothing now."""
 
 
 class Proposal(NamedTuple):
@@ -54,12 +55,19 @@ NOTHING = Proposal(NO_PAIRS)
 
 
 class Arrivals(NamedTuple):
-    """Events that the store has recorded, as `kernels.crowd` has counted them. Times are in epoch milliseconds."""
+    """Events that the store has recorded, and that count towards trends.
+
+    Times are in epoch milliseconds of *active time*, which follows the clock only as fast as events arrive.
+    """
 
     rows: np.ndarray
+    """`[events]`: the events' items, in the order of arrival."""
     counted_at: np.ndarray
+    """The time from which each event fades. It is before `arrived_at` for an event that was recorded late."""
     arrived_at: np.ndarray
+    """The time at which each event arrived."""
     now: int
+    """The time after all of them."""
 
 
 @dataclass(frozen=True)

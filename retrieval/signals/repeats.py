@@ -3,8 +3,11 @@
 An *occasion* is a time at which the user had a target event, which this file calls a purchase.
 
 The *horizon* is how far ahead the gains have learned to look, and spans of time are measured in horizons. After a
-hold-out in time, it is the length of the held-out stretch. Otherwise only the order counts: each event is one step later
-than the one before it, and the horizon is a number of steps.
+hold-out in time, it is the length of the held-out stretch. Otherwise only the order counts: each event is one step
+later than the one before it, and the horizon is a number of steps.
+
+A *gate* tells a kernel which rows each query may be given. A query whose *depth* is 0 wants no candidates. In the
+kernels, user or query `u` has the events `offsets[u]:offsets[u + 1]`, oldest first.
 """
 
 from __future__ import annotations
@@ -80,6 +83,7 @@ class Repeats(Signal):
 
     rhythms: _Rhythms
     timed: bool
+    """Whether spans of time are in milliseconds. Otherwise they are in steps."""
 
     @classmethod
     def count(cls, bundle: Bundle) -> Self | None:

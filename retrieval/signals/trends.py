@@ -1,4 +1,9 @@
-"""What is popular now: a forecast of each item's share of the next events, from counts that fade with time."""
+"""What is popular now: a forecast of each item's share of the next events, from counts that fade with time.
+
+The *forecast* is the log of that share, but for a constant. A count *fades* by half in each half-life. `Forecast` has
+the usual half-life and the gains of the `INGREDIENTS`. A query's *depth* is the length of list for which its candidates
+are fetched. A *gate* tells a kernel which rows each query may be given.
+"""
 
 from __future__ import annotations
 
@@ -22,6 +27,10 @@ if TYPE_CHECKING:
 
 INGREDIENTS = ("fast", "usual", "slow", "popularity", "age", "fast_if_young", "slow_if_old")
 """The values whose weighted sum is the forecast.
+
+The first three are the logs of the item's share of the decayed counts, at each of three half-lives. `popularity` and
+`age` are the logs of one more than its users, and than the half-lives since its first event. `fast_if_young` is `fast`
+times how young the item is, from 0 to 1, and `slow_if_old` is `slow` times how old it is.
 
 The last two are there because a new item's burst says more than an old one's, and its past says less.
 """
@@ -52,6 +61,7 @@ def momentum_forecast(times: np.ndarray, end: int) -> Forecast:
     know.
     """
     half_life = max(end - float(np.quantile(times, 1 - _MOMENTUM_SHARE)), 1.0)
+    # Both ingredients are logs, so these gains give the item's recent share over its popularity.
     return Forecast(half_life, gains={"usual": 1.0, "popularity": -1.0}, pseudo_count=1.0)
 
 
@@ -81,19 +91,27 @@ class Trends(Signal):
 
     forecast: Forecast
     now: int
+    """The time up to which the counts have faded."""
     popularity: np.ndarray
+    """`[items]`: how many users had each item."""
     first_seen: np.ndarray
+    """`[items]`: the time of each item's first event."""
     by_popularity: np.ndarray
+    """The rows, the most popular first."""
     counts: np.ndarray
+    """`[items, speeds]`: the decayed counts, as they were when they were counted or last merged with `added`."""
     by_heat: np.ndarray
     """The rows by their `counts` at the usual half-life. Where those have faded, popularity orders them."""
     fading: np.ndarray
+    """`[speeds]`: the factor by which `counts` have faded since then."""
     added_rows: np.ndarray
     """The items whose recorded events are in `added` and not yet in `counts`, in ascending order."""
     added: np.ndarray
+    """`[added_rows, speeds]`: the decayed counts of those events, at `now`."""
     totals: np.ndarray
     """`[speeds]`: the sum of all the items' decayed counts."""
     follows_store: bool = False
+    """Whether it takes in recorded events, which it does with `--trending`."""
     is_as_counted: bool = True
     """False once it has taken in recorded events. Until then each item's forecast is worked out once, and kept."""
 
@@ -225,6 +243,7 @@ class Trends(Signal):
     def _heat(self, rows: np.ndarray) -> np.ndarray:
         """The counts of these `rows` at the usual half-life, with popularity to break ties."""
         tie_break = _tie_break_weight(self.popularity.item(self.by_popularity.item(0)))
+        # `popularity` has spare rows for the items that come through the store, so it covers those too.
         return _counts_at(self._tallies, rows)[:, _USUAL] + tie_break * self.popularity[rows]
 
     def _merged(self) -> Self:
@@ -249,6 +268,7 @@ def _weights_of(events: Histories, forecast: Forecast, now: int) -> np.ndarray:
     owners = events.owners()
     half_lives = forecast.half_life * _SPEEDS[[_USUAL, _SLOW]]
     usual_counts, slow_counts = decayed_counts(owners, events.times, len(events), half_lives, now)
+    # These counts are by user, and not by item.
     by_user = (1 + slow_counts) ** -forecast.busy_power
     mean_weight = np.average(by_user, weights=usual_counts) if usual_counts.any() else 1
     return (by_user / mean_weight)[owners]
@@ -312,7 +332,7 @@ def _ingredients(
     tallies: _Tallies, totals: Array, popularity: Array, first_seen: Array, now: int, half_life: float,
     pseudo_count: float, rows: Array,
 ) -> Array:  # fmt: skip
-    """`[rows, INGREDIENTS]`: what `Trends.ingredients` returns."""
+    """`[rows, INGREDIENTS]`: the ingredients of the forecast for the items at these `rows`."""
     counts = _counts_at(tallies, rows)
     ingredients = np.zeros((len(rows), len(INGREDIENTS)))
     for place, row in enumerate(rows):
@@ -321,6 +341,7 @@ def _ingredients(
             ingredients[place, _AGE] = (now - min(first_seen[row], now)) / half_life
     for place in range(len(rows)):
         for speed in range(len(totals)):
+            # The `pseudo_count` and the 1 keep the log finite for an item, or a catalogue, without recent events.
             ingredients[place, speed] = np.log((counts[place, speed] + pseudo_count) / (totals[speed] + 1))
         ingredients[place, _POPULARITY] = np.log(1 + ingredients[place, _POPULARITY])
         ingredients[place, _AGE] = np.log(1 + ingredients[place, _AGE])
