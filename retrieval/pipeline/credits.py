@@ -222,7 +222,12 @@ def _choose(
             chosen[_FIRST, start + place] = event_places[first]
         if best > 0 and score_of(second_key) >= _SECOND_SHARE * best:
             chosen[_SECOND, start + place] = event_places[row_of(second_key)]
-        is_mostly_for_following = 2 * pulls[place, first] > best > 0
+        pull = 0.0  # The part of the best credit that the followers give, from all the events with that item.
+        for number in range(scene.sizes[line]):
+            event = scene.events[line, number]
+            if newest[event] == first:
+                pull += pulls[place, event]
+        is_mostly_for_following = 2 * pull > best > 0
         chosen[_FOLLOWS, start + place] = is_mostly_for_following
 
 

@@ -49,6 +49,11 @@ def test_the_first_reason_is_the_event_without_which_the_score_falls_most(bundle
         assert (pairs[item.because[0]], item.reason) == (item.item, f"goes with {title_of(item.because[0])}")
 
 
+def test_a_follower_goes_with_an_item_however_often_the_history_has_it(bundle):
+    (item,) = following(bundle, {"jazz-2": "jazz-40"}).recommend(history=["jazz-2"] * 8, allow=["jazz-40"]).items
+    assert item.reason == f"goes with {title_of('jazz-2')}"
+
+
 def test_a_light_interest_lists_what_follows_its_own_events(bundle):
     history = ["baking-1", "baking-2", *HISTORY]
     candidates = [f"{genre}-{number}" for genre in ("baking", "jazz") for number in range(20, 60)]
