@@ -23,8 +23,8 @@ class Recent(NamedTuple):
     """A bundle's clock and its live signals, after the recorded events."""
 
     clock: Clock
-    active_time: int
-    """The clock, less the stretches in which hardly anything was recorded."""
+    active_clock: Clock
+    """The clock in *active time*, which leaves out the stretches in which hardly anything was recorded."""
     signals: Mapping[str, Signal]
     """The live signals, by name."""
 
@@ -54,6 +54,11 @@ class Snapshot:
     def clock(self) -> Clock:
         """The bundle's clock, moved on by the recorded events."""
         return self.bundle.counts.clock if self.recent is None else self.recent.clock
+
+    @property
+    def active_clock(self) -> Clock:
+        """The clock by which items age. A few events from today do not move it far from a log that ended years ago."""
+        return self.bundle.counts.clock if self.recent is None else self.recent.active_clock
 
     @property
     def signals(self) -> Iterable[Signal]:
@@ -91,7 +96,7 @@ class Snapshot:
         """
         if self.recent is None or query.now is not None:
             return np.full(len(last_events), self.now(query))
-        return np.maximum(self.recent.active_time, np.minimum(last_events, self.clock.end))
+        return np.maximum(self.recent.active_clock.end, np.minimum(last_events, self.clock.end))
 
 
 _NOTHING_HIDDEN = Hidden()

@@ -143,7 +143,7 @@ class Tally:
             # The crowd holds the two times, and remembers who has counted. It exists whenever `recent` does.
             self._crowd = empty_crowd(counts.clock.end, period, step)
             live_signals = {name: signal for name, signal in self._bundle.signals.items() if signal.is_live}
-            self.recent = Recent(counts.clock, counts.clock.end, live_signals)
+            self.recent = Recent(counts.clock, counts.clock, live_signals)
         # The copies are contiguous arrays, which the fields of `likings` are not.
         users, items, times = (likings[name].copy() for name in ("user", "item", "time"))
         likings["counted_at"], likings["arrived_at"], likings["seen_at"] = admit_events(
@@ -174,5 +174,6 @@ class Tally:
         """The clock and the live signals of `recent`, after these likings of the items at these rows."""
         clock = recent.clock.later(rows, likings["seen_at"], int(self._crowd.times[CLOCK]))
         active_time = int(self._crowd.times[ACTIVE])
+        active_clock = recent.active_clock.later(rows, likings["arrived_at"], active_time)
         arrivals = Arrivals(rows, likings["counted_at"], likings["arrived_at"], active_time)
-        return Recent(clock, active_time, {name: signal.update(arrivals) for name, signal in recent.signals.items()})
+        return Recent(clock, active_clock, {name: signal.update(arrivals) for name, signal in recent.signals.items()})

@@ -93,7 +93,7 @@ class Affinity(Signal):
         log_lifts = np.log(lifts, out=lifts)
         if self.age_unit is None:
             return log_lifts
-        clock = batch.snapshot.clock
+        clock = batch.snapshot.active_clock
         return _with_ages(log_lifts, clock.first_seen, clock.end, self.age_unit, rows.values)
 
 

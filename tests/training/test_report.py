@@ -318,9 +318,9 @@ def test_the_verdict_says_how_sure_it_is_and_where_the_model_loses():
     }
     given = {"held": "user", "users": 18, "events": 18, "figures": figures, "by_history": parts}
     apart, paired = headline(Quality(**given)), headline(Quality(**given, leads={"item-kNN": about(0.04, 0.01)}))
-    assert (apart.baseline, apart.sure, paired.sure) == ("item-kNN", False, True)
+    assert (apart.baseline, apart.is_sure, paired.is_sure) == ("item-kNN", False, True)
     assert (apart.low, apart.high, paired.low) == pytest.approx((-0.01, 0.09, 0.03))
-    assert [(own.metric, own.where, own.baseline, own.sure) for own in losses(Quality(**given))] == [
+    assert [(loss.metric, loss.part, loss.baseline, loss.is_sure) for loss in losses(Quality(**given))] == [
         ("coverage", "", "item-kNN", True),
         ("recall@5", "users with 1 to 3 events", "popularity", False),
     ]

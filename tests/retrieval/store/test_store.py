@@ -288,5 +288,5 @@ def test_only_the_newest_events_count_whenever_a_process_started(made, tmp_path,
     read, after = [], SqliteBackend.events_after
     monkeypatch.setattr(SqliteBackend, "events_after", lambda *given: (read.extend(page := after(*given)), page)[1])
     late = open_engine(made("shop").bundle, store=str(tmp_path / "store")).snapshot().recent
-    assert (len(read), late.clock.end, late.active_time) == (1100, followed.clock.end, followed.active_time)
+    assert (len(read), late.clock.end, late.active_clock.end) == (1100, followed.clock.end, followed.active_clock.end)
     assert late.signals["trends"].totals == pytest.approx(followed.signals["trends"].totals)
