@@ -297,9 +297,11 @@ def tabled(answers: Sequence[Answer], query: Query, titles: bool) -> Recommendat
 
     items = [item for answer in answers for item in answer.items]
     columns: dict[str, Any] = {name: [getattr(item, name) for item in items] for name in ("item", "score", "interest")}
-    for name in text_columns(titles, query):
-        # Only the shown attributes are in `attributes`. So `title` gets the title, as do the reasons' columns for now.
-        columns[name] = [item.attributes.get(name, item.title) for item in items]
+    columns |= dict.fromkeys(text_columns(titles, query))  # This settles their order, and each is filled below.
+    if titles:
+        columns["title"] = [item.title for item in items]
+    for name in query.show:
+        columns[name] = [item.attributes.get(name) for item in items]
     if query.reasons:
         columns["interest_name"] = [answer.interests[item.interest].name for answer in answers for item in answer.items]
         columns["because"] = ["|".join(item.because) for item in items]

@@ -203,7 +203,7 @@ class Recipe:
         from training.data.holdout import decide
 
         if refit is None:
-            # Only then may the fit take up trends, or a hold-out in time, wherever the log calls for them.
+            # A published preset, or a fit on impressions, takes up trends or a hold-out in time only when asked to.
             is_free = self.preset == "default" and data.impressions is None
             aims = decide(data.histories, len(data.catalogue), self.aims, is_free)
         else:

@@ -4,6 +4,7 @@ import ctypes
 import errno
 import http.client
 import os
+import re
 import secrets
 import signal
 import socket
@@ -178,7 +179,8 @@ def _relay(messages: IO[bytes], on_cpu: bool) -> None:
     """Pass on Triton's warnings and errors, but for those that only say that there is no GPU."""
     with messages:
         for line in messages:
-            if not (on_cpu and b"cuda" in line.lower()):
+            without_paths = re.sub(rb"\S*/\S*", b"", line)  # A real error may name a folder such as `envs/cuda12`.
+            if not (on_cpu and b"cuda" in without_paths.lower()):
                 print(line.decode(errors="replace"), end="", file=sys.stderr)
 
 

@@ -10,17 +10,17 @@ It has the words, each after a blank, and then between bars the ways to type the
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
 from client.service.bodies import Match
 from retrieval.live.snapshot import Snapshot
 from retrieval.model.catalogue import Catalogue, EditedTexts
+from retrieval.text.words import UNSPACED, spaced_word
 
 # Apostrophes, and accents once they have been parted from their letters.
 _MARKS = re.compile("['\u2019\u0300-\u036f]")
-_WORD = re.compile(r"[^\W_]+")
 # A title without its year or its other names, and with an article that stands before it or after a comma.
 _TITLE = re.compile(r"(?:(?P<before>the|an?) )?(?P<name>.*?)(?:, (?P<after>the|an?))?(?: \(.*)?", re.DOTALL)
 _ROWS_AT_ONCE = 2048
@@ -54,7 +54,7 @@ class TitleSearch:
         named_row = snapshot.bundle.catalogue.ids.row(text.strip())
         if named_row >= 0 and snapshot.present.holds(np.array([named_row]))[0]:
             yield named_row
-        words = _WORD.findall(_plain(text))
+        words = _word().findall(_plain(text))
         if words:
             whole_title = f"|{''.join(words)}|"
             starts_of_words = {f" {word}" for word in words}
@@ -113,10 +113,10 @@ def _searched_texts(catalogue: Catalogue, rows: np.ndarray) -> list[str]:
 def _searched_text(title: str) -> str:
     """The text of a `title`, in the form that the top of this file shows."""
     plain = _plain(title)
-    words = _WORD.findall(plain)
+    words = _word().findall(plain)
     parts = _TITLE.fullmatch(plain)
     assert parts is not None  # Any text is a name.
-    name = "".join(_WORD.findall(parts["name"]))
+    name = "".join(_word().findall(parts["name"]))
     article = parts["before"] or parts["after"] or ""
     whole_titles = dict.fromkeys(["".join(words), article + name, name])
     return f" {' '.join(words)} |{'|'.join(whole_titles)}|"
@@ -125,3 +125,9 @@ def _searched_text(title: str) -> str:
 def _plain(text: str) -> str:
     """The `text` without case, accents or apostrophes."""
     return _MARKS.sub("", unicodedata.normalize("NFKD", text).casefold())
+
+
+@cache
+def _word() -> re.Pattern[str]:
+    """A run of letters and digits in any script, with the marks that some scripts write their vowels with."""
+    return re.compile(f"(?:{spaced_word()}|[{UNSPACED}])+")

@@ -1,4 +1,8 @@
-"""What one process answers from and writes to: a bundle, Triton and the store."""
+"""What one process answers from and writes to: a bundle, Triton and the store.
+
+A *heavy* request is one that would take several times as long as a plain query. A worker passes those to its helper,
+which is a second process with sources of its own.
+"""
 
 from functools import cached_property
 from pathlib import Path
@@ -69,7 +73,11 @@ class Sources:
         return bundle.catalogue.ids.take(bundle.counts.by_popularity[:3])
 
     def catch_up(self) -> None:
-        """Take in a large write of another process's, so that its caller's next query here sees it."""
+        """Read all that the store has gained, however much that is.
+
+        A query reads only a little by itself. So a worker calls this after its helper has made a large write, and the
+        client who sent that write then sees it in their next query.
+        """
         if self._bundle is not None:
             self._bundle.engine.catch_up()
 
@@ -93,7 +101,8 @@ class Sources:
 
 
 def _open_bundle(folder: Path, settings: Settings) -> OpenBundle:
-    # `folder` is the service's own copy of the bundle. The store is noted in the user's folder, `settings.bundle`.
+    # A bundle remembers which store it is served with, in a small file. That must go into the user's own bundle,
+    # `settings.bundle`, and not into `folder`, which is the service's temporary copy of it.
     engine = open_engine(folder, settings.device, settings.store, original=settings.bundle)
     recommender = Recommender(engine, settings.store, settings.bundle)
     return OpenBundle(engine, recommender, TitleSearch(engine.bundle.catalogue))

@@ -1,10 +1,12 @@
 """Building hnswlib's graph, and measuring how widely to search it and whether it pays.
 
-The graph is an approximate index of the items' vectors (HNSW). `ef` is the width of a search in it: a wider one is
-slower, and finds more of the items that an exact scan would. A `Breadth` holds the `ef` that a bundle is served with.
+The graph is an approximate index of the items' vectors (HNSW). A wider search in it is slower, and finds more of the
+items that an exact scan would. Here `ef` is that width as a percentage: at 400, a search asks the graph for four times
+as many results as it needs. It is not hnswlib's own `ef`. A `Breadth` holds the `ef` that a bundle is served with.
 
 The last column of an item's vector may be its *bias*, which adds to its score for every user. The graph holds that
-column divided by a *unit*, which `_bias_unit` chooses.
+column divided by a *unit*, which `_bias_unit` chooses. That changes which items the graph links, and no score, since a
+search multiplies the last column of its own vector by the same unit.
 """
 
 import tempfile
@@ -196,7 +198,8 @@ def _bias_unit(batches: list[Batch]) -> float:
     taste_length = np.linalg.norm(aims[:, :-1], axis=1).mean()
     bias_weight = np.abs(aims[:, -1]).mean()
     ratio = taste_length / max(bias_weight, 1e-6)
-    # The unit is a third of that ratio. It never stretches the bias, and shrinks it a hundredfold at most.
+    # With that ratio as the unit, a step in bias and a step in taste would count alike. The third is a chosen constant,
+    # which lets the bias count for more. The unit never stretches the bias, and shrinks it a hundredfold at most.
     return float(np.clip(ratio / 3, 1, 100))
 
 

@@ -111,6 +111,12 @@ def test_search_takes_words_in_any_order_and_ids(service):
     assert [own["item"] for own in service.post("search")["items"]] == popular
 
 
+def test_search_tells_words_apart_by_their_vowel_signs(service):
+    service.post("items", items=[{"item": "heart", "title": "दिल"}, {"item": "lentils", "title": "दाल"}])
+    assert [match["item"] for match in service.post("search", text="दाल")["items"]] == ["lentils"]
+    service.post("withdraw", items=["heart", "lentils"])
+
+
 def test_search_forgives_punctuation_and_puts_the_very_title_first(service):
     titles = ["Spider-Man 2 (2004)", "Spider-Man (2002)", "WALL·E (2008)", "Wall Street Era", "Schindler's List (1993)"]
     titles += ["Father", "Hero", "Her (2013)", "Matrix Reloaded, The", "Matrix, The (1999)"]
