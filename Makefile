@@ -22,8 +22,9 @@ serve-demo: $(DEMO)/bundle/manifest.json
 	grep -m 1 Ready $(DEMO)/ready && \
 	$(BIN)/retrieval-client query --triton 127.0.0.1:$(PORT) --user $(VIEWER) -k 12
 
+# Three workers keep two cores busy, since tests often wait for a server.
 test: install programs environments
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile
 
 lint: install
 	$(BIN)/ruff check .

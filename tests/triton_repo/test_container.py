@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -151,7 +152,10 @@ def test_the_http_image_serves_a_text_model_with_a_new_item(made, tmp_path, monk
     in_process.store.update_items([NEW_ITEM])
     expected = ids(in_process.recommend(history=[NEW_ITEM["item"]], include_seen=True))
     # With the kernels that this process has compiled, it starts a minute sooner.
-    shutil.copytree(kernels.top_k.stats.cache_path, tmp_path / "numba/polyrec")
+    kernels_folder = Path(kernels.top_k.stats.cache_path)
+    (tmp_path / "numba/polyrec").mkdir(parents=True)
+    for file in [*kernels_folder.glob("*.nb[ic]"), *Path(kernels.__file__).parents[1].rglob("*.nb[ic]")]:
+        shutil.copy(file, tmp_path / "numba/polyrec")
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "numba"))
     monkeypatch.delenv("PYTHONPATH", raising=False)
     monkeypatch.setattr(service, "program", lambda name: folder / "bin" / name)

@@ -126,7 +126,7 @@ def test_two_ids_that_were_merged_into_each_other_at_once_are_one_person():
 def test_a_merged_guests_event_that_a_query_repeats_counts_once(folder):
     served = polyrec.load(store=STORE)
     served.store.merge("bulk", into="u1")
-    bundle = open_engine("artifacts/bundle", store="none").bundle
+    bundle = open_engine(folder / "artifacts/bundle").bundle
     items, times, _ = bundle.histories.events(bundle.histories.users.row("bulk"))
     repeated = (bundle.catalogue.ids.take(items)[0], int(times[0]))
     assert served.recommend("u1", [repeated]) == served.recommend("u1")
