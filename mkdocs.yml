@@ -54,7 +54,7 @@ plugins:
               warn_missing_types: false
 
 nav:
-  - index.md
+  - Start here: index.md
   - Tutorial: tutorial.md
   - Training:
       - data.md
