@@ -128,7 +128,8 @@ def _drop_cut_line(copy: Path, separator: str) -> bool:
     widths = [width for width in map(last_field_width, whole_lines) if width]
     is_fixed = len(widths) > 2 and len(set(widths)) == 1 and widths[0] >= _FIXED_WIDTH
     # An empty last field is a missing value, as it would be in any other line.
-    is_cut = is_fixed and last_field_width(last_line.rstrip()) > 0 and last_field_width(last_line) < widths[0]
+    has_last_field = bool(last_line.rpartition(separator.encode())[2].strip())
+    is_cut = is_fixed and has_last_field and last_field_width(last_line) < widths[0]
     if is_cut:
         os.truncate(copy, size - len(last_line))
     return is_cut

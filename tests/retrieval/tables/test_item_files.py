@@ -125,9 +125,10 @@ def test_ids_that_numpy_has_saved_as_bytes_are_text(tmp_path):
     assert polyrec.inspect(log, item_vectors=tmp_path / "vectors.npz").vector_width == 2
 
 
-def test_a_last_row_with_an_empty_date_and_no_line_break_is_whole(tmp_path):
+@pytest.mark.parametrize("separator", [",", "\t"])
+def test_a_last_row_with_an_empty_date_and_no_line_break_is_whole(tmp_path, separator):
     rows = [f"{number},Jam,2024-03-0{number}" for number in range(1, 7)]
-    updates = saved(tmp_path, "\n".join(["item,title,released", *rows, "9,Tea,"]))
+    updates = saved(tmp_path, "\n".join(["item,title,released", *rows, "9,Tea,"]).replace(",", separator))
     assert polyrec.Store(tmp_path / "store").update_items(updates) == 7
 
 
