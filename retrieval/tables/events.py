@@ -15,7 +15,7 @@ from retrieval.query import MAX_HISTORY
 from retrieval.tables import Frame, Rows
 from retrieval.tables.columns import Columns, choose_columns
 from retrieval.tables.flags import RecordFlags
-from retrieval.tables.names import USER, listed, plain
+from retrieval.tables.names import QUANTITY, USER, listed, plain
 from retrieval.tables.rows import FILTERED, add_quantities, judge_rows, left_out, needed_columns
 from retrieval.tables.sql import literals
 from retrieval.tables.table import Table
@@ -25,8 +25,8 @@ from retrieval.tables.where import mentioned
 
 # A row with one of these faults is left out, and is no error.
 _PASSED_OVER = ("blank", "repeated header", FILTERED)
-# Names such as `amount` and `units` may mean something else, so they count only if the fit or the caller names them.
-_QUANTITY_NAME = re.compile(r"(order|ordered|item|lineitem|sales|line)?(quantity|qty)(ordered|sold)?")
+# Of the usual names for quantities, only those with one of these words count unasked. `amount` may be money.
+_SURE_QUANTITY = re.compile("quantity|qty")
 
 
 class EventRow(NamedTuple):
@@ -117,7 +117,8 @@ def _as_fitted(table: Table, flags: RecordFlags, known: EventTypes) -> RecordFla
 
 def _with_quantity(table: Table, columns: Columns) -> Columns:
     """The `columns`, with one of quantities found by its name. Otherwise returns would be recorded as purchases."""
-    named = [name for name in _free(table, columns) if _QUANTITY_NAME.fullmatch(plain(name))]
+    usual = [name for name in _free(table, columns) if QUANTITY.fullmatch(plain(name))]
+    named = [name for name in usual if _SURE_QUANTITY.search(plain(name))]
     return replace(columns, quantity=named[0]) if named and columns.quantity is None else columns
 
 

@@ -82,7 +82,8 @@ class Outcome(Struct, frozen=True):
 
 def kept_and_dropped(outcome: Outcome, plan: ScoringPlan) -> tuple[dict[str, float], list[str]]:
     """Return the recall that each signal with a gain adds, largest first, and the names of the dropped signals."""
-    used = {column.partition(".")[0] for column in (*plan.gains.usual, *plan.gains.own)}
+    columns = plan.gains.usual.keys() | plan.gains.own.keys()  # Each is named `signal.column`.
+    used = {column.partition(".")[0] for column in columns}
     by_addition = sorted(outcome.additions.items(), key=lambda pair: -pair[1])
     kept = {name: addition for name, addition in by_addition if name in used}
     return kept, [name for name in outcome.additions if name not in used]
